@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.20)
+project(spin VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SPIN_WERROR "Treat warnings as errors" OFF)
+option(SPIN_TESTS "Build the tests" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE SPIN_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers
+                    $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes> $<$<BOOL:${SPIN_WERROR}>:-Werror>)
+add_link_options(-Wl,--as-needed)
+include_directories(${PROJECT_SOURCE_DIR})
+
+find_package(PkgConfig REQUIRED)
+
+foreach(part syncset trainer scheduler agent cmd)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+
+if(SPIN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,88 @@
+/*
+ * A checkpoint is a folder `checkpoint-STEP` of safetensors parts, the files that Transformers needs beside the
+ * weights, and `manifest.json` with every file's checksum. It knows nothing of models or ranks: it holds named fp32
+ * tensors in a few sections, cut into parts anywhere, so any number of readers can take any ranges.
+ *
+ * Writers stage their parts in one folder. The holder of output_dir's lock commits it; the rename is the commit.
+ */
+#pragma once
+
+#include "syncset/blob.h"
+
+#define CHECKPOINT_FORMAT 1
+
+typedef enum {
+    SECTION_WEIGHTS,
+    SECTION_EXP_AVG,
+    SECTION_EXP_AVG_SQ,
+    N_SECTIONS,
+} Section;
+
+/* Writing a part. */
+
+/* Elements [first, first + count) of a flattened tensor, in host memory. */
+typedef struct {
+    Section section;
+    const char *tensor;
+    int64_t first, count;
+    const float *values;
+} TensorSlice;
+
+/* Writes and syncs part `part` of `parts` in `folder`, which it creates, and adds it to the file set `files`. */
+bool checkpoint_write_part(const char *folder, int part, int parts, const TensorSlice *slices, size_t n_slices,
+                           json_t *files, GError **error);
+/* Likewise copies in the file `source` as `name`. Export carries every such file over beside the weights. */
+bool checkpoint_write_asset(const char *folder, const char *name, const char *source, json_t *files, GError **error);
+
+/* Reading. */
+
+typedef struct {
+    char *path;
+    int64_t step;
+    json_t *manifest; /* owns the rest */
+    json_t *files;    /* a file set, without the manifest */
+    json_t *tensors;  /* [{"name": ..., "shape": [...]}], named and laid out as Transformers stores them */
+    json_t *state;    /* the engine's: all that it needs to go on, beside the tensors */
+    json_t *job;      /* the committer's: which experiment this is */
+} Checkpoint;
+
+/* Reads the manifest alone. A newer format is a SPIN_ERROR_INPUT; a bad or missing manifest, SPIN_ERROR_DAMAGED. */
+Checkpoint *checkpoint_open(const char *path, GError **error);
+void checkpoint_free(Checkpoint *checkpoint);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Checkpoint, checkpoint_free)
+
+/* Checks every file's size and checksum; a mismatch is a SPIN_ERROR_DAMAGED that names the file. */
+bool checkpoint_verify(const Checkpoint *checkpoint, GError **error);
+
+typedef struct CheckpointReader CheckpointReader;
+CheckpointReader *checkpoint_reader_new(const Checkpoint *checkpoint, GError **error);
+bool checkpoint_read(CheckpointReader *reader, Section section, const char *tensor, int64_t first, int64_t count,
+                     float *values, GError **error);
+void checkpoint_reader_free(CheckpointReader *reader);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(CheckpointReader, checkpoint_reader_free)
+
+/* Writes model.safetensors and the assets into `folder`, each atomically. The bytes do not depend on the parts' cuts.
+ */
+bool checkpoint_export(const Checkpoint *checkpoint, const char *folder, GError **error);
+
+/* The checkpoints of an output_dir. All but the first two need its lock. */
+
+/* The steps (int64_t) of its `checkpoint-STEP` folders, ascending; none if it is missing. */
+GArray *checkpoints_list(const char *output_dir);
+char *checkpoint_path(const char *output_dir, int64_t step);
+
+/*
+ * Verifies `staged` against `files`, syncs it, adds the manifest and renames it into place; `staged` is on output_dir's
+ * file system. `description` is {"step", "tensors", "state", "job"}. A checkpoint of that step is superseded first.
+ */
+bool checkpoints_commit(const char *output_dir, const char *staged, const json_t *files, const json_t *description,
+                        GError **error);
+/* Deletes all but the `keep` highest steps; a crash leaves no half-deleted `checkpoint-STEP`. */
+bool checkpoints_rotate(const char *output_dir, int64_t keep, GError **error);
+/* Moves a checkpoint to `superseded/`, overwriting nothing there. */
+bool checkpoints_supersede(const char *output_dir, int64_t step, GError **error);
+/*
+ * Sets `latest` to the highest checkpoint that verifies, or NULL. Damaged ones above it are superseded, each with a
+ * sentence added to `notes` (strings for g_free). One that cannot be read for another reason is an error, and stays.
+ */
+bool checkpoints_find_latest(const char *output_dir, Checkpoint **latest, GPtrArray *notes, GError **error);

@@ -1,0 +1,91 @@
+/* `spec.train`, checked and with its defaults. Strings and JSON belong to the spec that holds it; paths are absolute.
+ */
+#pragma once
+
+#include "syncset/json.h"
+
+/* A number that the user left out and that has no default. */
+#define UNSET (-1)
+
+typedef enum {
+    INIT_PRETRAINED,
+    INIT_RANDOM,
+} ModelInit;
+
+typedef struct {
+    const char *from; /* a Transformers folder, or NULL */
+    int init;         /* ModelInit; INIT_RANDOM without `from` */
+    json_t *config;   /* config.json keys that replace the folder's, or NULL */
+} ModelSpec;
+
+typedef struct {
+    const char *from; /* a folder or a tokenizer.json; "bytes"; NULL for the model's folder, else bytes */
+} TokenizerSpec;
+
+typedef struct {
+    json_t *train;           /* an array of paths and globs */
+    json_t *validation;      /* the same, or NULL; this set is named "validation" */
+    json_t *validation_sets; /* an object of such arrays, or NULL */
+    const char *text;        /* a column or a template; NULL for "text", or the only column */
+    int64_t max_length;      /* UNSET: the model's limit, at most 1024 */
+    bool packing;
+    bool shuffle;
+} DataSpec;
+
+typedef enum {
+    SCHEDULE_LINEAR,
+    SCHEDULE_COSINE,
+    SCHEDULE_CONSTANT,
+    SCHEDULE_CONSTANT_WITH_WARMUP,
+} Schedule;
+
+typedef enum {
+    EVERY_NO,
+    EVERY_STEPS,
+    EVERY_EPOCH,
+} Strategy;
+
+/* The Trainer's TrainingArguments. */
+typedef struct {
+    bool do_train;
+    int64_t max_steps; /* UNSET: by num_train_epochs */
+    double num_train_epochs;
+    int64_t per_device_train_batch_size; /* the most rows that a rank takes through the model at once */
+    int64_t per_device_eval_batch_size;
+    int64_t gradient_accumulation_steps;
+    bool dataloader_drop_last;
+    int64_t seed;
+    bool bf16;
+
+    double learning_rate;
+    double adam_beta1, adam_beta2, adam_epsilon;
+    double weight_decay;
+    double max_grad_norm;  /* 0: no clipping */
+    int lr_scheduler_type; /* Schedule */
+    int64_t warmup_steps;  /* if 0, ceil(warmup_ratio * steps) */
+    double warmup_ratio;
+
+    int logging_strategy; /* Strategy; the last step is logged whatever it says */
+    int64_t logging_steps;
+    bool logging_first_step;
+    int eval_strategy; /* Strategy; validation data is evaluated at the end whatever it says */
+    int64_t eval_steps;
+    bool eval_on_start;
+    int save_strategy; /* Strategy; the last step is saved whatever it says */
+    int64_t save_steps;
+    int64_t save_total_limit;           /* UNSET: keep all */
+    const char *resume_from_checkpoint; /* a checkpoint folder, "false", or NULL */
+    const char *output_dir;
+} TrainArgs;
+
+typedef struct {
+    int task;
+    ModelSpec model;
+    TokenizerSpec tokenizer;
+    DataSpec data;
+    TrainArgs args;
+} TrainSpec;
+
+int64_t train_steps_per_epoch(const TrainArgs *args, int64_t rows, int64_t global_batch_size);
+/* 0 with `do_train: false`. */
+int64_t train_max_steps(const TrainArgs *args, int64_t rows, int64_t global_batch_size);

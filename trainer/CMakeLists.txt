@@ -1,0 +1,5 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c *.cc)
+if(sources)
+  add_library(trainer STATIC ${sources})
+  target_link_libraries(trainer PUBLIC syncset)
+endif()
