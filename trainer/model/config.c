@@ -1,0 +1,198 @@
+#include "trainer/model/config.h"
+
+#include "syncset/suggest.h"
+#include "trainer/model/model.h"
+
+/* Keeps every product of two sizes, and the sum of all weights, far from overflow. */
+#define LARGEST_COUNT (1 << 24)
+
+static const ConfigKey common_keys[] = {
+    {"model_type", KEY_TEXT},
+    {"architectures", KEY_INERT},
+    {"bos_token_id", KEY_INERT},
+    {"eos_token_id", KEY_INERT},
+    {"pad_token_id", KEY_INERT},
+    {"use_cache", KEY_INERT},
+    {"task_specific_params", KEY_INERT},
+    {"transformers_version", KEY_INERT},
+    {0},
+};
+
+/* They describe the files that a model came from, not those that training writes. */
+static const char *const stale_keys[] = {"torch_dtype", "_name_or_path", "transformers_version"};
+/* Transformers would build another network than the family's. */
+static const char *const refused_keys[] = {"quantization_config", "pruned_heads", "auto_map"};
+
+static const ConfigKey *key_find(const ConfigKey *keys, const char *name)
+{
+    for (const ConfigKey *key = keys; key->name; key++)
+        if (g_str_equal(key->name, name) || g_strcmp0(key->alias, name) == 0)
+            return key;
+    return NULL;
+}
+
+static bool refuse_unknown_key(const Family *family, const char *name, GError **error)
+{
+    g_autoptr(GPtrArray) known = g_ptr_array_new();
+
+    for (const ConfigKey *key = family->keys; key->name; key++)
+        g_ptr_array_add(known, (char *)key->name);
+    for (const ConfigKey *key = common_keys; key->name; key++)
+        g_ptr_array_add(known, (char *)key->name);
+    g_ptr_array_add(known, NULL);
+
+    g_autofree char *hint = suggestion(name, (const char *const *)known->pdata);
+    return fail(error, SPIN_ERROR_INPUT, "unknown key \"%s\" for a %s model%s", name, family->model_type, hint);
+}
+
+/* Published configurations are full of keys that Transformers no longer reads, so only the user's own are strict. */
+static bool merge(json_t *config, const Family *family, const json_t *source, bool strict, GError **error)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach ((json_t *)source, name, value) {
+        const ConfigKey *key = key_find(family->keys, name);
+
+        if (!key && strict && !key_find(common_keys, name))
+            return refuse_unknown_key(family, name, error);
+        json_object_set_new(config, key ? key->name : name, json_deep_copy(value));
+    }
+    return true;
+}
+
+/* What the value should have been, or NULL if it is right. */
+static const char *fault_of(const json_t *value, KeyKind kind)
+{
+    double number = json_number_value(value);
+    bool is_count = json_is_number(value) && number >= 1 && number <= LARGEST_COUNT && number == (int)number;
+
+    switch (kind) {
+    case KEY_COUNT:
+        return is_count ? NULL : "a whole number from 1 to 16777216";
+    case KEY_OPTIONAL_COUNT:
+        return is_count || json_is_null(value) ? NULL : "null or a whole number from 1 to 16777216";
+    case KEY_POSITIVE:
+        return number > 0 ? NULL : "a number above 0";
+    case KEY_PROBABILITY:
+        return json_is_number(value) && number >= 0 && number < 1 ? NULL : "at least 0 and below 1";
+    case KEY_FLAG:
+        return json_is_boolean(value) ? NULL : "true or false";
+    case KEY_TEXT:
+        return json_is_string(value) ? NULL : "a string";
+    case KEY_INERT:
+        break;
+    }
+    return NULL;
+}
+
+/* Transformers checks types, so 1e2 becomes 100 where it wants a count and 1 becomes 1.0 where it wants a real. */
+static bool settle_value(json_t *config, const ConfigKey *key, GError **error)
+{
+    const json_t *value = json_object_get(config, key->name);
+    const char *fault = fault_of(value, key->kind);
+
+    if (fault) {
+        g_autofree char *text = json_to_line(value);
+        return fail(error, SPIN_ERROR_INPUT, "%s must be %s, not %s", key->name, fault, text);
+    }
+    if (json_is_real(value) && (key->kind == KEY_COUNT || key->kind == KEY_OPTIONAL_COUNT))
+        json_object_set_new(config, key->name, json_integer((json_int_t)json_real_value(value)));
+    else if (key->kind == KEY_POSITIVE || key->kind == KEY_PROBABILITY)
+        json_object_set_new(config, key->name, json_real(json_number_value(value)));
+    return true;
+}
+
+static const Family *choose_family(const json_t *stored, const json_t *overrides, GError **error)
+{
+    const json_t *named = json_object_get(overrides, "model_type") ?: json_object_get(stored, "model_type");
+    const Family *family = named ? family_find(json_string_value(named)) : stored ? NULL : &gpt2_family;
+
+    if (!family) {
+        g_autofree char *type = named ? json_to_line(named) : g_strdup("missing from config.json, which");
+        g_autofree char *names = family_names();
+        fail(error, SPIN_ERROR_INPUT, "model_type %s is not supported; the engine trains: %s", type, names);
+    }
+    return family;
+}
+
+static json_t *defaults_of(const Family *family)
+{
+    json_t *config = json_pack("{ss}", "model_type", family->model_type);
+
+    for (const ConfigKey *key = family->keys; key->name; key++)
+        if (key->fallback)
+            json_object_set_new(config, key->name, json_loads(key->fallback, JSON_DECODE_ANY, NULL));
+    return config;
+}
+
+static void adopt_vocabulary(json_t *config, const Vocabulary *vocabulary, bool has_own)
+{
+    if (!has_own || json_get_int(config, "vocab_size") < vocabulary->size)
+        json_object_set_new(config, "vocab_size", json_integer(vocabulary->size));
+    if (!has_own) {
+        g_autoptr(json_t) end = vocabulary->end_of_text == UNSET ? json_null() : json_integer(vocabulary->end_of_text);
+        json_object_set(config, "bos_token_id", end);
+        json_object_set(config, "eos_token_id", end);
+    }
+}
+
+static bool check_config(json_t *config, const Family *family, const Vocabulary *vocabulary, GError **error)
+{
+    for (const ConfigKey *key = family->keys; key->name; key++)
+        if (!settle_value(config, key, error))
+            return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(refused_keys); i++)
+        if (json_object_size(json_object_get(config, refused_keys[i])) > 0)
+            return fail(error, SPIN_ERROR_INPUT, "%s is not supported", refused_keys[i]);
+    if (json_get_int(config, "vocab_size") < vocabulary->size)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "vocab_size is %" G_GINT64_FORMAT ", but the tokenizer has %" G_GINT64_FORMAT
+                    " tokens; raise it or leave it out",
+                    json_get_int(config, "vocab_size"), vocabulary->size);
+    return family->check(config, error);
+}
+
+json_t *model_config_resolve(const json_t *stored, const json_t *overrides, const Vocabulary *vocabulary,
+                             GError **error)
+{
+    const Family *family = choose_family(stored, overrides, error);
+
+    if (!family)
+        return NULL;
+
+    g_autoptr(json_t) config = defaults_of(family);
+    merge(config, family, stored, false, NULL);
+    adopt_vocabulary(config, vocabulary, stored != NULL);
+    if (!merge(config, family, overrides, true, error) || !check_config(config, family, vocabulary, error))
+        return NULL;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(stale_keys); i++)
+        json_object_del(config, stale_keys[i]);
+    json_object_set_new(config, "architectures", json_pack("[s]", family->architecture));
+    json_object_set_new(config, "dtype", json_string("float32"));
+    return g_steal_pointer(&config);
+}
+
+int64_t model_max_length(const json_t *config)
+{
+    return json_get_int(config, family_find(json_get_string(config, "model_type"))->max_length_key);
+}
+
+int64_t model_parameters(const json_t *config)
+{
+    g_autoptr(Model) model = model_new(config);
+    int64_t parameters = 0;
+
+    for (size_t i = 0; i < model->weights->len; i++)
+        parameters += weight_elements(model_weight(model, i));
+    return parameters;
+}
+
+int64_t model_memory_estimate(const json_t *config, const TrainArgs *args, int64_t longest_row)
+{
+    int64_t activations = args->per_device_train_batch_size * longest_row * json_get_int(config, "n_layer") *
+                          json_get_int(config, "n_embd") * (args->bf16 ? 40 : 72);
+
+    return model_parameters(config) * (args->bf16 ? 30 : 28) + activations + (128 << 20);
+}

@@ -1,0 +1,105 @@
+/* GPT-2, as Transformers' GPT2LMHeadModel computes it. */
+#include <math.h>
+
+#include "trainer/model/model.h"
+
+static const ConfigKey keys[] = {
+    {"vocab_size", KEY_COUNT, "50257"},
+    {"n_positions", KEY_COUNT, "1024", "max_position_embeddings"},
+    {"n_embd", KEY_COUNT, "768", "hidden_size"},
+    {"n_layer", KEY_COUNT, "12", "num_hidden_layers"},
+    {"n_head", KEY_COUNT, "12", "num_attention_heads"},
+    {"n_inner", KEY_OPTIONAL_COUNT, "null"},
+    {"activation_function", KEY_TEXT, "\"gelu_new\""},
+    {"resid_pdrop", KEY_PROBABILITY, "0.1"},
+    {"embd_pdrop", KEY_PROBABILITY, "0.1"},
+    {"attn_pdrop", KEY_PROBABILITY, "0.1"},
+    {"layer_norm_epsilon", KEY_POSITIVE, "1e-5"},
+    {"initializer_range", KEY_POSITIVE, "0.02"},
+    {"scale_attn_weights", KEY_FLAG, "true"},
+    {"scale_attn_by_inverse_layer_idx", KEY_FLAG, "false"},
+    {"reorder_and_upcast_attn", KEY_FLAG, "false"}, /* attention is computed in fp32 either way */
+    {"add_cross_attention", KEY_FLAG, "false"},
+    {"tie_word_embeddings", KEY_FLAG, "true"},
+    {"n_ctx", KEY_INERT},
+    {"summary_type", KEY_INERT},
+    {"summary_use_proj", KEY_INERT},
+    {"summary_activation", KEY_INERT},
+    {"summary_proj_to_labels", KEY_INERT},
+    {"summary_first_dropout", KEY_INERT},
+    {0},
+};
+
+typedef struct {
+    Norm ln1, ln2;
+    Linear qkv, proj, up, down;
+} Gpt2Block;
+
+typedef struct {
+    Weight *tokens, *positions, *head;
+    Norm final_norm;
+    int n_blocks;
+    Gpt2Block blocks[];
+} Gpt2;
+
+static bool check(const json_t *config, GError **error)
+{
+    int width = (int)json_get_int(config, "n_embd"), heads = (int)json_get_int(config, "n_head");
+
+    if (width % heads != 0)
+        return fail(error, SPIN_ERROR_INPUT, "n_embd (%d) must be a multiple of n_head (%d)", width, heads);
+    if (json_get_bool(config, "add_cross_attention"))
+        return fail(error, SPIN_ERROR_INPUT, "add_cross_attention is not supported");
+    return true;
+}
+
+static Gpt2Block declare_block(Model *model, const json_t *config, int index)
+{
+    g_autofree char *scope = g_strdup_printf("transformer.h.%d", index);
+    int64_t width = json_get_int(config, "n_embd"), inner = json_get_int(config, "n_inner") ?: 4 * width;
+    float epsilon = json_get_number(config, "layer_norm_epsilon");
+    float deviation = json_get_number(config, "initializer_range");
+    float residual_deviation = deviation / sqrtf(2 * json_get_number(config, "n_layer"));
+    Gpt2Block b;
+
+    model_begin_block(model);
+    b.ln1 = declare_norm(model, scope, "ln_1", width, epsilon);
+    b.qkv = declare_linear(model, scope, "attn.c_attn", width, 3 * width, deviation);
+    b.proj = declare_linear(model, scope, "attn.c_proj", width, width, residual_deviation);
+    b.ln2 = declare_norm(model, scope, "ln_2", width, epsilon);
+    b.up = declare_linear(model, scope, "mlp.c_fc", width, inner, deviation);
+    b.down = declare_linear(model, scope, "mlp.c_proj", inner, width, residual_deviation);
+    return b;
+}
+
+static void *declare(Model *model, const json_t *config)
+{
+    int n_blocks = (int)json_get_int(config, "n_layer");
+    int64_t width = json_get_int(config, "n_embd"), vocabulary = json_get_int(config, "vocab_size");
+    float deviation = json_get_number(config, "initializer_range");
+    Gpt2 *net = g_malloc0(sizeof(Gpt2) + n_blocks * sizeof(Gpt2Block));
+
+    net->tokens = declare_table(model, "transformer.wte.weight", vocabulary, width, ROWS_VOCABULARY, deviation);
+    net->positions = declare_table(model, "transformer.wpe.weight", json_get_int(config, "n_positions"), width,
+                                   ROWS_POSITIONS, deviation);
+    net->n_blocks = n_blocks;
+    for (int i = 0; i < n_blocks; i++)
+        net->blocks[i] = declare_block(model, config, i);
+
+    model_begin_block(model);
+    net->final_norm = declare_norm(model, "transformer", "ln_f", width, json_get_number(config, "layer_norm_epsilon"));
+    net->head = json_get_bool(config, "tie_word_embeddings")
+                    ? net->tokens
+                    : declare_table(model, "lm_head.weight", vocabulary, width, ROWS_VOCABULARY, deviation);
+    return net;
+}
+
+const Family gpt2_family = {
+    .model_type = "gpt2",
+    .architecture = "GPT2LMHeadModel",
+    .optional_prefix = "transformer.",
+    .keys = keys,
+    .max_length_key = "n_positions",
+    .check = check,
+    .declare = declare,
+};
