@@ -1,0 +1,254 @@
+/* Rules and defaults that involve more than one field. */
+#include "syncset/spec.h"
+
+#include <gio/gio.h>
+#include <string.h>
+
+#include "syncset/suggest.h"
+
+enum {
+    DEFAULT_HANG_TIMEOUT_MS = 10 * 60 * 1000,
+    MAX_GLOBAL_BATCH = 1 << 24,
+};
+
+SyncSet *syncset_from_json(json_t *json)
+{
+    SyncSet *set = g_new0(SyncSet, 1);
+
+    fields_decode(syncset_fields, json, set);
+    set->json = json_incref(json);
+    set->name = set->header.metadata.name;
+    set->train = json_object_get(json_object_get(json, "spec"), "train") ? &set->train_section : NULL;
+    return set;
+}
+
+NodeSpec *node_spec_from_json(json_t *json)
+{
+    NodeSpec *node = g_new0(NodeSpec, 1);
+
+    fields_decode(node_fields, json, node);
+    node->json = json_incref(json);
+    node->name = node->header.metadata.name;
+    return node;
+}
+
+void syncset_free(SyncSet *set)
+{
+    json_decref(set->json);
+    g_free(set);
+}
+
+void node_spec_free(NodeSpec *node)
+{
+    json_decref(node->json);
+    g_free(node);
+}
+
+typedef struct {
+    Source source;
+    const YamlNode *root;
+    GError **error;
+} Document;
+
+#define REFUSE(document, ...) fail_at_field((document)->error, &(document)->source, (document)->root, __VA_ARGS__)
+
+static void set_default(json_t *section, const char *key, json_t *value)
+{
+    json_object_set(section, key, json_object_get(section, key) ?: value);
+    json_decref(value);
+}
+
+static bool check_train(const Document *document, const SyncSet *set)
+{
+    const TrainSpec *train = set->train;
+    const TrainArgs *args = &train->args;
+    bool has_validation = json_array_size(train->data.validation) || json_object_size(train->data.validation_sets);
+
+    if (set->files)
+        return REFUSE(document, "spec.files", "files go with a \"command\"; the engine brings its own");
+    if (set->resources.gpus > 0)
+        return REFUSE(document, "spec.resources.gpus", "the engine does not run on GPUs yet");
+    if (!train->model.from && !train->model.config)
+        return REFUSE(document, "spec.train.model", "give \"from\" or \"config\"");
+    if (!train->model.from && train->model.init == INIT_PRETRAINED)
+        return REFUSE(document, "spec.train.model.init", "pretrained weights need \"from\"");
+    if (args->do_train && !json_array_size(train->data.train))
+        return REFUSE(document, "spec.train.data", "\"train\" is missing");
+    if (train->data.validation && json_object_get(train->data.validation_sets, "validation"))
+        return REFUSE(document, "spec.train.data.validation_sets",
+                      "the name \"validation\" is taken by data.validation");
+    if (!has_validation && (!args->do_train || args->eval_strategy > EVERY_NO || args->eval_on_start ||
+                            (args->eval_strategy == UNSET && args->eval_steps != UNSET)))
+        return REFUSE(document, "spec.train.data", "args asks for evaluation, but \"validation\" is missing");
+    if (args->max_steps == 0)
+        return REFUSE(document, "spec.train.args.max_steps",
+                      "0 steps train nothing; \"do_train: false\" only evaluates");
+    if (args->warmup_steps > 0 && args->warmup_ratio > 0)
+        return REFUSE(document, "spec.train.args.warmup_ratio", "give this or warmup_steps, not both");
+    if (args->lr_scheduler_type == SCHEDULE_CONSTANT && (args->warmup_steps > 0 || args->warmup_ratio > 0))
+        return REFUSE(document, "spec.train.args.lr_scheduler_type",
+                      "constant has no warm-up; use constant_with_warmup");
+    if (args->per_device_train_batch_size * args->gradient_accumulation_steps * set->ranks.max > MAX_GLOBAL_BATCH)
+        return REFUSE(document, "spec.train.args", "the global batch is more than %d rows", MAX_GLOBAL_BATCH);
+    if (args->output_dir && set->output_dir && !g_str_equal(args->output_dir, set->output_dir))
+        return REFUSE(document, "spec.train.args.output_dir", "differs from spec.output_dir; keep one");
+    return true;
+}
+
+static bool check_syncset(const Document *document, const SyncSet *set)
+{
+    const char *name;
+    json_t *value;
+
+    if (set->train && set->command)
+        return REFUSE(document, "spec.command", "give \"command\" or \"train\", not both");
+    if (!set->train && !set->command)
+        return REFUSE(document, "spec", "give a \"command\" to run, or \"train\" for the built-in engine");
+    if (set->command && json_string_length(json_array_get(set->command, 0)) == 0)
+        return REFUSE(document, "spec.command", "names no program");
+    json_object_foreach (set->env, name, value)
+        if (!*name || strchr(name, '='))
+            return REFUSE(document, "spec.env", "\"%s\" cannot be the name of a variable", name);
+    return !set->train || check_train(document, set);
+}
+
+/* Writes them into the canonical form, where two ways to say one thing become one. */
+static void settle_train_defaults(const SyncSet *set, json_t *spec)
+{
+    json_t *train = json_object_get(spec, "train"), *args = json_object_get(train, "args");
+    const TrainArgs *given = &set->train->args;
+
+    set_default(json_object_get(spec, "restart"), "hang_timeout", json_integer(DEFAULT_HANG_TIMEOUT_MS));
+    set_default(json_object_get(train, "model"), "init", json_string(set->train->model.from ? "pretrained" : "random"));
+    set_default(args, "eval_strategy", json_string(given->eval_steps != UNSET ? "steps" : "no"));
+    set_default(args, "eval_steps", json_integer(given->logging_steps));
+    if (given->output_dir)
+        json_object_set_new(spec, "output_dir", json_string(given->output_dir));
+    json_object_del(args, "output_dir");
+    if (given->save_total_limit == 0)
+        json_object_del(args, "save_total_limit");
+    if (g_strcmp0(given->resume_from_checkpoint, "true") == 0)
+        json_object_del(args, "resume_from_checkpoint");
+}
+
+static SyncSet *read_syncset(const Document *document)
+{
+    g_autoptr(json_t) json = fields_read(syncset_fields, document->root, &document->source, document->error);
+    g_autoptr(SyncSet) given = json ? syncset_from_json(json) : NULL;
+
+    if (!given || !check_syncset(document, given))
+        return NULL;
+
+    json_t *spec = json_object_get(json, "spec");
+    g_autofree char *output_dir = g_build_filename(document->source.folder, "runs", given->name, NULL);
+    if (given->train)
+        settle_train_defaults(given, spec);
+    set_default(spec, "output_dir", json_string(output_dir));
+    set_default(json_object_get(spec, "resources"), "cpus", json_integer(given->train ? ALL_CPUS : 1000));
+    return syncset_from_json(json);
+}
+
+/* `ssh` puts hosts and users into the ProxyCommand that it gives to a shell. */
+static bool is_plain_word(const char *word)
+{
+    return *word && *word != '-' && !word[strspn(word, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-:@%")];
+}
+
+static bool check_node(const Document *document, const NodeSpec *node)
+{
+    if (node->ssh.host && !is_plain_word(node->ssh.host))
+        return REFUSE(document, "spec.ssh.host", "\"%s\" is not a host name or an address", node->ssh.host);
+    if (node->ssh.user && !is_plain_word(node->ssh.user))
+        return REFUSE(document, "spec.ssh.user", "\"%s\" is not a user name", node->ssh.user);
+    if (node->address && !g_hostname_is_ip_address(node->address))
+        return REFUSE(document, "spec.address", "\"%s\" is not an IP address", node->address);
+    if (node->work_dir && (!*node->work_dir || strpbrk(node->work_dir, ":;\n")))
+        return REFUSE(document, "spec.work_dir", "the path cannot be empty, or hold \":\", \";\" or a line end");
+    return true;
+}
+
+static NodeSpec *read_node(const Document *document)
+{
+    g_autoptr(json_t) json = fields_read(node_fields, document->root, &document->source, document->error);
+    g_autoptr(NodeSpec) node = json ? node_spec_from_json(json) : NULL;
+
+    return node && check_node(document, node) ? g_steal_pointer(&node) : NULL;
+}
+
+/* `spec` begins with a Header, and now belongs to `list`. */
+static bool add_unique(const Document *document, GPtrArray *list, void *spec)
+{
+    if (!spec)
+        return false;
+
+    const char *name = ((Header *)spec)->metadata.name;
+    g_ptr_array_add(list, spec);
+    for (guint i = 0; i + 1 < list->len; i++)
+        if (g_str_equal(((Header *)list->pdata[i])->metadata.name, name))
+            return REFUSE(document, "metadata.name", "\"%s\" is defined twice", name);
+    return true;
+}
+
+static bool add_document(Specs *specs, const Document *document)
+{
+    static const char *const kinds[] = {"SyncSet", "Node", NULL};
+    const YamlNode *kind = yaml_lookup(document->root, "kind");
+
+    if (!kind || kind->kind != YAML_SCALAR)
+        return REFUSE(document, "kind", "a document is a map with \"kind: SyncSet\" or \"kind: Node\"");
+    if (g_ascii_strcasecmp(kind->text, "Node") == 0)
+        return add_unique(document, specs->nodes, read_node(document));
+    if (g_ascii_strcasecmp(kind->text, "SyncSet") == 0) {
+        g_ptr_array_add(specs->folders, g_strdup(document->source.folder));
+        return add_unique(document, specs->syncsets, read_syncset(document));
+    }
+
+    g_autofree char *hint = suggestion(kind->text, kinds);
+    return REFUSE(document, "kind", "\"%.80s\" is neither SyncSet nor Node%s", kind->text, hint);
+}
+
+bool specs_add_yaml(Specs *specs, const char *file, const char *folder, const char *text, size_t bytes, GError **error)
+{
+    g_autoptr(YamlFile) yaml = yaml_file_parse(file, text, bytes, error);
+
+    if (!yaml)
+        return false;
+    if (!g_utf8_validate(folder, -1, NULL))
+        return fail(error, SPIN_ERROR_INPUT, "%s: the path of its folder is not UTF-8", file);
+    for (guint i = 0; i < yaml->documents->len; i++)
+        if (!add_document(specs, &(Document){{file, folder, specs->notes}, yaml->documents->pdata[i], error}))
+            return false;
+    return yaml->documents->len > 0 || fail(error, SPIN_ERROR_INPUT, "%s: holds no SyncSet and no Node", file);
+}
+
+Specs *specs_new(void)
+{
+    Specs *specs = g_new(Specs, 1);
+
+    specs->syncsets = g_ptr_array_new_with_free_func((GDestroyNotify)syncset_free);
+    specs->nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_spec_free);
+    specs->folders = g_ptr_array_new_with_free_func(g_free);
+    specs->notes = g_ptr_array_new_with_free_func(g_free);
+    return specs;
+}
+
+void specs_free(Specs *specs)
+{
+    g_ptr_array_unref(specs->syncsets);
+    g_ptr_array_unref(specs->nodes);
+    g_ptr_array_unref(specs->folders);
+    g_ptr_array_unref(specs->notes);
+    g_free(specs);
+}
+
+SyncSet *syncset_from_yaml(const char *text, const char *folder, GError **error)
+{
+    g_autoptr(Specs) specs = specs_new();
+
+    if (!specs_add_yaml(specs, "spec.yaml", folder, text, strlen(text), error))
+        return NULL;
+    if (specs->syncsets->len > 0)
+        return g_ptr_array_steal_index(specs->syncsets, 0);
+    fail(error, SPIN_ERROR_INPUT, "spec.yaml: holds no SyncSet");
+    return NULL;
+}

@@ -1,0 +1,101 @@
+/* The two kinds that users write. A struct borrows its strings and JSON from its `json`, the canonical form. */
+#pragma once
+
+#include "syncset/fields.h"
+#include "syncset/train_spec.h"
+
+enum {
+    MAX_RANKS = 4096,
+    MAX_GPUS = 64,
+};
+
+typedef struct {
+    int api_version, kind;
+    struct Metadata {
+        const char *name;
+        json_t *labels;
+    } metadata;
+} Header;
+
+typedef struct {
+    int64_t millicpus; /* or ALL_CPUS */
+    int64_t memory_bytes;
+    int64_t gpus;
+} RankResources;
+
+typedef struct {
+    int64_t max_restarts;
+    int64_t grace_period_ms;
+    int64_t hang_timeout_ms;
+} RestartPolicy;
+
+typedef struct {
+    Header header;
+    const char *name;
+    json_t *json;
+
+    RankRange ranks;
+    int64_t ranks_per_node;
+    RankResources resources;
+    json_t *node_selector;
+    RestartPolicy restart;
+    json_t *env;
+    const char *output_dir;
+
+    json_t *command; /* either this, */
+    json_t *files;
+    TrainSpec *train; /* or this, which points at `train_section` */
+    TrainSpec train_section;
+} SyncSet;
+
+typedef struct {
+    const char *host; /* NULL: this machine */
+    const char *user;
+    int64_t port;
+    const char *identity_file;
+    const char *known_hosts;
+} SshSpec;
+
+typedef struct {
+    int64_t millicpus;
+    int64_t memory_bytes;
+    json_t *gpu_ids;
+} NodeResources;
+
+typedef struct {
+    Header header;
+    const char *name;
+    json_t *json;
+
+    SshSpec ssh;
+    NodeResources resources;
+    const char *work_dir;
+    const char *address;
+    int64_t timeout_ms;
+} NodeSpec;
+
+extern const Field syncset_fields[], node_fields[];
+
+/* These take canonical JSON, and a reference to it. */
+SyncSet *syncset_from_json(json_t *json);
+NodeSpec *node_spec_from_json(json_t *json);
+void syncset_free(SyncSet *set);
+void node_spec_free(NodeSpec *node);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(SyncSet, syncset_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(NodeSpec, node_spec_free)
+
+/* All that some files define. */
+typedef struct {
+    GPtrArray *syncsets, *nodes;
+    GPtrArray *folders; /* of each SyncSet's file */
+    GPtrArray *notes;
+} Specs;
+
+Specs *specs_new(void);
+/* `file` is for messages; relative paths start from `folder`. */
+bool specs_add_yaml(Specs *specs, const char *file, const char *folder, const char *text, size_t bytes, GError **error);
+void specs_free(Specs *specs);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Specs, specs_free)
+
+/* The first SyncSet of `text`. */
+SyncSet *syncset_from_yaml(const char *text, const char *folder, GError **error);

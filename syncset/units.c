@@ -1,0 +1,104 @@
+#include "syncset/units.h"
+
+#include <glib.h>
+#include <math.h>
+#include <string.h>
+
+/* Keeps every quantity, and sums of many, inside int64_t. */
+#define LARGEST 1e15
+
+bool parse_number(const char *text, double *value)
+{
+    g_autoptr(GString) digits = g_string_new(text);
+    char *end;
+
+    g_string_replace(digits, "_", "", 0);
+    *value = g_ascii_strtod(digits->str, &end);
+    return end != digits->str && !*end && isfinite(*value) && !strpbrk(text, "xX");
+}
+
+/* Takes a number and the unit that follows it off the front of `*text`. */
+static bool take_quantity(const char **text, double *value, char unit[static 8])
+{
+    char *end;
+
+    if (!g_ascii_isdigit(**text) && **text != '.')
+        return false;
+    *value = g_ascii_strtod(*text, &end);
+    if (end == *text)
+        return false;
+    end += strspn(end, " ");
+
+    size_t letters = 0;
+    while (g_ascii_isalpha(*end) && letters < 7)
+        unit[letters++] = g_ascii_tolower(*end++);
+    unit[letters] = '\0';
+    *text = end + strspn(end, " ");
+    return true;
+}
+
+bool parse_duration(const char *text, int64_t *ms)
+{
+    static const struct {
+        const char *name;
+        double ms;
+    } units[] = {{"ms", 1}, {"s", 1e3}, {"sec", 1e3}, {"m", 6e4}, {"min", 6e4}, {"h", 36e5}, {"d", 864e5}};
+    double total = 0, value;
+    char unit[8];
+
+    if (parse_number(text, &value)) {
+        total = value * 1e3;
+    } else {
+        do {
+            size_t i = 0;
+
+            if (!take_quantity(&text, &value, unit))
+                return false;
+            while (i < G_N_ELEMENTS(units) && !g_str_equal(units[i].name, unit))
+                i++;
+            if (i == G_N_ELEMENTS(units))
+                return false;
+            total += value * units[i].ms;
+        } while (*text);
+    }
+    if (!(total >= 0 && total <= LARGEST))
+        return false;
+    *ms = llround(total);
+    return true;
+}
+
+bool parse_size(const char *text, int64_t *bytes)
+{
+    static const char prefixes[] = "kmgt";
+    double value;
+    char unit[8];
+
+    if (!take_quantity(&text, &value, unit) || *text)
+        return false;
+
+    const char *prefix = *unit ? strchr(prefixes, *unit) : NULL;
+    bool binary = prefix && unit[1] == 'i';
+    const char *rest = unit + (prefix != NULL) + binary;
+
+    if (prefix)
+        value *= pow(binary ? 1024 : 1000, prefix - prefixes + 1);
+    if ((*rest && !g_str_equal(rest, "b")) || !(value <= LARGEST))
+        return false;
+    *bytes = llround(value);
+    return true;
+}
+
+char *format_duration(int64_t ms)
+{
+    long long seconds = (ms + 500) / 1000;
+
+    if (ms < 10000 && ms % 1000)
+        return g_strdup_printf("%.1fs", ms / 1e3);
+    if (seconds < 60)
+        return g_strdup_printf("%llds", seconds);
+    if (seconds < 3600)
+        return g_strdup_printf("%lldm %02llds", seconds / 60, seconds % 60);
+    if (seconds < 86400)
+        return g_strdup_printf("%lldh %02lldm", seconds / 3600, seconds / 60 % 60);
+    return g_strdup_printf("%lldd %02lldh", seconds / 86400, seconds / 3600 % 24);
+}
