@@ -10,6 +10,8 @@
 #include "syncset/blob.h"
 
 #define CHECKPOINT_FORMAT 1
+#define CHECKPOINT_MANIFEST "manifest.json"
+#define CHECKPOINT_MAX_MANIFEST_BYTES (16 << 20)
 
 typedef enum {
     SECTION_WEIGHTS,
@@ -61,7 +63,9 @@ bool checkpoint_read(CheckpointReader *reader, Section section, const char *tens
 void checkpoint_reader_free(CheckpointReader *reader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CheckpointReader, checkpoint_reader_free)
 
-/* Writes model.safetensors and the assets into `folder`, each atomically. The bytes do not depend on the parts' cuts.
+/*
+ * Verifies the checkpoint, then writes its assets and, last, model.safetensors into `folder`, each atomically. The
+ * bytes do not depend on the parts' cuts.
  */
 bool checkpoint_export(const Checkpoint *checkpoint, const char *folder, GError **error);
 
@@ -74,10 +78,11 @@ char *checkpoint_path(const char *output_dir, int64_t step);
 /*
  * Verifies `staged` against `files`, syncs it, adds the manifest and renames it into place; `staged` is on output_dir's
  * file system. `description` is {"step", "tensors", "state", "job"}. A checkpoint of that step is superseded first.
+ * The parts must hold every element of every tensor exactly once in each section, or it is a SPIN_ERROR_DAMAGED.
  */
 bool checkpoints_commit(const char *output_dir, const char *staged, const json_t *files, const json_t *description,
                         GError **error);
-/* Deletes all but the `keep` highest steps; a crash leaves no half-deleted `checkpoint-STEP`. */
+/* Deletes all but the `keep` highest steps (none if `keep` < 1); a crash leaves no half-deleted `checkpoint-STEP`. */
 bool checkpoints_rotate(const char *output_dir, int64_t keep, GError **error);
 /* Moves a checkpoint to `superseded/`, overwriting nothing there. */
 bool checkpoints_supersede(const char *output_dir, int64_t step, GError **error);
