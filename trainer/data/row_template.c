@@ -1,0 +1,221 @@
+#include "trainer/data/row_template.h"
+
+#include <string.h>
+
+#include "syncset/suggest.h"
+
+/* A template is literals[0] columns[0] literals[1] ... literals[n]. */
+struct RowTemplate {
+    GPtrArray *literals, *columns;
+};
+
+static RowTemplate *template_new(void)
+{
+    RowTemplate *template = g_new(RowTemplate, 1);
+
+    *template = (RowTemplate){g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free)};
+    return template;
+}
+
+static RowTemplate *template_of_column(const char *name)
+{
+    RowTemplate *template = template_new();
+
+    g_ptr_array_add(template->literals, g_strdup(""));
+    g_ptr_array_add(template->columns, g_strdup(name));
+    g_ptr_array_add(template->literals, g_strdup(""));
+    return template;
+}
+
+static bool parse_braces(RowTemplate *template, const char *written, GError **error)
+{
+    g_autoptr(GString) literal = g_string_new(NULL);
+
+    for (const char *at = written; *at; at++) {
+        if (*at != '{' && *at != '}') {
+            g_string_append_c(literal, *at);
+        } else if (at[1] == *at) {
+            g_string_append_c(literal, *at++);
+        } else {
+            const char *close = strpbrk(at + 1, "{}");
+
+            if (*at != '{' || !close || *close != '}' || close == at + 1)
+                return fail(error, SPIN_ERROR_INPUT,
+                            "the template \"%s\" has a stray \"%c\"; write a column as {name} and a brace twice",
+                            written, *at);
+            g_ptr_array_add(template->literals, g_strdup(literal->str));
+            g_ptr_array_add(template->columns, g_strndup(at + 1, close - at - 1));
+            g_string_truncate(literal, 0);
+            at = close;
+        }
+    }
+    g_ptr_array_add(template->literals, g_strdup(literal->str));
+    return template->columns->len > 0 ||
+           fail(error, SPIN_ERROR_INPUT, "the template \"%s\" uses no column; write one as {name}", written);
+}
+
+RowTemplate *row_template_parse(const char *written, GError **error)
+{
+    if (!strpbrk(written, "{}"))
+        return template_of_column(written);
+
+    g_autoptr(RowTemplate) template = template_new();
+
+    return parse_braces(template, written, error) ? g_steal_pointer(&template) : NULL;
+}
+
+RowTemplate *row_template_default(const json_t *record)
+{
+    bool has_one_column = json_object_size(record) == 1;
+
+    return template_of_column(has_one_column ? json_object_iter_key(json_object_iter((json_t *)record)) : "text");
+}
+
+void row_template_free(RowTemplate *template)
+{
+    if (!template)
+        return;
+    g_ptr_array_unref(template->literals);
+    g_ptr_array_unref(template->columns);
+    g_free(template);
+}
+
+static bool same_but_for_case(const char *first, const char *second)
+{
+    g_autofree char *a = g_utf8_casefold(first, -1);
+    g_autofree char *b = g_utf8_casefold(second, -1);
+
+    return g_str_equal(a, b);
+}
+
+bool row_template_is_column(const RowTemplate *template, const char *name)
+{
+    const char *const *literals = (const char *const *)template->literals->pdata;
+
+    return template->columns->len == 1 && !*literals[0] && !*literals[1] &&
+           same_but_for_case(template->columns->pdata[0], name);
+}
+
+/* A key, in another letter case if need be, or an index into a list. `found` stays NULL if there is none. */
+static bool find_member(const json_t *parent, const char *name, const json_t **found, GError **error)
+{
+    const char *key, *found_key = NULL;
+    guint64 index;
+    json_t *value;
+
+    if (json_is_array(parent) && g_ascii_string_to_unsigned(name, 10, 0, G_MAXINT, &index, NULL))
+        *found = json_array_get(parent, index);
+    else
+        *found = json_object_get(parent, name);
+    if (*found)
+        return true;
+    json_object_foreach ((json_t *)parent, key, value) {
+        if (!same_but_for_case(key, name))
+            continue;
+        if (found_key)
+            return fail(error, SPIN_ERROR_INPUT, "the column \"%s\" could be \"%s\" or \"%s\"; name one in data.text",
+                        name, found_key, key);
+        found_key = key;
+        *found = value;
+    }
+    return true;
+}
+
+/* A key with dots in it comes before the nested column of that spelling. */
+static bool find_column(const json_t *parent, const char *path, const json_t **found, GError **error)
+{
+    if (!find_member(parent, path, found, error))
+        return false;
+
+    const char *dot = *found ? NULL : strchr(path, '.');
+
+    if (!dot)
+        return true;
+
+    g_autofree char *outer = g_strndup(path, dot - path);
+
+    return find_member(parent, outer, found, error) &&
+           (!*found || json_is_null(*found) || find_column(*found, dot + 1, found, error));
+}
+
+static void list_columns(const json_t *parent, const char *prefix, GPtrArray *names)
+{
+    const char *key;
+    json_t *value;
+
+    json_object_foreach ((json_t *)parent, key, value) {
+        g_autofree char *name = prefix ? g_strconcat(prefix, ".", key, NULL) : g_strdup(key);
+
+        if (json_object_size(value) > 0)
+            list_columns(value, name, names);
+        else
+            g_ptr_array_add(names, g_steal_pointer(&name));
+    }
+}
+
+static bool refuse_column(const json_t *record, const char *column, const json_t *value, GError **error)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+
+    list_columns(record, NULL, names);
+    g_ptr_array_add(names, NULL);
+
+    g_autofree char *listed = g_strjoinv(", ", (char **)names->pdata);
+    g_autofree char *hint = suggestion(column, (const char *const *)names->pdata);
+
+    if (json_is_array(value))
+        return fail(error, SPIN_ERROR_INPUT, "the column \"%s\" is a list, not text; name an item, such as \"%s.0\"",
+                    column, column);
+    if (value)
+        return fail(error, SPIN_ERROR_INPUT, "the column \"%s\" is an object, not text; data.text can name: %s", column,
+                    listed);
+    return fail(error, SPIN_ERROR_INPUT, "there is no column \"%s\" for data.text; this row has: %s%s", column,
+                *listed ? listed : "none", hint);
+}
+
+/* With the fewest digits that read back as the same number. */
+static void append_real(GString *text, double value)
+{
+    static const char *const formats[] = {"%.15g", "%.16g", "%.17g"};
+    char digits[G_ASCII_DTOSTR_BUF_SIZE];
+
+    for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
+        if (g_ascii_strtod(g_ascii_formatd(digits, sizeof digits, formats[i], value), NULL) == value)
+            break;
+    g_string_append_printf(text, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
+}
+
+static void append_value(GString *text, const json_t *value)
+{
+    if (json_is_string(value))
+        g_string_append_len(text, json_string_value(value), (gssize)json_string_length(value));
+    else if (json_is_integer(value))
+        g_string_append_printf(text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    else if (json_is_real(value))
+        append_real(text, json_real_value(value));
+    else if (json_is_boolean(value))
+        g_string_append(text, json_is_true(value) ? "true" : "false");
+}
+
+bool row_template_fill(const RowTemplate *template, const json_t *record, GString *text, Filled *filled, GError **error)
+{
+    bool has_text = false, has_null = false;
+
+    g_string_assign(text, template->literals->pdata[0]);
+    for (size_t i = 0; i < template->columns->len; i++) {
+        const char *column = template->columns->pdata[i];
+        const json_t *value = NULL;
+        size_t before = text->len;
+
+        if (!find_column(record, column, &value, error))
+            return false;
+        if (!value || json_is_object(value) || json_is_array(value))
+            return refuse_column(record, column, value, error);
+        append_value(text, value);
+        has_null |= json_is_null(value);
+        has_text |= !text_is_blank((Text){text->str + before, text->str + text->len});
+        g_string_append(text, template->literals->pdata[i + 1]);
+    }
+    *filled = has_null ? FILLED_NULL : has_text ? FILLED_TEXT : FILLED_BLANK;
+    return true;
+}

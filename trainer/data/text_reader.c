@@ -1,0 +1,184 @@
+#include "trainer/data/text_reader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <gio/gunixinputstream.h>
+#include <inttypes.h>
+#include <string.h>
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+struct TextReader {
+    char *path;
+    GInputStream *stream;
+    ChunkRule rule;
+    Hasher *hasher;
+    GString *pending;     /* read, but not yet given out */
+    size_t checked_bytes; /* of `pending`: the rest is the start of a character */
+    int64_t line;         /* that `pending` begins in */
+    bool began, ended;
+    bool after_return; /* the last byte read was "\r" */
+    bool line_is_open; /* the last chunk ended inside a line */
+};
+
+static size_t whole_lines_bytes(const void *context, Text text)
+{
+    const char *last = memrchr(text.begin, '\n', text_bytes(text));
+
+    return last ? last + 1 - text.begin : 0;
+}
+
+const ChunkRule chunks_of_lines = {.settled_bytes = whole_lines_bytes, .stretch = "this line"};
+
+Text text_take_line(Text *text)
+{
+    const char *end = memchr(text->begin, '\n', text_bytes(*text));
+    Text line = {text->begin, end ?: text->end};
+
+    text->begin = end ? end + 1 : text->end;
+    return line;
+}
+
+static int64_t count_line_ends(const char *begin, const char *end)
+{
+    int64_t count = 0;
+
+    for (const char *at = begin; (at = memchr(at, '\n', end - at)); at++)
+        count++;
+    return count;
+}
+
+TextReader *text_reader_open(const char *path, const ChunkRule *rule, GError **error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0) {
+        fail(error, SPIN_ERROR_INPUT, "cannot read %s: %s", path, g_strerror(errno));
+        return NULL;
+    }
+
+    TextReader *reader = g_new(TextReader, 1);
+
+    *reader = (TextReader){
+        .path = g_strdup(path),
+        .stream = g_unix_input_stream_new(fd, true),
+        .rule = *rule,
+        .hasher = hasher_new(),
+        .pending = g_string_new(NULL),
+        .line = 1,
+    };
+    return reader;
+}
+
+void text_reader_close(TextReader *reader)
+{
+    if (!reader)
+        return;
+    g_string_free(reader->pending, true);
+    hasher_free(reader->hasher);
+    g_object_unref(reader->stream);
+    g_free(reader->path);
+    g_free(reader);
+}
+
+/* Turns "\r\n" and "\r" into "\n" in place, and returns the new length. */
+static size_t unify_line_ends(TextReader *reader, char *data, size_t bytes)
+{
+    size_t kept = 0;
+
+    if (!reader->after_return && !memchr(data, '\r', bytes))
+        return bytes;
+    for (size_t i = 0; i < bytes; i++) {
+        char byte = data[i];
+
+        if (byte != '\n' || !reader->after_return)
+            data[kept++] = byte == '\r' ? '\n' : byte;
+        reader->after_return = byte == '\r';
+    }
+    return kept;
+}
+
+static bool check_encoding(TextReader *reader, GError **error)
+{
+    const char *begin = reader->pending->str, *end = begin + reader->pending->len, *bad;
+    bool valid = g_utf8_validate_len(begin + reader->checked_bytes, reader->pending->len - reader->checked_bytes, &bad);
+
+    reader->checked_bytes = bad - begin;
+    /* The next read may complete the last character. */
+    if (valid || (!reader->ended && end - bad < 4))
+        return true;
+
+    bool has_zeros = memchr(bad, 0, end - bad) != NULL;
+
+    return fail(error, SPIN_ERROR_INPUT, "%s:%" PRId64 ": the byte 0x%02X is not UTF-8 text%s; save the file as UTF-8",
+                reader->path, reader->line + count_line_ends(begin, bad), (uint8_t)*bad,
+                has_zeros ? " (it has zero bytes, as UTF-16, compressed and binary files do)" : "");
+}
+
+static bool read_more(TextReader *reader, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    size_t before = reader->pending->len, got;
+    char *room = g_string_set_size(reader->pending, before + TEXT_CHUNK_BYTES)->str + before;
+
+    if (!g_input_stream_read_all(reader->stream, room, TEXT_CHUNK_BYTES, &got, NULL, &cause))
+        return fail(error, SPIN_ERROR_SYSTEM, "cannot read %s: %s", reader->path, cause->message);
+    hasher_add(reader->hasher, room, got);
+    reader->ended = got < TEXT_CHUNK_BYTES;
+    g_string_truncate(reader->pending, before + unify_line_ends(reader, room, got));
+    if (!reader->began && g_str_has_prefix(reader->pending->str, BYTE_ORDER_MARK))
+        g_string_erase(reader->pending, 0, strlen(BYTE_ORDER_MARK));
+    reader->began = true;
+    return check_encoding(reader, error);
+}
+
+/* Reads until there is something to give out, but never far enough to hold a line that is over the limit. */
+static bool find_cut(TextReader *reader, size_t *cut, GError **error)
+{
+    while (!reader->ended) {
+        if (!read_more(reader, error))
+            return false;
+
+        const char *begin = reader->pending->str;
+        size_t visible = MIN(reader->checked_bytes, TEXT_MAX_LINE_BYTES + strlen("\n"));
+
+        if (reader->ended && reader->checked_bytes <= TEXT_MAX_LINE_BYTES)
+            break;
+        *cut = reader->rule.settled_bytes(reader->rule.context, (Text){begin, begin + visible});
+        if (*cut > 0)
+            return true;
+        if (reader->checked_bytes > TEXT_MAX_LINE_BYTES)
+            return fail(error, SPIN_ERROR_INPUT, "%s:%" PRId64 ": %s is longer than the limit of %d MiB", reader->path,
+                        reader->line, reader->rule.stretch, TEXT_MAX_LINE_BYTES >> 20);
+    }
+    *cut = reader->checked_bytes;
+    return true;
+}
+
+bool text_reader_next(TextReader *reader, TextChunk *chunk, GError **error)
+{
+    size_t cut = 0;
+
+    if (!find_cut(reader, &cut, error))
+        return false;
+
+    const char *begin = reader->pending->str;
+
+    *chunk = (TextChunk){.data = g_memdup2(begin, cut), .bytes = cut, .first_line = reader->line};
+    if (cut > 0)
+        reader->line_is_open = begin[cut - 1] != '\n';
+    reader->line += count_line_ends(begin, begin + cut);
+    reader->checked_bytes -= cut;
+    g_string_erase(reader->pending, 0, (gssize)cut);
+    return true;
+}
+
+int64_t text_reader_lines(const TextReader *reader)
+{
+    return reader->line - 1 + reader->line_is_open;
+}
+
+Blob text_reader_content(const TextReader *reader)
+{
+    return hasher_result(reader->hasher);
+}

@@ -1,0 +1,175 @@
+#include "trainer/tokenizer/bundle.h"
+
+#include <string.h>
+
+#include "syncset/files.h"
+#include "trainer/tokenizer/byte_level.h"
+
+#define CONFIG_FILE "tokenizer_config.json"
+#define SPECIAL_TOKENS_FILE "special_tokens_map.json"
+#define DEFAULT_END_OF_TEXT "<|endoftext|>"
+
+enum {
+    MAX_FILE_BYTES = 64 << 20,
+};
+
+/* `bytes` is byte-level BPE without merges: one definition serves both Spin and Transformers. */
+static json_t *define_bytes(void)
+{
+    json_t *vocabulary = json_object();
+    json_t *byte_level = json_pack("{s:s, s:b, s:b, s:b}", "type", "ByteLevel", "add_prefix_space", false,
+                                   "trim_offsets", false, "use_regex", false);
+    json_t *end = json_pack("{s:i, s:s, s:b, s:b, s:b, s:b, s:b}", "id", 256, "content", DEFAULT_END_OF_TEXT, "special",
+                            true, "normalized", false, "single_word", false, "lstrip", false, "rstrip", false);
+
+    for (int byte = 0; byte < 256; byte++) {
+        char spelling[8] = "";
+
+        g_unichar_to_utf8(byte_level_character(byte), spelling);
+        json_object_set_new(vocabulary, spelling, json_integer(byte));
+    }
+    json_object_set_new(vocabulary, DEFAULT_END_OF_TEXT, json_integer(256));
+    return json_pack("{s:s, s:[o], s:n, s:O, s:n, s:o, s:{s:s, s:o, s:[]}}", "version", "1.0", "added_tokens", end,
+                     "normalizer", "pre_tokenizer", byte_level, "post_processor", "decoder", byte_level, "model",
+                     "type", "BPE", "vocab", vocabulary, "merges");
+}
+
+static void add_generated(TokenizerBundle *bundle, const char *name, const json_t *content)
+{
+    g_autofree char *body = json_dumps(content, JSON_INDENT(2));
+    char *text = g_strconcat(body, "\n", NULL);
+
+    g_hash_table_insert(bundle->files, (char *)name, g_bytes_new_take(text, strlen(text)));
+}
+
+/* Keeps the very bytes that were parsed, so that what is exported is what was used. */
+static bool add_stored(TokenizerBundle *bundle, const char *name, const char *path, json_t **content, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    json_error_t fault;
+    size_t bytes;
+    char *text;
+
+    if (file_size(path) > MAX_FILE_BYTES)
+        return fail(error, SPIN_ERROR_INPUT, "%s is over the limit of %d MiB", path, MAX_FILE_BYTES >> 20);
+    if (!g_file_get_contents(path, &text, &bytes, &cause))
+        return fail(error, SPIN_ERROR_INPUT, "%s", cause->message);
+    g_hash_table_insert(bundle->files, (char *)name, g_bytes_new_take(text, bytes));
+    *content = json_loadb(text, bytes, JSON_ALLOW_NUL, &fault);
+    return *content || fail(error, SPIN_ERROR_INPUT, "%s:%d:%d: %s", path, fault.line, fault.column, fault.text);
+}
+
+static bool add_companion(TokenizerBundle *bundle, const char *folder, const char *name, json_t **content,
+                          GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+
+    return file_size(path) < 0 || add_stored(bundle, name, path, content, error);
+}
+
+static int32_t find_token(const json_t *definition, const char *content)
+{
+    const json_t *id = json_object_get(json_object_get(json_object_get(definition, "model"), "vocab"), content);
+    json_t *added;
+    size_t index;
+
+    json_array_foreach (json_object_get(definition, "added_tokens"), index, added)
+        if (g_str_equal(json_get_string(added, "content"), content))
+            id = json_object_get(added, "id");
+    return id ? (int32_t)json_integer_value(id) : NO_TOKEN;
+}
+
+static const char *eos_token_of(const json_t *config)
+{
+    const json_t *token = json_object_get(config, "eos_token");
+
+    return json_is_object(token) ? json_get_string(token, "content") : json_string_value(token);
+}
+
+static void add_notes(TokenizerBundle *bundle, const json_t *definition)
+{
+    int lost = tokenizer_lost_bytes(bundle->tokenizer);
+
+    if (!option_is_off(definition, "truncation") || !option_is_off(definition, "padding"))
+        g_ptr_array_add(bundle->notes, g_strdup("the tokenizer's own truncation and padding are not used: rows are cut "
+                                                "at data.max_length and never padded"));
+    if (lost > 0)
+        g_ptr_array_add(bundle->notes, g_strdup_printf("the tokenizer has no token for %d byte values, and leaves "
+                                                       "them out wherever the data has them",
+                                                       lost));
+}
+
+static bool load(TokenizerBundle *bundle, const json_t *definition, const char *eos_token, GError **error)
+{
+    bundle->tokenizer = tokenizer_new(definition, error);
+    if (!bundle->tokenizer)
+        return false;
+    eos_token = eos_token ?: DEFAULT_END_OF_TEXT;
+    bundle->end_of_text = find_token(definition, eos_token);
+    add_notes(bundle, definition);
+    if (!g_hash_table_contains(bundle->files, CONFIG_FILE)) {
+        /* This class takes tokenizer.json as it stands; a model's own would rebuild parts of it. */
+        g_autoptr(json_t) config = json_pack("{s:s, s:s*, s:[ss]}", "tokenizer_class", "PreTrainedTokenizerFast",
+                                             "eos_token", bundle->end_of_text == NO_TOKEN ? NULL : eos_token,
+                                             "model_input_names", "input_ids", "attention_mask");
+
+        add_generated(bundle, CONFIG_FILE, config);
+    }
+    return true;
+}
+
+static bool load_bytes(TokenizerBundle *bundle, GError **error)
+{
+    g_autoptr(json_t) definition = define_bytes();
+
+    add_generated(bundle, TOKENIZER_FILE, definition);
+    return load(bundle, definition, NULL, error);
+}
+
+static bool load_stored(TokenizerBundle *bundle, const char *source, GError **error)
+{
+    bool is_folder = g_file_test(source, G_FILE_TEST_IS_DIR);
+    g_autofree char *path = is_folder ? g_build_filename(source, TOKENIZER_FILE, NULL) : g_strdup(source);
+    g_autofree char *folder = g_path_get_dirname(path);
+    g_autoptr(json_t) definition = NULL;
+    g_autoptr(json_t) config = NULL;
+    g_autoptr(json_t) special_tokens = NULL;
+
+    if (is_folder && file_size(path) < 0)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "%s has no " TOKENIZER_FILE "; save one there with Transformers' save_pretrained(), or set "
+                    "tokenizer.from to another folder or to \"" TOKENIZER_BYTES "\"",
+                    source);
+    if (!add_stored(bundle, TOKENIZER_FILE, path, &definition, error))
+        return false;
+    /* The files beside one of another name may belong to another tokenizer. */
+    if (g_str_has_suffix(path, "/" TOKENIZER_FILE) &&
+        (!add_companion(bundle, folder, CONFIG_FILE, &config, error) ||
+         !add_companion(bundle, folder, SPECIAL_TOKENS_FILE, &special_tokens, error)))
+        return false;
+    if (load(bundle, definition, eos_token_of(config) ?: eos_token_of(special_tokens), error))
+        return true;
+    g_prefix_error(error, "%s: ", path);
+    return false;
+}
+
+TokenizerBundle *tokenizer_bundle_open(const char *source, GError **error)
+{
+    g_autoptr(TokenizerBundle) bundle = g_new0(TokenizerBundle, 1);
+
+    bundle->files = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_bytes_unref);
+    bundle->notes = g_ptr_array_new_with_free_func(g_free);
+    if (g_str_equal(source, TOKENIZER_BYTES) ? load_bytes(bundle, error) : load_stored(bundle, source, error))
+        return g_steal_pointer(&bundle);
+    return NULL;
+}
+
+void tokenizer_bundle_free(TokenizerBundle *bundle)
+{
+    if (!bundle)
+        return;
+    tokenizer_free(bundle->tokenizer);
+    g_hash_table_unref(bundle->files);
+    g_ptr_array_unref(bundle->notes);
+    g_free(bundle);
+}

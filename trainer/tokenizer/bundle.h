@@ -1,0 +1,19 @@
+/* A tokenizer with the files from which Transformers loads the same one. */
+#pragma once
+
+#include "trainer/tokenizer/tokenizer.h"
+
+#define TOKENIZER_BYTES "bytes"
+#define TOKENIZER_FILE "tokenizer.json"
+
+typedef struct {
+    Tokenizer *tokenizer;
+    int32_t end_of_text; /* or NO_TOKEN */
+    GHashTable *files;   /* GBytes by name: TOKENIZER_FILE, tokenizer_config.json and perhaps more */
+    GPtrArray *notes;    /* sentences that the user should read */
+} TokenizerBundle;
+
+/* `source` is TOKENIZER_BYTES, a Transformers folder or a tokenizer file. */
+TokenizerBundle *tokenizer_bundle_open(const char *source, GError **error);
+void tokenizer_bundle_free(TokenizerBundle *bundle);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TokenizerBundle, tokenizer_bundle_free)

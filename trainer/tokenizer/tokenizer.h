@@ -1,0 +1,36 @@
+/*
+ * Text to token ids, as the tokenizers library would give them for the same tokenizer.json: added tokens are cut out,
+ * the rest is split into words, and the model encodes each word. Whatever it cannot do alike, it refuses by name.
+ */
+#pragma once
+
+#include "trainer/tokenizer/post_processor.h"
+
+/* Immutable, so that threads can share it. */
+typedef struct Tokenizer Tokenizer;
+
+/* `definition` is the content of a tokenizer.json. */
+Tokenizer *tokenizer_new(const json_t *definition, GError **error);
+void tokenizer_free(Tokenizer *tokenizer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tokenizer, tokenizer_free)
+
+/* One more than the highest id that it can give. */
+int32_t tokenizer_size(const Tokenizer *tokenizer);
+/* The tokens that belong around each text. Encoding leaves them out, so that a text can be cut to fit between them. */
+const Frame *tokenizer_frame(const Tokenizer *tokenizer);
+/* How many byte values vanish from a text because the vocabulary has no token for them. */
+int tokenizer_lost_bytes(const Tokenizer *tokenizer);
+/* The length of the longest start of `text` whose tokens are the same whatever follows `text`; 0 if none is known. */
+size_t tokenizer_settled_bytes(const Tokenizer *tokenizer, Text text);
+
+/* One thread's working memory, of a bounded size. */
+typedef struct Encoder Encoder;
+
+Encoder *encoder_new(const Tokenizer *tokenizer);
+void encoder_free(Encoder *encoder);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Encoder, encoder_free)
+
+/* Appends to `ids` (int32_t) the text's first `limit` tokens. Returns false if it has more. */
+bool encode_text(Encoder *encoder, Text text, size_t limit, GArray *ids);
+/* Appends the tokens of a text that goes on from a cut given by tokenizer_settled_bytes(). */
+void encode_continuation(Encoder *encoder, Text text, GArray *ids);
