@@ -28,6 +28,8 @@ static inline const char *json_get_string(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
+/* Text from outside, such as output or a path, with U+FFFD for what is not UTF-8. NULL gives null. */
+json_t *json_text(const char *text);
 /* One line, in a string for g_free. */
 char *json_to_line(const json_t *value);
 /* A syntax error is a SPIN_ERROR_INPUT with the file's name, line and column. */

@@ -13,7 +13,6 @@
 #define MOST_STEPS 1e12
 #define MOST_ROWS 1e6
 
-/* clang-format off */
 static const Field args_fields[] = {
     {ARG(do_train, FIELD_BOOL), "`false` only evaluates.", "true", .edit = EDIT_MODEL},
     {ARG(max_steps, FIELD_INTEGER), "Updates to run; -1 goes by epochs.", "-1", .min = -1, .max = MOST_STEPS},

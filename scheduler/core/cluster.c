@@ -1,0 +1,281 @@
+#include "scheduler/core/cluster.h"
+
+#include <string.h>
+
+const char *const phase_names[] = {"Pending",   "Starting", "Running",   "Stopping", "Suspended",
+                                   "Succeeded", "Failed",   "Cancelled", NULL};
+const char *const goal_names[] = {"run", "suspend", "cancel", "delete", NULL};
+const char *const stage_names[] = {"none", "opening", "preparing", "running", "ending", "closing", NULL};
+const char *const ending_names[] = {"none", "moved", "broken", "lost", "failed", "hopeless", NULL};
+
+static void node_free(void *pointer)
+{
+    Node *node = pointer;
+
+    node_spec_free(node->spec);
+    g_free((char *)node->name);
+    g_free(node->trouble);
+    g_free(node->address);
+    g_free(node->controller_address);
+    g_hash_table_unref(node->stale);
+    g_free(node);
+}
+
+void definition_clear(Definition *definition)
+{
+    g_clear_pointer(&definition->spec, syncset_free);
+    g_clear_pointer(&definition->plan, json_decref);
+}
+
+static void job_free(void *pointer)
+{
+    Job *job = pointer;
+
+    definition_clear(&job->now);
+    definition_clear(&job->next);
+    g_ptr_array_unref(job->ranks);
+    g_ptr_array_unref(job->members);
+    g_free(job->name);
+    g_free(job->cause);
+    g_free(job->warning);
+    g_free(job->resume_path);
+    g_free(job->waiting);
+    g_free(job);
+}
+
+static void member_free(void *pointer)
+{
+    g_free(((Member *)pointer)->node);
+    g_free(pointer);
+}
+
+static void event_free(void *pointer)
+{
+    g_free(((Event *)pointer)->message);
+    g_free(pointer);
+}
+
+static void command_free(void *pointer)
+{
+    g_free(((Command *)pointer)->node);
+    g_free(pointer);
+}
+
+static Changes *changes_new(void)
+{
+    Changes *changes = g_new(Changes, 1);
+
+    *changes = (Changes){
+        .jobs = g_ptr_array_new(),
+        .nodes = g_ptr_array_new(),
+        .removed_jobs = g_ptr_array_new_with_free_func(job_free),
+        .removed_nodes = g_ptr_array_new_with_free_func(node_free),
+        .events = g_ptr_array_new_with_free_func(event_free),
+        .commands = g_ptr_array_new_with_free_func(command_free),
+    };
+    return changes;
+}
+
+void changes_free(Changes *changes)
+{
+    g_ptr_array_unref(changes->jobs);
+    g_ptr_array_unref(changes->nodes);
+    g_ptr_array_unref(changes->removed_jobs);
+    g_ptr_array_unref(changes->removed_nodes);
+    g_ptr_array_unref(changes->events);
+    g_ptr_array_unref(changes->commands);
+    g_free(changes);
+}
+
+Changes *cluster_take_changes(Cluster *cluster)
+{
+    Changes *changes = cluster->changes;
+
+    FOR_EACH (Job, job, changes->jobs)
+        job->changed = false;
+    FOR_EACH (Node, node, changes->nodes)
+        node->changed = false;
+    cluster->changes = changes_new();
+    return changes;
+}
+
+Cluster *cluster_new(void)
+{
+    Cluster *cluster = g_new(Cluster, 1);
+
+    *cluster = (Cluster){
+        .nodes = g_ptr_array_new(),
+        .nodes_by_name = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, node_free),
+        .jobs_by_id = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, job_free),
+        .jobs_by_name = g_hash_table_new(g_str_hash, g_str_equal),
+        .active = g_ptr_array_new(),
+        .changes = changes_new(),
+    };
+    return cluster;
+}
+
+void cluster_free(Cluster *cluster)
+{
+    changes_free(cluster->changes);
+    g_ptr_array_unref(cluster->active);
+    g_ptr_array_unref(cluster->nodes);
+    g_hash_table_unref(cluster->jobs_by_name);
+    g_hash_table_unref(cluster->jobs_by_id);
+    g_hash_table_unref(cluster->nodes_by_name);
+    g_free(cluster);
+}
+
+Node *cluster_add_node(Cluster *cluster, NodeSpec *spec)
+{
+    Node *node = g_new(Node, 1);
+    guint at = cluster->nodes->len;
+
+    *node = (Node){g_strdup(spec->name),
+                   spec,
+                   .trying = true,
+                   .silent = true,
+                   .heard_at_ms = cluster->now_ms,
+                   .stale = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    while (at > 0 && strverscmp(((Node *)cluster->nodes->pdata[at - 1])->name, node->name) > 0)
+        at--;
+    g_ptr_array_insert(cluster->nodes, at, node);
+    g_hash_table_insert(cluster->nodes_by_name, (char *)node->name, node);
+    return node;
+}
+
+void cluster_remove_node(Cluster *cluster, Node *node)
+{
+    g_ptr_array_remove(cluster->nodes, node);
+    g_ptr_array_remove(cluster->changes->nodes, node);
+    g_hash_table_steal(cluster->nodes_by_name, node->name);
+    g_ptr_array_add(cluster->changes->removed_nodes, node);
+}
+
+Job *cluster_add_job(Cluster *cluster, int64_t id, Definition definition)
+{
+    Job *job = g_new(Job, 1);
+
+    *job = (Job){
+        .id = id,
+        .name = g_strdup(definition.spec->name),
+        .created_ms = cluster->now_ms,
+        .now = definition,
+        .checkpoint_step = UNSET,
+        .members = g_ptr_array_new_with_free_func(member_free),
+        .ranks = g_ptr_array_new_with_free_func(g_free),
+        .resumed_from_step = UNSET,
+        .culprit = UNSET,
+        .rescuer = UNSET,
+        .hung = UNSET,
+        .loss = UNSET,
+        .tokens_per_second = UNSET,
+    };
+    cluster->last_job_id = MAX(cluster->last_job_id, id);
+    g_hash_table_insert(cluster->jobs_by_id, &job->id, job);
+    g_hash_table_insert(cluster->jobs_by_name, job->name, job);
+    return job;
+}
+
+void cluster_remove_job(Cluster *cluster, Job *job)
+{
+    g_ptr_array_remove(cluster->active, job);
+    g_ptr_array_remove(cluster->changes->jobs, job);
+    g_hash_table_remove(cluster->jobs_by_name, job->name);
+    g_hash_table_steal(cluster->jobs_by_id, &job->id);
+    g_ptr_array_add(cluster->changes->removed_jobs, job);
+}
+
+void cluster_file_job(Cluster *cluster, Job *job)
+{
+    GPtrArray *active = cluster->active;
+    guint low = 0, high = active->len;
+
+    while (low < high) {
+        guint middle = (low + high) / 2;
+
+        if (((Job *)active->pdata[middle])->id < job->id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+
+    bool listed = low < active->len && active->pdata[low] == job;
+    if (phase_is_active(job->phase) && !listed)
+        g_ptr_array_insert(active, low, job);
+    else if (!phase_is_active(job->phase) && listed)
+        g_ptr_array_remove_index(active, low);
+}
+
+Node *cluster_node(const Cluster *cluster, const char *name)
+{
+    return g_hash_table_lookup(cluster->nodes_by_name, name);
+}
+
+Job *cluster_job(const Cluster *cluster, const char *name)
+{
+    return g_hash_table_lookup(cluster->jobs_by_name, name);
+}
+
+Job *cluster_job_by_id(const Cluster *cluster, int64_t id)
+{
+    return g_hash_table_lookup(cluster->jobs_by_id, &id);
+}
+
+Job *cluster_live_job(const Cluster *cluster, int64_t id, int64_t attempt)
+{
+    Job *job = cluster_job_by_id(cluster, id);
+
+    return job && job->attempt == attempt && job->stage != STAGE_NONE ? job : NULL;
+}
+
+Resources node_capacity(const Node *node)
+{
+    const NodeResources *given = &node->spec->resources;
+    Resources capacity = node->found;
+
+    if (given->millicpus != ALL_CPUS)
+        capacity.millicpus = given->millicpus;
+    if (given->memory_bytes != UNSET)
+        capacity.memory_bytes = given->memory_bytes;
+    if (given->gpu_ids)
+        capacity.gpus = 0;
+    for (size_t i = 0; i < json_array_size(given->gpu_ids); i++)
+        capacity.gpus |= UINT64_C(1) << json_integer_value(json_array_get(given->gpu_ids, i));
+    return capacity;
+}
+
+const Definition *job_latest_definition(const Job *job)
+{
+    return job->next.spec ? &job->next : &job->now;
+}
+
+Member *job_member(const Job *job, const char *node)
+{
+    FOR_EACH (Member, member, job->members)
+        if (g_str_equal(member->node, node))
+            return member;
+    return NULL;
+}
+
+Rank *job_add_rank(Job *job, const char *node, Resources booked)
+{
+    Member *member = job_member(job, node);
+    Rank *rank = g_new(Rank, 1);
+
+    if (!member) {
+        member = g_new(Member, 1);
+        *member = (Member){g_strdup(node), GANG_PREPARING};
+        g_ptr_array_add(job->members, member);
+    }
+    *rank = (Rank){member, booked, .pid = UNSET, .exit_code = UNSET};
+    g_ptr_array_add(job->ranks, rank);
+    return rank;
+}
+
+bool job_all_ranks_finished(const Job *job)
+{
+    FOR_EACH (Rank, rank, job->ranks)
+        if (!rank->finished)
+            return false;
+    return job->ranks->len > 0;
+}

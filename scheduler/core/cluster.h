@@ -1,0 +1,224 @@
+/* All that the controller knows. Only the core writes it; the store and the shell read it. */
+#pragma once
+
+#include "syncset/protocol.h"
+#include "syncset/spec.h"
+
+#define FOR_EACH(type, item, array)                          \
+    for (type * item, **item##_at = (type **)(array)->pdata; \
+         item##_at && item##_at < (type **)(array)->pdata + (array)->len && (item = *item##_at, true); item##_at++)
+
+typedef struct {
+    int64_t millicpus, memory_bytes;
+    uint64_t gpus; /* a bit for each id */
+} Resources;
+
+typedef struct {
+    const char *name;
+    NodeSpec *spec;
+    bool implicit; /* this machine, until the first Node is applied */
+    bool draining;
+    bool leaving; /* to be removed once it is empty */
+    Resources found;
+    char *address;            /* its own, as the controller reaches it */
+    char *controller_address; /* the controller's, as it reaches that */
+
+    /* Not stored. */
+    bool connected;
+    bool trying; /* its first connection has not yet succeeded or failed */
+    bool silent; /* past its timeout, or never heard */
+    char *trouble;
+    int64_t heard_at_ms;
+    GHashTable *stale; /* keys of gangs on it that no longer count, and are being killed */
+    int strikes;       /* attempts that failed on it, since one last got somewhere */
+    int64_t struck_at_ms;
+    bool changed;
+} Node;
+
+typedef enum {
+    PHASE_PENDING,
+    PHASE_STARTING,
+    PHASE_RUNNING,
+    PHASE_STOPPING,
+    PHASE_SUSPENDED,
+    PHASE_SUCCEEDED,
+    PHASE_FAILED,
+    PHASE_CANCELLED,
+    N_PHASES,
+} Phase;
+
+/* What the user last asked for. */
+typedef enum {
+    GOAL_RUN,
+    GOAL_SUSPEND,
+    GOAL_CANCEL,
+    GOAL_DELETE,
+} Goal;
+
+/* What a live attempt waits for. */
+typedef enum {
+    STAGE_NONE,
+    STAGE_OPENING,   /* output_dir: its lock, and the checkpoint to start from */
+    STAGE_PREPARING, /* every node to have the files */
+    STAGE_RUNNING,
+    STAGE_ENDING,  /* every rank to be gone */
+    STAGE_CLOSING, /* its files to come home */
+} Stage;
+
+/* Why an attempt ends, least grave first. */
+typedef enum {
+    ENDING_NONE,
+    ENDING_MOVED,  /* nobody's fault: it spends no restart */
+    ENDING_BROKEN, /* ranks lost each other, and no cause is known yet */
+    ENDING_LOST,   /* a node or its agent: it spends no restart */
+    ENDING_FAILED,
+    ENDING_HOPELESS, /* no restart can help */
+} Ending;
+
+extern const char *const phase_names[], *const goal_names[], *const stage_names[], *const ending_names[];
+
+/* A node's part in an attempt. */
+typedef struct {
+    char *node;
+    GangState state; /* GANG_MISSING: lost */
+} Member;
+
+typedef struct {
+    Member *member;
+    Resources booked;
+    int64_t pid;       /* or UNSET */
+    int64_t exit_code; /* or UNSET; 128 + a fatal signal */
+    bool finished;     /* it ended because its work was done */
+
+    /* Not stored. */
+    bool halted, frozen;
+    int64_t halted_step;
+    int64_t beats, collectives;
+} Rank;
+
+/* What `apply` gave: the spec, and the plan that scheduler/plan.h describes. */
+typedef struct {
+    SyncSet *spec;
+    json_t *plan;
+} Definition;
+
+typedef struct {
+    int64_t id;
+    char *name;
+    int64_t created_ms;
+    Definition now;
+    Definition next; /* an edit that waits for the attempt to end, if it has a spec */
+    Phase phase;
+    Goal goal;
+    int64_t restarts; /* spent since the last new checkpoint */
+    int64_t not_before_ms;
+    int64_t threads; /* of each rank; fixed, since the engine's bits depend on it */
+    int64_t step;
+    int64_t checkpoint_step; /* the latest in output_dir, or UNSET */
+    char *cause;             /* why the last attempt ended early */
+    char *warning;
+
+    /* The live attempt, or the last. */
+    int64_t attempt;
+    Stage stage;
+    Want want;
+    Ending ending;
+    GPtrArray *members, *ranks;
+    char *resume_path;
+    int64_t resumed_from_step; /* or UNSET */
+    int64_t metrics_bytes;     /* of metrics.jsonl when the attempt began */
+    int64_t master_port;
+    int64_t culprit, rescuer; /* ranks, or UNSET */
+    int64_t hung;             /* a rank to kill without waiting, or UNSET */
+
+    /* Not stored. */
+    char *waiting; /* why it is Pending */
+    int64_t deadline_ms, progress_at_ms;
+    double loss, tokens_per_second; /* or UNSET */
+    bool changed, redefined;
+} Job;
+
+typedef enum {
+    COMMAND_OPEN,   /* answer with core_attempt_opened */
+    COMMAND_TELL,   /* send `node` the job's want */
+    COMMAND_CLOSE,  /* answer with core_attempt_closed */
+    COMMAND_FORGET, /* tell `node` to forget the attempt, whose job may be gone */
+} CommandKind;
+
+/* Each is safe to repeat, and to drop if its attempt or connection has ended. */
+typedef struct {
+    CommandKind kind;
+    int64_t job, attempt;
+    char *node;
+} Command;
+
+typedef struct {
+    int64_t job, attempt, time_ms;
+    const char *type;
+    char *message;
+} Event;
+
+/* What the core has done since they were last taken: commit the rows first, then carry out the commands. */
+typedef struct {
+    GPtrArray *jobs, *nodes;                 /* changed */
+    GPtrArray *removed_jobs, *removed_nodes; /* owned */
+    GPtrArray *events, *commands;
+} Changes;
+
+typedef struct {
+    GPtrArray *nodes; /* by name */
+    GHashTable *nodes_by_name;
+    GHashTable *jobs_by_id, *jobs_by_name;
+    GPtrArray *active; /* jobs that are Pending or have a live attempt, oldest first */
+    int64_t last_job_id;
+
+    int64_t now_ms;
+    int64_t settled_at_ms; /* until then, placing waits for nodes on their first try */
+    bool replan;
+    Changes *changes;
+} Cluster;
+
+Cluster *cluster_new(void);
+void cluster_free(Cluster *cluster);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Cluster, cluster_free)
+
+/* These take the spec and the definition. */
+Node *cluster_add_node(Cluster *cluster, NodeSpec *spec);
+Job *cluster_add_job(Cluster *cluster, int64_t id, Definition definition);
+void cluster_remove_node(Cluster *cluster, Node *node);
+void cluster_remove_job(Cluster *cluster, Job *job);
+/* Keeps `active` right after a change of phase. */
+void cluster_file_job(Cluster *cluster, Job *job);
+
+Node *cluster_node(const Cluster *cluster, const char *name);
+Job *cluster_job(const Cluster *cluster, const char *name);
+Job *cluster_job_by_id(const Cluster *cluster, int64_t id);
+/* The job, if that attempt is its live one. */
+Job *cluster_live_job(const Cluster *cluster, int64_t id, int64_t attempt);
+
+Changes *cluster_take_changes(Cluster *cluster);
+void changes_free(Changes *changes);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Changes, changes_free)
+
+/* What Spin may use on the node. */
+Resources node_capacity(const Node *node);
+
+void definition_clear(Definition *definition);
+/* The definition that the job has or is about to have. */
+const Definition *job_latest_definition(const Job *job);
+Member *job_member(const Job *job, const char *node);
+/* Adds the next rank, and a member for its node if there is none. */
+Rank *job_add_rank(Job *job, const char *node, Resources booked);
+bool job_all_ranks_finished(const Job *job);
+
+static inline bool phase_is_active(Phase phase)
+{
+    return phase < PHASE_SUSPENDED;
+}
+
+/* Replaces a string that its holder owns, taking `value`. */
+static inline void replace_text(char **holder, char *value)
+{
+    g_free(*holder);
+    *holder = value;
+}

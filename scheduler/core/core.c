@@ -1,0 +1,48 @@
+#include "scheduler/core/internal.h"
+
+/* Long enough for nodes that answer to do so, so that a gang is not crowded onto the first. */
+enum {
+    SETTLE_MS = 3000
+};
+
+void core_set_time(Cluster *cluster, int64_t now_ms)
+{
+    cluster->now_ms = now_ms;
+}
+
+static bool nodes_are_settling(const Cluster *cluster)
+{
+    FOR_EACH (Node, node, cluster->nodes)
+        if (node->trying)
+            return cluster->now_ms < cluster->settled_at_ms;
+    return false;
+}
+
+void core_settle(Cluster *cluster)
+{
+    nodes_check_silence(cluster);
+    FOR_EACH (Job, job, cluster->active) {
+        if (job->stage != STAGE_NONE) {
+            attempt_advance(cluster, job);
+        } else if (job->not_before_ms && job->not_before_ms <= cluster->now_ms) {
+            job->not_before_ms = 0;
+            cluster->replan = true;
+        }
+    }
+    if (cluster->replan && !nodes_are_settling(cluster)) {
+        nodes_remove_leaving(cluster);
+        place_jobs(cluster);
+        cluster->replan = false;
+    }
+}
+
+void core_wake(Cluster *cluster)
+{
+    cluster->settled_at_ms = cluster->now_ms + SETTLE_MS;
+    cluster->replan = true;
+    FOR_EACH (Node, node, cluster->nodes)
+        node->heard_at_ms = cluster->now_ms;
+    FOR_EACH (Job, job, cluster->active)
+        if (job->stage != STAGE_NONE)
+            attempt_wake(cluster, job);
+}

@@ -1,0 +1,52 @@
+/*
+ * The controller's decisions. Events and the time go in; changed rows and commands come out in `cluster->changes`.
+ * Nothing here reads a clock, a file or a global, so the same events always give the same cluster.
+ *
+ * Call core_set_time, then any events, then core_settle; commit the changes, and only then carry out the commands.
+ */
+#pragma once
+
+#include "scheduler/core/cluster.h"
+
+void core_set_time(Cluster *cluster, int64_t now_ms);
+/* Acts on deadlines and places what can be placed. Also to be called a few times a second. */
+void core_settle(Cluster *cluster);
+/* After loading, or a gap in time such as a laptop's sleep: every timeout starts anew, and every command is repeated.
+ */
+void core_wake(Cluster *cluster);
+
+/* From users. The core takes specs and definitions. */
+
+/* Creates the job or, as `edit` says, moves it to the definition. */
+Job *core_apply(Cluster *cluster, Definition definition, EditKind edit, const char *summary);
+/* After GOAL_DELETE, `job` may be gone. */
+bool core_set_goal(Cluster *cluster, Job *job, Goal goal, GError **error);
+/* Returns whether the way to reach the node has changed. */
+bool core_apply_node(Cluster *cluster, NodeSpec *spec);
+void core_drain_node(Cluster *cluster, Node *node, bool draining);
+void core_remove_node(Cluster *cluster, Node *node);
+
+/* From nodes; `hello` and `status` are their messages. */
+
+void core_node_connected(Cluster *cluster, Node *node, const json_t *hello);
+void core_node_heard(Cluster *cluster, Node *node);
+void core_node_disconnected(Cluster *cluster, Node *node, const char *trouble);
+void core_gang_status(Cluster *cluster, Node *node, const json_t *status);
+
+/* From whatever keeps output_dir, about a job's live attempt. */
+
+typedef struct {
+    const char *resume_path; /* or NULL */
+    int64_t resume_step;
+    int64_t latest_step; /* in output_dir; both may be UNSET */
+    int64_t metrics_bytes;
+} Opening;
+
+void core_attempt_opened(Cluster *cluster, Job *job, const Opening *opening);
+/* A SPIN_ERROR_INPUT is not tried again. */
+void core_attempt_failed(Cluster *cluster, Job *job, const GError *error);
+void core_checkpoint_committed(Cluster *cluster, Job *job, int64_t step);
+/* Something that the user should know, and that stops nothing. It shows in `status` until the next commit. */
+void core_warn(Cluster *cluster, Job *job, const char *message);
+/* `error` says why the results of finished ranks are not all in output_dir. Afterwards `job` may be gone. */
+void core_attempt_closed(Cluster *cluster, Job *job, const GError *error);

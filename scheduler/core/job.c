@@ -1,0 +1,207 @@
+/* A job's life: what users ask of it, and what follows each attempt. */
+#include "scheduler/core/internal.h"
+
+#include "syncset/units.h"
+
+enum {
+    FIRST_BACKOFF_MS = 1000,
+    LONGEST_BACKOFF_MS = 60000,
+};
+
+/* clang-format off */
+static const bool may_move[N_PHASES][N_PHASES] = {
+    [PHASE_PENDING]   = {[PHASE_STARTING] = true, [PHASE_SUSPENDED] = true, [PHASE_CANCELLED] = true},
+    [PHASE_STARTING]  = {[PHASE_RUNNING] = true, [PHASE_STOPPING] = true},
+    [PHASE_RUNNING]   = {[PHASE_STOPPING] = true},
+    [PHASE_STOPPING]  = {[PHASE_PENDING] = true, [PHASE_SUSPENDED] = true, [PHASE_SUCCEEDED] = true,
+                         [PHASE_FAILED] = true, [PHASE_CANCELLED] = true},
+    [PHASE_SUSPENDED] = {[PHASE_PENDING] = true, [PHASE_CANCELLED] = true},
+    [PHASE_SUCCEEDED] = {[PHASE_PENDING] = true},
+    [PHASE_FAILED]    = {[PHASE_PENDING] = true},
+    [PHASE_CANCELLED] = {[PHASE_PENDING] = true},
+};
+/* clang-format on */
+
+void job_touch(Cluster *cluster, Job *job)
+{
+    if (!job->changed)
+        g_ptr_array_add(cluster->changes->jobs, job);
+    job->changed = true;
+}
+
+void job_move(Cluster *cluster, Job *job, Phase phase)
+{
+    g_assert(may_move[job->phase][phase]);
+    job->phase = phase;
+    replace_text(&job->waiting, NULL);
+    cluster_file_job(cluster, job);
+    job_touch(cluster, job);
+    cluster->replan = true;
+}
+
+void job_event(Cluster *cluster, Job *job, const char *type, const char *format, ...)
+{
+    Event *event = g_new(Event, 1);
+    va_list arguments;
+
+    va_start(arguments, format);
+    *event = (Event){job->id, job->attempt, cluster->now_ms, type, g_strdup_vprintf(format, arguments)};
+    va_end(arguments);
+    g_ptr_array_add(cluster->changes->events, event);
+    job_touch(cluster, job);
+}
+
+void command(Cluster *cluster, CommandKind kind, int64_t job, int64_t attempt, const char *node)
+{
+    Command *made = g_new(Command, 1);
+
+    *made = (Command){kind, job, attempt, g_strdup(node)};
+    g_ptr_array_add(cluster->changes->commands, made);
+}
+
+static bool same_layout(const SyncSet *a, const SyncSet *b)
+{
+    return a->ranks.min == b->ranks.min && a->ranks.max == b->ranks.max && a->ranks_per_node == b->ranks_per_node &&
+           a->resources.millicpus == b->resources.millicpus &&
+           json_equal(a->node_selector ?: json_null(), b->node_selector ?: json_null());
+}
+
+static void redefine(Cluster *cluster, Job *job, Definition definition)
+{
+    bool fresh = json_get_bool(definition.plan, "fresh");
+
+    if (fresh || !same_layout(job->now.spec, definition.spec))
+        job->threads = 0;
+    if (fresh) {
+        job->step = 0;
+        job->checkpoint_step = job->resumed_from_step = UNSET;
+    }
+    definition_clear(&job->now);
+    job->now = definition;
+    job->redefined = true;
+    job_touch(cluster, job);
+    cluster->replan = true;
+}
+
+static void queue_afresh(Cluster *cluster, Job *job)
+{
+    job->goal = GOAL_RUN;
+    job->restarts = job->not_before_ms = 0;
+    replace_text(&job->cause, NULL);
+    if (job->phase != PHASE_PENDING)
+        job_move(cluster, job, PHASE_PENDING);
+}
+
+Job *core_apply(Cluster *cluster, Definition definition, EditKind edit, const char *summary)
+{
+    Job *job = cluster_job(cluster, definition.spec->name);
+
+    if (!job) {
+        job = cluster_add_job(cluster, cluster->last_job_id + 1, definition);
+        cluster_file_job(cluster, job);
+        cluster->replan = true;
+    } else if (job->stage != STAGE_NONE && (edit > EDIT_IN_PLACE || job->next.spec)) {
+        definition_clear(&job->next);
+        job->next = definition;
+        if (edit > EDIT_IN_PLACE && job->goal == GOAL_CANCEL)
+            job->goal = GOAL_RUN;
+        attempt_end(cluster, job, ENDING_MOVED, "the spec was edited");
+    } else {
+        redefine(cluster, job, definition);
+        if (edit > EDIT_IN_PLACE && job->phase != PHASE_SUSPENDED)
+            queue_afresh(cluster, job);
+    }
+    job->redefined = true;
+    job_event(cluster, job, "Applied", "%s", summary);
+    return job;
+}
+
+/* For a job with no live attempt, whose goal is not to run. */
+static void rest(Cluster *cluster, Job *job)
+{
+    Phase phase = job->goal == GOAL_SUSPEND ? PHASE_SUSPENDED : PHASE_CANCELLED;
+
+    cluster->replan = true;
+    if (job->goal == GOAL_DELETE) {
+        cluster_remove_job(cluster, job);
+        return;
+    }
+    job_move(cluster, job, phase);
+    if (job->checkpoint_step == UNSET)
+        job_event(cluster, job, phase_names[phase], "as asked");
+    else
+        job_event(cluster, job, phase_names[phase], "as asked, with a checkpoint at step %" G_GINT64_FORMAT,
+                  job->checkpoint_step);
+}
+
+bool core_set_goal(Cluster *cluster, Job *job, Goal goal, GError **error)
+{
+    bool has_ended = job->phase > PHASE_SUSPENDED;
+
+    if (job->goal == GOAL_DELETE && goal != GOAL_DELETE)
+        return fail(error, SPIN_ERROR_INPUT, "%s is being deleted", job->name);
+    if (goal == GOAL_RUN && job->phase == PHASE_SUCCEEDED)
+        return fail(error, SPIN_ERROR_INPUT, "%s has succeeded; to go on, apply it with more steps or epochs",
+                    job->name);
+    if (goal == GOAL_SUSPEND && has_ended)
+        return fail(error, SPIN_ERROR_INPUT, "%s cannot be suspended: it is %s", job->name, phase_names[job->phase]);
+    if (goal == GOAL_CANCEL ? has_ended || job->goal == goal : job->goal == goal && !has_ended)
+        return true;
+
+    job->goal = goal;
+    if (goal == GOAL_RUN) {
+        job_event(cluster, job, "Resumed", "as asked");
+        if (job->stage == STAGE_NONE)
+            queue_afresh(cluster, job);
+    } else if (job->stage != STAGE_NONE) {
+        job_touch(cluster, job);
+        attempt_end(cluster, job, ENDING_MOVED, "asked to %s", goal_names[goal]);
+    } else {
+        rest(cluster, job);
+    }
+    return true;
+}
+
+static void retry_or_fail(Cluster *cluster, Job *job)
+{
+    int64_t allowed = job->now.spec->restart.max_restarts;
+
+    if (job->ending == ENDING_HOPELESS || job->restarts >= allowed) {
+        job_move(cluster, job, PHASE_FAILED);
+        job_event(cluster, job, "Failed", "%s",
+                  job->ending == ENDING_HOPELESS ? "a restart cannot help" : "no restarts are left");
+        return;
+    }
+
+    int64_t wait_ms = job->restarts ? MIN(FIRST_BACKOFF_MS << MIN(job->restarts - 1, 10), LONGEST_BACKOFF_MS) : 0;
+    g_autofree char *wait = format_duration(wait_ms);
+    job->restarts++;
+    job->not_before_ms = wait_ms ? cluster->now_ms + wait_ms : 0;
+    job_move(cluster, job, PHASE_PENDING);
+    job_event(cluster, job, "Restarting", "restart %" G_GINT64_FORMAT " of %" G_GINT64_FORMAT ", %s%s", job->restarts,
+              allowed, wait_ms ? "in " : "at once", wait_ms ? wait : "");
+}
+
+void job_conclude(Cluster *cluster, Job *job)
+{
+    bool edited = job->next.spec;
+
+    if (edited) {
+        redefine(cluster, job, job->next);
+        job->next = (Definition){0};
+    }
+    if (job->ending == ENDING_NONE && !edited && job->goal != GOAL_DELETE) {
+        job->goal = GOAL_RUN;
+        replace_text(&job->cause, NULL);
+        job_move(cluster, job, PHASE_SUCCEEDED);
+        job_event(cluster, job, "Succeeded", "the results are in %s", job->now.spec->output_dir);
+    } else if (job->goal != GOAL_RUN) {
+        rest(cluster, job);
+    } else if (edited) {
+        queue_afresh(cluster, job);
+    } else if (job->ending == ENDING_MOVED || job->ending == ENDING_LOST) {
+        job_move(cluster, job, PHASE_PENDING);
+    } else {
+        retry_or_fail(cluster, job);
+    }
+}

@@ -1,0 +1,179 @@
+/* The inventory, and what nodes report. */
+#include "scheduler/core/internal.h"
+#include "syncset/units.h"
+
+static void touch(Cluster *cluster, Node *node)
+{
+    if (!node->changed)
+        g_ptr_array_add(cluster->changes->nodes, node);
+    node->changed = true;
+    cluster->replan = true;
+}
+
+/* The node's part in the job's live attempt, unless that is lost. */
+static Member *live_member(const Job *job, const Node *node)
+{
+    Member *member = job && job->stage != STAGE_NONE ? job_member(job, node->name) : NULL;
+
+    return member && member->state != GANG_MISSING ? member : NULL;
+}
+
+void core_drain_node(Cluster *cluster, Node *node, bool draining)
+{
+    node->draining = draining;
+    node->leaving &= draining;
+    touch(cluster, node);
+    FOR_EACH (Job, job, cluster->active)
+        if (draining && live_member(job, node))
+            attempt_end(cluster, job, ENDING_MOVED, "node %s is draining", node->name);
+}
+
+void core_remove_node(Cluster *cluster, Node *node)
+{
+    node->leaving = true;
+    core_drain_node(cluster, node, true);
+}
+
+void nodes_remove_leaving(Cluster *cluster)
+{
+    for (guint i = cluster->nodes->len; i-- > 0;) {
+        Node *node = cluster->nodes->pdata[i];
+        bool in_use = false;
+
+        if (!node->leaving)
+            continue;
+        FOR_EACH (Job, job, cluster->active)
+            in_use |= job->stage != STAGE_NONE && job_member(job, node->name);
+        if (!in_use)
+            cluster_remove_node(cluster, node);
+    }
+}
+
+static bool same_route(const NodeSpec *a, const NodeSpec *b)
+{
+    const json_t *ssh_a = json_object_get(json_object_get(a->json, "spec"), "ssh");
+    const json_t *ssh_b = json_object_get(json_object_get(b->json, "spec"), "ssh");
+
+    return json_equal(ssh_a ?: json_null(), ssh_b ?: json_null()) && g_strcmp0(a->work_dir, b->work_dir) == 0 &&
+           a->timeout_ms == b->timeout_ms;
+}
+
+bool core_apply_node(Cluster *cluster, NodeSpec *spec)
+{
+    Node *node = cluster_node(cluster, spec->name);
+    bool rerouted = !node || !same_route(node->spec, spec);
+
+    if (!node) {
+        node = cluster_add_node(cluster, spec);
+    } else {
+        node_spec_free(node->spec);
+        node->spec = spec;
+    }
+    if (rerouted || !node->connected) {
+        node->connected = false;
+        node->trying = true;
+        node->heard_at_ms = cluster->now_ms;
+    }
+    if (node->leaving)
+        core_drain_node(cluster, node, false);
+    node->implicit = false;
+    touch(cluster, node);
+    FOR_EACH (Node, other, cluster->nodes)
+        if (other->implicit && !other->leaving)
+            core_remove_node(cluster, other);
+    return node->trying;
+}
+
+void core_node_heard(Cluster *cluster, Node *node)
+{
+    node->heard_at_ms = cluster->now_ms;
+}
+
+static void forget_stale(Cluster *cluster, Node *node, int64_t job, int64_t attempt)
+{
+    if (g_hash_table_add(node->stale, gang_key(job, attempt)))
+        command(cluster, COMMAND_FORGET, job, attempt, node->name);
+}
+
+void core_node_connected(Cluster *cluster, Node *node, const json_t *hello)
+{
+    const json_t *gangs = json_object_get(hello, "gangs");
+    g_autoptr(GHashTable) held = g_hash_table_new(NULL, NULL);
+    int64_t gpus = CLAMP(json_get_int(hello, "gpus"), 0, MAX_GPUS);
+
+    node->found = (Resources){json_get_int(hello, "millicpus"), json_get_int(hello, "memory_bytes"),
+                              gpus ? UINT64_MAX >> (MAX_GPUS - gpus) : 0};
+    node->connected = true;
+    node->trying = node->silent = false;
+    replace_text(&node->trouble, NULL);
+    replace_text(&node->address, g_strdup(json_get_string(hello, "address")));
+    replace_text(&node->controller_address, g_strdup(json_get_string(hello, "controller_address")));
+    core_node_heard(cluster, node);
+    touch(cluster, node);
+
+    g_hash_table_remove_all(node->stale);
+    for (size_t i = 0; i < json_array_size(gangs); i++) {
+        int64_t id = json_get_int(json_array_get(gangs, i), "job");
+        int64_t attempt = json_get_int(json_array_get(gangs, i), "attempt");
+        Member *member = live_member(cluster_live_job(cluster, id, attempt), node);
+
+        if (member)
+            g_hash_table_add(held, member);
+        else
+            forget_stale(cluster, node, id, attempt);
+    }
+    FOR_EACH (Job, job, cluster->active) {
+        Member *member = live_member(job, node);
+
+        if (!member || job->stage == STAGE_OPENING)
+            continue;
+        job->progress_at_ms = cluster->now_ms;
+        if (g_hash_table_contains(held, member) || member->state == GANG_PREPARING)
+            command(cluster, COMMAND_TELL, job->id, job->attempt, node->name);
+        else
+            attempt_lose_member(cluster, job, member, "came back without the gang");
+    }
+}
+
+void core_node_disconnected(Cluster *cluster, Node *node, const char *trouble)
+{
+    cluster->replan |= node->connected || node->trying;
+    node->connected = node->trying = false;
+    replace_text(&node->trouble, g_strdup(trouble));
+}
+
+void nodes_check_silence(Cluster *cluster)
+{
+    FOR_EACH (Node, node, cluster->nodes) {
+        if (cluster->now_ms - node->heard_at_ms < node->spec->timeout_ms)
+            continue;
+
+        g_autofree char *timeout = format_duration(node->spec->timeout_ms);
+        g_autofree char *how = g_strconcat("was silent for ", timeout, NULL);
+        if (node->connected)
+            core_node_disconnected(cluster, node, how);
+        node->silent = true;
+        FOR_EACH (Job, job, cluster->active) {
+            Member *member = live_member(job, node);
+
+            if (member)
+                attempt_lose_member(cluster, job, member, how);
+        }
+    }
+}
+
+void core_gang_status(Cluster *cluster, Node *node, const json_t *status)
+{
+    int64_t id = json_get_int(status, "job"), attempt = json_get_int(status, "attempt");
+    Job *job = cluster_live_job(cluster, id, attempt);
+    Member *member = live_member(job, node);
+    int state = json_get_enum(status, "state", gang_state_names);
+    g_autofree char *key = gang_key(id, attempt);
+
+    if (member)
+        attempt_take_status(cluster, job, member, status);
+    else if (state == GANG_MISSING)
+        cluster->replan |= g_hash_table_remove(node->stale, key);
+    else if (state != GANG_ENDED)
+        forget_stale(cluster, node, id, attempt);
+}

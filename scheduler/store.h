@@ -1,0 +1,18 @@
+/* The controller's state in SQLite. What a save has returned from survives any crash. */
+#pragma once
+
+#include "scheduler/core/cluster.h"
+
+typedef struct Store Store;
+
+/* Creates the database, or brings an older one up to date. One from a later release is refused and left alone. */
+Store *store_open(const char *path, GError **error);
+void store_close(Store *store);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_close)
+
+const char *store_controller_id(const Store *store);
+Cluster *store_load(Store *store, GError **error);
+/* One transaction, or none if no row has changed. */
+bool store_save(Store *store, const Changes *changes, GError **error);
+/* The job's events after the one with id `after`, oldest first, a page at a time. */
+json_t *store_events(Store *store, int64_t job, int64_t after, GError **error);

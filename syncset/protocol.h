@@ -1,0 +1,51 @@
+/*
+ * What the controller and an agent say to each other; docs/internals.md lists the messages. Both sides send states, not
+ * steps: the controller what it wants of a gang, the agent how the gang stands. So any message may be repeated, and
+ * after a lost connection each side only says it all again.
+ */
+#pragma once
+
+#include "syncset/json.h"
+
+/* Also of spinctl and the controller. */
+#define PROTOCOL_VERSION 1
+
+/* For one gang, wants and states only ever move down their lists. */
+typedef enum {
+    WANT_PREPARE,
+    WANT_RUN,
+    WANT_STOP,  /* save and end; SIGTERM for a command */
+    WANT_HALT,  /* the gang is broken: the engine stands still; SIGTERM for a command */
+    WANT_LEAVE, /* end; the rank named as "rescuer" first saves the whole state */
+    WANT_KILL,
+    WANT_FORGET, /* kill, and delete its files */
+    N_WANTS,
+} Want;
+
+typedef enum {
+    GANG_PREPARING,
+    GANG_READY,
+    GANG_RUNNING,
+    GANG_ENDED,   /* no process is left, and its files have their last sizes */
+    GANG_MISSING, /* the node does not have it */
+    N_GANG_STATES,
+} GangState;
+
+extern const char *const want_names[], *const gang_state_names[];
+
+/* How a rank of the engine ends, besides 0. */
+enum {
+    RANK_EXIT_FAILED = 1,
+    RANK_EXIT_HOPELESS = 2, /* another attempt would fail alike */
+    RANK_EXIT_STOPPED = 75,
+    RANK_EXIT_HALTED = 76,
+};
+
+/* The index in `names` (NULL-terminated) of the string under `key`, or -1. */
+int json_get_enum(const json_t *object, const char *key, const char *const *names);
+
+/* Names one attempt of one job, on the wire and as a folder; for g_free. */
+char *gang_key(int64_t job, int64_t attempt);
+
+/* In a gang's staging folder. A node that reads the gang's token in it sees the controller's own output_dir. */
+#define STAGING_OWNER_FILE "owner"
