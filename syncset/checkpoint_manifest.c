@@ -3,11 +3,13 @@
  * damage is found even where it leaves valid JSON.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "syncset/checkpoint_internal.h"
+#include "syncset/files.h"
 #include "syncset/safetensors.h"
 
 #define SEAL_OPENING "{\n  \"checksum\": \""
@@ -115,7 +117,6 @@ Checkpoint *checkpoint_describe(const char *folder, const json_t *files, const j
 
 bool checkpoint_write_manifest(const Checkpoint *checkpoint, GError **error)
 {
-    g_autoptr(GError) cause = NULL;
     g_autofree char *path = g_build_filename(checkpoint->path, CHECKPOINT_MANIFEST, NULL);
     g_autofree char *object = json_dumps(checkpoint->manifest, JSON_INDENT(2));
     g_autofree char *body = g_strconcat("\",", object + strlen("{"), "\n", NULL);
@@ -125,8 +126,10 @@ bool checkpoint_write_manifest(const Checkpoint *checkpoint, GError **error)
     if (strlen(text) > CHECKPOINT_MAX_MANIFEST_BYTES)
         return fail(error, SPIN_ERROR_INPUT, "cannot write %s: it would be over the limit of %d MiB", path,
                     CHECKPOINT_MAX_MANIFEST_BYTES >> 20);
-    return g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_NONE, 0666, &cause) ||
-           fail(error, SPIN_ERROR_SYSTEM, "%s", cause->message);
+
+    g_auto(Fd) fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+
+    return fd < 0 ? fail_errno(error, "cannot create %s", path) : write_fully(fd, text, strlen(text), path, error);
 }
 
 /* Only what is known to be gone is damage: a file behind a permission or a failing disk may be whole. */

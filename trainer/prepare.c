@@ -89,18 +89,17 @@ static bool resolve_model(Preparation *work, GError **error)
 
     int32_t end_of_text = work->tokenizer->end_of_text;
     Vocabulary vocabulary = {tokenizer_size(work->tokenizer->tokenizer), end_of_text == NO_TOKEN ? UNSET : end_of_text};
+    int64_t embedded = json_get_int(stored, "vocab_size");
 
+    if (model->init == INIT_PRETRAINED && embedded > 0 && vocabulary.size > embedded)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "the tokenizer (%s) has %" PRId64 " tokens, but the weights in %s have a vocab_size of %" PRId64
+                    "; use the model's own tokenizer, or set model.init to random",
+                    work->tokenizer_source, vocabulary.size, model->from, embedded);
     work->config = model_config_resolve(stored, model->config, &vocabulary, error);
     if (!work->config)
-        return false;
-
-    int64_t vocab_size = json_get_int(work->config, "vocab_size");
-
-    return vocabulary.size <= vocab_size ||
-           fail(error, SPIN_ERROR_INPUT,
-                "the tokenizer (%s) has %" PRId64 " tokens, but the model's vocab_size is %" PRId64
-                "; use the model's own tokenizer, or raise model.config.vocab_size for a model that starts at random",
-                work->tokenizer_source, vocabulary.size, vocab_size);
+        g_prefix_error(error, "model: ");
+    return work->config != NULL;
 }
 
 static bool find_weights(Preparation *work, GError **error)
@@ -170,13 +169,10 @@ static bool find_data(Preparation *work, GError **error)
 
         if (!*name || strchr(name, '/'))
             return fail(error, SPIN_ERROR_INPUT, "%s: the name of a set cannot be empty or hold a \"/\"", key);
-        if (data->validation && g_str_equal(name, "validation"))
-            return fail(error, SPIN_ERROR_INPUT, "%s: data.validation has this name already", key);
         if (!add_data_set(work, key, input, patterns, error))
             return false;
     }
-    return work->data_sets->len > 0 ||
-           fail(error, SPIN_ERROR_INPUT, "with do_train: false the job only evaluates, so it needs data.validation");
+    return true;
 }
 
 /* Storing. */

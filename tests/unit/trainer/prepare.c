@@ -1,0 +1,284 @@
+#include "trainer/prepare.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+#include <utime.h>
+
+#include "syncset/safetensors.h"
+#include "syncset/spec.h"
+#include "tests/unit/trainer/data_scratch.h"
+#include "trainer/data/rows.h"
+
+#define SHAPE "'n_layer': 1, 'n_embd': 4, 'n_head': 1, 'n_positions': 16"
+#define FROM_SCRATCH "model: {config: {" SHAPE "}}, "
+
+/* `train` is the inside of spec.train, in flow style. */
+static Prepared *prepare(const char *train, GError **error)
+{
+    g_autoptr(GError) spec_error = NULL;
+    g_autofree char *yaml =
+        g_strdup_printf("{apiVersion: spin/v1, kind: SyncSet, metadata: {name: a}, spec: {train: {%s}}}", train);
+    g_autoptr(SyncSet) set = syncset_from_yaml(yaml, g_get_user_data_dir(), &spec_error);
+
+    g_assert_no_error(spec_error);
+    return train_prepare(set->train, in_scratch("blobs"), error);
+}
+
+static Prepared *must_prepare(const char *train)
+{
+    g_autoptr(GError) error = NULL;
+    Prepared *prepared = prepare(train, &error);
+
+    g_assert_no_error(error);
+    return prepared;
+}
+
+static void assert_refused(const char *train, const char *words)
+{
+    g_autoptr(GError) error = NULL;
+
+    g_assert_null(prepare(train, &error));
+    assert_refusal(&error, SPIN_ERROR_INPUT, words);
+}
+
+static const char *blob_path(const Prepared *prepared, const char *input)
+{
+    g_autofree char *name =
+        g_build_filename("blobs", json_get_string(json_object_get(prepared->inputs, input), "checksum"), NULL);
+
+    return in_scratch(name);
+}
+
+static void assert_inputs(const Prepared *prepared, const char *expected)
+{
+    g_auto(GStrv) names = g_strsplit(expected, " ", -1);
+
+    for (char **name = names; *name; name++) {
+        Blob blob;
+
+        g_assert_true(blob_of_file(blob_path(prepared, *name), &blob, NULL));
+
+        g_autoptr(json_t) stored = blob_to_json(&blob);
+
+        g_assert_true(json_equal(stored, json_object_get(prepared->inputs, *name)));
+    }
+    g_assert_cmpuint(json_object_size(prepared->inputs), ==, g_strv_length(names));
+}
+
+#define ASSETS "assets/config.json assets/tokenizer.json assets/tokenizer_config.json"
+
+static void test_from_scratch(void)
+{
+    put_file("a.txt", "short\n\na line of more than sixteen bytes\n");
+    put_file("b.txt", "held out\n");
+
+    g_autoptr(Prepared) prepared = must_prepare(FROM_SCRATCH "data: {train: [b.txt, a.txt], validation: b.txt}");
+    g_autoptr(json_t) config = json_read_file(blob_path(prepared, INPUT_CONFIG), NULL);
+    g_autoptr(RowFile) rows = row_file_open(blob_path(prepared, INPUT_TRAIN), NULL);
+    g_autofree char *data = json_to_line(prepared->data);
+    int length;
+
+    assert_inputs(prepared, ASSETS " train.rows validation/validation.rows");
+    g_assert_cmpstr(data, ==,
+                    quoted("{'rows_read':4,'rows_kept':3,'rows_dropped':{'blank':1},'rows_truncated':1,'tokens':29}"));
+    g_assert_cmpint(prepared->rows, ==, 3);
+    g_assert_cmpint(row_file_row(rows, 0, &length)[0], ==, 'h');
+    g_assert_cmpint(json_get_int(config, "vocab_size"), ==, 257);
+    g_assert_cmpint(json_get_int(config, "eos_token_id"), ==, 256);
+    g_assert_cmpint(prepared->memory_per_rank_bytes, >, prepared->parameters * (int64_t)sizeof(float));
+    g_assert_cmpuint(prepared->notes->len, ==, 2);
+    g_assert_cmpstr(prepared->notes->pdata[0], ==, "data.train: 1 of 4 rows are dropped (1 blank)");
+    g_assert_true(g_str_has_prefix(prepared->notes->pdata[1], "data.train: 1 of 3 rows are cut at 16 tokens"));
+}
+
+static void test_evaluation_only(void)
+{
+    put_file("a.txt", "held out\n");
+
+    g_autoptr(Prepared) prepared =
+        must_prepare(FROM_SCRATCH "args: {do_train: false}, data: {validation_sets: {near: a.txt, far: a.txt}}");
+
+    assert_inputs(prepared, ASSETS " validation/near.rows validation/far.rows");
+    g_assert_cmpint(prepared->rows, ==, 0);
+    g_assert_cmpuint(prepared->notes->len, ==, 0);
+}
+
+static time_t modified_at(const char *path)
+{
+    struct stat status;
+
+    g_assert_no_errno(stat(path, &status));
+    return status.st_mtime;
+}
+
+/* Edits the only entry of the index, so that a hit can be told from tokenizing again. */
+static void plant_count(const char *key, int count)
+{
+    g_autoptr(GDir) index = g_dir_open(in_scratch("blobs/prepared"), 0, NULL);
+    g_autofree char *path = g_build_filename(in_scratch("blobs/prepared"), g_dir_read_name(index), NULL);
+    g_autoptr(json_t) entry = json_read_file(path, NULL);
+
+    g_assert_null(g_dir_read_name(index));
+    json_object_set_new(json_object_get(entry, "summary"), key, json_integer(count));
+    g_assert_true(json_write_file(path, entry, NULL));
+}
+
+static int64_t tokens_of(const char *train)
+{
+    g_autoptr(Prepared) prepared = must_prepare(train);
+
+    assert_inputs(prepared, ASSETS " train.rows");
+    return json_get_int(prepared->data, "tokens");
+}
+
+static void test_cache(void)
+{
+    const char *job = FROM_SCRATCH "data: {train: a.txt}";
+    g_autofree char *other_tokenizer = g_strdup_printf("%s, tokenizer: {from: '%s'}", job, tiny_tokenizer_path());
+
+    put_file("a.txt", quoted("{'t': 'the'}\n"));
+    put_file("moved.txt", quoted("{'t': 'the'}\n"));
+    put_file("a.jsonl", quoted("{'t': 'the'}\n"));
+
+    g_autoptr(Prepared) first = must_prepare(job);
+    const char *rows = blob_path(first, INPUT_TRAIN), *config = blob_path(first, INPUT_CONFIG);
+
+    plant_count("tokens", 999);
+    g_assert_no_errno(utime(rows, &(struct utimbuf){1, 1}));
+    g_assert_no_errno(utime(config, &(struct utimbuf){1, 1}));
+    g_assert_cmpint(tokens_of(job), ==, 999);
+    g_assert_cmpint(MIN(modified_at(rows), modified_at(config)), >, 1);
+    g_assert_cmpint(tokens_of(FROM_SCRATCH "data: {train: moved.txt, shuffle: false}"), ==, 999);
+
+    g_assert_no_errno(unlink(rows));
+    g_assert_cmpint(tokens_of(job), ==, 12);
+
+    plant_count("tokens", 999);
+    g_assert_cmpint(tokens_of(FROM_SCRATCH "data: {train: a.txt, max_length: 5}"), ==, 5);
+    g_assert_cmpint(tokens_of(FROM_SCRATCH "data: {train: a.txt, packing: true}"), ==, 13);
+    g_assert_cmpint(tokens_of(FROM_SCRATCH "data: {train: a.txt, text: '{text}!!'}"), ==, 14);
+    g_assert_cmpint(tokens_of(FROM_SCRATCH "data: {train: a.jsonl}"), ==, 3);
+    g_assert_cmpint(tokens_of(other_tokenizer), ==, 10);
+    put_file("a.txt", "edited\n");
+    g_assert_cmpint(tokens_of(job), ==, 6);
+}
+
+/* GPT-2 of SHAPE, with the tiny tokenizer's vocabulary. */
+static const StoredTensor weights[] = {
+    {"wte.weight", NULL, 2, {285, 4}},
+    {"wpe.weight", NULL, 2, {16, 4}},
+    {"h.0.ln_1.weight", NULL, 1, {4}},
+    {"h.0.ln_1.bias", NULL, 1, {4}},
+    {"h.0.attn.c_attn.weight", NULL, 2, {4, 12}},
+    {"h.0.attn.c_attn.bias", NULL, 1, {12}},
+    {"h.0.attn.c_proj.weight", NULL, 2, {4, 4}},
+    {"h.0.attn.c_proj.bias", NULL, 1, {4}},
+    {"h.0.ln_2.weight", NULL, 1, {4}},
+    {"h.0.ln_2.bias", NULL, 1, {4}},
+    {"h.0.mlp.c_fc.weight", NULL, 2, {4, 16}},
+    {"h.0.mlp.c_fc.bias", NULL, 1, {16}},
+    {"h.0.mlp.c_proj.weight", NULL, 2, {16, 4}},
+    {"h.0.mlp.c_proj.bias", NULL, 1, {4}},
+    {"ln_f.weight", NULL, 1, {4}},
+    {"ln_f.bias", NULL, 1, {4}},
+};
+
+static void put_weights(const char *name, size_t first, size_t end)
+{
+    static const float zeros[285 * 4];
+    g_autoptr(SafetensorsWriter) writer = safetensors_writer_new(in_scratch(name), weights + first, end - first, NULL);
+    Blob blob;
+
+    for (size_t i = first; i < end; i++)
+        g_assert_true(safetensors_writer_add(writer, zeros, weights[i].shape[0] * (weights[i].shape[1] ?: 1), NULL));
+    g_assert_true(safetensors_writer_finish(writer, &blob, NULL));
+}
+
+#define PRETRAINED "model: {from: model}, data: {train: a.txt}"
+
+static void put_model_without_weights(void)
+{
+    g_autoptr(json_t) tokenizer = json_read_file(tiny_tokenizer_path(), NULL);
+
+    put_file("a.txt", "the the the\n");
+    put_file("model/config.json", quoted("{'model_type': 'gpt2', 'vocab_size': 285, " SHAPE "}"));
+    g_assert_true(json_write_file(in_scratch("model/tokenizer.json"), tokenizer, NULL));
+}
+
+static void test_pretrained(void)
+{
+    put_model_without_weights();
+    put_weights("model/model.safetensors", 0, G_N_ELEMENTS(weights));
+    put_file("model/generation_config.json", "{}");
+    put_file("model/special_tokens_map.json", "{}");
+    put_file("model/README.md", "left behind");
+
+    g_autoptr(Prepared) prepared = must_prepare(PRETRAINED);
+
+    assert_inputs(prepared, ASSETS " assets/generation_config.json assets/special_tokens_map.json train.rows "
+                                   "weights/model.safetensors");
+    g_assert_cmpint(json_get_int(prepared->data, "tokens"), ==, 3);
+    g_assert_cmpint(prepared->parameters, ==, 1456);
+}
+
+static void test_shards(void)
+{
+    put_model_without_weights();
+    put_file("model/model.safetensors.index.json",
+             quoted("{'weight_map': {'wte.weight': '1.safetensors', 'wpe.weight': '1.safetensors',"
+                    " 'ln_f.bias': '2.safetensors'}}"));
+    put_weights("model/1.safetensors", 0, 5);
+    assert_refused(PRETRAINED, "2.safetensors: No such file");
+    put_weights("model/2.safetensors", 5, G_N_ELEMENTS(weights));
+
+    g_autoptr(Prepared) prepared = must_prepare(PRETRAINED);
+
+    assert_inputs(prepared, ASSETS " train.rows weights/1.safetensors weights/2.safetensors");
+    put_file("model/model.safetensors.index.json", quoted("{'weight_map': {'wte.weight': '../1.safetensors'}}"));
+    assert_refused(PRETRAINED, "of the same folder");
+}
+
+static void test_faults_in_the_model(void)
+{
+    put_model_without_weights();
+    assert_refused("model: {from: some-org/some-model}, data: {train: a.txt}", "Hub ids are not supported yet");
+    assert_refused(FROM_SCRATCH "tokenizer: {from: gpt2}, data: {train: a.txt}", "tokenizer.from: ");
+    assert_refused("model: {from: .}, data: {train: a.txt}", "has no config.json");
+    assert_refused(PRETRAINED, "has no model.safetensors");
+    put_file("model/pytorch_model.bin", "");
+    assert_refused(PRETRAINED, "only as pytorch_model.bin");
+
+    g_autoptr(Prepared) random = must_prepare("model: {from: model, init: random}, data: {train: a.txt}");
+
+    assert_inputs(random, ASSETS " train.rows");
+    put_weights("model/model.safetensors", 0, G_N_ELEMENTS(weights) - 1);
+    assert_refused(PRETRAINED, "ln_f.bias");
+    g_assert_no_errno(truncate(in_scratch("model/model.safetensors"), 2000));
+    assert_refused(PRETRAINED, "model.safetensors is cut short");
+    put_file("model/config.json", quoted("{'model_type': 'gpt2', 'vocab_size': 280, " SHAPE "}"));
+    assert_refused(PRETRAINED, "has 285 tokens, but the weights");
+    assert_refused("model: {config: {vocab_size: 100}}, data: {train: a.txt}", "the tokenizer has 257 tokens");
+}
+
+static void test_faults_in_the_data(void)
+{
+    put_file("a.txt", "fine\n");
+    put_file("blank.txt", "\n \nx\n");
+    assert_refused(FROM_SCRATCH "data: {train: a.txt, max_length: 17}", "the model has only 16 positions");
+    assert_refused(FROM_SCRATCH "data: {train: a.txt, validation: '*.csv'}", "data.validation: no file matches");
+    assert_refused(FROM_SCRATCH "data: {train: blank.txt}", "blank.txt (3 read: 2 blank, 1 no_target)");
+    assert_refused(FROM_SCRATCH "data: {train: a.txt, validation: blank.txt}", "data.validation: no rows are left");
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_add_func("/prepare/from-scratch", test_from_scratch);
+    g_test_add_func("/prepare/evaluation-only", test_evaluation_only);
+    g_test_add_func("/prepare/cache", test_cache);
+    g_test_add_func("/prepare/pretrained", test_pretrained);
+    g_test_add_func("/prepare/shards", test_shards);
+    g_test_add_func("/prepare/faults-in-the-model", test_faults_in_the_model);
+    g_test_add_func("/prepare/faults-in-the-data", test_faults_in_the_data);
+    return g_test_run();
+}
