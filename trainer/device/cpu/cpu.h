@@ -1,0 +1,17 @@
+/* The CPU as a device. */
+#pragma once
+
+#include "trainer/device/device.h"
+
+/*
+ * Use it from the thread that opened it. Two variables of the environment override what the hardware would choose:
+ * SPIN_CPU_ISA (baseline, avx2, avx512) and SPIN_CPU_BF16 (onednn, widen).
+ */
+Device *cpu_device_open(int threads, GError **error);
+
+/* The instruction sets that this machine can run, best first; for g_strfreev. */
+char **cpu_instruction_sets(void);
+
+/* Zeroed host memory that costs nothing until it is touched, and then comes in huge pages if it is large. */
+void *pages_map(size_t bytes, GError **error);
+void pages_unmap(void *pages, size_t bytes);

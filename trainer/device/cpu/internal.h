@@ -1,0 +1,30 @@
+/* What the CPU device's files share. */
+#pragma once
+
+#include "trainer/device/cpu/cpu.h"
+
+typedef struct Onednn Onednn;
+
+typedef struct {
+    Device device;
+    Onednn *onednn;
+    bool widen_bf16; /* never give oneDNN a bf16 product */
+    void *scratch;
+    size_t scratch_bytes;
+    GError *failure; /* the first */
+} Cpu;
+
+/* Memory for one kernel's use. It grows to the largest need in the first step. NULL, with the failure set, if none. */
+void *cpu_scratch(Cpu *cpu, size_t bytes);
+
+/* Each is kernels/ compiled for one instruction set. */
+extern const Kernels kernels_baseline, kernels_avx2, kernels_avx512;
+
+Onednn *onednn_open(GError **error);
+void onednn_close(Onednn *onednn);
+/* Whether the processor multiplies bf16 itself, and oneDNN may use that. */
+bool onednn_has_native_bf16(void);
+/* Of two fp32 matrices into a third, without the bias. */
+void onednn_product_f32(Cpu *cpu, const ProductArgs *args);
+/* Returns false, having done nothing, if oneDNN has no tuned code for this product. */
+bool onednn_product_bf16(Cpu *cpu, const ProductArgs *args);

@@ -1,0 +1,81 @@
+/*
+ * The kernels whose bits must not depend on the machine. This file is compiled without fused multiply-adds, and its
+ * sums have an order that only the number of elements decides.
+ */
+#include "trainer/device/cpu/kernels/kernels.h"
+
+void FOR_ISA(fill_normal)(Device *device, const FillNormalArgs *args)
+{
+    float mean = args->mean, deviation = args->deviation;
+
+#pragma omp parallel for if (args->count >= PARALLEL_ELEMENTS)
+    for (int64_t at = 0; at < args->count; at += SPAN) {
+        RandomKey key = random_derive(args->key, at / SPAN);
+        int count = MIN(SPAN, args->count - at);
+        float *values = args->values + at;
+
+        for (int i = 0; i < count; i++)
+            values[i] = mean + deviation * random_normal(key, i);
+    }
+}
+
+#define SUM_SLICES 256
+#define SUM_LANES 32
+
+static double slice_squares(const float *values, int64_t count)
+{
+    double lanes[SUM_LANES] = {0}, sum = 0;
+    int64_t at = 0;
+
+    for (; at + SUM_LANES <= count; at += SUM_LANES)
+        for (int i = 0; i < SUM_LANES; i++)
+            lanes[i] += (double)values[at + i] * values[at + i];
+    for (; at < count; at++)
+        sum += (double)values[at] * values[at];
+    for (int i = 0; i < SUM_LANES; i++)
+        sum += lanes[i];
+    return sum;
+}
+
+void FOR_ISA(sum_squares)(Device *device, const SumSquaresArgs *args)
+{
+    int64_t slice = round_up(args->count / SUM_SLICES + 1, SPAN);
+    double sums[SUM_SLICES] = {0};
+
+#pragma omp parallel for if (args->count >= PARALLEL_ELEMENTS)
+    for (int64_t at = 0; at < args->count; at += slice)
+        sums[at / slice] = slice_squares(args->values + at, MIN(slice, args->count - at));
+    *args->sum = 0;
+    for (int i = 0; i < SUM_SLICES; i++)
+        *args->sum += sums[i];
+}
+
+/* The moments of a row that gets no gradient decay for ever, and subnormal numbers are slow. */
+SCALAR float unless_tiny(float value)
+{
+    return fabsf(value) < 1e-32F ? 0 : value;
+}
+
+static void adamw_span(AdamwArgs a, int64_t at, int64_t count)
+{
+#pragma omp simd
+    for (int64_t i = at; i < at + count; i++) {
+        float gradient = a.gradients[i] * a.gradient_scale;
+        float avg = unless_tiny(a.exp_avg[i] + (gradient - a.exp_avg[i]) * a.avg_rate);
+        float avg_sq = unless_tiny(a.exp_avg_sq[i] + (gradient * gradient - a.exp_avg_sq[i]) * a.avg_sq_rate);
+
+        a.exp_avg[i] = avg;
+        a.exp_avg_sq[i] = avg_sq;
+        a.weights[i] = a.weights[i] * a.retention - a.step_size * avg / (sqrtf(avg_sq) * a.deviation_scale + a.epsilon);
+    }
+    if (a.bf16_weights)
+        for (int64_t i = at; i < at + count; i++)
+            a.bf16_weights[i] = bf16_round(a.weights[i]);
+}
+
+void FOR_ISA(adamw)(Device *device, const AdamwArgs *args)
+{
+#pragma omp parallel for if (args->count >= PARALLEL_ELEMENTS)
+    for (int64_t at = 0; at < args->count; at += SPAN)
+        adamw_span(*args, at, MIN(SPAN, args->count - at));
+}

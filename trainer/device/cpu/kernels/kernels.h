@@ -1,0 +1,108 @@
+/*
+ * This folder is compiled once for each instruction set, with ISA set to its name. Kernels are plain loops over floats
+ * for the compiler to vectorize; they read and write matrices a span at a time, and so never mention a number type.
+ */
+#pragma once
+
+#include <omp.h>
+
+#include "trainer/device/cpu/internal.h"
+#include "trainer/device/scalar.h"
+
+#define FOR_ISA(name) G_PASTE(name##_, ISA)
+
+void FOR_ISA(embed)(Device *device, const EmbedArgs *args);
+void FOR_ISA(embed_backward)(Device *device, const EmbedArgs *args);
+void FOR_ISA(product)(Device *device, const ProductArgs *args);
+void FOR_ISA(column_sums)(Device *device, const ColumnSumsArgs *args);
+void FOR_ISA(add_dropout)(Device *device, const AddDropoutArgs *args);
+void FOR_ISA(layer_norm)(Device *device, const NormArgs *args);
+void FOR_ISA(layer_norm_backward)(Device *device, const NormArgs *args);
+void FOR_ISA(activate)(Device *device, const ActivateArgs *args);
+void FOR_ISA(activate_backward)(Device *device, const ActivateArgs *args);
+void FOR_ISA(attention)(Device *device, const AttentionArgs *args);
+void FOR_ISA(attention_backward)(Device *device, const AttentionArgs *args);
+void FOR_ISA(cross_entropy)(Device *device, const CrossEntropyArgs *args);
+void FOR_ISA(fill_normal)(Device *device, const FillNormalArgs *args);
+void FOR_ISA(sum_squares)(Device *device, const SumSquaresArgs *args);
+void FOR_ISA(adamw)(Device *device, const AdamwArgs *args);
+
+/* Elements that a kernel holds at once: a few such buffers fit the first-level cache. */
+#define SPAN 1024
+/* Fewer elements are not worth waking other threads for. */
+#define PARALLEL_ELEMENTS 16384
+
+static inline bool is_large(const Matrix *m)
+{
+    return m->rows * m->columns >= PARALLEL_ELEMENTS;
+}
+
+/* Sums over rows give each thread whole columns, so that their order is fixed. This many at a time. */
+static inline int64_t strip_width(int64_t columns)
+{
+    int threads = omp_get_max_threads();
+
+    return MIN(SPAN, round_up((columns + threads - 1) / threads, 32));
+}
+
+static inline void span_copy(const Matrix *m, int64_t row, int64_t column, int64_t count, float *restrict to)
+{
+    const void *from = matrix_at(m, row, column);
+
+    if (m->type == TYPE_F32)
+        for (int64_t i = 0; i < count; i++)
+            to[i] = ((const float *)from)[i];
+    else
+        for (int64_t i = 0; i < count; i++)
+            to[i] = bf16_widen(((const uint16_t *)from)[i]);
+}
+
+/* The floats themselves if the matrix holds floats, else `buffer`, filled. */
+static inline const float *span_load(const Matrix *m, int64_t row, int64_t column, int64_t count, float *buffer)
+{
+    if (m->type == TYPE_F32)
+        return matrix_at(m, row, column);
+    span_copy(m, row, column, count, buffer);
+    return buffer;
+}
+
+static inline void span_store(const Matrix *m, int64_t row, int64_t column, int64_t count, const float *restrict from)
+{
+    float *floats = matrix_at(m, row, column);
+    uint16_t *halves = matrix_at(m, row, column);
+
+    if (m->type == TYPE_F32 && m->accumulate)
+        for (int64_t i = 0; i < count; i++)
+            floats[i] += from[i];
+    else if (m->type == TYPE_F32)
+        for (int64_t i = 0; i < count; i++)
+            floats[i] = from[i];
+    else if (m->accumulate)
+        for (int64_t i = 0; i < count; i++)
+            halves[i] = bf16_round(bf16_widen(halves[i]) + from[i]);
+    else
+        for (int64_t i = 0; i < count; i++)
+            halves[i] = bf16_round(from[i]);
+}
+
+/* Passes over a NaN, which the sums that follow will show. */
+static inline float span_max(const float *values, int64_t count, float largest)
+{
+#pragma omp simd reduction(max : largest)
+    for (int64_t i = 0; i < count; i++)
+        largest = values[i] > largest ? values[i] : largest;
+    return largest;
+}
+
+/* Replaces each value v by exp(v - shift), and returns their sum. */
+static inline float span_exp(float *values, int64_t count, float shift)
+{
+    float sum = 0;
+
+#pragma omp simd reduction(+ : sum)
+    for (int64_t i = 0; i < count; i++) {
+        values[i] = scalar_exp(values[i] - shift);
+        sum += values[i];
+    }
+    return sum;
+}

@@ -1,0 +1,19 @@
+#include "trainer/device/cpu/kernels/kernels.h"
+
+const Kernels FOR_ISA(kernels) = {
+    .embed = FOR_ISA(embed),
+    .embed_backward = FOR_ISA(embed_backward),
+    .product = FOR_ISA(product),
+    .column_sums = FOR_ISA(column_sums),
+    .add_dropout = FOR_ISA(add_dropout),
+    .layer_norm = FOR_ISA(layer_norm),
+    .layer_norm_backward = FOR_ISA(layer_norm_backward),
+    .activate = FOR_ISA(activate),
+    .activate_backward = FOR_ISA(activate_backward),
+    .attention = FOR_ISA(attention),
+    .attention_backward = FOR_ISA(attention_backward),
+    .cross_entropy = FOR_ISA(cross_entropy),
+    .fill_normal = FOR_ISA(fill_normal),
+    .sum_squares = FOR_ISA(sum_squares),
+    .adamw = FOR_ISA(adamw),
+};

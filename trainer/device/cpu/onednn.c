@@ -1,0 +1,257 @@
+/* Matrix products by oneDNN, 2.6 or 3.x. */
+#include <dnnl.h>
+#include <dnnl_debug.h>
+
+#include "trainer/device/cpu/internal.h"
+
+/* All that a primitive is made for. Every field is an int64_t, so that keys compare as bytes. */
+typedef struct {
+    struct Layout {
+        int64_t type, dimensions[2], strides[2];
+    } a, b, c;
+    int64_t has_bias, accumulate;
+} Shape;
+
+enum {
+    SLOT_A,
+    SLOT_B,
+    SLOT_C,
+    SLOT_BIAS,
+    SLOT_SCRATCH,
+    N_SLOTS,
+};
+
+typedef struct {
+    Shape shape;
+    dnnl_primitive_t primitive; /* NULL if oneDNN has no tuned code for the shape */
+    dnnl_exec_arg_t arguments[N_SLOTS];
+    size_t scratch_bytes;
+} Plan;
+
+struct Onednn {
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+    GHashTable *plans; /* from Shape to Plan */
+};
+
+static bool succeeded(dnnl_status_t status, GError **error)
+{
+    return status == dnnl_success || fail(error, SPIN_ERROR_SYSTEM, "oneDNN failed: %s", dnnl_status2str(status));
+}
+
+/* The two versions differ only in how descriptors are made. */
+#if DNNL_VERSION_MAJOR >= 3
+
+typedef dnnl_memory_desc_t Descriptor;
+
+static Descriptor describe(const struct Layout *layout)
+{
+    Descriptor descriptor = NULL;
+
+    dnnl_memory_desc_create_with_strides(&descriptor, 2, layout->dimensions, layout->type, layout->strides);
+    return descriptor;
+}
+
+static void descriptor_free(Descriptor descriptor)
+{
+    dnnl_memory_desc_destroy(descriptor);
+}
+
+static dnnl_status_t append_sum(dnnl_post_ops_t post_ops)
+{
+    return dnnl_post_ops_append_sum(post_ops, 1, 0, dnnl_data_type_undef);
+}
+
+#define describe_matmul dnnl_matmul_primitive_desc_create
+
+#else
+
+typedef dnnl_memory_desc_t *Descriptor;
+
+static Descriptor describe(const struct Layout *layout)
+{
+    Descriptor descriptor = g_new0(dnnl_memory_desc_t, 1);
+
+    dnnl_memory_desc_init_by_strides(descriptor, 2, layout->dimensions, layout->type, layout->strides);
+    return descriptor;
+}
+
+static void descriptor_free(Descriptor descriptor)
+{
+    g_free(descriptor);
+}
+
+static dnnl_status_t append_sum(dnnl_post_ops_t post_ops)
+{
+    return dnnl_post_ops_append_sum(post_ops, 1);
+}
+
+static dnnl_status_t describe_matmul(dnnl_primitive_desc_t *matmul, dnnl_engine_t engine, Descriptor a, Descriptor b,
+                                     Descriptor bias, Descriptor c, const_dnnl_primitive_attr_t attributes)
+{
+    dnnl_matmul_desc_t operation;
+
+    return dnnl_matmul_desc_init(&operation, a, b, bias, c)
+               ?: dnnl_primitive_desc_create(matmul, &operation, attributes, engine, NULL);
+}
+
+#endif
+
+static struct Layout layout_of(const Matrix *m, bool transposed)
+{
+    int64_t type = m->type == TYPE_F32 ? dnnl_f32 : dnnl_bf16;
+
+    return transposed ? (struct Layout){type, {m->columns, m->rows}, {1, m->stride}}
+                      : (struct Layout){type, {m->rows, m->columns}, {m->stride, 1}};
+}
+
+static dnnl_status_t find_matmul(const Onednn *onednn, const Shape *shape, dnnl_primitive_desc_t *matmul)
+{
+    int64_t columns = shape->c.dimensions[1];
+    Descriptor a = describe(&shape->a), b = describe(&shape->b), c = describe(&shape->c);
+    Descriptor bias = describe(&(struct Layout){dnnl_f32, {1, columns}, {columns, 1}});
+    dnnl_primitive_attr_t attributes = NULL;
+    dnnl_post_ops_t post_ops = NULL;
+    dnnl_status_t status = dnnl_primitive_attr_create(&attributes) ?: dnnl_post_ops_create(&post_ops);
+
+    if (shape->accumulate)
+        status = status ?: append_sum(post_ops);
+    status = status ?: dnnl_primitive_attr_set_post_ops(attributes, post_ops);
+    status = status ?: dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user);
+    status = status ?: describe_matmul(matmul, onednn->engine, a, b, shape->has_bias ? bias : NULL, c, attributes);
+
+    dnnl_post_ops_destroy(post_ops);
+    dnnl_primitive_attr_destroy(attributes);
+    descriptor_free(a);
+    descriptor_free(b);
+    descriptor_free(c);
+    descriptor_free(bias);
+    return status;
+}
+
+static bool is_tuned(const_dnnl_primitive_desc_t matmul)
+{
+    const char *name = "";
+
+    dnnl_primitive_desc_query(matmul, dnnl_query_impl_info_str, 0, &name);
+    return !g_str_has_prefix(name, "ref");
+}
+
+static dnnl_status_t build_plan(const Onednn *onednn, Plan *plan, const_dnnl_primitive_desc_t matmul)
+{
+    static const int roles[N_SLOTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS,
+                                       DNNL_ARG_SCRATCHPAD};
+    dnnl_status_t status = dnnl_success;
+
+    for (int slot = 0; slot < N_SLOTS && !status; slot++) {
+        plan->arguments[slot].arg = roles[slot];
+        status = dnnl_memory_create(&plan->arguments[slot].memory,
+                                    dnnl_primitive_desc_query_md(matmul, dnnl_query_exec_arg_md, roles[slot]),
+                                    onednn->engine, DNNL_MEMORY_NONE);
+    }
+    plan->scratch_bytes = dnnl_memory_desc_get_size(dnnl_primitive_desc_query_md(matmul, dnnl_query_scratchpad_md, 0));
+    return status ?: dnnl_primitive_create(&plan->primitive, matmul);
+}
+
+static Plan *plan_new(const Onednn *onednn, const Shape *shape, GError **error)
+{
+    Plan *plan = g_new0(Plan, 1);
+    dnnl_primitive_desc_t matmul = NULL;
+    dnnl_status_t status = find_matmul(onednn, shape, &matmul);
+
+    plan->shape = *shape;
+    if (status != dnnl_unimplemented && succeeded(status, error) && is_tuned(matmul))
+        succeeded(build_plan(onednn, plan, matmul), error);
+    dnnl_primitive_desc_destroy(matmul);
+    return plan;
+}
+
+static void plan_free(void *data)
+{
+    Plan *plan = data;
+
+    for (int slot = 0; slot < N_SLOTS; slot++)
+        dnnl_memory_destroy(plan->arguments[slot].memory);
+    dnnl_primitive_destroy(plan->primitive);
+    g_free(plan);
+}
+
+static guint shape_hash(const void *data)
+{
+    const Shape *shape = data;
+
+    return random_derive(random_derive(shape->a.dimensions[0], shape->a.dimensions[1]), shape->b.dimensions[1]);
+}
+
+static gboolean shape_equal(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(Shape)) == 0;
+}
+
+Onednn *onednn_open(GError **error)
+{
+    Onednn *onednn = g_new0(Onednn, 1);
+
+    onednn->plans = g_hash_table_new_full(shape_hash, shape_equal, NULL, plan_free);
+    if (!succeeded(dnnl_engine_create(&onednn->engine, dnnl_cpu, 0), error) ||
+        !succeeded(dnnl_stream_create(&onednn->stream, onednn->engine, dnnl_stream_in_order), error))
+        g_clear_pointer(&onednn, onednn_close);
+    return onednn;
+}
+
+void onednn_close(Onednn *onednn)
+{
+    g_hash_table_unref(onednn->plans);
+    g_clear_pointer(&onednn->stream, dnnl_stream_destroy);
+    g_clear_pointer(&onednn->engine, dnnl_engine_destroy);
+    g_free(onednn);
+}
+
+/* The value of an instruction set has the bits of all that it includes. */
+bool onednn_has_native_bf16(void)
+{
+    return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
+}
+
+/* sgemm needs no primitive, and before AMX it is as quick as oneDNN's matmul or quicker. */
+void onednn_product_f32(Cpu *cpu, const ProductArgs *args)
+{
+    const Matrix *a = &args->a, *b = &args->b, *c = &args->c;
+
+    if (!cpu->failure)
+        succeeded(dnnl_sgemm(args->a_transposed ? 'T' : 'N', args->b_transposed ? 'T' : 'N', c->rows, c->columns,
+                             args->a_transposed ? a->rows : a->columns, 1, a->data, a->stride, b->data, b->stride,
+                             c->accumulate ? 1 : 0, c->data, c->stride),
+                  &cpu->failure);
+}
+
+static void execute(Cpu *cpu, const Plan *plan, const ProductArgs *args)
+{
+    void *scratch = cpu_scratch(cpu, plan->scratch_bytes);
+    void *data[N_SLOTS] = {args->a.data, args->b.data, args->c.data, (void *)args->bias, scratch};
+    dnnl_status_t status = dnnl_success;
+
+    if (!scratch)
+        return;
+    for (int slot = 0; slot < N_SLOTS; slot++)
+        status = status ?: dnnl_memory_set_data_handle(plan->arguments[slot].memory, data[slot]);
+    status = status ?: dnnl_primitive_execute(plan->primitive, cpu->onednn->stream, N_SLOTS, plan->arguments);
+    succeeded(status ?: dnnl_stream_wait(cpu->onednn->stream), &cpu->failure);
+}
+
+bool onednn_product_bf16(Cpu *cpu, const ProductArgs *args)
+{
+    Shape shape = {layout_of(&args->a, args->a_transposed), layout_of(&args->b, args->b_transposed),
+                   layout_of(&args->c, false), args->bias != NULL, args->c.accumulate};
+    Plan *plan = g_hash_table_lookup(cpu->onednn->plans, &shape);
+
+    if (cpu->failure)
+        return false;
+    if (!plan) {
+        plan = plan_new(cpu->onednn, &shape, &cpu->failure);
+        g_hash_table_insert(cpu->onednn->plans, &plan->shape, plan);
+    }
+    if (plan->primitive)
+        execute(cpu, plan, args);
+    return plan->primitive != NULL;
+}

@@ -1,0 +1,169 @@
+/*
+ * What the engine asks of a device. Work runs in the order given, but perhaps later: only `download` waits for it.
+ * Every pointer below is device memory unless it says otherwise. Kernels compute in fp32 whatever the matrices' types,
+ * honour `accumulate` on destinations, and give the same bits each time.
+ */
+#pragma once
+
+#include "syncset/error.h"
+#include "trainer/device/matrix.h"
+#include "trainer/device/random.h"
+
+/* A ragged batch: rows of tokens laid end to end, then a few tokens of filler that belong to no row. */
+typedef struct {
+    int count;
+    int longest;              /* no row of any batch is longer */
+    int64_t tokens;           /* with the filler */
+    int64_t first;            /* the place of row 0 in the global batch */
+    const int32_t *starts;    /* [count + 1] */
+    const int32_t *row_of;    /* [tokens] */
+    const int32_t *positions; /* [tokens], within the row */
+} Rows;
+
+/* c = a b + bias, where a flag says that the matrix is stored transposed. */
+typedef struct {
+    Matrix a, b, c;
+    bool a_transposed, b_transposed;
+    const float *bias; /* or NULL */
+} ProductArgs;
+
+/* Backward, the gradients flow the other way: `vectors` is read and `table` is added to. */
+typedef struct {
+    Matrix table, vectors;
+    const int32_t *ids;
+} EmbedArgs;
+
+/* y = residual + dropout(x). Without a residual it is its own backward pass; without dropout too, a copy. */
+typedef struct {
+    Matrix residual, x, y;
+    Dropout dropout;
+    const Rows *rows; /* host memory; needed only with dropout */
+} AddDropoutArgs;
+
+typedef struct {
+    Matrix x, y;
+    const float *gain, *bias;
+    float epsilon;
+    float *moments; /* [rows, 2]: each row's mean and inverse deviation, for the backward pass */
+    Matrix dy, dx, dgain, dbias;
+} NormArgs;
+
+typedef enum {
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_GELU_ERF,
+    ACTIVATION_SILU,
+    ACTIVATION_RELU,
+} Activation;
+
+typedef struct {
+    Activation activation;
+    Matrix x, y;
+    Matrix dy, dx;
+} ActivateArgs;
+
+typedef struct {
+    int heads;
+    int key_heads; /* query head h reads key head h / (heads / key_heads) */
+    float scale;
+    bool causal; /* the last query of a row sees all its keys, and each earlier one a key fewer */
+} AttentionShape;
+
+/* The backward pass recomputes the probabilities. Both passes write zeros for the filler. */
+typedef struct {
+    AttentionShape shape;
+    const Rows *query_rows, *key_rows; /* host memory */
+    Matrix q, k, v, y;
+    Matrix bias; /* optional, fp32 [heads, 2 * reach + 1]: the score of key j for query i gains column reach + j - i */
+    Dropout dropout;
+    Matrix dy, dq, dk, dv;
+    Matrix dbias; /* added to */
+} AttentionArgs;
+
+#define NO_TARGET (-1)
+
+typedef struct {
+    double loss;    /* summed over the targets */
+    double correct; /* targets that had the highest logit */
+} Score;
+
+typedef struct {
+    Matrix logits;
+    const int32_t *targets;
+    float gradient_scale; /* unless 0, the logits are replaced by the gradient of this times the summed loss */
+    Score *row_scores;    /* [rows], scratch */
+    Score *total;         /* added to */
+} CrossEntropyArgs;
+
+typedef struct {
+    Matrix x, sums; /* sums has one row */
+} ColumnSumsArgs;
+
+typedef struct {
+    float *values;
+    int64_t count;
+    RandomKey key;
+    float mean, deviation;
+} FillNormalArgs;
+
+typedef struct {
+    const float *values;
+    int64_t count;
+    double *sum;
+} SumSquaresArgs;
+
+typedef struct {
+    float *weights, *exp_avg, *exp_avg_sq;
+    const float *gradients;
+    uint16_t *bf16_weights; /* a copy to keep up, or NULL */
+    int64_t count;
+    float gradient_scale;
+    float retention;            /* 1 - learning rate * decay */
+    float step_size;            /* learning rate / (1 - beta1^t) */
+    float deviation_scale;      /* 1 / sqrt(1 - beta2^t) */
+    float avg_rate, avg_sq_rate; /* 1 - beta */
+    float epsilon;
+} AdamwArgs;
+
+typedef struct Device Device;
+
+typedef struct {
+    void (*embed)(Device *, const EmbedArgs *);
+    void (*embed_backward)(Device *, const EmbedArgs *);
+    void (*product)(Device *, const ProductArgs *);
+    void (*column_sums)(Device *, const ColumnSumsArgs *);
+    void (*add_dropout)(Device *, const AddDropoutArgs *);
+    void (*layer_norm)(Device *, const NormArgs *);
+    void (*layer_norm_backward)(Device *, const NormArgs *);
+    void (*activate)(Device *, const ActivateArgs *);
+    void (*activate_backward)(Device *, const ActivateArgs *);
+    void (*attention)(Device *, const AttentionArgs *);
+    void (*attention_backward)(Device *, const AttentionArgs *);
+    void (*cross_entropy)(Device *, const CrossEntropyArgs *);
+
+    /* These give the same bits on every instruction set and thread count, which keeps replicas equal. */
+    void (*fill_normal)(Device *, const FillNormalArgs *);
+    void (*sum_squares)(Device *, const SumSquaresArgs *);
+    void (*adamw)(Device *, const AdamwArgs *);
+} Kernels;
+
+struct Device {
+    const Kernels *kernels;
+    bool memory_is_host; /* and its work is done when a call returns: the host may read it in place */
+
+    /* Zeroed. */
+    void *(*allocate)(Device *, size_t bytes, GError **error);
+    void (*release)(Device *, void *memory, size_t bytes);
+    void (*zero)(Device *, void *memory, size_t bytes);
+    /* The host's memory may be reused when either returns. */
+    void (*upload)(Device *, void *memory, const void *host, size_t bytes);
+    void (*download)(Device *, void *host, const void *memory, size_t bytes);
+    /* Reports a failure of any work so far, whose results are then worthless. */
+    bool (*check)(Device *, GError **error);
+    void (*close)(Device *);
+};
+
+static inline void device_close(Device *device)
+{
+    device->close(device);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Device, device_close)
