@@ -1,5 +1,32 @@
+find_package(OpenMP REQUIRED COMPONENTS C)
+# Both libraries' own CMake files ask for packages that the engine does not use (OpenCL, MPI).
+find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_path(GLOO_INCLUDE_DIR gloo/context.h REQUIRED)
+find_library(GLOO_LIBRARY gloo REQUIRED)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c *.cc)
-if(sources)
-  add_library(trainer STATIC ${sources})
-  target_link_libraries(trainer PUBLIC syncset)
+file(GLOB kernels CONFIGURE_DEPENDS device/cpu/kernels/*.c)
+list(REMOVE_ITEM sources ${kernels})
+
+add_library(trainer STATIC ${sources})
+target_include_directories(trainer SYSTEM PRIVATE ${DNNL_INCLUDE_DIR} ${GLOO_INCLUDE_DIR})
+target_link_libraries(trainer PUBLIC syncset PRIVATE OpenMP::OpenMP_C ${DNNL_LIBRARY} ${GLOO_LIBRARY})
+# Replicas on unlike processors must agree on the bits of every learning rate and mean.
+target_compile_options(trainer PRIVATE -ffp-contract=off)
+
+# The agent travels to other machines, so the kernels are built for each instruction set and chosen at run time.
+function(add_kernels isa)
+  add_library(kernels_${isa} OBJECT ${kernels})
+  target_compile_definitions(kernels_${isa} PRIVATE ISA=${isa})
+  target_compile_options(kernels_${isa} PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast ${ARGN})
+  target_link_libraries(kernels_${isa} PRIVATE syncset OpenMP::OpenMP_C)
+  target_sources(trainer PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+endfunction()
+set_source_files_properties(device/cpu/kernels/exact.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
+add_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx2 -mavx2 -mfma)
+  add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512)
 endif()

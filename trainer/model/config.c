@@ -174,6 +174,30 @@ json_t *model_config_resolve(const json_t *stored, const json_t *overrides, cons
     return g_steal_pointer(&config);
 }
 
+bool config_activation(const json_t *config, const char *key, Activation *activation, GError **error)
+{
+    static const struct {
+        const char *name;
+        Activation activation;
+    } known[] = {
+        {"gelu_new", ACTIVATION_GELU_TANH},  {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
+        {"gelu_fast", ACTIVATION_GELU_TANH}, {"gelu", ACTIVATION_GELU_ERF},
+        {"relu", ACTIVATION_RELU},           {"silu", ACTIVATION_SILU},
+        {"swish", ACTIVATION_SILU},
+    };
+    const char *name = json_get_string(config, key);
+    g_autoptr(GString) names = g_string_new(NULL);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(known); i++) {
+        if (g_str_equal(name, known[i].name)) {
+            *activation = known[i].activation;
+            return true;
+        }
+        g_string_append_printf(names, "%s%s", i ? ", " : "", known[i].name);
+    }
+    return fail(error, SPIN_ERROR_INPUT, "%s \"%s\" is not supported; use one of: %s", key, name, names->str);
+}
+
 int64_t model_max_length(const json_t *config)
 {
     return json_get_int(config, family_find(json_get_string(config, "model_type"))->max_length_key);
@@ -187,12 +211,4 @@ int64_t model_parameters(const json_t *config)
     for (size_t i = 0; i < model->weights->len; i++)
         parameters += weight_elements(model_weight(model, i));
     return parameters;
-}
-
-int64_t model_memory_estimate(const json_t *config, const TrainArgs *args, int64_t longest_row)
-{
-    int64_t activations = args->per_device_train_batch_size * longest_row * json_get_int(config, "n_layer") *
-                          json_get_int(config, "n_embd") * (args->bf16 ? 40 : 72);
-
-    return model_parameters(config) * (args->bf16 ? 30 : 28) + activations + (128 << 20);
 }

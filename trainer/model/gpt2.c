@@ -33,14 +33,43 @@ static const ConfigKey keys[] = {
 typedef struct {
     Norm ln1, ln2;
     Linear qkv, proj, up, down;
+    Attention attention;
+    Activation activation;
+    double dropout;
 } Gpt2Block;
 
 typedef struct {
     Weight *tokens, *positions, *head;
     Norm final_norm;
+    double dropout;
     int n_blocks;
     Gpt2Block blocks[];
 } Gpt2;
+
+/* x: [tokens, width] */
+static Tensor *gpt2_block(Tape *t, const Gpt2Block *b, Tensor *x, const Rows *rows)
+{
+    Tensor *h = self_attention(t, &b->attention, linear(t, &b->qkv, layer_norm(t, &b->ln1, x)), rows);
+    x = add_dropout(t, x, linear(t, &b->proj, h), b->dropout, rows);
+    h = activate(t, b->activation, linear(t, &b->up, layer_norm(t, &b->ln2, x)));
+    return add_dropout(t, x, linear(t, &b->down, h), b->dropout, rows);
+}
+
+static void forward(Tape *t, const void *network, const Batch *batch)
+{
+    const Gpt2 *net = network;
+    const Rows *rows = &batch->rows;
+
+    tape_begin_block(t, 0);
+    Tensor *x = embed(t, net->tokens, batch->ids, rows);
+    x = dropout(t, add(t, x, embed(t, net->positions, rows->positions, rows)), net->dropout, rows);
+    for (int i = 0; i < net->n_blocks; i++) {
+        tape_begin_block(t, 1 + i);
+        x = gpt2_block(t, &net->blocks[i], x, rows);
+    }
+    tape_begin_block(t, 1 + net->n_blocks);
+    head_loss(t, net->head, layer_norm(t, &net->final_norm, x), batch->targets);
+}
 
 static bool check(const json_t *config, GError **error)
 {
@@ -50,7 +79,17 @@ static bool check(const json_t *config, GError **error)
         return fail(error, SPIN_ERROR_INPUT, "n_embd (%d) must be a multiple of n_head (%d)", width, heads);
     if (json_get_bool(config, "add_cross_attention"))
         return fail(error, SPIN_ERROR_INPUT, "add_cross_attention is not supported");
-    return true;
+    return config_activation(config, "activation_function", &(Activation){0}, error);
+}
+
+static Attention attention_of(const json_t *config, int block)
+{
+    int heads = (int)json_get_int(config, "n_head"), head_width = (int)json_get_int(config, "n_embd") / heads;
+    double scale = json_get_bool(config, "scale_attn_weights") ? 1 / sqrt(head_width) : 1;
+
+    if (json_get_bool(config, "scale_attn_by_inverse_layer_idx"))
+        scale /= block + 1;
+    return (Attention){{heads, heads, (float)scale, .causal = true}, head_width, json_get_number(config, "attn_pdrop")};
 }
 
 static Gpt2Block declare_block(Model *model, const json_t *config, int index)
@@ -60,8 +99,9 @@ static Gpt2Block declare_block(Model *model, const json_t *config, int index)
     float epsilon = json_get_number(config, "layer_norm_epsilon");
     float deviation = json_get_number(config, "initializer_range");
     float residual_deviation = deviation / sqrtf(2 * json_get_number(config, "n_layer"));
-    Gpt2Block b;
+    Gpt2Block b = {.attention = attention_of(config, index), .dropout = json_get_number(config, "resid_pdrop")};
 
+    config_activation(config, "activation_function", &b.activation, NULL);
     model_begin_block(model);
     b.ln1 = declare_norm(model, scope, "ln_1", width, epsilon);
     b.qkv = declare_linear(model, scope, "attn.c_attn", width, 3 * width, deviation);
@@ -82,6 +122,7 @@ static void *declare(Model *model, const json_t *config)
     net->tokens = declare_table(model, "transformer.wte.weight", vocabulary, width, ROWS_VOCABULARY, deviation);
     net->positions = declare_table(model, "transformer.wpe.weight", json_get_int(config, "n_positions"), width,
                                    ROWS_POSITIONS, deviation);
+    net->dropout = json_get_number(config, "embd_pdrop");
     net->n_blocks = n_blocks;
     for (int i = 0; i < n_blocks; i++)
         net->blocks[i] = declare_block(model, config, i);
@@ -102,4 +143,5 @@ const Family gpt2_family = {
     .max_length_key = "n_positions",
     .check = check,
     .declare = declare,
+    .forward = forward,
 };

@@ -49,6 +49,25 @@ void model_free(Model *model)
     g_free(model);
 }
 
+void model_run(const Model *model, Tape *tape, const Batch *batch, Pass pass)
+{
+    tape_begin(tape, pass);
+    model->family->forward(tape, model->network, batch);
+    if (pass.training)
+        tape_backward(tape);
+}
+
+Tape *model_measure(Model *model, const TrainArgs *args, int64_t tokens)
+{
+    Tape *tape = tape_new(args->bf16 ? TYPE_BF16 : TYPE_F32, tokens);
+    Batch batch = {.rows.tokens = tokens};
+
+    model_run(model, tape, &batch, (Pass){.training = false});
+    if (args->do_train)
+        model_run(model, tape, &batch, (Pass){.training = true});
+    return tape;
+}
+
 int64_t model_block_start(const Model *model, int block)
 {
     return block < (int)model->block_starts->len ? g_array_index(model->block_starts, int64_t, block) : model->elements;

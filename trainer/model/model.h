@@ -1,10 +1,17 @@
-/* A model's structure: its family, and its weights in one flat order. It holds no numbers and knows no device. */
+/* A model's structure: its family, and its weights in one flat order. It owns no device memory. */
 #pragma once
 
-#include "syncset/json.h"
-#include "trainer/ops/weight.h"
+#include "syncset/train_spec.h"
+#include "trainer/ops/ops.h"
 
 typedef struct Model Model;
+
+/* What goes through a model at once. The arrays are on the device, with an element for each token. */
+typedef struct {
+    Rows rows;
+    const int32_t *ids;
+    const int32_t *targets; /* or NO_TARGET */
+} Batch;
 
 typedef enum {
     KEY_COUNT,          /* a positive integer */
@@ -32,6 +39,8 @@ typedef struct {
     bool (*check)(const json_t *config, GError **error);
     /* Declares the weights, and returns the family's own description of the network, for g_free. */
     void *(*declare)(Model *model, const json_t *config);
+    /* From the tokens to the loss, beginning each block in turn. */
+    void (*forward)(Tape *tape, const void *network, const Batch *batch);
 } Family;
 
 extern const Family gpt2_family;
@@ -59,10 +68,18 @@ static inline Weight *model_weight(const Model *model, size_t index)
     return g_ptr_array_index(model->weights, index);
 }
 
+/* One pass: forward, then backward if it trains. */
+void model_run(const Model *model, Tape *tape, const Batch *batch, Pass pass);
+/* A tape that has measured the model's passes over at most `tokens` tokens, and has no device yet. */
+Tape *model_measure(Model *model, const TrainArgs *args, int64_t tokens);
+
 /* Where a block starts in the flat arrays; for the number of blocks, where the last one ends. */
 int64_t model_block_start(const Model *model, int block);
 /* [{"name": ..., "shape": [...]}] */
 json_t *model_describe_weights(const Model *model);
+
+/* Reads one of Transformers' names for an activation, and refuses the others. */
+bool config_activation(const json_t *config, const char *key, Activation *activation, GError **error);
 
 /* For a family's `declare`. A weight joins the block begun last, and is named SCOPE.NAME. */
 void model_begin_block(Model *model);

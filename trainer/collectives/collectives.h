@@ -1,0 +1,46 @@
+/*
+ * What the engine asks of its peers. Calls only queue work, which runs in order beside the device's; all ranks queue the
+ * same. Every sum is taken in rank order, so all ranks get the same bits, however the values are cut up.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "syncset/error.h"
+
+#define MAX_HOST_VALUES 8
+
+typedef enum {
+    COLLECTIVES_BUSY,
+    COLLECTIVES_DONE,
+    COLLECTIVES_FAILED, /* for good; SPIN_ERROR_UNREACHABLE if a peer is lost */
+} CollectivesState;
+
+typedef struct Collectives Collectives;
+struct Collectives {
+    /* In place, in device memory, after the device's work so far. */
+    void (*sum)(Collectives *, float *values, int64_t count);
+    /* In place, in host memory. */
+    void (*sum_on_host)(Collectives *, double *values, int count);
+    /* The last call of all: done when no rank needs this one any longer. */
+    void (*leave)(Collectives *);
+
+    /* For all that is queued. */
+    CollectivesState (*wait)(Collectives *, int64_t timeout_us, GError **error);
+    /* Makes the peers' waits fail. Work in hand may stay blocked, and may still write to its values. */
+    void (*abandon)(Collectives *);
+    /* Only once `leave` is done. */
+    void (*close)(Collectives *);
+};
+
+typedef struct {
+    int rank, world_size;
+    const char *master_address; /* numeric */
+    int master_port;
+    const char *token;
+} Gang;
+
+/* For a rank that has no peers. */
+Collectives *collectives_none(void);
+/* For devices whose memory is the host's. Finding the peers is the first queued work. At most `depth` calls wait. */
+Collectives *collectives_gloo(const Gang *gang, int depth);

@@ -1,0 +1,242 @@
+/* Collectives over Gloo. They run on a thread of their own, because one that is blocked cannot be interrupted. */
+#include <signal.h>
+
+#include "trainer/collectives/mesh.h"
+
+/* Elements summed at a time, among all ranks: enough to hide the round trips, few enough to stay in cache. */
+#define PIECE_ELEMENTS (1 << 21)
+
+typedef struct Gloo Gloo;
+
+typedef struct Job {
+    bool (*run)(Gloo *gloo, const struct Job *job, GError **error);
+    void *values;
+    int64_t count;
+} Job;
+
+struct Gloo {
+    Collectives collectives;
+    Gang gang;
+    GThread *thread;
+
+    /* The thread's own. */
+    Mesh *mesh;
+    Parcel *outgoing, *incoming; /* by rank */
+    void *inbox;                 /* a shard from each rank */
+    int64_t shard_capacity;
+
+    GMutex lock; /* over the rest */
+    GCond changed;
+    Rendezvous *rendezvous;
+    Job *jobs; /* a ring */
+    int depth;
+    int64_t queued, finished;
+    bool leaving;
+    GError *failure;
+};
+
+static bool run_connect(Gloo *gloo, const Job *job, GError **error)
+{
+    Rendezvous *rendezvous = rendezvous_join(&gloo->gang, error);
+
+    if (!rendezvous)
+        return false;
+    g_mutex_lock(&gloo->lock);
+    gloo->rendezvous = rendezvous;
+    g_mutex_unlock(&gloo->lock);
+    gloo->mesh = mesh_connect(rendezvous, gloo->gang.rank, gloo->gang.world_size, error);
+    return gloo->mesh != NULL;
+}
+
+static void add_floats(float *restrict sums, const float *restrict terms, int64_t count)
+{
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        sums[i] += terms[i];
+}
+
+/* Each rank collects and sums one shard, then hands it to all. */
+static bool sum_piece(Gloo *gloo, float *values, int64_t count, GError **error)
+{
+    int own = gloo->gang.rank, ranks = gloo->gang.world_size;
+    Parcel *shards = gloo->outgoing, *terms = gloo->incoming;
+
+    for (int rank = 0; rank < ranks; rank++) {
+        int64_t first = count * rank / ranks, end = count * (rank + 1) / ranks;
+
+        shards[rank] = (Parcel){values + first, (end - first) * sizeof(float)};
+    }
+
+    Parcel shard = shards[own];
+    for (int rank = 0; rank < ranks; rank++)
+        terms[rank] = rank == own ? shard : (Parcel){(float *)gloo->inbox + rank * gloo->shard_capacity, shard.bytes};
+    if (!mesh_exchange(gloo->mesh, shards, terms, error))
+        return false;
+
+    float *sums = terms[0].data;
+    for (int rank = 1; rank < ranks; rank++)
+        add_floats(sums, terms[rank].data, (int64_t)(shard.bytes / sizeof(float)));
+    if (own != 0)
+        memcpy(shard.data, sums, shard.bytes);
+
+    for (int rank = 0; rank < ranks; rank++)
+        terms[rank] = shard;
+    return mesh_exchange(gloo->mesh, terms, shards, error);
+}
+
+static bool run_sum(Gloo *gloo, const Job *job, GError **error)
+{
+    int64_t piece = gloo->shard_capacity * gloo->gang.world_size;
+
+    for (int64_t at = 0; at < job->count; at += piece)
+        if (!sum_piece(gloo, (float *)job->values + at, MIN(piece, job->count - at), error))
+            return false;
+    return true;
+}
+
+static bool run_sum_on_host(Gloo *gloo, const Job *job, GError **error)
+{
+    double *values = job->values, *all = gloo->inbox;
+    size_t bytes = job->count * sizeof(double);
+
+    for (int rank = 0; rank < gloo->gang.world_size; rank++) {
+        gloo->outgoing[rank] = (Parcel){values, bytes};
+        gloo->incoming[rank] = (Parcel){all + rank * job->count, bytes};
+    }
+    memcpy(all + gloo->gang.rank * job->count, values, bytes);
+    if (!mesh_exchange(gloo->mesh, gloo->outgoing, gloo->incoming, error))
+        return false;
+    memset(values, 0, bytes);
+    for (int64_t i = 0; i < gloo->gang.world_size * job->count; i++)
+        values[i % job->count] += all[i];
+    return true;
+}
+
+/* Gloo resets its connections as it closes them, which could destroy data that a peer has yet to read. */
+static bool run_leave(Gloo *gloo, const Job *job, GError **error)
+{
+    g_autoptr(GPtrArray) farewells = rendezvous_gather(gloo->rendezvous, "", 0, error);
+
+    return farewells != NULL;
+}
+
+static void *work(void *data)
+{
+    Gloo *gloo = data;
+    sigset_t all;
+
+    /* A write to a dead peer raises SIGPIPE, here or on the thread that Gloo starts from here. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+
+    g_mutex_lock(&gloo->lock);
+    for (Job job = {0}; job.run != run_leave && !gloo->failure;) {
+        GError *error = NULL;
+
+        while (gloo->finished == gloo->queued)
+            g_cond_wait(&gloo->changed, &gloo->lock);
+        job = gloo->jobs[gloo->finished % gloo->depth];
+        g_mutex_unlock(&gloo->lock);
+        bool ok = job.run(gloo, &job, &error);
+        g_mutex_lock(&gloo->lock);
+        gloo->finished += ok;
+        gloo->failure = error;
+        g_cond_broadcast(&gloo->changed);
+    }
+    g_mutex_unlock(&gloo->lock);
+    return NULL;
+}
+
+static void enqueue(Collectives *collectives, Job job)
+{
+    Gloo *gloo = (Gloo *)collectives;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&gloo->lock);
+
+    if (gloo->failure)
+        return;
+    g_assert(gloo->queued - gloo->finished < gloo->depth);
+    gloo->jobs[gloo->queued++ % gloo->depth] = job;
+    gloo->leaving = job.run == run_leave;
+    g_cond_broadcast(&gloo->changed);
+}
+
+static void gloo_sum(Collectives *collectives, float *values, int64_t count)
+{
+    enqueue(collectives, (Job){run_sum, values, count});
+}
+
+static void gloo_sum_on_host(Collectives *collectives, double *values, int count)
+{
+    g_assert(count <= MAX_HOST_VALUES);
+    enqueue(collectives, (Job){run_sum_on_host, values, count});
+}
+
+static void gloo_leave(Collectives *collectives)
+{
+    enqueue(collectives, (Job){run_leave});
+}
+
+static CollectivesState gloo_wait(Collectives *collectives, int64_t timeout_us, GError **error)
+{
+    Gloo *gloo = (Gloo *)collectives;
+    int64_t deadline_us = g_get_monotonic_time() + timeout_us;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&gloo->lock);
+
+    while (timeout_us > 0 && !gloo->failure && gloo->finished < gloo->queued)
+        if (!g_cond_wait_until(&gloo->changed, &gloo->lock, deadline_us))
+            break;
+    if (gloo->failure) {
+        g_propagate_error(error, g_error_copy(gloo->failure));
+        return COLLECTIVES_FAILED;
+    }
+    if (gloo->finished == gloo->queued)
+        return COLLECTIVES_DONE;
+    /* Gloo sees only the peer that it waits for, which may be alive and waiting for a dead one. */
+    if (gloo->rendezvous && !gloo->leaving && !rendezvous_is_whole(gloo->rendezvous, error))
+        return COLLECTIVES_FAILED;
+    return COLLECTIVES_BUSY;
+}
+
+static void gloo_abandon(Collectives *collectives)
+{
+    Gloo *gloo = (Gloo *)collectives;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&gloo->lock);
+
+    if (gloo->rendezvous)
+        rendezvous_hang_up(gloo->rendezvous);
+}
+
+static void gloo_close(Collectives *collectives)
+{
+    Gloo *gloo = (Gloo *)collectives;
+
+    g_thread_join(gloo->thread);
+    mesh_free(gloo->mesh);
+    rendezvous_free(gloo->rendezvous);
+    g_mutex_clear(&gloo->lock);
+    g_cond_clear(&gloo->changed);
+    g_free(gloo->outgoing);
+    g_free(gloo->incoming);
+    g_free(gloo->inbox);
+    g_free(gloo->jobs);
+    g_free(gloo);
+}
+
+Collectives *collectives_gloo(const Gang *gang, int depth)
+{
+    Gloo *gloo = g_new0(Gloo, 1);
+
+    gloo->collectives = (Collectives){gloo_sum, gloo_sum_on_host, gloo_leave, gloo_wait, gloo_abandon, gloo_close};
+    gloo->gang = *gang;
+    gloo->outgoing = g_new(Parcel, gang->world_size);
+    gloo->incoming = g_new(Parcel, gang->world_size);
+    gloo->shard_capacity = MAX(PIECE_ELEMENTS / gang->world_size, 2 * MAX_HOST_VALUES);
+    gloo->inbox = g_new(float, gloo->shard_capacity * gang->world_size);
+    gloo->depth = depth + 1;
+    gloo->jobs = g_new(Job, gloo->depth);
+    g_mutex_init(&gloo->lock);
+    g_cond_init(&gloo->changed);
+    enqueue(&gloo->collectives, (Job){run_connect});
+    gloo->thread = g_thread_new("collectives", work, gloo);
+    return &gloo->collectives;
+}

@@ -1,0 +1,217 @@
+/* Sets a rank up from its inputs, and estimates beforehand the memory that this takes. */
+#include "trainer/device/cpu/cpu.h"
+#include "trainer/loop/optimizer.h"
+#include "trainer/loop/rank.h"
+#include "trainer/model/config.h"
+#include "trainer/prepare.h"
+
+/* Libraries, oneDNN's generated code, and the buffers of products and collectives. */
+#define OVERHEAD_BYTES (128 << 20)
+#define ROWS_SUFFIX ".rows"
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* The paths, sorted and NULL-terminated, of the files with a suffix in a folder of the inputs, which may be missing. */
+static char **list_inputs(const RankSetup *setup, const char *name, const char *suffix, GError **error)
+{
+    g_autofree char *folder = g_build_filename(setup->inputs, name, NULL);
+
+    if (!g_file_test(folder, G_FILE_TEST_EXISTS))
+        return g_new0(char *, 1);
+
+    g_autoptr(GDir) listing = g_dir_open(folder, 0, error);
+    if (!listing)
+        return NULL;
+
+    GPtrArray *paths = g_ptr_array_new();
+    for (const char *file; (file = g_dir_read_name(listing));)
+        if (g_str_has_suffix(file, suffix))
+            g_ptr_array_add(paths, g_build_filename(folder, file, NULL));
+    g_ptr_array_sort(paths, compare_names);
+    g_ptr_array_add(paths, NULL);
+    return (char **)g_ptr_array_free(paths, FALSE);
+}
+
+static void validation_set_clear(void *data)
+{
+    ValidationSet *set = data;
+
+    g_free(set->name);
+    row_file_close(set->rows);
+}
+
+static bool open_validation_sets(Rank *rank, GError **error)
+{
+    g_auto(GStrv) paths = list_inputs(rank->setup, INPUT_VALIDATION, ROWS_SUFFIX, error);
+
+    rank->validation_sets = g_array_new(FALSE, FALSE, sizeof(ValidationSet));
+    g_array_set_clear_func(rank->validation_sets, validation_set_clear);
+    for (char **path = paths; path && *path; path++) {
+        ValidationSet set = {.rows = row_file_open(*path, error)};
+
+        if (!set.rows)
+            return false;
+        set.name = g_path_get_basename(*path);
+        set.name[strlen(set.name) - strlen(ROWS_SUFFIX)] = '\0';
+        g_array_append_val(rank->validation_sets, set);
+    }
+    return paths != NULL;
+}
+
+static bool open_training_rows(Rank *rank, GError **error)
+{
+    const RankSetup *setup = rank->setup;
+    g_autofree char *path = g_build_filename(setup->inputs, INPUT_TRAIN, NULL);
+
+    rank->train_rows = row_file_open(path, error);
+    if (!rank->train_rows)
+        return false;
+
+    int64_t rows = row_file_count(rank->train_rows);
+    if (train_steps_per_epoch(rank->args, rows, setup->global_batch_size) == 0)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "%" G_GINT64_FORMAT " rows do not fill one batch of %" G_GINT64_FORMAT
+                    "; use a smaller batch, or turn dataloader_drop_last off",
+                    rows, setup->global_batch_size);
+    rank->max_steps = train_max_steps(rank->args, rows, setup->global_batch_size);
+    rank->sampler = sampler_new(setup->spec, rows, setup->global_batch_size);
+    return true;
+}
+
+static int longest_row(const Rank *rank)
+{
+    int longest = rank->train_rows ? row_file_longest(rank->train_rows) : 1;
+
+    for (size_t i = 0; i < rank->validation_sets->len; i++)
+        longest = MAX(longest, row_file_longest(g_array_index(rank->validation_sets, ValidationSet, i).rows));
+    return longest;
+}
+
+/* Evaluation during training makes do with the room that training needs. */
+static int64_t token_capacity(const TrainArgs *args, int64_t longest)
+{
+    return batch_padded_tokens(longest *
+                               (args->do_train ? args->per_device_train_batch_size : args->per_device_eval_batch_size));
+}
+
+int64_t model_memory_estimate(const json_t *config, const TrainArgs *args, int64_t longest)
+{
+    g_autoptr(Model) model = model_new(config);
+    g_autoptr(Tape) tape = model_measure(model, args, token_capacity(args, MAX(longest, 1)));
+    /* The copy for a save is largest when the rank has no peers to share it with. */
+    bool copies = args->do_train && args->save_strategy != EVERY_NO;
+
+    return parameters_bytes(model, args) + (int64_t)tape->arena_bytes + OVERHEAD_BYTES +
+           (copies ? model->elements * (int64_t)(N_SECTIONS * sizeof(float)) : 0);
+}
+
+static bool allocate(Rank *rank, GError **error)
+{
+    int longest = longest_row(rank);
+    int64_t tokens = token_capacity(rank->args, longest);
+    Device *device = cpu_device_open(rank->setup->threads, error);
+
+    if (!device)
+        return false;
+    rank->device = device;
+    rank->tape = model_measure(rank->model, rank->args, tokens);
+    rank->parameters = parameters_new(device, rank->model, rank->args, error);
+    rank->batcher = rank->parameters ? batcher_new(device, tokens, longest, error) : NULL;
+    rank->figures = rank->batcher ? device->allocate(device, sizeof(DeviceFigures), error) : NULL;
+    return rank->figures && tape_attach(rank->tape, device, error);
+}
+
+static bool load_weights(Rank *rank, const Origin *origin, GError **error)
+{
+    for (size_t i = 0; i < rank->model->weights->len; i++)
+        if (!parameters_load_weight(rank->parameters, i, origin, error) || !rank_advance(rank, error))
+            return false;
+    return true;
+}
+
+static bool start_afresh(Rank *rank, GError **error)
+{
+    g_auto(GStrv) paths = list_inputs(rank->setup, INPUT_WEIGHTS, ".safetensors", error);
+    g_autoptr(Pretrained) pretrained = NULL;
+
+    if (!paths)
+        return false;
+    if (paths[0]) {
+        pretrained = pretrained_open(rank->model, (const char *const *)paths, error);
+        if (!pretrained)
+            return false;
+    }
+    rank->state = (TrainState){.warmup_steps = schedule_warmup_steps(rank->args, rank->max_steps),
+                               .warmup_ratio = rank->args->warmup_ratio,
+                               .evaluation_due = rank->args->eval_on_start,
+                               .evaluated_step = UNSET};
+    return load_weights(rank, &(Origin){.pretrained = pretrained, .seed = rank->args->seed}, error);
+}
+
+static bool resume(Rank *rank, GError **error)
+{
+    g_autoptr(Checkpoint) checkpoint = checkpoint_open(rank->setup->resume, error);
+    g_autoptr(json_t) tensors = model_describe_weights(rank->model);
+    const TrainArgs *args = rank->args;
+    TrainState *state = &rank->state;
+
+    if (!checkpoint || !state_from_json(state, checkpoint->state, error))
+        return false;
+    rank->start_step = rank->progress.step = state->step;
+    if (!json_equal(tensors, checkpoint->tensors))
+        return fail(error, SPIN_ERROR_INPUT, "it holds a model of another shape");
+    if (args->warmup_steps > 0 || args->warmup_ratio == 0 || args->warmup_ratio != state->warmup_ratio) {
+        state->warmup_steps = schedule_warmup_steps(args, rank->max_steps);
+        state->warmup_ratio = args->warmup_ratio;
+    }
+
+    g_autoptr(CheckpointReader) reader = checkpoint_reader_new(checkpoint, error);
+    return reader && load_weights(rank, &(Origin){.checkpoint = reader}, error);
+}
+
+static Collectives *join_gang(const RankSetup *setup, const Model *model)
+{
+    Gang gang = {setup->rank, setup->world_size, setup->master_address, setup->master_port, setup->gang_token};
+
+    /* A step queues a sum for each block, and one of the scores. */
+    return setup->world_size == 1 ? collectives_none() : collectives_gloo(&gang, (int)model->block_starts->len + 1);
+}
+
+bool rank_open(Rank *rank, const RankSetup *setup, GError **error)
+{
+    g_autofree char *config_path = g_build_filename(setup->inputs, INPUT_CONFIG, NULL);
+    g_autoptr(json_t) config = json_read_file(config_path, error);
+
+    rank->setup = setup;
+    rank->args = &setup->spec->args;
+    if (!config)
+        return false;
+    rank->model = model_new(config);
+    rank->collectives = join_gang(setup, rank->model);
+    if ((rank->args->do_train && !open_training_rows(rank, error)) || !open_validation_sets(rank, error) ||
+        !allocate(rank, error))
+        return false;
+    if (!setup->resume)
+        return start_afresh(rank, error);
+    if (resume(rank, error))
+        return true;
+    g_prefix_error(error, "cannot resume from %s: ", setup->resume);
+    return false;
+}
+
+void rank_close(Rank *rank)
+{
+    rank->collectives->close(rank->collectives);
+    rank->device->release(rank->device, rank->figures, sizeof(DeviceFigures));
+    batcher_free(rank->batcher);
+    tape_free(rank->tape);
+    parameters_free(rank->parameters);
+    model_free(rank->model);
+    device_close(rank->device);
+    g_array_unref(rank->validation_sets);
+    g_clear_pointer(&rank->sampler, sampler_free);
+    g_clear_pointer(&rank->train_rows, row_file_close);
+}

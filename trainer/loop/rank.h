@@ -1,0 +1,71 @@
+/*
+ * All that a rank holds, and its dealings with its peers and its supervisor. A lost peer and an order to halt are both
+ * a SPIN_ERROR_UNREACHABLE, which unwinds to train_rank from wherever the rank waits.
+ */
+#pragma once
+
+#include "trainer/collectives/collectives.h"
+#include "trainer/loop/batcher.h"
+#include "trainer/loop/reports.h"
+#include "trainer/loop/save.h"
+
+typedef struct {
+    char *name;
+    RowFile *rows;
+    EvaluationFigures figures; /* the latest */
+} ValidationSet;
+
+/* What the ranks sum after their shares of some rows. */
+typedef struct {
+    Score score;
+    double stops; /* ranks that have been ordered to stop */
+} Tally;
+
+/* Figures that kernels leave on the device. */
+typedef struct {
+    Score score;
+    double gradient_squares;
+} DeviceFigures;
+
+typedef struct {
+    const RankSetup *setup;
+    const TrainArgs *args;
+    int64_t max_steps;
+
+    RowFile *train_rows; /* NULL without training, as is the sampler */
+    Sampler *sampler;
+    GArray *validation_sets; /* of ValidationSet, by name */
+
+    Device *device;
+    Collectives *collectives;
+    Model *model;
+    Parameters *parameters;
+    Tape *tape;
+    Batcher *batcher;
+    DeviceFigures *figures; /* on the device */
+    Tally tally;            /* not on a stack: an abandoned collective may still write to it */
+
+    TrainState state;    /* with the parameters, always that of a finished step */
+    int64_t start_step;  /* what this attempt began with, and need not save */
+    bool stopping;       /* all ranks have agreed to */
+    Save *save;          /* in progress, or NULL */
+    Progress progress;
+    GError *interruption; /* why the pass in hand is being skipped */
+} Rank;
+
+/* Fills in a zeroed rank, from its inputs and its checkpoint. */
+bool rank_open(Rank *rank, const RankSetup *setup, GError **error);
+/* Only for a rank that has left its gang. */
+void rank_close(Rank *rank);
+
+/* Notes that the rank got somewhere, and fails if it should not go on. */
+bool rank_advance(Rank *rank, GError **error);
+bool rank_wait_for_peers(Rank *rank, GError **error);
+bool rank_wait_for_save(Rank *rank, GError **error);
+
+/* Runs the model over one batch, adding to the score on the device. */
+bool rank_run_pass(Rank *rank, const Batch *batch, Pass pass, GError **error);
+/* Sums and clears the ranks' scores, after all collectives queued so far, and learns whether to stop. */
+bool rank_sum_scores(Rank *rank, Score *total, GError **error);
+
+Moment rank_moment(const Rank *rank);

@@ -1,0 +1,86 @@
+#include "trainer/loop/reports.h"
+
+#include <math.h>
+
+#define PROGRESS_INTERVAL_US 100000
+
+void say(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    flockfile(stdout);
+    vprintf(format, arguments);
+    putchar('\n');
+    fflush(stdout);
+    funlockfile(stdout);
+    va_end(arguments);
+}
+
+static void set_figure(json_t *object, const char *key, double value)
+{
+    json_object_set_new(object, key, isfinite(value) ? json_real(value) : json_null());
+}
+
+void report_progress(const RankSetup *setup, Progress *progress, bool urgent)
+{
+    int64_t now_us = g_get_monotonic_time();
+
+    if (!progress->has_news || (!urgent && now_us - progress->reported_at_us < PROGRESS_INTERVAL_US))
+        return;
+
+    json_t *message = json_pack("{ss sI sI}", "type", "progress", "step", (json_int_t)progress->step, "collectives",
+                                (json_int_t)progress->collectives);
+    if (progress->has_stepped) {
+        set_figure(message, "loss", progress->loss);
+        set_figure(message, "tokens_per_second", progress->tokens_per_second);
+    }
+    setup->report(message);
+    progress->has_news = false;
+    progress->reported_at_us = now_us;
+}
+
+static json_t *record_new(Moment moment)
+{
+    return json_pack("{sI sf sf}", "step", (json_int_t)moment.step, "epoch", moment.epoch, "time",
+                     (double)g_get_real_time() / G_USEC_PER_SEC);
+}
+
+static void report_record(const RankSetup *setup, json_t *record)
+{
+    setup->report(json_pack("{ss so}", "type", "metric", "record", record));
+}
+
+void report_training(const RankSetup *setup, Moment moment, TrainingFigures figures)
+{
+    if (setup->rank != 0)
+        return;
+
+    json_t *record = record_new(moment);
+    set_figure(record, "loss", figures.loss);
+    set_figure(record, "learning_rate", figures.learning_rate);
+    set_figure(record, "grad_norm", figures.gradient_norm);
+    set_figure(record, "tokens_per_second", figures.tokens_per_second);
+    set_figure(record, "loss_scale", 1); /* fp32 and bf16 need none */
+    say("step %" G_GINT64_FORMAT "/%" G_GINT64_FORMAT ": loss %.4f, grad_norm %.3g, lr %.3g, epoch %.2f, %.0f tokens/s",
+        moment.step, moment.max_steps, figures.loss, figures.gradient_norm, figures.learning_rate, moment.epoch,
+        figures.tokens_per_second);
+    report_record(setup, record);
+}
+
+void report_evaluation(const RankSetup *setup, Moment moment, const char *set, EvaluationFigures figures)
+{
+    if (setup->rank != 0)
+        return;
+
+    json_t *record = record_new(moment);
+    json_object_set_new(record, "eval_set", json_string(set));
+    set_figure(record, "eval_loss", figures.loss);
+    set_figure(record, "eval_perplexity", exp(figures.loss));
+    set_figure(record, "eval_accuracy", figures.accuracy);
+    json_object_set_new(record, "eval_rows", json_integer(figures.rows));
+    set_figure(record, "eval_runtime", figures.seconds);
+    say("step %" G_GINT64_FORMAT ": %s loss %.4f, perplexity %.2f, %" G_GINT64_FORMAT " rows in %.1f s", moment.step, set,
+        figures.loss, exp(figures.loss), figures.rows, figures.seconds);
+    report_record(setup, record);
+}

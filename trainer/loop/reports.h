@@ -1,0 +1,35 @@
+/* What a rank tells its supervisor, as trainer/train.h describes it, and the lines that it prints for people. */
+#pragma once
+
+#include "trainer/train.h"
+
+void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
+typedef struct {
+    int64_t step, collectives;
+    bool has_stepped;
+    double loss, tokens_per_second; /* of the last step */
+    bool has_news;                  /* the rank got somewhere since the last report */
+    int64_t reported_at_us;
+} Progress;
+
+/* Reports any news, unless the last report was too recent and this one is not urgent. */
+void report_progress(const RankSetup *setup, Progress *progress, bool urgent);
+
+typedef struct {
+    int64_t step, max_steps;
+    double epoch;
+} Moment;
+
+typedef struct {
+    double loss, learning_rate, gradient_norm, tokens_per_second;
+} TrainingFigures;
+
+typedef struct {
+    double loss, accuracy, seconds;
+    int64_t rows;
+} EvaluationFigures;
+
+/* Both do nothing except on rank 0. A figure that is not finite is null in the record. */
+void report_training(const RankSetup *setup, Moment moment, TrainingFigures figures);
+void report_evaluation(const RankSetup *setup, Moment moment, const char *set, EvaluationFigures figures);

@@ -1,0 +1,20 @@
+/* Writes one part of a checkpoint on a thread of its own, and reports it as `saved`. */
+#pragma once
+
+#include "trainer/loop/parameters.h"
+#include "trainer/loop/state.h"
+#include "trainer/train.h"
+
+typedef enum {
+    SAVE_AND_GO_ON, /* this rank's share, from a copy: training may go on at once */
+    SAVE_AND_END,   /* this rank's share; the parameters must not change until it is finished */
+    SAVE_RESCUE,    /* likewise, but everything */
+} SaveKind;
+
+typedef struct Save Save;
+
+Save *save_begin(const RankSetup *setup, const Parameters *parameters, const TrainState *state, SaveKind kind,
+                 GError **error);
+bool save_is_finished(const Save *save);
+/* Waits for it and frees it. */
+bool save_end(Save *save, GError **error);

@@ -1,0 +1,18 @@
+/* The two things that a gang computes. Either may learn that the gang is stopping. */
+#pragma once
+
+#include "trainer/loop/rank.h"
+
+typedef struct {
+    double loss, learning_rate, gradient_norm;
+    int64_t tokens; /* of the global batch */
+    Cursor cursor;  /* after it */
+} Step;
+
+/* Leaves the next global batch's gradients on every rank, and changes nothing that a checkpoint holds. */
+bool step_compute(Rank *rank, Step *step, GError **error);
+/* Cannot fail and waits for no one, so a rank is never caught between two steps. */
+void step_apply(Rank *rank, const Step *step);
+
+/* Reports on every validation set. If the gang stops first it reports nothing, and the evaluation stays due. */
+bool evaluate(Rank *rank, GError **error);

@@ -1,0 +1,104 @@
+/*
+ * The tape records a forward pass, so that it can be run backward, and owns the memory of both passes.
+ *
+ * A new tape has no device: it computes nothing, and measures what a pass needs. Tensors are always given room for the
+ * largest batch, so every later pass asks for the same buffers and allocates nothing.
+ */
+#pragma once
+
+#include "trainer/device/device.h"
+#include "trainer/ops/weight.h"
+
+typedef struct Tape Tape;
+
+/* [tokens, width] */
+typedef struct {
+    Matrix value;
+    Matrix gradient; /* without data until something has flowed back into it */
+} Tensor;
+
+/* One operation of the pass. */
+typedef struct Node Node;
+struct Node {
+    void (*backward)(Tape *tape, Node *node);
+    Tensor output;
+    Tensor *inputs[3];
+    void *saved; /* a buffer that lives until the node has run backward */
+    union {
+        int block;
+        const Linear *linear;
+        struct {
+            Weight *table;
+            const int32_t *ids;
+        } embed;
+        struct {
+            const Norm *weights;
+            NormArgs args;
+        } norm;
+        struct {
+            int64_t first_columns[3];
+            Weight *bias;
+            AttentionArgs args;
+        } attention;
+        AddDropoutArgs add_dropout;
+        Activation activation;
+    };
+};
+
+/* Called at the edges of blocks; each may be NULL. */
+typedef struct {
+    bool (*may_go_on)(void *context);                  /* false skips the rest of the pass */
+    void (*gradients_ready)(void *context, int block); /* nothing more in this pass adds to the block's gradients */
+    void *context;
+} TapeHooks;
+
+typedef struct {
+    bool training;         /* false: no dropout and no gradients */
+    RandomKey dropout_key; /* of the step */
+    float loss_scale;      /* the gradients are those of this times the summed loss */
+    Score *score;          /* on the device; added to */
+    TapeHooks hooks;
+} Pass;
+
+struct Tape {
+    Device *device;
+    NumberType compute_type; /* of the operands of products */
+    int64_t token_capacity;
+    Pass pass;
+    bool skipping; /* launches do nothing */
+    int dropout_sites;
+
+    GPtrArray *nodes; /* reused by each pass */
+    size_t n_nodes;
+    GArray *buffers;
+    char *arena;
+    size_t arena_bytes;
+};
+
+Tape *tape_new(NumberType compute_type, int64_t token_capacity);
+/* Ends the measuring, and allocates what was measured. */
+bool tape_attach(Tape *tape, Device *device, GError **error);
+void tape_free(Tape *tape);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tape, tape_free)
+
+/* Forgets the last pass and its tensors. */
+void tape_begin(Tape *tape, Pass pass);
+/* The operations from here to the next call use the weights of this block, and none of a later one. */
+void tape_begin_block(Tape *tape, int block);
+void tape_backward(Tape *tape);
+
+/* For operations. */
+
+#define LAUNCH(tape, kernel, ...) ((tape)->skipping ? (void)0 : (tape)->device->kernels->kernel((tape)->device, __VA_ARGS__))
+
+/* Its output has memory, but no values yet. */
+Node *tape_record(Tape *tape, void (*backward)(Tape *, Node *), NumberType type, int64_t rows, int64_t columns);
+void *tape_take(Tape *tape, size_t bytes);
+void tape_release(Tape *tape, const void *buffer);
+/* Where to write a contribution to a gradient: the first overwrites, and the others accumulate. */
+Matrix tensor_gradient(Tape *tape, Tensor *tensor);
+Matrix weight_gradient(Weight *weight);
+/* For kernels that only ever add. */
+Matrix weight_gradient_zeroed(Tape *tape, Weight *weight);
+/* The next dropout site of the pass. */
+Dropout tape_dropout(Tape *tape, double probability);
