@@ -46,7 +46,7 @@ typedef enum {
     RANK_FINISHED, /* the last step is evaluated and saved */
     RANK_STOPPED,  /* by ORDER_STOP, with its step saved */
     RANK_HALTED,
-    RANK_FAILED,   /* `error` is set; SPIN_ERROR_INPUT if another attempt would fail alike, as on a NaN loss */
+    RANK_FAILED, /* `error` is set; SPIN_ERROR_INPUT if another attempt would fail alike, as on a NaN loss */
 } RankEnd;
 
 /* Call once in a process. After the last two ends, threads may still be blocked on the peers: leave with _exit. */

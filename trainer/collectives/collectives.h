@@ -1,6 +1,6 @@
 /*
- * What the engine asks of its peers. Calls only queue work, which runs in order beside the device's; all ranks queue the
- * same. Every sum is taken in rank order, so all ranks get the same bits, however the values are cut up.
+ * What the engine asks of its peers. Calls only queue work, which runs in order beside the device's; all ranks queue
+ * the same. Every sum is taken in rank order, so all ranks get the same bits, however the values are cut up.
  */
 #pragma once
 

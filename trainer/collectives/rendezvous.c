@@ -105,7 +105,8 @@ static bool admit(Rendezvous *rendezvous, const Gang *gang, GSocket *caller)
     for (int rank = 1; rank < gang->world_size; rank++) {
         g_autofree char *expected = greeting_of(gang, rank);
 
-        if (!rendezvous->links[rank] && message_is(greeting, expected) && send_message(caller, WELCOME, strlen(WELCOME))) {
+        if (!rendezvous->links[rank] && message_is(greeting, expected) &&
+            send_message(caller, WELCOME, strlen(WELCOME))) {
             g_socket_set_timeout(caller, 0);
             rendezvous->links[rank] = g_object_ref(caller);
             return true;
@@ -170,7 +171,8 @@ static bool find_master(Rendezvous *rendezvous, const Gang *gang, GSocketAddress
 
     g_autoptr(GSocketAddress) own = g_socket_get_local_address(rendezvous->links[0], error);
     if (own)
-        rendezvous->own_address = g_inet_address_to_string(g_inet_socket_address_get_address((GInetSocketAddress *)own));
+        rendezvous->own_address =
+            g_inet_address_to_string(g_inet_socket_address_get_address((GInetSocketAddress *)own));
     return own != NULL;
 }
 

@@ -117,9 +117,9 @@ typedef struct {
     uint16_t *bf16_weights; /* a copy to keep up, or NULL */
     int64_t count;
     float gradient_scale;
-    float retention;            /* 1 - learning rate * decay */
-    float step_size;            /* learning rate / (1 - beta1^t) */
-    float deviation_scale;      /* 1 / sqrt(1 - beta2^t) */
+    float retention;             /* 1 - learning rate * decay */
+    float step_size;             /* learning rate / (1 - beta1^t) */
+    float deviation_scale;       /* 1 / sqrt(1 - beta2^t) */
     float avg_rate, avg_sq_rate; /* 1 - beta */
     float epsilon;
 } AdamwArgs;

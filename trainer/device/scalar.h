@@ -99,7 +99,8 @@ SCALAR Activated scalar_gelu_erf(float x)
 {
     float density = scalar_exp(-x * x / 2) * (float)(M_2_SQRTPI * M_SQRT1_2 / 2);
     float t = 1 / (1 + 0.2316419F * fabsf(x));
-    float series = t * (0.319381530F + t * (-0.356563782F + t * (1.781477937F + t * (t * 1.330274429F - 1.821255978F))));
+    float series =
+        t * (0.319381530F + t * (-0.356563782F + t * (1.781477937F + t * (t * 1.330274429F - 1.821255978F))));
     float below = x < 0 ? density * series : 1 - density * series;
 
     return (Activated){x * below, below + x * density};

@@ -19,6 +19,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Batcher, batcher_free)
  * Takes at most `max_rows` rows off the front of `rows`, as many as fit. `batch_start` is where their global batch
  * starts. The result is valid until the next call.
  */
-const Batch *batcher_take(Batcher *batcher, const RowFile *file, Selection *rows, int64_t max_rows, int64_t batch_start);
+const Batch *batcher_take(Batcher *batcher, const RowFile *file, Selection *rows, int64_t max_rows,
+                          int64_t batch_start);
 
 int64_t selection_tokens(Selection selection, const RowFile *file);

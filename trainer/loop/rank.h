@@ -45,10 +45,10 @@ typedef struct {
     DeviceFigures *figures; /* on the device */
     Tally tally;            /* not on a stack: an abandoned collective may still write to it */
 
-    TrainState state;    /* with the parameters, always that of a finished step */
-    int64_t start_step;  /* what this attempt began with, and need not save */
-    bool stopping;       /* all ranks have agreed to */
-    Save *save;          /* in progress, or NULL */
+    TrainState state;   /* with the parameters, always that of a finished step */
+    int64_t start_step; /* what this attempt began with, and need not save */
+    bool stopping;      /* all ranks have agreed to */
+    Save *save;         /* in progress, or NULL */
     Progress progress;
     GError *interruption; /* why the pass in hand is being skipped */
 } Rank;

@@ -80,7 +80,7 @@ void report_evaluation(const RankSetup *setup, Moment moment, const char *set, E
     set_figure(record, "eval_accuracy", figures.accuracy);
     json_object_set_new(record, "eval_rows", json_integer(figures.rows));
     set_figure(record, "eval_runtime", figures.seconds);
-    say("step %" G_GINT64_FORMAT ": %s loss %.4f, perplexity %.2f, %" G_GINT64_FORMAT " rows in %.1f s", moment.step, set,
-        figures.loss, exp(figures.loss), figures.rows, figures.seconds);
+    say("step %" G_GINT64_FORMAT ": %s loss %.4f, perplexity %.2f, %" G_GINT64_FORMAT " rows in %.1f s", moment.step,
+        set, figures.loss, exp(figures.loss), figures.rows, figures.seconds);
     report_record(setup, record);
 }

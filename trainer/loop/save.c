@@ -84,7 +84,8 @@ static bool take_share(Save *save, const Parameters *parameters, bool copy, GErr
         const float *values = parameters->sections[section] + first;
 
         if (copy) {
-            parameters->device->download(parameters->device, save->copy + section * count, values, count * sizeof(float));
+            parameters->device->download(parameters->device, save->copy + section * count, values,
+                                         count * sizeof(float));
             values = save->copy + section * count;
         }
         add_slices(save, model, section, values, first, end);

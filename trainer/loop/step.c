@@ -49,7 +49,8 @@ static double gradient_norm(Rank *rank)
     Device *device = rank->device;
     double *on_device = &rank->figures->gradient_squares, squares;
 
-    device->kernels->sum_squares(device, &(SumSquaresArgs){rank->parameters->gradients, rank->model->elements, on_device});
+    device->kernels->sum_squares(device,
+                                 &(SumSquaresArgs){rank->parameters->gradients, rank->model->elements, on_device});
     device->download(device, &squares, on_device, sizeof squares);
     return sqrt(squares);
 }
@@ -101,7 +102,8 @@ static bool evaluate_set(Rank *rank, ValidationSet *set, GError **error)
     Score total = {0};
 
     while (done < rows && !rank->stopping) {
-        Selection round = {NULL, done, MIN(rank->args->per_device_eval_batch_size * rank->setup->world_size, rows - done)};
+        Selection round = {NULL, done,
+                           MIN(rank->args->per_device_eval_batch_size * rank->setup->world_size, rows - done)};
         Score score;
 
         if (!score_round(rank, set->rows, round, &score, error))

@@ -54,7 +54,8 @@ static void linear_backward(Tape *t, Node *node)
 Tensor *linear(Tape *t, const Linear *layer, Tensor *x)
 {
     const Weight *w = layer->weight;
-    Node *node = tape_record(t, linear_backward, t->compute_type, x->value.rows, layer->transposed ? w->rows : w->columns);
+    Node *node =
+        tape_record(t, linear_backward, t->compute_type, x->value.rows, layer->transposed ? w->rows : w->columns);
 
     g_assert(x->value.columns == (layer->transposed ? w->columns : w->rows));
     node->inputs[0] = x;

@@ -89,7 +89,8 @@ void tape_backward(Tape *tape);
 
 /* For operations. */
 
-#define LAUNCH(tape, kernel, ...) ((tape)->skipping ? (void)0 : (tape)->device->kernels->kernel((tape)->device, __VA_ARGS__))
+#define LAUNCH(tape, kernel, ...) \
+    ((tape)->skipping ? (void)0 : (tape)->device->kernels->kernel((tape)->device, __VA_ARGS__))
 
 /* Its output has memory, but no values yet. */
 Node *tape_record(Tape *tape, void (*backward)(Tape *, Node *), NumberType type, int64_t rows, int64_t columns);

@@ -7,7 +7,8 @@
 /* All that a primitive is made for. Every field is an int64_t, so that keys compare as bytes. */
 typedef struct {
     struct Layout {
-        int64_t type, dimensions[2], strides[2];
+        int64_t type;
+        dnnl_dims_t dimensions, strides;
     } a, b, c;
     int64_t has_bias, accumulate;
 } Shape;

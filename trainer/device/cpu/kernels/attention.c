@@ -16,10 +16,10 @@ typedef struct {
 } Pad;
 
 typedef struct {
-    Pad k, v, dk, dv;      /* [keys, width] */
+    Pad k, v, dk, dv;       /* [keys, width] */
     Pad k_turned, v_turned; /* [width, keys] */
-    Pad q, dy, result;     /* [QUERY_BLOCK, width] */
-    Pad p, ds;             /* [QUERY_BLOCK, keys] */
+    Pad q, dy, result;      /* [QUERY_BLOCK, width] */
+    Pad p, ds;              /* [QUERY_BLOCK, keys] */
     size_t floats;
 } Workspace;
 
@@ -303,7 +303,7 @@ static void for_each_task(Device *device, const AttentionArgs *args, void (*run)
 
     if (!memory || tasks == 0)
         return;
-    /* All rows of a head add to the gradient of its bias, so then one thread takes them, in order. */
+        /* All rows of a head add to the gradient of its bias, so then one thread takes them, in order. */
 #pragma omp parallel for schedule(monotonic : dynamic, args->dbias.data ? rows : 1) if (is_large(&args->q))
     for (int i = 0; i < tasks; i++) {
         Task task = task_of(args, i % rows, i / rows, memory + omp_get_thread_num() * floats);

@@ -39,8 +39,8 @@ static void widening_product(Device *device, const ProductArgs *args)
             for (int64_t k = 0; k < depth; k += TILE) {
                 int64_t count = MIN(TILE, depth - k);
 
-                tile.a = widened(device, tile_of(args->a, args->a_transposed, i, c.rows, k, count),
-                                 buffers + TILE * TILE);
+                tile.a =
+                    widened(device, tile_of(args->a, args->a_transposed, i, c.rows, k, count), buffers + TILE * TILE);
                 tile.b = widened(device, tile_of(args->b, args->b_transposed, k, count, j, c.columns),
                                  buffers + 2 * TILE * TILE);
                 onednn_product_f32((Cpu *)device, &tile);

@@ -1,4 +1,5 @@
-/* The widest vector of floats that the instruction set has, for the few loops that must keep their sums in registers. */
+/* The widest vector of floats that the instruction set has, for the few loops that must keep their sums in registers.
+ */
 #pragma once
 
 #if defined(__AVX512F__)
