@@ -17,8 +17,8 @@ enum {
     SLOT_A,
     SLOT_B,
     SLOT_C,
-    SLOT_BIAS,
     SLOT_SCRATCH,
+    SLOT_BIAS, /* last, since it may be left out */
     N_SLOTS,
 };
 
@@ -140,8 +140,8 @@ static bool is_tuned(const_dnnl_primitive_desc_t matmul)
 
 static dnnl_status_t build_plan(const Onednn *onednn, Plan *plan, const_dnnl_primitive_desc_t matmul)
 {
-    static const int roles[N_SLOTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS,
-                                       DNNL_ARG_SCRATCHPAD};
+    static const int roles[N_SLOTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD,
+                                       DNNL_ARG_BIAS};
     dnnl_status_t status = dnnl_success;
 
     for (int slot = 0; slot < N_SLOTS && !status; slot++) {
@@ -229,14 +229,15 @@ void onednn_product_f32(Cpu *cpu, const ProductArgs *args)
 static void execute(Cpu *cpu, const Plan *plan, const ProductArgs *args)
 {
     void *scratch = cpu_scratch(cpu, plan->scratch_bytes);
-    void *data[N_SLOTS] = {args->a.data, args->b.data, args->c.data, (void *)args->bias, scratch};
+    void *data[N_SLOTS] = {args->a.data, args->b.data, args->c.data, scratch, (void *)args->bias};
+    int slots = args->bias ? N_SLOTS : SLOT_BIAS;
     dnnl_status_t status = dnnl_success;
 
     if (!scratch)
         return;
-    for (int slot = 0; slot < N_SLOTS; slot++)
+    for (int slot = 0; slot < slots; slot++)
         status = status ?: dnnl_memory_set_data_handle(plan->arguments[slot].memory, data[slot]);
-    status = status ?: dnnl_primitive_execute(plan->primitive, cpu->onednn->stream, N_SLOTS, plan->arguments);
+    status = status ?: dnnl_primitive_execute(plan->primitive, cpu->onednn->stream, slots, plan->arguments);
     succeeded(status ?: dnnl_stream_wait(cpu->onednn->stream), &cpu->failure);
 }
 

@@ -1,0 +1,191 @@
+#!/usr/bin/env python3
+"""Write what the engine's tests compare with: small models, their data, and how PyTorch trains them.
+
+Usage: make_fixtures.py OUT_FOLDER
+
+Each case is a folder with `model/`, `train.txt`, `validation.txt` and `expected.json`.
+Needs torch, transformers and safetensors.
+"""
+
+import copy
+import json
+import random
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import save_file
+from transformers import GPT2Config, GPT2LMHeadModel, get_scheduler
+
+STEPS = 20
+BATCH = 6
+TRAIN_ROWS = 56  # an epoch ends with a batch of two rows, which leaves a third rank without any
+VALIDATION_ROWS = 10
+BYTE_VOCABULARY = 257
+POSITIONS = 64
+IGNORED = -100
+
+
+@dataclass
+class Case:
+    config: dict[str, Any]
+    args: dict[str, Any] = field(default_factory=dict)
+    foreign: bool = False  # stored as the original GPT-2 is, and with tables of other sizes than training needs
+
+
+CASES = {
+    "gpt2": Case({"n_embd": 32, "n_layer": 2, "n_head": 4, "vocab_size": BYTE_VOCABULARY, "n_positions": POSITIONS}),
+    "gpt2-variant": Case(
+        {
+            "n_embd": 18,
+            "n_layer": 2,
+            "n_head": 3,
+            "n_inner": 22,
+            "vocab_size": 115,
+            "n_positions": POSITIONS + 9,
+            "activation_function": "gelu",
+            "tie_word_embeddings": False,
+            "scale_attn_by_inverse_layer_idx": True,
+            "layer_norm_epsilon": 1e-3,
+        },
+        {
+            "lr_scheduler_type": "cosine",
+            "warmup_steps": 3,
+            "max_grad_norm": 0.0,
+            "adam_beta1": 0.8,
+            "adam_beta2": 0.95,
+            "adam_epsilon": 1e-6,
+        },
+        foreign=True,
+    ),
+}
+
+DEFAULT_ARGS = {
+    "max_steps": STEPS,
+    "learning_rate": 1e-3,
+    "weight_decay": 0.1,
+    "lr_scheduler_type": "linear",
+    "warmup_steps": 0,
+    "max_grad_norm": 1.0,
+    "adam_beta1": 0.9,
+    "adam_beta2": 0.999,
+    "adam_epsilon": 1e-8,
+}
+
+
+def make_rows(count: int, rng: random.Random) -> list[str]:
+    words = ["spin", "rank", "node", "gang", "step", "loss", "a", "of", "the", "weights", "saves", "joins", "42"]
+    return [" ".join(rng.choices(words, k=rng.randint(2, 14)))[:POSITIONS].strip() for _ in range(count)]
+
+
+def make_model(config: dict[str, Any]) -> GPT2LMHeadModel:
+    quiet = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0, "bos_token_id": None, "eos_token_id": None}
+    return GPT2LMHeadModel(GPT2Config(initializer_range=0.2, **quiet, **config))
+
+
+def save_as_foreign(model: GPT2LMHeadModel, folder: Path) -> None:
+    """Two shards, names without `transformer.`, and a stored attention mask."""
+    tensors = {name.removeprefix("transformer."): value for name, value in model.state_dict().items()}
+    tensors["h.0.attn.bias"] = torch.ones(1, 1, 4, 4).tril()
+    shard_of = {name: f"model-0000{i % 2 + 1}-of-00002.safetensors" for i, name in enumerate(tensors)}
+    model.config.save_pretrained(folder)
+    for shard in set(shard_of.values()):
+        save_file({name: value for name, value in tensors.items() if shard_of[name] == shard}, folder / shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": shard_of}) + "\n")
+
+
+def resized(model: GPT2LMHeadModel, config: dict[str, Any]) -> GPT2LMHeadModel:
+    """The first positions, and added tokens at the mean row."""
+    state = model.state_dict()
+    state["transformer.wpe.weight"] = state["transformer.wpe.weight"][:POSITIONS]
+    for name in ("transformer.wte.weight", "lm_head.weight"):
+        table = state[name]
+        state[name] = torch.cat([table, table.mean(0).expand(BYTE_VOCABULARY - len(table), -1)])
+    result = make_model(config | {"vocab_size": BYTE_VOCABULARY, "n_positions": POSITIONS})
+    result.load_state_dict(state)
+    return result
+
+
+def run_model(model: GPT2LMHeadModel, rows: list[str], bf16: bool) -> tuple[torch.Tensor, float]:
+    """The mean loss of all targets, and the share of them that the model predicts."""
+    tokens = [torch.tensor(list(row.encode())) for row in rows]
+    labels = torch.nn.utils.rnn.pad_sequence(tokens, batch_first=True, padding_value=IGNORED)
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        output = model(input_ids=labels.clamp(min=0), attention_mask=labels != IGNORED, labels=labels)
+    targets = labels[:, 1:]
+    correct = output.logits[:, :-1].argmax(-1) == targets
+    return output.loss, int(correct.sum()) / int((targets != IGNORED).sum())
+
+
+def train(
+    model: GPT2LMHeadModel, args: dict[str, Any], rows: list[str], validation: list[str], bf16: bool
+) -> dict[str, Any]:
+    spared = {name for name, _ in model.named_parameters() if "bias" in name or "ln_" in name}
+    groups = [
+        {"params": [p for name, p in model.named_parameters() if (name in spared) == spare], "weight_decay": decay}
+        for spare, decay in ((False, args["weight_decay"]), (True, 0.0))
+    ]
+    betas = (args["adam_beta1"], args["adam_beta2"])
+    optimizer = torch.optim.AdamW(groups, lr=args["learning_rate"], betas=betas, eps=args["adam_epsilon"])
+    schedule = get_scheduler(args["lr_scheduler_type"], optimizer, args["warmup_steps"], STEPS)
+    batches = [rows[first : first + BATCH] for first in range(0, len(rows), BATCH)]
+
+    result: dict[str, Any] = {"loss": [], "grad_norm": [], "learning_rate": []}
+    for step in range(STEPS):
+        loss, _ = run_model(model, batches[step % len(batches)], bf16)
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), args["max_grad_norm"] or float("inf"))
+        result["loss"].append(loss.item())
+        result["grad_norm"].append(norm.item())
+        result["learning_rate"].append(schedule.get_last_lr()[0])
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    with torch.no_grad():
+        loss, accuracy = run_model(model.eval(), validation, bf16)
+    return result | {"eval_loss": loss.item(), "eval_accuracy": accuracy}
+
+
+def write_case(case: Case, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = random.Random(0)
+    rows, validation = make_rows(TRAIN_ROWS, rng), make_rows(VALIDATION_ROWS, rng)
+    (folder / "train.txt").write_text("\n".join(rows) + "\n")
+    (folder / "validation.txt").write_text("\n".join(validation) + "\n")
+
+    torch.manual_seed(0)
+    model = make_model(case.config)
+    if case.foreign:
+        save_as_foreign(model, folder / "model")
+        model = resized(model, case.config)
+    else:
+        model.save_pretrained(folder / "model")
+        (folder / "model" / "generation_config.json").unlink(missing_ok=True)
+
+    args = DEFAULT_ARGS | case.args
+    expected = {
+        "made_with": f"torch {torch.__version__}, transformers {transformers.__version__}",
+        "config": {"n_positions": POSITIONS},
+        "args": args,
+        "global_batch_size": BATCH,
+        "fp32": train(copy.deepcopy(model), args, rows, validation, bf16=False),
+        "bf16": train(copy.deepcopy(model), args, rows, validation, bf16=True),
+    }
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+def main() -> None:
+    if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
+        sys.exit(__doc__)
+    torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    for name, case in CASES.items():
+        write_case(case, Path(sys.argv[1]) / name)
+
+
+if __name__ == "__main__":
+    main()

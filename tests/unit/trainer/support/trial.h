@@ -1,0 +1,67 @@
+/* Runs the engine as its supervisor would: real inputs, a process for each rank, loopback between them. */
+#pragma once
+
+#include "syncset/spec.h"
+#include "trainer/train.h"
+
+#define MAX_TRIAL_RANKS 4
+
+/* A job in a temporary folder of its own. Its attempts share their checkpoints. */
+typedef struct {
+    char *folder;
+    json_t *train; /* `spec.train`, which may be edited between attempts */
+    int64_t global_batch_size;
+    int attempts;
+} Trial;
+
+/* `train` is JSON with single quotes. Paths start from the trial's folder. */
+Trial *trial_new(int64_t global_batch_size, const char *train, ...) G_GNUC_PRINTF(2, 3);
+void trial_free(Trial *trial);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Trial, trial_free)
+
+/* Merges more such JSON into the spec. */
+void trial_edit(Trial *trial, const char *edit, ...) G_GNUC_PRINTF(2, 3);
+/* A folder of tests/fixtures, or of $SPIN_FIXTURES; for g_free. */
+char *fixture_path(const char *name);
+
+typedef enum {
+    UPSET_NONE,
+    UPSET_STOP,
+    UPSET_HALT,
+    UPSET_KILL,
+} Upset;
+
+typedef struct {
+    int ranks;
+    int threads; /* 0 for 1 */
+    bool resume; /* from the latest checkpoint */
+    /* Befalls `victim` at the moment when rank 0 logs step `upset_at`; with 0, before the ranks start. */
+    Upset upset;
+    int64_t upset_at;
+    int victim;
+    int rescuer;                      /* the others leave when they halt */
+    const char *env[MAX_TRIAL_RANKS]; /* a NAME=VALUE for each rank, or NULL */
+} Attempt;
+
+#define RANK_KILLED (-1)
+
+typedef struct {
+    int ends[MAX_TRIAL_RANKS];        /* a RankEnd, or RANK_KILLED */
+    json_t *reports[MAX_TRIAL_RANKS]; /* in order; a rank that fails adds {"type": "error", "code", "message"} */
+    json_t *training, *evaluations;   /* rank 0's metric records */
+    json_t *saved_steps;              /* of the checkpoints that were whole, and are now committed */
+} Outcome;
+
+Outcome *trial_run(Trial *trial, Attempt attempt);
+/* Likewise, and asserts that every rank ends so. */
+Outcome *trial_run_to(Trial *trial, Attempt attempt, RankEnd end);
+void outcome_free(Outcome *outcome);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Outcome, outcome_free)
+
+/* A rank's reports of one type, as a new array. */
+json_t *outcome_reports(const Outcome *outcome, int rank, const char *type);
+/* The model.safetensors of the latest checkpoint. */
+GBytes *trial_weights(const Trial *trial);
+
+/* Asserts that the values of `key` in an array of objects, or without a key its elements, print as `expected`. */
+void assert_column(const json_t *records, const char *key, const char *expected);
