@@ -25,6 +25,7 @@ BATCH = 6
 TRAIN_ROWS = 56  # an epoch ends with a batch of two rows, which leaves a third rank without any
 VALIDATION_ROWS = 10
 BYTE_VOCABULARY = 257
+GROWN_VOCABULARY = 300
 POSITIONS = 64
 IGNORED = -100
 
@@ -44,7 +45,7 @@ CASES = {
             "n_layer": 2,
             "n_head": 3,
             "n_inner": 22,
-            "vocab_size": 115,
+            "vocab_size": BYTE_VOCABULARY,
             "n_positions": POSITIONS + 9,
             "activation_function": "gelu",
             "tie_word_embeddings": False,
@@ -103,8 +104,8 @@ def resized(model: GPT2LMHeadModel, config: dict[str, Any]) -> GPT2LMHeadModel:
     state["transformer.wpe.weight"] = state["transformer.wpe.weight"][:POSITIONS]
     for name in ("transformer.wte.weight", "lm_head.weight"):
         table = state[name]
-        state[name] = torch.cat([table, table.mean(0).expand(BYTE_VOCABULARY - len(table), -1)])
-    result = make_model(config | {"vocab_size": BYTE_VOCABULARY, "n_positions": POSITIONS})
+        state[name] = torch.cat([table, table.mean(0).expand(GROWN_VOCABULARY - len(table), -1)])
+    result = make_model(config | {"vocab_size": GROWN_VOCABULARY, "n_positions": POSITIONS})
     result.load_state_dict(state)
     return result
 
@@ -168,7 +169,7 @@ def write_case(case: Case, folder: Path) -> None:
     args = DEFAULT_ARGS | case.args
     expected = {
         "made_with": f"torch {torch.__version__}, transformers {transformers.__version__}",
-        "config": {"n_positions": POSITIONS},
+        "config": {"n_positions": POSITIONS, "vocab_size": model.config.vocab_size},
         "args": args,
         "global_batch_size": BATCH,
         "fp32": train(copy.deepcopy(model), args, rows, validation, bf16=False),
