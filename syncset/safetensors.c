@@ -224,27 +224,40 @@ static float widen_f16(uint16_t half)
     return half & 0x8000 ? -size : size;
 }
 
-bool safetensors_read(const Safetensors *file, const StoredTensor *tensor, int64_t first, int64_t count, float *values,
-                      GError **error)
+static float widen_bf16(uint16_t half)
 {
-    bool is_bf16 = g_str_equal(tensor->dtype, "BF16");
-    uint16_t halves[16384];
+    return float_from_bits((uint32_t)half << 16);
+}
 
-    g_assert(first >= 0 && count >= 0 && count <= tensor->elements - first);
-    if (g_str_equal(tensor->dtype, "F32"))
-        return read_at(file, tensor->file_offset + first * (int64_t)sizeof *values, values, count * sizeof *values,
-                       error);
-    if (!is_bf16 && !g_str_equal(tensor->dtype, "F16"))
-        return fail(error, SPIN_ERROR_INPUT, "%s: tensor \"%s\" is %s; only F32, BF16 and F16 can be loaded",
-                    file->path, tensor->name, tensor->dtype);
+static inline bool read_halves(const Safetensors *file, int64_t offset, int64_t count, float (*widen)(uint16_t),
+                               float *values, GError **error)
+{
+    uint16_t halves[16384] = {0};
+
     for (int64_t done = 0; done < count; done += G_N_ELEMENTS(halves)) {
         int64_t run = MIN(count - done, (int64_t)G_N_ELEMENTS(halves));
 
-        if (!read_at(file, tensor->file_offset + (first + done) * (int64_t)sizeof *halves, halves, run * sizeof *halves,
-                     error))
+        if (!read_at(file, offset + done * (int64_t)sizeof *halves, halves, run * sizeof *halves, error))
             return false;
         for (int64_t i = 0; i < run; i++)
-            values[done + i] = is_bf16 ? float_from_bits((uint32_t)halves[i] << 16) : widen_f16(halves[i]);
+            values[done + i] = widen(halves[i]);
     }
     return true;
+}
+
+bool safetensors_read(const Safetensors *file, const StoredTensor *tensor, int64_t first, int64_t count, float *values,
+                      GError **error)
+{
+    g_assert(first >= 0 && count >= 0 && count <= tensor->elements - first);
+
+    int64_t offset = tensor->file_offset + first * element_bytes(tensor->dtype);
+
+    if (g_str_equal(tensor->dtype, "F32"))
+        return read_at(file, offset, values, count * sizeof *values, error);
+    if (g_str_equal(tensor->dtype, "BF16"))
+        return read_halves(file, offset, count, widen_bf16, values, error);
+    if (g_str_equal(tensor->dtype, "F16"))
+        return read_halves(file, offset, count, widen_f16, values, error);
+    return fail(error, SPIN_ERROR_INPUT, "%s: tensor \"%s\" is %s; only F32, BF16 and F16 can be loaded", file->path,
+                tensor->name, tensor->dtype);
 }

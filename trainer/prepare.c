@@ -24,6 +24,15 @@ typedef struct {
     GPtrArray *sources;
 } DataSet;
 
+/* A small file on its way into the blob folder. */
+typedef struct {
+    const char *name, *blob_folder;
+    GBytes *content;
+    GThread *thread; /* until it is joined, it owns the rest */
+    Blob blob;
+    GError *error;
+} Asset;
+
 typedef struct {
     const TrainSpec *spec;
     const char *blob_folder;
@@ -34,7 +43,7 @@ typedef struct {
     json_t *config;
     GStrv weights; /* NULL for a model that starts at random */
     CorpusSettings settings;
-    GPtrArray *data_sets;
+    GPtrArray *data_sets, *assets;
     int64_t longest_row;
 } Preparation;
 
@@ -48,8 +57,19 @@ static void data_set_free(void *data)
     g_free(set);
 }
 
+static void asset_free(void *data)
+{
+    Asset *asset = data;
+
+    g_clear_pointer(&asset->thread, g_thread_join);
+    g_clear_error(&asset->error);
+    g_bytes_unref(asset->content);
+    g_free(asset);
+}
+
 static void preparation_clear(Preparation *work)
 {
+    g_ptr_array_unref(work->assets);
     prepared_free(work->result);
     tokenizer_bundle_free(work->tokenizer);
     json_decref(work->config);
@@ -195,13 +215,51 @@ static bool store_file(Preparation *work, const char *folder, const char *path, 
     return true;
 }
 
-static bool store_asset(Preparation *work, const char *name, const void *data, size_t bytes, GError **error)
+static void *store_asset(void *data)
 {
-    Blob blob;
+    Asset *asset = data;
 
-    if (!blob_store_bytes(work->blob_folder, data, bytes, &blob, error))
-        return false;
-    add_input(work, INPUT_ASSETS, name, &blob);
+    blob_store_bytes(asset->blob_folder, g_bytes_get_data(asset->content, NULL), g_bytes_get_size(asset->content),
+                     &asset->blob, &asset->error);
+    return NULL;
+}
+
+/* Waiting for the disk is most of a small job's preparation, and syncs that overlap share the wait. */
+static void begin_asset(Preparation *work, const char *name, GBytes *content)
+{
+    Asset *asset = g_new(Asset, 1);
+
+    *asset = (Asset){.name = name, .content = g_bytes_ref(content), .blob_folder = work->blob_folder};
+    asset->thread = g_thread_new("store", store_asset, asset);
+    g_ptr_array_add(work->assets, asset);
+}
+
+static void begin_assets(Preparation *work)
+{
+    g_autofree char *body = json_dumps(work->config, JSON_INDENT(2) | JSON_SORT_KEYS);
+    char *text = g_strconcat(body, "\n", NULL);
+    g_autoptr(GBytes) config = g_bytes_new_take(text, strlen(text));
+    GHashTableIter files;
+    void *name, *content;
+
+    begin_asset(work, "config.json", config);
+    g_hash_table_iter_init(&files, work->tokenizer->files);
+    while (g_hash_table_iter_next(&files, &name, &content))
+        begin_asset(work, name, content);
+}
+
+static bool finish_assets(Preparation *work, GError **error)
+{
+    for (size_t i = 0; i < work->assets->len; i++) {
+        Asset *asset = work->assets->pdata[i];
+
+        g_clear_pointer(&asset->thread, g_thread_join);
+        if (asset->error) {
+            g_propagate_error(error, g_steal_pointer(&asset->error));
+            return false;
+        }
+        add_input(work, INPUT_ASSETS, asset->name, &asset->blob);
+    }
     return true;
 }
 
@@ -212,20 +270,6 @@ static bool store_generation_config(Preparation *work, GError **error)
     g_autofree char *path = g_build_filename(folder, GENERATION_CONFIG, NULL);
 
     return g_str_equal(folder, TOKENIZER_BYTES) || file_size(path) < 0 || store_file(work, INPUT_ASSETS, path, error);
-}
-
-static bool store_assets(Preparation *work, GError **error)
-{
-    g_autofree char *body = json_dumps(work->config, JSON_INDENT(2) | JSON_SORT_KEYS);
-    g_autofree char *config = g_strconcat(body, "\n", NULL);
-    GHashTableIter files;
-    void *name, *content;
-
-    g_hash_table_iter_init(&files, work->tokenizer->files);
-    while (g_hash_table_iter_next(&files, &name, &content))
-        if (!store_asset(work, name, g_bytes_get_data(content, NULL), g_bytes_get_size(content), error))
-            return false;
-    return store_asset(work, "config.json", config, strlen(config), error) && store_generation_config(work, error);
 }
 
 static bool store_weights(Preparation *work, GError **error)
@@ -282,9 +326,8 @@ static bool review_rows(Preparation *work, const DataSet *set, const json_t *sum
 static bool store_data_set(Preparation *work, const DataSet *set, GError **error)
 {
     Prepared *result = work->result;
-    const char *tokenizer =
-        json_get_string(json_object_get(result->inputs, INPUT_ASSETS "/" TOKENIZER_FILE), "checksum");
-    g_autoptr(json_t) stored = corpus_store(set->sources, &work->settings, tokenizer, work->blob_folder, error);
+    g_autoptr(json_t) stored =
+        corpus_store(set->sources, &work->settings, &work->tokenizer->checksum, work->blob_folder, error);
     json_t *summary = json_object_get(stored, "summary");
 
     if (!stored || !review_rows(work, set, summary, error))
@@ -324,11 +367,15 @@ Prepared *train_prepare(const TrainSpec *spec, const char *blob_folder, GError *
         .blob_folder = blob_folder,
         .result = prepared_new(),
         .data_sets = g_ptr_array_new_with_free_func(data_set_free),
+        .assets = g_ptr_array_new_with_free_func(asset_free),
     };
 
     if (!resolve_model(&work, error) || !find_weights(&work, error) || !choose_settings(&work, error) ||
-        !find_data(&work, error) || !make_folder(blob_folder, error) || !store_assets(&work, error) ||
-        !store_data(&work, error) || !store_weights(&work, error))
+        !find_data(&work, error) || !make_folder(blob_folder, error))
+        return NULL;
+    begin_assets(&work);
+    if (!store_data(&work, error) || !finish_assets(&work, error) || !store_generation_config(&work, error) ||
+        !store_weights(&work, error))
         return NULL;
     work.result->parameters = model_parameters(work.config);
     work.result->memory_per_rank_bytes = model_memory_estimate(work.config, &spec->args, work.longest_row);

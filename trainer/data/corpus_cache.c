@@ -11,11 +11,11 @@
 /* Raise it with any change to the rows or counts that the same files and settings give. */
 #define RULES_VERSION 1
 
-static char *entry_path(const GPtrArray *sources, const CorpusSettings *settings, const char *tokenizer,
+static char *entry_path(const GPtrArray *sources, const CorpusSettings *settings, const Checksum *tokenizer,
                         const char *blob_folder)
 {
     g_autoptr(Hasher) hasher = hasher_new();
-    g_autoptr(json_t) key = json_pack("[i, i, s, i, s?, i, b]", RULES_VERSION, ROW_FILE_FORMAT, tokenizer,
+    g_autoptr(json_t) key = json_pack("[i, i, s, i, s?, i, b]", RULES_VERSION, ROW_FILE_FORMAT, tokenizer->hex,
                                       settings->end_of_text, settings->text, settings->max_length, settings->packing);
 
     for (size_t i = 0; i < sources->len; i++) {
@@ -79,8 +79,8 @@ static json_t *tokenize_into(GPtrArray *sources, const CorpusSettings *settings,
     return NULL;
 }
 
-json_t *corpus_store(GPtrArray *sources, const CorpusSettings *settings, const char *tokenizer, const char *blob_folder,
-                     GError **error)
+json_t *corpus_store(GPtrArray *sources, const CorpusSettings *settings, const Checksum *tokenizer,
+                     const char *blob_folder, GError **error)
 {
     for (size_t i = 0; i < sources->len; i++) {
         DataSource *source = sources->pdata[i];

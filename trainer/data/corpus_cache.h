@@ -10,5 +10,5 @@
  * Stores the rows of `sources` in the blob folder, or renews their time if they are there. `tokenizer` is the checksum
  * of its definition. Returns {"file": the blob, "summary": what corpus_tokenize() returns}.
  */
-json_t *corpus_store(GPtrArray *sources, const CorpusSettings *settings, const char *tokenizer, const char *blob_folder,
-                     GError **error);
+json_t *corpus_store(GPtrArray *sources, const CorpusSettings *settings, const Checksum *tokenizer,
+                     const char *blob_folder, GError **error);

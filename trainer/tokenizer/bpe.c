@@ -6,7 +6,8 @@
 #include "trainer/tokenizer/byte_level.h"
 
 enum {
-    CACHE_SLOTS = 1 << 16,
+    CACHE_SETS = 1 << 15,
+    CACHE_WAYS = 4,
     NO_SYMBOL = -1,
 };
 
@@ -34,7 +35,7 @@ typedef struct {
     int32_t rank, place;
 } Candidate;
 
-/* One cache line. A word that falls on a slot in use takes it over, so the cache never grows. */
+/* A word's hash picks a set of CACHE_WAYS of these, newest first. The oldest makes room, so the cache never grows. */
 typedef struct {
     uint8_t bytes, count;
     char word[30];
@@ -52,7 +53,7 @@ static guint hash_pair(const void *key)
 {
     const Merge *merge = key;
 
-    return (guint)merge->left * 0x9e3779b1U + (guint)merge->right;
+    return (((uint64_t)merge->left << 32 | (uint32_t)merge->right) * 0x9e3779b97f4a7c15) >> 32;
 }
 
 static gboolean same_pair(const void *first, const void *second)
@@ -195,7 +196,7 @@ BpeWorker *bpe_worker_new(const Bpe *bpe)
 
     *worker = (BpeWorker){
         .bpe = bpe,
-        .cache = bpe->merges ? g_new0(CachedWord, CACHE_SLOTS) : NULL,
+        .cache = bpe->merges ? g_new0(CachedWord, CACHE_SETS * CACHE_WAYS) : NULL,
         .symbols = g_array_new(false, false, sizeof(Symbol)),
         .candidates = g_array_new(false, false, sizeof(Candidate)),
     };
@@ -305,29 +306,44 @@ static int32_t spell(const Bpe *bpe, Text word, int32_t *ids)
     return count;
 }
 
+static bool recall(const CachedWord *set, Text word, GArray *ids)
+{
+    for (const CachedWord *entry = set; entry < set + CACHE_WAYS; entry++) {
+        if (entry->bytes == text_bytes(word) && memcmp(entry->word, word.begin, entry->bytes) == 0) {
+            g_array_append_vals(ids, entry->ids, entry->count);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void remember(CachedWord *set, Text word, const int32_t *ids, int32_t count)
+{
+    if (count > (int32_t)G_N_ELEMENTS(set->ids))
+        return;
+    memmove(set + 1, set, (CACHE_WAYS - 1) * sizeof *set);
+    set->bytes = text_bytes(word);
+    set->count = count;
+    memcpy(set->word, word.begin, set->bytes);
+    memcpy(set->ids, ids, count * sizeof *ids);
+}
+
 void bpe_encode(BpeWorker *worker, Text word, GArray *ids)
 {
     size_t bytes = text_bytes(word), before = ids->len;
-    CachedWord *slot = NULL;
+    CachedWord *set = NULL;
 
-    if (worker->cache && bytes <= sizeof slot->word) {
-        slot = &worker->cache[XXH3_64bits(word.begin, bytes) % CACHE_SLOTS];
-        if (slot->bytes == bytes && memcmp(slot->word, word.begin, bytes) == 0) {
-            g_array_append_vals(ids, slot->ids, slot->count);
-            return;
-        }
-    }
+    if (worker->cache && bytes <= sizeof set->word)
+        set = &worker->cache[XXH3_64bits(word.begin, bytes) % CACHE_SETS * CACHE_WAYS];
+    if (set && recall(set, word, ids))
+        return;
 
     int32_t *tokens = (int32_t *)g_array_set_size(ids, before + bytes)->data + before;
     int32_t count = spell(worker->bpe, word, tokens);
 
     if (worker->bpe->merges)
         count = merge_tokens(worker, tokens, count);
-    if (slot && count <= (int32_t)G_N_ELEMENTS(slot->ids)) {
-        slot->bytes = bytes;
-        slot->count = count;
-        memcpy(slot->word, word.begin, bytes);
-        memcpy(slot->ids, tokens, count * sizeof *tokens);
-    }
+    if (set)
+        remember(set, word, tokens, count);
     g_array_set_size(ids, before + count);
 }

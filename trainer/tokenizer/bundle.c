@@ -99,11 +99,20 @@ static void add_notes(TokenizerBundle *bundle, const json_t *definition)
                                                        lost));
 }
 
+static Checksum checksum_of(GBytes *content)
+{
+    g_autoptr(Hasher) hasher = hasher_new();
+
+    hasher_add(hasher, g_bytes_get_data(content, NULL), g_bytes_get_size(content));
+    return hasher_result(hasher).checksum;
+}
+
 static bool load(TokenizerBundle *bundle, const json_t *definition, const char *eos_token, GError **error)
 {
     bundle->tokenizer = tokenizer_new(definition, error);
     if (!bundle->tokenizer)
         return false;
+    bundle->checksum = checksum_of(g_hash_table_lookup(bundle->files, TOKENIZER_FILE));
     eos_token = eos_token ?: DEFAULT_END_OF_TEXT;
     bundle->end_of_text = find_token(definition, eos_token);
     add_notes(bundle, definition);

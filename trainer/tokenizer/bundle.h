@@ -1,6 +1,7 @@
 /* A tokenizer with the files from which Transformers loads the same one. */
 #pragma once
 
+#include "syncset/blob.h"
 #include "trainer/tokenizer/tokenizer.h"
 
 #define TOKENIZER_BYTES "bytes"
@@ -8,6 +9,7 @@
 
 typedef struct {
     Tokenizer *tokenizer;
+    Checksum checksum;   /* of its TOKENIZER_FILE */
     int32_t end_of_text; /* or NO_TOKEN */
     GHashTable *files;   /* GBytes by name: TOKENIZER_FILE, tokenizer_config.json and perhaps more */
     GPtrArray *notes;    /* sentences that the user should read */
