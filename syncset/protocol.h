@@ -10,6 +10,11 @@
 /* Also of spinctl and the controller. */
 #define PROTOCOL_VERSION 1
 
+/* Until the protocol starts, only lines with this prefix count; the rest come from login scripts, or are errors. */
+#define PROMPT "@spin:"
+/* The last of them. */
+#define ATTACHED_LINE "\n" PROMPT " attached\n"
+
 /* For one gang, wants and states only ever move down their lists. */
 typedef enum {
     WANT_PREPARE,

@@ -14,7 +14,7 @@
 #define MOST_ROWS 1e6
 
 static const Field args_fields[] = {
-    {ARG(do_train, FIELD_BOOL), "`false` only evaluates.", "true", .edit = EDIT_MODEL},
+    {ARG(do_train, FIELD_BOOL), "`false` only evaluates.", "true", .edit = EDIT_EXPERIMENT},
     {ARG(max_steps, FIELD_INTEGER), "Updates to run; -1 goes by epochs.", "-1", .min = -1, .max = MOST_STEPS},
     {ARG(num_train_epochs, FIELD_NUMBER), "Passes over the data; a fraction too.", "3", .min = 1e-9, .max = 1e6},
     {ARG(per_device_train_batch_size, FIELD_INTEGER), "Rows that a rank takes through the model at once.", "8",

@@ -314,8 +314,8 @@ void attempt_advance(Cluster *cluster, Job *job)
     if (all_members_reached(job, GANG_ENDED)) {
         if (job_all_ranks_finished(job))
             job->ending = ENDING_NONE;
-        else
-            record_ending(cluster, job, ENDING_MOVED, "the ranks ended early");
+        else if (job->ending == ENDING_NONE)
+            record_ending(cluster, job, ENDING_FAILED, "the ranks ended unasked, without finishing");
         if (job->ending == ENDING_BROKEN)
             job_event(cluster, job, "AttemptFailed", "%s", job->cause);
         enter(cluster, job, STAGE_CLOSING, WANT_KILL);

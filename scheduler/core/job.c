@@ -68,7 +68,7 @@ static bool same_layout(const SyncSet *a, const SyncSet *b)
 
 static void redefine(Cluster *cluster, Job *job, Definition definition)
 {
-    bool fresh = json_get_bool(definition.plan, "fresh");
+    bool fresh = job->stage == STAGE_NONE && json_get_bool(definition.plan, "fresh");
 
     if (fresh || !same_layout(job->now.spec, definition.spec))
         job->threads = 0;

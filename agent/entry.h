@@ -1,0 +1,10 @@
+/* The ways in which the program spin-agent is run. `self` is the start of a command line that runs it again. */
+#pragma once
+
+#include "syncset/error.h"
+
+/* Joins standard input and output to the agent that serves `folder`, starting it, detached, if there is none. */
+bool agent_attach(const char *folder, char *const *self, GError **error);
+
+/* Keeps one rank, as the file `setup` describes it, and talks to the agent on descriptor 3. */
+bool agent_keep_rank(const char *setup, GError **error);

@@ -1,0 +1,91 @@
+/*
+ * This node's part of one attempt. All that must reach the controller goes into files, the journal and the logs, which
+ * it reads by offset: no line is lost or doubled when either side restarts.
+ */
+#pragma once
+
+#include "agent/agent.h"
+#include "syncset/files.h"
+#include "syncset/spec.h"
+
+typedef struct Gang Gang;
+
+/* A file that only grows, and whose first `bytes` never change. */
+typedef struct {
+    char *name;
+    Fd fd;
+    int64_t bytes;
+} Record;
+
+typedef struct {
+    Gang *gang;
+    int rank, local_rank;
+    json_t *status; /* as the controller is told it */
+    Record log;
+
+    GPid keeper; /* 0 unless it is running */
+    Fd socket, output;
+    guint socket_source, output_source;
+    GString *unread; /* of the socket, short of a line end */
+    GString *tail;   /* of the output */
+    int wait_status; /* -1 until the keeper reports it */
+    char order;
+} RankProcess;
+
+struct Gang {
+    Agent *agent;
+    char *key, *folder;
+    json_t *launch;
+    SyncSet *spec;
+    GangState state;
+    Want want;
+    int64_t rescuer, hung; /* ranks, or UNSET */
+    int master_port;
+    char *error;
+    bool interrupted;
+    bool busy; /* a background task is using it */
+
+    GHashTable *missing;  /* names of inputs yet to come */
+    bool shared;          /* the node sees output_dir */
+    bool resume_in_place; /* and the checkpoint to start from */
+
+    RankProcess *ranks;
+    int n_ranks;
+    Record journal;
+    GPtrArray *spool; /* checkpoints not yet home, oldest first */
+    char *in_transit;
+    guint report_source, watch_source;
+};
+
+/* gang.c */
+Gang *gang_create(Agent *agent, json_t *launch);
+/* Takes up what an earlier agent left: its processes are killed, and its files can still go home. */
+void gang_recover(Agent *agent, const char *key);
+void gang_take_order(Gang *gang, const json_t *message);
+/* Does whatever its want and state now call for; `gang` may be gone afterwards. */
+void gang_advance(Gang *gang);
+void gang_fail(Gang *gang, const GError *error);
+/* Takes the reference. */
+void gang_journal(Gang *gang, json_t *entry);
+/* For news that can wait a moment for more. */
+void gang_report_soon(Gang *gang);
+void gang_report_missing(Agent *agent, int64_t job, int64_t attempt);
+json_t *gang_identity(const Gang *gang);
+char *gang_path(const Gang *gang, const char *name);
+bool record_append(Record *record, const void *data, size_t bytes, GError **error);
+
+/* rank_process.c */
+bool rank_start(RankProcess *rank, GError **error);
+/* A RankOrder or KEEPER_KILL. */
+void rank_order(RankProcess *rank, char order);
+
+/* rank_setup.c: what the rank's keeper is to run. */
+json_t *rank_setup(const RankProcess *rank);
+
+/* spool.c */
+/* Where ranks write checkpoint parts. */
+char *spool_folder(const Gang *gang);
+/* Notes a `saved` report, and drops the oldest checkpoints if they take too much of the disk. */
+void spool_add(Gang *gang, const json_t *saved);
+void spool_release(Gang *gang, const char *folder);
+void spool_mark_in_transit(Gang *gang, const char *folder);

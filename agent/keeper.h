@@ -1,0 +1,19 @@
+/*
+ * A keeper is the small parent of one rank. It adopts whatever the rank leaves behind, and kills it all when the rank
+ * ends or the agent does. On its socket it reads orders, a byte each, and it and its rank write lines of JSON.
+ */
+#pragma once
+
+#include "trainer/train.h"
+
+enum {
+    KEEPER_FD = 3,
+    KEEPER_KILL = 'k', /* any other byte is a RankOrder */
+};
+
+/* Takes the reference. Safe from any thread. */
+void keeper_report(json_t *message);
+
+/* The rank itself, in the keeper's child. They return its exit code. */
+int run_engine_rank(const json_t *setup, _Atomic RankOrder *order);
+int run_command_rank(const json_t *setup);

@@ -1,0 +1,88 @@
+/* What a rank is given: its environment, and its command line or the engine's settings. */
+#include "agent/gang.h"
+
+static void set_number(json_t *env, const char *name, int64_t value)
+{
+    json_object_set_new(env, name, json_sprintf("%" G_GINT64_FORMAT, value));
+}
+
+/* All the gang's GPUs on this node, in rank order, so that LOCAL_RANK indexes them. */
+static json_t *visible_gpus(const Gang *gang)
+{
+    const json_t *ranks = json_object_get(gang->launch, "ranks");
+    g_autoptr(GString) ids = g_string_new(NULL);
+
+    for (size_t i = 0; i < json_array_size(ranks); i++)
+        for (uint64_t gpus = json_get_int(json_array_get(ranks, i), "gpus"); gpus; gpus &= gpus - 1)
+            g_string_append_printf(ids, "%s%d", ids->len ? "," : "", __builtin_ctzll(gpus));
+    return json_string(ids->str);
+}
+
+static json_t *environment(const RankProcess *rank)
+{
+    const Gang *gang = rank->gang;
+    const json_t *launch = gang->launch;
+    g_autofree char *output = gang->shared ? g_strdup(gang->spec->output_dir) : gang_path(gang, "output");
+    /* CUDA would otherwise number the GPUs by speed, unlike nvidia-smi and `gpu_ids`. */
+    json_t *env = json_pack("{s:s, s:o, s:O, s:o, s:s}", "SPIN_JOB", gang->spec->name, "SPIN_OUTPUT_DIR",
+                            json_text(output), "MASTER_ADDR", json_object_get(launch, "master_address"),
+                            "CUDA_VISIBLE_DEVICES", visible_gpus(gang), "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+
+    set_number(env, "SPIN_ATTEMPT", json_get_int(launch, "attempt"));
+    set_number(env, "RANK", rank->rank);
+    set_number(env, "LOCAL_RANK", rank->local_rank);
+    set_number(env, "WORLD_SIZE", json_get_int(launch, "world_size"));
+    set_number(env, "LOCAL_WORLD_SIZE", gang->n_ranks);
+    set_number(env, "MASTER_PORT", gang->master_port);
+    set_number(env, "OMP_NUM_THREADS", json_get_int(launch, "threads"));
+    json_object_update(env, gang->spec->env);
+    return env;
+}
+
+static gboolean substitute(const GMatchInfo *match, GString *result, void *env)
+{
+    g_autofree char *whole = g_match_info_fetch(match, 0);
+    g_autofree char *name = g_match_info_fetch(match, 1);
+    const char *value = json_get_string(env, name);
+
+    g_string_append(result, !value ? whole : whole[1] == '$' ? whole + 1 : value);
+    return false;
+}
+
+/* $(X) becomes X's value, and $$(X) becomes $(X). A name that is not set stays as it is, for a shell's $(date). */
+static json_t *expand_command(const json_t *command, json_t *env)
+{
+    g_autoptr(GRegex) reference = g_regex_new("\\$?\\$\\(([A-Za-z_][A-Za-z0-9_]*)\\)", 0, 0, NULL);
+    json_t *argv = json_array();
+
+    for (size_t i = 0; i < json_array_size(command); i++) {
+        g_autofree char *word = g_regex_replace_eval(reference, json_string_value(json_array_get(command, i)), -1, 0, 0,
+                                                     substitute, env, NULL);
+
+        json_array_append_new(argv, json_string(word));
+    }
+    return argv;
+}
+
+json_t *rank_setup(const RankProcess *rank)
+{
+    static const char *const passed_on[] = {"spec",    "token",          "world_size",
+                                            "threads", "master_address", "global_batch_size"};
+    const Gang *gang = rank->gang;
+    json_t *env = environment(rank);
+    g_autofree char *inputs = gang_path(gang, gang->spec->train ? "inputs" : "work");
+
+    if (!gang->spec->train)
+        return json_pack("{s:o, s:o, s:o}", "argv", expand_command(gang->spec->command, env), "env", env, "folder",
+                         json_text(inputs));
+
+    const char *at_home = json_get_string(gang->launch, "resume_path");
+    g_autofree char *resume = !at_home || gang->resume_in_place ? g_strdup(at_home) : gang_path(gang, "resume");
+    g_autofree char *staging = spool_folder(gang);
+    json_t *setup =
+        json_pack("{s:o, s:i, s:i, s:o, s:o, s:o}", "env", env, "rank", rank->rank, "master_port", gang->master_port,
+                  "inputs", json_text(inputs), "resume", json_text(resume), "staging", json_text(staging));
+    for (size_t i = 0; i < G_N_ELEMENTS(passed_on); i++)
+        json_object_set(setup, passed_on[i], json_object_get(gang->launch, passed_on[i]));
+    return setup;
+}

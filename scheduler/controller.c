@@ -1,0 +1,159 @@
+#include "scheduler/controller.h"
+
+#include <fcntl.h>
+#include <glib-unix.h>
+#include <sys/file.h>
+
+#include "scheduler/courier.h"
+#include "scheduler/home.h"
+#include "scheduler/link.h"
+#include "syncset/background.h"
+
+enum {
+    TICK_MS = 100,
+    /* A longer gap between events means that we slept or stalled, not that the nodes did. */
+    LONGEST_GAP_MS = 700,
+    SWEEP_SECONDS = 3600,
+};
+
+Cluster *controller_cluster(Controller *controller)
+{
+    Cluster *cluster = controller->cluster;
+    int64_t now_ms = g_get_real_time() / 1000, gap_ms = now_ms - cluster->now_ms;
+
+    core_set_time(cluster, now_ms);
+    if (gap_ms < 0 || gap_ms > LONGEST_GAP_MS)
+        core_wake(cluster);
+    return cluster;
+}
+
+static void carry_out(Controller *controller, const Command *command)
+{
+    Job *job = cluster_live_job(controller->cluster, command->job, command->attempt);
+    Link *link = command->node ? g_hash_table_lookup(controller->links, command->node) : NULL;
+
+    if (command->kind == COMMAND_FORGET && link)
+        link_send(link, want_message(command->job, command->attempt, WANT_FORGET));
+    else if (command->kind == COMMAND_TELL && link && job)
+        courier_tell(courier_of(controller, job), link);
+    else if (command->kind == COMMAND_OPEN && job)
+        courier_open(courier_of(controller, job));
+    else if (command->kind == COMMAND_CLOSE && job)
+        courier_close(courier_of(controller, job));
+}
+
+static void act(Controller *controller, const Changes *changes)
+{
+    couriers_retire(controller);
+    FOR_EACH (Command, command, changes->commands)
+        carry_out(controller, command);
+    FOR_EACH (Node, node, changes->removed_nodes)
+        g_hash_table_remove(controller->links, node->name);
+    FOR_EACH (Job, job, changes->removed_jobs) {
+        g_autofree char *folder = home_job(controller->home, job->id);
+
+        remove_in_background(folder);
+    }
+    clients_update(controller);
+}
+
+bool controller_commit(Controller *controller)
+{
+    g_clear_handle_id(&controller->commit_source, g_source_remove);
+    if (controller->fatal)
+        return false;
+    core_settle(controller_cluster(controller));
+
+    g_autoptr(Changes) changes = cluster_take_changes(controller->cluster);
+    if (!store_save(controller->store, changes, &controller->fatal)) {
+        g_main_loop_quit(controller->loop);
+        return false;
+    }
+    act(controller, changes);
+    return true;
+}
+
+static gboolean commit_now(void *data)
+{
+    Controller *controller = data;
+
+    controller->commit_source = 0;
+    controller_commit(controller);
+    return G_SOURCE_REMOVE;
+}
+
+void controller_commit_soon(Controller *controller)
+{
+    controller->commit_source =
+        controller->commit_source ?: g_idle_add_full(G_PRIORITY_DEFAULT, commit_now, controller, NULL);
+}
+
+static gboolean tick(void *data)
+{
+    Controller *controller = data;
+
+    FOR_EACH (Node, node, controller_cluster(controller)->nodes)
+        link_tick(link_of(controller, node));
+    controller_commit(controller);
+    return G_SOURCE_CONTINUE;
+}
+
+static gboolean sweep(void *controller)
+{
+    sweep_home(controller);
+    return G_SOURCE_CONTINUE;
+}
+
+static gboolean stop(void *loop)
+{
+    g_main_loop_quit(loop);
+    return G_SOURCE_CONTINUE;
+}
+
+/* The lock is held until the process ends, as its threads may write in output folders until then. */
+static bool become_the_controller(const char *home, GError **error)
+{
+    g_autofree char *path = g_build_filename(home, "lock", NULL);
+    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+
+    if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0)
+        return true;
+    return errno == EWOULDBLOCK ? fail(error, SPIN_ERROR_UNREACHABLE, "a controller already serves %s", home)
+                                : fail_errno(error, "cannot lock %s", path);
+}
+
+bool controller_run(const char *home, GError **error)
+{
+    /* Static, since threads may still refer to it while the process ends. */
+    static Controller controller;
+    g_autofree char *database = g_build_filename(home, "spin.db", NULL);
+    int listener;
+
+    controller = (Controller){
+        .home = g_strdup(home),
+        .blob_folder = home_blobs(home),
+        .agent_path = sibling_program("spin-agent"),
+        .links = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)link_free),
+        .couriers = g_hash_table_new(g_int64_hash, g_int64_equal),
+        .clients = g_ptr_array_new(),
+        .loop = g_main_loop_new(NULL, false),
+    };
+    signal(SIGPIPE, SIG_IGN);
+    if (!become_the_controller(home, error) || !(controller.store = store_open(database, error)) ||
+        !(controller.cluster = store_load(controller.store, error)) ||
+        (listener = unix_listen(home, CONTROLLER_SOCKET, error)) < 0)
+        return false;
+
+    clients_listen(&controller, listener);
+    g_unix_signal_add(SIGTERM, stop, controller.loop);
+    g_unix_signal_add(SIGINT, stop, controller.loop);
+    g_timeout_add(TICK_MS, tick, &controller);
+    g_timeout_add_seconds(SWEEP_SECONDS, sweep, &controller);
+    tick(&controller);
+    sweep_home(&controller);
+    if (!controller.fatal)
+        g_main_loop_run(controller.loop);
+    if (controller.fatal)
+        g_propagate_error(error, controller.fatal);
+    return !controller.fatal;
+}

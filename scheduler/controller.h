@@ -1,0 +1,38 @@
+/*
+ * The shell around the core: one main loop that turns sockets, threads and the clock into events, commits what the core
+ * makes of them, and only then acts. It may be killed at any moment; stopping it is no different.
+ */
+#pragma once
+
+#include "scheduler/core/core.h"
+#include "scheduler/store.h"
+
+typedef struct {
+    char *home, *blob_folder, *agent_path;
+    Store *store;
+    Cluster *cluster;
+    GHashTable *links;    /* by node name */
+    GHashTable *couriers; /* by job id */
+    GPtrArray *clients;
+    GMainLoop *loop;
+    GError *fatal; /* the store failed: nothing more may be acted on */
+    guint commit_source;
+} Controller;
+
+/* Runs until it is told to stop. If another controller serves `home`, fails with SPIN_ERROR_UNREACHABLE. */
+bool controller_run(const char *home, GError **error);
+
+/* The cluster, at the present time, for an event to be given to. */
+Cluster *controller_cluster(Controller *controller);
+/* Settles, commits and acts. Returns whether the commit succeeded. */
+bool controller_commit(Controller *controller);
+/* The same, after a shell object that a commit might free is done with. */
+void controller_commit_soon(Controller *controller);
+
+/* clients.c */
+void clients_listen(Controller *controller, int listener);
+/* Tells those who watch a job what has changed. */
+void clients_update(Controller *controller);
+
+/* sweep.c: deletes snapshots and logs that no job needs. */
+void sweep_home(Controller *controller);

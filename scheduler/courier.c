@@ -1,0 +1,396 @@
+#include "scheduler/courier.h"
+
+#include <fcntl.h>
+#include <glib/gstdio.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "scheduler/home.h"
+#include "scheduler/metrics.h"
+#include "syncset/background.h"
+
+enum {
+    OUTPUTS_AT_ONCE = 16
+};
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
+
+Job *courier_job(const Courier *courier)
+{
+    return cluster_live_job(courier->controller->cluster, courier->job_id, courier->attempt);
+}
+
+static void sender_free(void *pointer)
+{
+    g_autofree Sender *sender = pointer;
+
+    g_free(sender->journal_name);
+    json_decref(sender->files);
+    json_decref(sender->outputs);
+    json_decref(sender->wanted);
+}
+
+static void fail_attempt(Courier *courier, const GError *error)
+{
+    core_attempt_failed(controller_cluster(courier->controller), courier_job(courier), error);
+    controller_commit_soon(courier->controller);
+}
+
+static void note_trouble(Courier *courier, const GError *error)
+{
+    g_clear_error(&courier->trouble);
+    courier->trouble = g_error_copy(error);
+}
+
+static char *restore_list_path(const Courier *courier)
+{
+    return g_build_filename(courier->logs, "restore.json", NULL);
+}
+
+/* For an attempt that an earlier controller opened. */
+static void take_up(Courier *courier, const Job *job)
+{
+    g_autofree char *restore_list = restore_list_path(courier);
+    g_autoptr(GError) error = NULL;
+    bool has_members = false;
+
+    FOR_EACH (Member, member, job->members)
+        has_members |= member->state != GANG_MISSING;
+    courier->opened = true;
+    courier->metrics_at = job->metrics_bytes;
+    courier->folder.resume_path = g_strdup(job->resume_path);
+    courier->folder.resume_step = job->resumed_from_step;
+    courier->folder.restore = json_read_file(restore_list, NULL);
+    courier->disowned = !output_dir_reclaim(&courier->folder, &error);
+    if (error)
+        note_trouble(courier, error);
+    if (error && has_members)
+        fail_attempt(courier, error);
+}
+
+Courier *courier_of(Controller *controller, const Job *job)
+{
+    Courier *courier = g_hash_table_lookup(controller->couriers, &job->id);
+    bool remote = false;
+
+    if (courier)
+        return courier;
+    courier = g_new(Courier, 1);
+    *courier = (Courier){
+        .controller = controller,
+        .job_id = job->id,
+        .attempt = job->attempt,
+        .key = gang_key(job->id, job->attempt),
+        .logs = home_attempt(controller->home, job->id, job->attempt),
+        .on_offer = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .senders = g_ptr_array_new_with_free_func(sender_free),
+        .errands = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .saves = g_ptr_array_new_with_free_func(save_free),
+    };
+    FOR_EACH (Member, member, job->members) {
+        Sender sender = {member, g_strconcat(member->node, ".journal", NULL)};
+
+        g_ptr_array_add(courier->senders, g_memdup2(&sender, sizeof sender));
+        remote |= cluster_node(controller->cluster, member->node)->spec->ssh.host != NULL;
+    }
+
+    g_autofree char *token = g_strconcat(store_controller_id(controller->store), "-", courier->key, NULL);
+    output_dir_init(&courier->folder, &job->now, token, remote);
+    g_hash_table_insert(controller->couriers, &courier->job_id, courier);
+    if (job->stage != STAGE_OPENING)
+        take_up(courier, job);
+    return courier;
+}
+
+static gboolean retire_if_over(void *key, void *value, void *unused)
+{
+    Courier *courier = value;
+
+    if (courier_job(courier))
+        return false;
+
+    g_autofree char *prefix = g_strconcat(courier->key, "/", NULL);
+    g_autofree char *private = g_path_get_dirname(courier->folder.staging);
+    g_autoptr(GList) links = g_hash_table_get_values(courier->controller->links);
+    for (GList *item = links; item; item = item->next)
+        if (((Link *)item->data)->transfers)
+            transfers_cancel(((Link *)item->data)->transfers, prefix);
+    /* Only now that the attempt's end is on record: until then a restarted controller needs its owner file. */
+    remove_tree(courier->folder.staging, NULL);
+    g_rmdir(private);
+
+    output_dir_clear(&courier->folder);
+    g_hash_table_unref(courier->on_offer);
+    g_hash_table_unref(courier->errands);
+    g_ptr_array_unref(courier->saves);
+    g_ptr_array_unref(courier->senders);
+    g_clear_error(&courier->trouble);
+    g_free(courier->logs);
+    g_free(courier->key);
+    g_free(courier);
+    return true;
+}
+
+void couriers_retire(Controller *controller)
+{
+    g_hash_table_foreach_remove(controller->couriers, retire_if_over, NULL);
+}
+
+static bool open_folder(void *data, GError **error)
+{
+    Courier *courier = data;
+    g_autofree char *restore_list = restore_list_path(courier);
+
+    return make_folder(courier->logs, error) && output_dir_open(&courier->folder, error) &&
+           (!json_object_size(courier->folder.restore) ||
+            json_write_file(restore_list, courier->folder.restore, error));
+}
+
+static void on_opened(void *data, const GError *error)
+{
+    Courier *courier = data;
+    Cluster *cluster = controller_cluster(courier->controller);
+    const OutputDir *folder = &courier->folder;
+
+    courier->busy = false;
+    courier->metrics_at = folder->metrics_bytes;
+    FOR_EACH (char, note, folder->notes)
+        core_warn(cluster, courier_job(courier), note);
+    if (error)
+        core_attempt_failed(cluster, courier_job(courier), error);
+    else
+        core_attempt_opened(
+            cluster, courier_job(courier),
+            &(Opening){folder->resume_path, folder->resume_step, folder->latest_step, folder->metrics_bytes});
+    controller_commit_soon(courier->controller);
+    courier_advance(courier);
+}
+
+void courier_open(Courier *courier)
+{
+    if (courier->opened)
+        return;
+    courier->opened = courier->busy = true;
+    run_in_background(open_folder, on_opened, courier);
+}
+
+/* Who waits for a fetch. It is freed with the courier, since fetches can end without a call. */
+typedef struct {
+    Courier *courier;
+    bool failed;
+} Errand;
+
+static void on_fetched(const char *name, const GError *error, void *owner)
+{
+    Errand *errand = owner;
+
+    if (error) {
+        errand->failed = true;
+        note_trouble(errand->courier, error);
+    }
+    courier_advance(errand->courier);
+}
+
+Whereabouts courier_fetch(Courier *courier, const Sender *sender, const char *name, const char *path, int64_t bytes,
+                          bool urgent)
+{
+    const Link *link = g_hash_table_lookup(courier->controller->links, sender->member->node);
+    Errand *errand = g_hash_table_lookup(courier->errands, path);
+
+    if (errand && errand->failed)
+        return FILE_LOST;
+    if (file_size(path) >= bytes)
+        return FILE_HERE;
+    if (sender->member->state == GANG_MISSING)
+        return FILE_LOST;
+    if (!errand) {
+        errand = g_memdup2(&(Errand){courier}, sizeof *errand);
+        g_hash_table_insert(courier->errands, g_strdup(path), errand);
+    }
+
+    g_autofree char *full_name = g_build_filename(courier->key, name, NULL);
+    if (link && link->transfers)
+        transfers_fetch(link->transfers, &(Fetch){full_name, path, bytes, urgent, on_fetched, errand});
+    return FILE_COMING;
+}
+
+/* At an offset that follows from the journal, so that reading the journal again writes the same bytes again. */
+static void write_metric(Courier *courier, const json_t *record)
+{
+    g_autofree char *path = metrics_path(courier->folder.spec->output_dir);
+    g_autofree char *text = json_to_line(record);
+    g_autofree char *line = g_strconcat(text, "\n", NULL);
+    g_auto(Fd) fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    g_autoptr(GError) error = NULL;
+
+    if (fd < 0 || lseek(fd, courier->metrics_at, SEEK_SET) < 0)
+        fail_errno(&error, "cannot write %s", path);
+    else if (write_fully(fd, line, strlen(line), path, &error))
+        courier->metrics_at += (int64_t)strlen(line);
+    if (error && g_strcmp0(courier_job(courier)->warning, error->message) != 0)
+        core_warn(controller_cluster(courier->controller), courier_job(courier), error->message);
+}
+
+static void read_journal(Courier *courier, Sender *sender)
+{
+    g_autofree char *path = g_build_filename(courier->logs, sender->journal_name, NULL);
+    g_autoptr(FILE) file = file_size(path) > sender->journal_read ? fopen(path, "re") : NULL;
+    g_autofree char *line = NULL;
+    size_t room = 0;
+
+    if (!file || fseeko(file, sender->journal_read, SEEK_SET) != 0)
+        return;
+    for (ssize_t bytes; (bytes = getline(&line, &room, file)) > 0 && line[bytes - 1] == '\n';
+         sender->journal_read += bytes) {
+        g_autoptr(json_t) entry = json_loadb(line, bytes, 0, NULL);
+        const char *type = courier->disowned ? "" : json_get_string(entry, "type") ?: "";
+
+        if (g_str_equal(type, "metric") && json_is_object(json_object_get(entry, "record")))
+            write_metric(courier, json_object_get(entry, "record"));
+        else if (g_str_equal(type, "saved") && courier->folder.spec->train)
+            saves_take_report(courier, sender, entry);
+        else if (g_str_equal(type, "outputs") && !sender->outputs)
+            sender->outputs = json_incref(json_object_get(entry, "files"));
+    }
+}
+
+/* Returns whether more of its logs and journal may come. */
+static bool follow(Courier *courier, Sender *sender)
+{
+    bool more = !sender->ended && sender->member->state != GANG_MISSING;
+    const char *name;
+    json_t *size;
+
+    json_object_foreach (sender->files, name, size) {
+        bool is_journal = g_str_equal(name, "journal");
+        g_autofree char *path = g_build_filename(courier->logs, is_journal ? sender->journal_name : name, NULL);
+
+        if (!name_is_valid(name) || json_integer_value(size) == 0)
+            continue;
+
+        Whereabouts file = courier_fetch(courier, sender, name, path, json_integer_value(size), true);
+        if (file == FILE_LOST && is_journal && sender->member->state != GANG_MISSING)
+            fail_attempt(courier, courier->trouble);
+        more |= file == FILE_COMING;
+    }
+    read_journal(courier, sender);
+    return more;
+}
+
+static char *outputs_folder(const Sender *sender)
+{
+    return g_strconcat("from-", sender->member->node, NULL);
+}
+
+static Whereabouts fetch_outputs(Courier *courier, Sender *sender)
+{
+    g_autofree char *folder = outputs_folder(sender);
+    const char *name;
+    json_t *entry;
+    void *next;
+    int coming = 0;
+
+    if (!sender->wanted)
+        sender->wanted = json_copy(sender->outputs);
+    json_object_foreach_safe (sender->wanted, next, name, entry) {
+        g_autofree char *there = g_build_filename("output", name, NULL);
+        g_autofree char *here = g_build_filename(courier->folder.staging, folder, name, NULL);
+        Whereabouts file = path_stays_inside(name)
+                               ? courier_fetch(courier, sender, there, here, json_get_int(entry, "bytes"), false)
+                               : FILE_LOST;
+
+        if (file == FILE_HERE)
+            json_object_del(sender->wanted, name);
+        else if (file == FILE_LOST || ++coming == OUTPUTS_AT_ONCE)
+            return file;
+    }
+    return coming ? FILE_COMING : FILE_HERE;
+}
+
+static bool finish(void *data, GError **error)
+{
+    Courier *courier = data;
+
+    if (courier->folder.spec->train)
+        return output_dir_export(&courier->folder, error);
+    /* Last to first, so that the lowest rank's file stays. */
+    for (guint i = courier->senders->len; i-- > 0;) {
+        const Sender *sender = courier->senders->pdata[i];
+        g_autofree char *folder = outputs_folder(sender);
+
+        if (!json_object_size(sender->wanted) &&
+            !output_dir_take_files(&courier->folder, folder, sender->outputs, error))
+            return false;
+    }
+    return true;
+}
+
+static void on_finished(void *data, const GError *error)
+{
+    Courier *courier = data;
+    Job *job = courier_job(courier);
+    g_autoptr(GError) shortfall = error ? g_error_copy(error) : NULL;
+    bool finished = job_all_ranks_finished(job);
+
+    FOR_EACH (Sender, sender, courier->senders)
+        if (!shortfall && finished && !courier->folder.spec->train &&
+            (!sender->ended || json_object_size(sender->wanted)))
+            fail(&shortfall, SPIN_ERROR_SYSTEM, "what it wrote on node %s did not come home", sender->member->node);
+    if (!shortfall && finished && courier->disowned)
+        fail(&shortfall, SPIN_ERROR_SYSTEM, "the results were not taken");
+    if (shortfall && courier->trouble)
+        g_prefix_error(&shortfall, "%s; ", courier->trouble->message);
+    courier->busy = false;
+    courier->closed = true;
+    core_attempt_closed(controller_cluster(courier->controller), job, shortfall);
+    controller_commit_soon(courier->controller);
+}
+
+void courier_advance(Courier *courier)
+{
+    bool more = false;
+
+    if (courier->closed)
+        return;
+    FOR_EACH (Sender, sender, courier->senders)
+        more |= follow(courier, sender);
+    if (courier->busy || saves_advance(courier) || more || !courier->closing)
+        return;
+    FOR_EACH (Sender, sender, courier->senders)
+        more |= sender->outputs && fetch_outputs(courier, sender) == FILE_COMING;
+    if (more)
+        return;
+
+    bool has_results =
+        courier->folder.spec->train ? job_all_ranks_finished(courier_job(courier)) : courier->folder.remote;
+    if (has_results && !courier->disowned) {
+        courier->busy = true;
+        run_in_background(finish, on_finished, courier);
+    } else {
+        on_finished(courier, NULL);
+    }
+}
+
+void courier_close(Courier *courier)
+{
+    courier->closing = true;
+    courier_advance(courier);
+}
+
+void couriers_take_status(Controller *controller, const Link *link, const json_t *status)
+{
+    const Job *job =
+        cluster_live_job(controller->cluster, json_get_int(status, "job"), json_get_int(status, "attempt"));
+    Courier *courier = job ? courier_of(controller, job) : NULL;
+
+    if (!courier)
+        return;
+    FOR_EACH (Sender, sender, courier->senders) {
+        if (!g_str_equal(sender->member->node, link->node) || sender->member->state == GANG_MISSING)
+            continue;
+        json_decref(sender->files);
+        sender->files = json_incref(json_object_get(status, "files"));
+        sender->ended = json_get_enum(status, "state", gang_state_names) == GANG_ENDED;
+    }
+    courier_advance(courier);
+}

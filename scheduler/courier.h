@@ -1,0 +1,72 @@
+/*
+ * The files of one live attempt, on the controller's side: what goes out to its nodes, and the logs, metrics,
+ * checkpoints and outputs that come home. It keeps nothing that it cannot work out again from the nodes' journals,
+ * which is how a restarted controller takes an attempt up.
+ */
+#pragma once
+
+#include "scheduler/link.h"
+#include "scheduler/output_dir.h"
+
+/* What comes from one node. */
+typedef struct {
+    const Member *member;
+    char *journal_name; /* of our copy */
+    int64_t journal_read;
+    json_t *files;   /* its logs' and journal's sizes, as it last reported them */
+    json_t *outputs; /* a file set that a command wrote there, or NULL */
+    json_t *wanted;  /* those of them that have yet to come */
+    bool ended;
+} Sender;
+
+typedef struct {
+    Controller *controller;
+    int64_t job_id, attempt;
+    char *key;
+    char *logs; /* the attempt's folder in $SPIN_HOME */
+    OutputDir folder;
+    GHashTable *on_offer; /* paths of inputs outside the blob folder, by checksum */
+    GPtrArray *senders;
+    GHashTable *errands; /* fetches, by local path */
+    GPtrArray *saves;    /* checkpoints announced and not yet committed, by step */
+    int64_t metrics_at;
+    GError *trouble; /* the last reason why a result did not come home */
+
+    bool opened;   /* or being opened */
+    bool disowned; /* output_dir is not ours to write in */
+    bool busy;     /* a background task is running; there is one at a time */
+    bool closing, closed;
+} Courier;
+
+/* courier.c */
+Courier *courier_of(Controller *controller, const Job *job);
+void courier_open(Courier *courier);
+void courier_close(Courier *courier);
+void couriers_take_status(Controller *controller, const Link *link, const json_t *status);
+/* Frees those whose attempts are over, and their folders' locks. */
+void couriers_retire(Controller *controller);
+/* Fetches, commits or closes, as far as it now can. */
+void courier_advance(Courier *courier);
+Job *courier_job(const Courier *courier);
+
+typedef enum {
+    FILE_HERE,
+    FILE_COMING,
+    FILE_LOST,
+} Whereabouts;
+
+/* Gets the file `name` of the gang's folder on a node to `path`. */
+Whereabouts courier_fetch(Courier *courier, const Sender *sender, const char *name, const char *path, int64_t bytes,
+                          bool urgent);
+
+/* launch.c */
+json_t *want_message(int64_t job, int64_t attempt, Want want);
+void courier_tell(Courier *courier, Link *link);
+/* The path of an input, or NULL; for g_free. */
+char *couriers_find_input(const Controller *controller, const char *checksum);
+
+/* saves.c */
+void saves_take_report(Courier *courier, const Sender *sender, json_t *saved);
+/* Returns whether a whole checkpoint is still on its way. */
+bool saves_advance(Courier *courier);
+void save_free(void *save);

@@ -1,0 +1,122 @@
+#include "scheduler/describe.h"
+
+#include "syncset/checkpoint.h"
+#include "syncset/units.h"
+
+static json_t *integer_or_null(int64_t value)
+{
+    return value == UNSET ? json_null() : json_integer(value);
+}
+
+static json_t *number_or_null(double value)
+{
+    return value == UNSET ? json_null() : json_real(value);
+}
+
+static const char *first_member_before(const Job *job, GangState state)
+{
+    FOR_EACH (Member, member, job->members)
+        if (member->state < state)
+            return member->node;
+    return "";
+}
+
+static char *activity(const Cluster *cluster, const Job *job)
+{
+    if (job->phase == PHASE_PENDING && job->not_before_ms) {
+        g_autofree char *wait = format_duration(MAX(job->not_before_ms - cluster->now_ms + 999, 0) / 1000 * 1000);
+
+        return g_strconcat("it restarts in ", wait, NULL);
+    }
+    if (job->phase == PHASE_PENDING)
+        return g_strdup(job->waiting ?: "it waits for the nodes to connect");
+    if (job->stage == STAGE_OPENING)
+        return g_strdup("checking its output_dir");
+    if (job->stage == STAGE_PREPARING)
+        return g_strconcat("sending its files to ", first_member_before(job, GANG_READY), NULL);
+    if (job->stage == STAGE_CLOSING)
+        return g_strdup("bringing its results home");
+    FOR_EACH (Member, member, job->members)
+        if (job->stage != STAGE_NONE && member->state < GANG_ENDED && !cluster_node(cluster, member->node)->connected)
+            return g_strconcat("waiting to hear from ", member->node, NULL);
+    for (guint i = 0; job->stage == STAGE_RUNNING && i < job->ranks->len; i++)
+        if (((Rank *)job->ranks->pdata[i])->frozen)
+            return g_strdup_printf("rank %u on %s is stopped by a signal", i,
+                                   ((Rank *)job->ranks->pdata[i])->member->node);
+    return NULL;
+}
+
+/* The cause comes last, since it may end in lines of output. */
+static json_t *reason(const Cluster *cluster, const Job *job)
+{
+    g_autofree char *now = activity(cluster, job);
+    g_autoptr(GString) text = g_string_new(now);
+
+    if (job->warning)
+        g_string_append_printf(text, "%s%s", text->len ? "; " : "", job->warning);
+    if (job->cause)
+        g_string_append_printf(text, "%s%s%s", text->len ? "; " : "",
+                               job->phase < PHASE_STOPPING ? "it was interrupted when " : "", job->cause);
+    return json_text(text->str);
+}
+
+json_t *describe_job(const Cluster *cluster, const Job *job)
+{
+    const Definition *latest = job_latest_definition(job);
+    const SyncSet *spec = latest->spec;
+    g_autofree char *path = checkpoint_path(job->now.spec->output_dir, MAX(job->checkpoint_step, 0));
+    json_t *ranks = json_array();
+
+    for (guint i = 0; job->phase != PHASE_PENDING && i < job->ranks->len; i++) {
+        const Rank *rank = job->ranks->pdata[i];
+
+        json_array_append_new(ranks,
+                              json_pack("{s:i, s:s, s:o, s:o}", "rank", i, "node", rank->member->node, "pid",
+                                        integer_or_null(rank->pid), "exit_code", integer_or_null(rank->exit_code)));
+    }
+
+    json_t *status =
+        json_pack("{s:s, s:s, s:o, s:I, s:I, s:I, s:O?, s:I, s:s}", "name", job->name, "phase", phase_names[job->phase],
+                  "reason", reason(cluster, job), "attempt", (json_int_t)MAX(job->attempt, 1), "world_size",
+                  (json_int_t)(json_array_size(ranks) ?: (size_t)spec->ranks.max), "step", (json_int_t)job->step,
+                  "max_steps", json_object_get(latest->plan, "max_steps"), "resumed_from_step",
+                  (json_int_t)MAX(job->resumed_from_step, 0), "output_dir", spec->output_dir);
+    json_object_set_new(status, "latest_checkpoint",
+                        job->checkpoint_step == UNSET
+                            ? json_null()
+                            : json_pack("{s:I, s:s}", "step", (json_int_t)job->checkpoint_step, "path", path));
+    json_object_update_new(
+        status, json_pack("{s:o, s:o, s:o, s:O?, s:I, s:o, s:f, s:I}", "ranks", ranks, "loss",
+                          number_or_null(job->loss), "tokens_per_second", number_or_null(job->tokens_per_second),
+                          "global_batch_size", json_object_get(latest->plan, "global_batch_size"), "threads",
+                          (json_int_t)job->threads, "labels", json_copy(spec->header.metadata.labels) ?: json_object(),
+                          "created", job->created_ms / 1e3, "id", (json_int_t)job->id));
+    return status;
+}
+
+json_t *describe_node(const Cluster *cluster, const Node *node)
+{
+    Resources capacity = node_capacity(node);
+    g_autofree char *trouble = node->connected ? NULL
+                               : node->trying  ? g_strdup("connecting")
+                                               : g_strconcat(node->silent ? "" : "reconnecting: ", node->trouble, NULL);
+    json_t *jobs = json_array();
+
+    FOR_EACH (Job, job, cluster->active)
+        if (job->stage != STAGE_NONE && job_member(job, node->name))
+            json_array_append_new(jobs, json_string(job->name));
+    return json_pack(
+        "{s:s, s:s, s:o, s:o, s:I, s:i, s:s?, s:o, s:o, s:b}", "name", node->name, "state",
+        node->silent     ? "Unreachable"
+        : node->draining ? "Draining"
+                         : "Ready",
+        "reason",
+        json_text(trouble
+                      ?: node->leaving ? "it is removed once it is empty"
+                                       : ""),
+        "cpus",
+        capacity.millicpus % 1000 ? json_real(capacity.millicpus / 1e3) : json_integer(capacity.millicpus / 1000),
+        "memory_bytes", (json_int_t)capacity.memory_bytes, "gpus", __builtin_popcountll(capacity.gpus), "host",
+        node->spec->ssh.host, "labels", json_copy(node->spec->header.metadata.labels) ?: json_object(), "jobs", jobs,
+        "connecting", node->trying);
+}

@@ -1,0 +1,7 @@
+/* Jobs and nodes as users see them. The keys are part of the contract with users: add, never change. */
+#pragma once
+
+#include "scheduler/core/cluster.h"
+
+json_t *describe_job(const Cluster *cluster, const Job *job);
+json_t *describe_node(const Cluster *cluster, const Node *node);

@@ -1,0 +1,176 @@
+/*
+ * The login shell, which may be any, only ever runs `sh`. That gets one line at a time, and nothing more until it
+ * answers with a prompt, so it never reads ahead into a file or a frame.
+ */
+#include "scheduler/dial.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "scheduler/bundle.h"
+#include "syncset/protocol.h"
+
+enum {
+    LOGIN_MS = 10000,
+    ANSWER_SECONDS = 60,
+    MOST_NOISE_BYTES = 1 << 20,
+    SHOWN_NOISE_BYTES = 400,
+};
+
+static void explain_silence(const Dial *dial, GString *noise, bool timed_out, GError **error)
+{
+    g_autofree char *errors = stream_errors(&dial->stream);
+    const char *said =
+        *errors ? errors
+                : g_strstrip(g_strdelimit(noise->str + MAX((gssize)noise->len - SHOWN_NOISE_BYTES, 0), "\r\n", ' '));
+
+    if (strstr(errors, "Permission denied ("))
+        fail(error, SPIN_ERROR_INPUT, "the login was refused; is your key in its authorized_keys? (%s)", errors);
+    else if (strstr(errors, "Host key verification failed"))
+        fail(error, SPIN_ERROR_INPUT, "%s", errors);
+    else
+        fail(error, SPIN_ERROR_UNREACHABLE, "%s%s%s", timed_out ? "it does not answer" : "cannot start its agent",
+             *said ? ": " : "", said);
+}
+
+/* Returns the rest of the prompt's line. */
+static char *await_prompt(const Dial *dial, GError **error)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    size_t line_start = 0;
+    ssize_t got = 0;
+    char byte;
+
+    while (text->len < MOST_NOISE_BYTES && (got = read(dial->stream.socket, &byte, 1)) == 1) {
+        g_string_append_c(text, byte);
+        if (byte != '\n')
+            continue;
+        if (g_str_has_prefix(text->str + line_start, PROMPT))
+            return g_strstrip(g_strdup(text->str + line_start + strlen(PROMPT)));
+        line_start = text->len;
+    }
+    explain_silence(dial, text, got < 0 && errno == EAGAIN, error);
+    return NULL;
+}
+
+/* A failure to send shows as the lack of a prompt, together with what the other side said. */
+static char *exchange(const Dial *dial, const void *data, size_t bytes, GError **error)
+{
+    write_fully(dial->stream.socket, data, bytes, "", NULL);
+    return await_prompt(dial, error);
+}
+
+static bool converse(const Dial *dial, const void *data, size_t bytes, GError **error)
+{
+    g_autofree char *answer = exchange(dial, data, bytes, error);
+
+    return answer;
+}
+
+/* Nodes may share a home folder, so two may install at once. Builds unused for 90 days are removed. */
+static bool install(const Dial *dial, const Bundle *bundle, GError **error)
+{
+    g_autoptr(GString) script = g_string_new(NULL);
+
+    g_string_append_printf(
+        script,
+        "new=$agent.%s.$$; (umask 077; mkdir -p \"$new\") || exit; "
+        "put() { echo " PROMPT
+        "; head -c $2 >\"$new/$1\" && [ $(wc -c <\"$new/$1\") -eq $2 ] || { rm -rf \"$new\"; exit; }; }; ",
+        dial->spec->name);
+    for (guint i = 0; i < bundle->files->len; i++) {
+        const BundleFile *file = bundle->files->pdata[i];
+        g_autofree char *name = g_shell_quote(file->name);
+
+        g_string_append_printf(script, "put %s %zu; ", name, g_mapped_file_get_length(file->contents));
+    }
+    g_string_append(
+        script, "chmod u+x \"$new\"/*; whole || { rm -rf \"$agent\"; mv \"$new\" \"$agent\"; }; rm -rf \"$new\"; "
+                "find \"$root/spin-agents\" -mindepth 1 -maxdepth 1 -mtime +90 -exec rm -rf {} +; echo " PROMPT "\n");
+    if (!converse(dial, script->str, script->len, error))
+        return false;
+    for (guint i = 0; i < bundle->files->len; i++) {
+        GMappedFile *contents = ((const BundleFile *)bundle->files->pdata[i])->contents;
+
+        if (!converse(dial, g_mapped_file_get_contents(contents), g_mapped_file_get_length(contents), error))
+            return false;
+    }
+    return true;
+}
+
+static void limit_waiting(const Dial *dial)
+{
+    struct timeval limit = {ANSWER_SECONDS};
+
+    setsockopt(dial->stream.socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    setsockopt(dial->stream.socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+}
+
+static const char *under_home(const char *work_dir)
+{
+    return g_str_equal(work_dir, "~") ? "." : g_str_has_prefix(work_dir, "~/") ? work_dir + 2 : work_dir;
+}
+
+static bool dial_remote(Dial *dial, const char *folder, GError **error)
+{
+    const Bundle *bundle = bundle_get(dial->agent_path, error);
+
+    if (!bundle || !ssh_open_shell(&dial->spec->ssh, MIN(dial->spec->timeout_ms, LOGIN_MS), &dial->stream, error))
+        return false;
+    limit_waiting(dial);
+
+    g_autofree char *root = g_shell_quote(under_home(dial->spec->work_dir ?: ".cache/spin"));
+    g_autofree char *greeting = g_strdup_printf(
+        "exec 2>&1; root=%s; case $root in /*) ;; *) root=$HOME/$root;; esac; agent=$root/spin-agents/%s; "
+        "whole() { wc -c \"$agent\"/* 2>/dev/null | grep -q '^ *%" G_GINT64_FORMAT " '; }; "
+        "echo; echo " PROMPT " $(uname -m) $(whole && echo whole || echo absent) $SSH_CONNECTION\n",
+        root, bundle->id, bundle->bytes);
+    g_autofree char *answer = exchange(dial, greeting, strlen(greeting), error);
+    if (!answer)
+        return false;
+
+    g_auto(GStrv) words = g_strsplit(answer, " ", -1);
+    struct utsname here;
+    uname(&here);
+    if (g_strv_length(words) < 2)
+        return fail(error, SPIN_ERROR_UNREACHABLE, "its shell gave a strange answer: %.100s", answer);
+    if (g_strv_length(words) == 6) {
+        dial->controller_address = g_strdup(words[2]);
+        dial->address = g_strdup(words[4]);
+    }
+
+    bool is_alike = g_str_equal(words[0], here.machine);
+    if (is_alike && !g_str_equal(words[1], "whole") && !install(dial, bundle, error))
+        return false;
+
+    g_autofree char *attach = g_strdup_printf("%s attach \"$root/%s\"\n",
+                                              is_alike ? "touch \"$agent\"; exec \"$agent/" BUNDLE_LOADER
+                                                         "\" --library-path \"$agent\" \"$agent/" BUNDLE_PROGRAM "\""
+                                                       : "PATH=$PATH:$HOME/.local/bin; exec spin-agent",
+                                              folder);
+    if (converse(dial, attach, strlen(attach), error))
+        return true;
+    if (!is_alike)
+        g_prefix_error(error, "it is %s and this machine is %s, so install Spin %s on it: ", words[0], here.machine,
+                       SPIN_VERSION);
+    return false;
+}
+
+bool dial_agent(Dial *dial, GError **error)
+{
+    g_autofree char *folder = g_strdup_printf("%s-%s-v%d", dial->controller_id, dial->spec->name, PROTOCOL_VERSION);
+
+    if (dial->spec->ssh.host)
+        return dial_remote(dial, folder, error);
+
+    g_autofree char *root = dial->spec->work_dir
+                                ? g_canonicalize_filename(under_home(dial->spec->work_dir), g_get_home_dir())
+                                : g_build_filename(dial->home, "agents", NULL);
+    g_autofree char *path = g_build_filename(root, folder, NULL);
+    if (!stream_spawn((const char *[]){dial->agent_path, "attach", path, NULL}, &dial->stream, error))
+        return false;
+    limit_waiting(dial);
+    return converse(dial, "", 0, error);
+}

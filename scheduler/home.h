@@ -1,0 +1,18 @@
+/* $SPIN_HOME, which spinctl and the controller share. All return strings for g_free. */
+#pragma once
+
+#include <stdint.h>
+
+#include "syncset/error.h"
+
+#define CONTROLLER_SOCKET "spind.sock"
+#define CONTROLLER_LOG "spind.log"
+
+/* Creates it, private to its owner, if need be. */
+char *home_open(GError **error);
+char *home_blobs(const char *home);
+char *home_job(const char *home, int64_t job);
+/* Holds the attempt's rank-N.log files. */
+char *home_attempt(const char *home, int64_t job, int64_t attempt);
+/* The path of another of Spin's programs, which are installed side by side. */
+char *sibling_program(const char *name);

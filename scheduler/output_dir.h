@@ -1,0 +1,41 @@
+/*
+ * What one attempt does in a job's output_dir. The folder is the truth, and the database follows it. While an engine's
+ * attempt lives, the controller holds the folder's lock. All but output_dir_reclaim may be slow, and run on a thread.
+ */
+#pragma once
+
+#include "scheduler/core/core.h"
+#include "syncset/files.h"
+
+typedef struct {
+    SyncSet *spec;
+    json_t *plan;
+    char *token;   /* of the attempt, unique among all controllers */
+    char *staging; /* its own folder in output_dir */
+    bool remote;   /* some node is not this machine */
+    Fd lock;
+
+    /* What opening found. */
+    char *resume_path;
+    int64_t resume_step, latest_step, metrics_bytes;
+    json_t *restore;  /* a file set of what a command has written so far, or NULL */
+    GPtrArray *notes; /* for the user */
+} OutputDir;
+
+void output_dir_init(OutputDir *folder, const Definition *definition, const char *token, bool remote);
+void output_dir_clear(OutputDir *folder);
+
+/* Locks it, finds the checkpoint to start from, and sets aside whatever would come after that. */
+bool output_dir_open(OutputDir *folder, GError **error);
+/* For a controller that has restarted: locks it again, and checks that no other has used it meanwhile. */
+bool output_dir_reclaim(OutputDir *folder, GError **error);
+
+/* Whether this attempt has committed that step already. */
+bool output_dir_has_committed(const OutputDir *folder, int64_t step);
+/* Commits the folder `name` of the staging folder, then rotates. `description` is {"step", "tensors", "state"}. */
+bool output_dir_commit(const OutputDir *folder, const char *name, const json_t *files, json_t *description,
+                       GError **error);
+/* Writes the final model from the latest checkpoint, which must be of the last step. */
+bool output_dir_export(const OutputDir *folder, GError **error);
+/* Moves a command's files, a file set, in from the folder `name` of the staging folder. */
+bool output_dir_take_files(const OutputDir *folder, const char *name, json_t *files, GError **error);

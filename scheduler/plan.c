@@ -1,0 +1,311 @@
+#include "scheduler/plan.h"
+
+#include "syncset/checkpoint.h"
+#include "syncset/files.h"
+
+/* Keys of an identity. They are stored in checkpoints, and shown to users. */
+#define MODEL_CONFIG "the model's configuration"
+#define TOKENIZER "the tokenizer"
+#define PRETRAINED_WEIGHTS "the pretrained weights"
+#define TRAINING_DATA "the training data"
+
+const char *const apply_mode_names[] = {"plain", "continue", "fresh", NULL};
+
+static const char *short_name(const char *path)
+{
+    return g_str_has_prefix(path, "spec.train.") ? path + strlen("spec.train.")
+           : g_str_has_prefix(path, "spec.")     ? path + strlen("spec.")
+                                                 : path;
+}
+
+static void add_to_identity(const char *path, EditKind edit, json_t *value, void *identity)
+{
+    if (edit >= EDIT_EXPERIMENT && !g_str_has_suffix(path, "output_dir"))
+        json_object_set(json_object_get(identity, edit == EDIT_MODEL ? "model" : "experiment"), short_name(path),
+                        value ?: json_null());
+}
+
+static json_t *make_identity(const SyncSet *spec, json_t *inputs)
+{
+    json_t *weights = json_object(), *file;
+    const char *name;
+
+    json_object_foreach (inputs, name, file)
+        if (g_str_has_prefix(name, "weights/"))
+            json_object_set(weights, json_get_string(file, "checksum"), json_true());
+
+    json_t *identity = json_pack("{s:{s:O?, s:O?, s:o}, s:{s:O?}}", "model", MODEL_CONFIG,
+                                 json_object_get(inputs, "assets/config.json"), TOKENIZER,
+                                 json_object_get(inputs, "assets/tokenizer.json"), PRETRAINED_WEIGHTS, weights,
+                                 "experiment", TRAINING_DATA, json_object_get(inputs, "train.rows"));
+    fields_visit(syncset_fields, spec->json, add_to_identity, identity);
+    return identity;
+}
+
+static void add_name(GPtrArray *names, const char *name)
+{
+    if (!g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL))
+        g_ptr_array_add(names, g_strdup(name));
+}
+
+/* A key that only one has is of a later release than the other, which had no such setting. */
+static bool parts_differ(const json_t *a, const json_t *b, const char *part, GPtrArray *names)
+{
+    bool differ = false;
+    const char *key;
+    json_t *value;
+
+    json_object_foreach (json_object_get(a, part), key, value) {
+        const json_t *other = json_object_get(json_object_get(b, part), key);
+
+        if (other && !json_equal(value, other)) {
+            add_name(names, key);
+            differ = true;
+        }
+    }
+    return differ;
+}
+
+EditKind identities_compare(const json_t *a, const json_t *b, GPtrArray *names)
+{
+    return parts_differ(a, b, "model", names)        ? EDIT_MODEL
+           : parts_differ(a, b, "experiment", names) ? EDIT_EXPERIMENT
+                                                     : EDIT_NONE;
+}
+
+bool identities_share_a_model(const json_t *a, const json_t *b)
+{
+    a = json_object_get(a, "model");
+    b = json_object_get(b, "model");
+    return json_equal(json_object_get(a, MODEL_CONFIG), json_object_get(b, MODEL_CONFIG)) &&
+           json_equal(json_object_get(a, TOKENIZER), json_object_get(b, TOKENIZER));
+}
+
+/* The gravest differences found so far. */
+typedef struct {
+    EditKind edit;
+    GPtrArray *names;
+    json_t *old_values; /* by path */
+} Difference;
+
+static void note(Difference *difference, EditKind edit, const char *name)
+{
+    if (edit > difference->edit)
+        g_ptr_array_set_size(difference->names, 0);
+    if (edit >= difference->edit)
+        add_name(difference->names, name);
+    difference->edit = MAX(difference->edit, edit);
+}
+
+static void remember_field(const char *path, EditKind edit, json_t *value, void *difference)
+{
+    json_object_set(((Difference *)difference)->old_values, path, value ?: json_null());
+}
+
+static void compare_field(const char *path, EditKind edit, json_t *value, void *difference)
+{
+    if (!json_equal(value ?: json_null(), json_object_get(((Difference *)difference)->old_values, path)))
+        note(difference, edit, short_name(path));
+}
+
+static void compare_identity(Difference *difference, const json_t *old, const json_t *plan)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    EditKind edit = identities_compare(json_object_get(old, "identity"), json_object_get(plan, "identity"), names);
+
+    FOR_EACH (char, name, names)
+        note(difference, edit, name);
+}
+
+static void compare_with_job(Difference *difference, const Definition *old, const SyncSet *spec, const json_t *plan)
+{
+    if (!old->spec->train != !spec->train) {
+        note(difference, EDIT_MODEL, "what it runs");
+        return;
+    }
+    fields_visit(syncset_fields, old->spec->json, remember_field, difference);
+    fields_visit(syncset_fields, spec->json, compare_field, difference);
+    if (!json_equal(json_object_get(old->plan, "inputs"), json_object_get(plan, "inputs")))
+        note(difference, EDIT_RESTART, "the contents of its files");
+    compare_identity(difference, old->plan, plan);
+}
+
+/* The latest whose manifest can be read; damage is for the attempt to find and report. */
+static bool peek_at_checkpoints(const char *output_dir, Checkpoint **latest, GError **error)
+{
+    g_autoptr(GArray) steps = checkpoints_list(output_dir);
+
+    for (guint i = steps->len; i-- > 0 && !*latest;) {
+        g_autofree char *path = checkpoint_path(output_dir, g_array_index(steps, int64_t, i));
+        g_autoptr(GError) fault = NULL;
+
+        *latest = checkpoint_open(path, &fault);
+        if (fault && !g_error_matches(fault, SPIN_ERROR, SPIN_ERROR_DAMAGED))
+            return fail(error, SPIN_ERROR_INPUT, "%s", fault->message);
+    }
+
+    g_autofree char *model = g_build_filename(output_dir, "model.safetensors", NULL);
+    g_autofree char *private = g_build_filename(output_dir, ".spin", NULL);
+    if (!*latest && (steps->len || file_size(model) >= 0) && file_size(private) < 0)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "%s holds a model or checkpoints that Spin did not write; choose another output_dir, "
+                    "or move this one aside with --fresh",
+                    output_dir);
+    return true;
+}
+
+static bool check_output_dir_is_free(const Cluster *cluster, const SyncSet *spec, GError **error)
+{
+    FOR_EACH (Job, job, cluster->active) {
+        const SyncSet *other = job_latest_definition(job)->spec;
+
+        if ((spec->train || other->train) && !g_str_equal(job->name, spec->name) &&
+            g_str_equal(other->output_dir, spec->output_dir))
+            return fail(error, SPIN_ERROR_INPUT, "%s is the output_dir of \"%s\", which is %s", spec->output_dir,
+                        job->name, phase_names[job->phase]);
+    }
+    return true;
+}
+
+static bool same_batch_settings(const json_t *old, const json_t *plan)
+{
+    static const char *const keys[] = {"args.per_device_train_batch_size", "args.gradient_accumulation_steps"};
+    const json_t *a = json_object_get(json_object_get(old, "identity"), "experiment");
+    const json_t *b = json_object_get(json_object_get(plan, "identity"), "experiment");
+
+    return json_equal(json_object_get(a, keys[0]), json_object_get(b, keys[0])) &&
+           json_equal(json_object_get(a, keys[1]), json_object_get(b, keys[1]));
+}
+
+/* `old` is the job's earlier plan or a checkpoint's record of one, or NULL if the run starts anew. */
+static bool plan_steps(const SyncSet *spec, const json_t *old, json_t *plan, GError **error)
+{
+    const TrainArgs *args = &spec->train->args;
+    int64_t rows = json_get_int(plan, "rows");
+    int64_t batch = same_batch_settings(old, plan)
+                        ? json_get_int(old, "global_batch_size")
+                        : args->per_device_train_batch_size * args->gradient_accumulation_steps * spec->ranks.max;
+
+    if (args->do_train && train_steps_per_epoch(args, rows, batch) == 0)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "dataloader_drop_last leaves no step: there are %" G_GINT64_FORMAT
+                    " rows, and the global batch is %" G_GINT64_FORMAT,
+                    rows, batch);
+    json_object_set_new(plan, "global_batch_size", json_integer(batch));
+    json_object_set_new(plan, "max_steps", json_integer(train_max_steps(args, rows, batch)));
+    return true;
+}
+
+static bool plan_origin(const SyncSet *spec, const Definition *old, json_t *plan, GError **error)
+{
+    const char *start = spec->train->args.resume_from_checkpoint;
+
+    if (!start)
+        return true;
+    if (old && g_strcmp0(start, old->spec->train->args.resume_from_checkpoint) == 0) {
+        json_object_set(plan, "origin", json_object_get(old->plan, "origin"));
+        return true;
+    }
+
+    g_autofree char *origin = g_uuid_string_random();
+    json_object_set_new(plan, "origin", json_string(origin));
+    if (g_str_equal(start, "false"))
+        return true;
+
+    g_autoptr(GError) fault = NULL;
+    g_autoptr(Checkpoint) checkpoint = checkpoint_open(start, &fault);
+    if (!checkpoint)
+        return fail(error, SPIN_ERROR_INPUT, "resume_from_checkpoint: %s", fault->message);
+    return identities_share_a_model(json_object_get(checkpoint->job, "identity"), json_object_get(plan, "identity")) ||
+           fail(error, SPIN_ERROR_INPUT, "resume_from_checkpoint: %s is of another model or tokenizer", start);
+}
+
+static char *join(GPtrArray *names)
+{
+    GString *text = g_string_new(NULL);
+
+    for (guint i = 0; i < names->len; i++)
+        g_string_append_printf(text, "%s%s",
+                               i == 0               ? ""
+                               : i + 1 < names->len ? ", "
+                                                    : " and ",
+                               (char *)names->pdata[i]);
+    return g_string_free(text, false);
+}
+
+static bool check_is_allowed(const Job *job, const SyncSet *spec, const Difference *difference, ApplyMode mode,
+                             GError **error)
+{
+    if (mode == APPLY_FRESH || difference->edit <= (mode == APPLY_CONTINUE ? EDIT_EXPERIMENT : EDIT_RESTART))
+        return true;
+
+    g_autofree char *names = join(difference->names);
+    g_autofree char *problem = job ? g_strdup_printf("changing %s makes it another experiment", names)
+                                   : g_strdup_printf("%s holds checkpoints of another experiment, which differs in %s",
+                                                     spec->output_dir, names);
+    return fail(error, SPIN_ERROR_INPUT, "%s; %s--fresh moves the old output_dir aside and starts again", problem,
+                difference->edit == EDIT_EXPERIMENT ? "--continue keeps the weights, optimizer and step, and " : "");
+}
+
+static char *summarize(const Job *job, const Difference *difference, ApplyMode mode, const Checkpoint *found,
+                       const SyncSet *spec)
+{
+    g_autofree char *names = join(difference->names);
+    bool rewinds = spec->train && spec->train->args.resume_from_checkpoint;
+
+    if (mode == APPLY_FRESH)
+        return g_strdup_printf("%s afresh; what is in its output_dir moves aside%s", job ? "starts" : "created",
+                               job && job->phase == PHASE_SUSPENDED ? " when it is resumed" : "");
+    if (!job && found && !rewinds)
+        return g_strdup_printf("created; it goes on from %s", found->path);
+    if (!job)
+        return g_strdup("created");
+    if (difference->edit == EDIT_NONE)
+        return g_strdup(job->phase == PHASE_SUSPENDED || job->phase > PHASE_SUCCEEDED
+                            ? "unchanged; `spinctl resume` runs it again"
+                            : "unchanged");
+    return g_strdup_printf("changed %s%s", names,
+                           difference->edit == EDIT_IN_PLACE ? " in place"
+                           : job->phase == PHASE_SUSPENDED   ? "; it stays Suspended until it is resumed"
+                           : !spec->train                    ? "; it runs again"
+                           : job->stage != STAGE_NONE        ? "; it checkpoints and goes on"
+                                                             : "; it goes on");
+}
+
+bool judge_apply(const Cluster *cluster, const SyncSet *spec, const json_t *prepared, ApplyMode mode, Verdict *verdict,
+                 GError **error)
+{
+    const Job *job = cluster_job(cluster, spec->name);
+    const Definition *old = job ? job_latest_definition(job) : NULL;
+    g_autoptr(json_t) plan = json_deep_copy(prepared), old_values = json_object();
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(Checkpoint) found = NULL;
+    Difference difference = {EDIT_NONE, names, old_values};
+
+    if (job && job->goal == GOAL_DELETE)
+        return fail(error, SPIN_ERROR_INPUT, "it is being deleted");
+    if (spec->train)
+        json_object_set_new(plan, "identity", make_identity(spec, json_object_get(plan, "inputs")));
+    if (mode == APPLY_FRESH)
+        old = NULL;
+    else if (old)
+        compare_with_job(&difference, old, spec, plan);
+    else if (spec->train && !peek_at_checkpoints(spec->output_dir, &found, error))
+        return false;
+    if (found)
+        compare_identity(&difference, found->job, plan);
+    if (!check_is_allowed(job, spec, &difference, mode, error) ||
+        ((!old || difference.edit) && !check_output_dir_is_free(cluster, spec, error)))
+        return false;
+
+    const json_t *earlier = old ? old->plan : found ? found->job : NULL;
+    if (spec->train && (!plan_steps(spec, earlier, plan, error) || !plan_origin(spec, old, plan, error)))
+        return false;
+    if (mode == APPLY_FRESH || json_get_bool(earlier, "fresh"))
+        json_object_set_new(plan, "fresh", json_true());
+    if (difference.edit == EDIT_EXPERIMENT || json_get_bool(earlier, "continues"))
+        json_object_set_new(plan, "continues", json_true());
+    *verdict = (Verdict){g_steal_pointer(&plan), old ? difference.edit : EDIT_MODEL,
+                         summarize(job, &difference, mode, found, spec)};
+    return true;
+}

@@ -1,0 +1,40 @@
+/*
+ * What `apply` means for a job: whether the edit is allowed, and the plan that goes with the spec. A plan holds
+ *
+ *   inputs              a file set: the snapshots that ranks get
+ *   fresh               until the next attempt has moved the old output_dir aside
+ *
+ * and for the engine
+ *
+ *   rows, parameters, memory_per_rank_bytes, data     as trainer/prepare.h found them
+ *   global_batch_size, max_steps
+ *   identity            {"model": {...}, "experiment": {...}}: what checkpoints must agree on to be of one run
+ *   continues           checkpoints of another experiment with this model may be resumed
+ *   origin              a token that is new whenever `resume_from_checkpoint` is; it holds until a checkpoint has it
+ */
+#pragma once
+
+#include "scheduler/core/cluster.h"
+
+typedef enum {
+    APPLY_PLAIN,
+    APPLY_CONTINUE,
+    APPLY_FRESH,
+} ApplyMode;
+
+extern const char *const apply_mode_names[];
+
+typedef struct {
+    json_t *plan;
+    EditKind edit; /* EDIT_NONE: nothing is to be done */
+    char *summary; /* for the user */
+} Verdict;
+
+/* `prepared` has the plan's inputs and what trainer/prepare.h found. A refusal is a SPIN_ERROR_INPUT. */
+bool judge_apply(const Cluster *cluster, const SyncSet *spec, const json_t *prepared, ApplyMode mode, Verdict *verdict,
+                 GError **error);
+
+/* How far two identities differ. The names of what differs are added to `names`, unless they are there. */
+EditKind identities_compare(const json_t *a, const json_t *b, GPtrArray *names);
+/* Whether a checkpoint with the one identity has weights that mean the same under the other. */
+bool identities_share_a_model(const json_t *a, const json_t *b);

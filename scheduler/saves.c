@@ -1,0 +1,197 @@
+/* Checkpoints on their way from the ranks' reports to a commit, oldest first. */
+#include "scheduler/courier.h"
+#include "syncset/background.h"
+
+typedef struct {
+    Courier *courier;
+    char *folder;
+    int64_t step, parts_missing;
+    json_t *files, *description;
+    GHashTable *spooled_on; /* the Sender of each file that is not written in output_dir itself */
+    bool started;
+} Save;
+
+void save_free(void *pointer)
+{
+    g_autofree Save *save = pointer;
+
+    g_free(save->folder);
+    json_decref(save->files);
+    json_decref(save->description);
+    g_hash_table_unref(save->spooled_on);
+}
+
+static Save *find_or_add(Courier *courier, const json_t *saved)
+{
+    const char *folder = json_get_string(saved, "folder");
+    int64_t step = json_get_int(saved, "step");
+    guint place = 0;
+
+    FOR_EACH (Save, save, courier->saves) {
+        if (g_str_equal(save->folder, folder))
+            return save;
+        place += save->step <= step;
+    }
+
+    Save *save = g_new(Save, 1);
+    *save = (Save){courier,       g_strdup(folder),
+                   step,          json_get_int(saved, "parts"),
+                   json_object(), .spooled_on = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    g_ptr_array_insert(courier->saves, (int)place, save);
+    return save;
+}
+
+void saves_take_report(Courier *courier, const Sender *sender, json_t *saved)
+{
+    const char *name;
+    json_t *file;
+
+    if (!name_is_valid(json_get_string(saved, "folder") ?: ""))
+        return;
+
+    Save *save = find_or_add(courier, saved);
+    save->parts_missing--;
+    json_object_foreach (json_object_get(saved, "files"), name, file) {
+        if (!path_stays_inside(name))
+            continue;
+        json_object_set(save->files, name, file);
+        if (json_get_bool(saved, "spooled"))
+            g_hash_table_insert(save->spooled_on, g_strdup(name), (void *)sender);
+    }
+    if (json_get_int(saved, "part") == 0 && !save->description)
+        save->description = json_pack("{s:I, s:O?, s:O?}", "step", (json_int_t)save->step, "tensors",
+                                      json_object_get(saved, "tensors"), "state", json_object_get(saved, "state"));
+}
+
+/* Frees its room on every node and in the staging folder, and forgets it. */
+static void release(Save *save)
+{
+    Courier *courier = save->courier;
+    g_autofree char *prefix = g_strdup_printf("%s/spool/%s/", courier->key, save->folder);
+    g_autofree char *staged = g_build_filename(courier->folder.staging, save->folder, NULL);
+
+    FOR_EACH (Sender, sender, courier->senders) {
+        Link *link = g_hash_table_lookup(courier->controller->links, sender->member->node);
+
+        if (!link || !link->transfers)
+            continue;
+        transfers_cancel(link->transfers, prefix);
+        link_send(link, json_pack("{s:s, s:I, s:I, s:s}", "type", "release", "job", (json_int_t)courier->job_id,
+                                  "attempt", (json_int_t)courier->attempt, "folder", save->folder));
+    }
+    if (file_size(staged) >= 0)
+        remove_in_background(staged);
+    g_ptr_array_remove(courier->saves, save);
+}
+
+static void give_up(Save *save, const char *why)
+{
+    Courier *courier = save->courier;
+    g_autofree char *message =
+        g_strdup_printf("the checkpoint of step %" G_GINT64_FORMAT " is lost: %s", save->step, why);
+
+    core_warn(controller_cluster(courier->controller), courier_job(courier), message);
+    controller_commit_soon(courier->controller);
+    g_clear_error(&courier->trouble);
+    fail(&courier->trouble, SPIN_ERROR_SYSTEM, "%s", message);
+    release(save);
+}
+
+static void count_as_committed(Save *save)
+{
+    Courier *courier = save->courier;
+
+    core_checkpoint_committed(controller_cluster(courier->controller), courier_job(courier), save->step);
+    controller_commit_soon(courier->controller);
+    release(save);
+}
+
+static bool commit(void *data, GError **error)
+{
+    Save *save = data;
+
+    return output_dir_commit(&save->courier->folder, save->folder, save->files, save->description, error);
+}
+
+static void on_committed(void *data, const GError *error)
+{
+    Save *save = data;
+    Courier *courier = save->courier;
+
+    courier->busy = false;
+    if (error && !output_dir_has_committed(&courier->folder, save->step)) {
+        give_up(save, error->message);
+    } else {
+        count_as_committed(save);
+        if (error)
+            core_warn(courier->controller->cluster, courier_job(courier), error->message);
+    }
+    courier_advance(courier);
+}
+
+static Whereabouts fetch(Save *save)
+{
+    Whereabouts worst = FILE_HERE;
+    GHashTableIter files;
+    void *name, *sender;
+
+    g_hash_table_iter_init(&files, save->spooled_on);
+    while (g_hash_table_iter_next(&files, &name, &sender)) {
+        g_autofree char *there = g_build_filename("spool", save->folder, name, NULL);
+        g_autofree char *here = g_build_filename(save->courier->folder.staging, save->folder, name, NULL);
+        Whereabouts file = courier_fetch(save->courier, sender, there, here,
+                                         json_get_int(json_object_get(save->files, name), "bytes"), false);
+
+        worst = MAX(worst, file);
+    }
+    return worst;
+}
+
+static bool is_whole(const Save *save)
+{
+    return save->parts_missing <= 0 && save->description;
+}
+
+/* Overtaken by a commit, or so far behind that rotation would delete it on arrival. */
+static bool is_needless(const Save *save, const Job *job)
+{
+    int64_t keep = job->now.spec->train->args.save_total_limit, newer = 0;
+
+    if (save->step < job->checkpoint_step ||
+        (save->step == job->checkpoint_step && save->step != job->resumed_from_step))
+        return true;
+    if (keep == UNSET || save->started)
+        return false;
+    FOR_EACH (Save, other, save->courier->saves)
+        newer += other->step > save->step && is_whole(other);
+    return newer >= keep;
+}
+
+bool saves_advance(Courier *courier)
+{
+    for (guint i = 0; i < courier->saves->len;) {
+        Save *save = courier->saves->pdata[i];
+
+        if (is_needless(save, courier_job(courier))) {
+            release(save);
+        } else if (!is_whole(save)) {
+            i++;
+        } else if (!save->started && output_dir_has_committed(&courier->folder, save->step)) {
+            count_as_committed(save);
+        } else {
+            Whereabouts parts = fetch(save);
+
+            save->started = true;
+            if (parts == FILE_LOST) {
+                give_up(save, courier->trouble ? courier->trouble->message : "a part was on a node that is gone");
+                continue;
+            }
+            if (parts == FILE_HERE) {
+                courier->busy = true;
+                run_in_background(commit, on_committed, save);
+            }
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,38 @@
+/*
+ * A shell on a node, as a socket. Everything here blocks, and belongs on a thread. OpenSSH's own tools read the user's
+ * configuration and known hosts, since libssh2 reads the first not at all and the second wrongly.
+ *
+ * A SPIN_ERROR_INPUT is a refusal that waiting will not mend; a SPIN_ERROR_UNREACHABLE may pass.
+ */
+#pragma once
+
+#include "syncset/files.h"
+#include "syncset/spec.h"
+
+/* A byte stream to a program. */
+typedef struct {
+    Fd socket;
+    Fd errors; /* a file that holds the error output of a local program, or -1 */
+} Stream;
+
+void stream_close(Stream *stream);
+/* Runs a local program on the far end. */
+bool stream_spawn(const char *const *argv, Stream *stream, GError **error);
+/* The end of the error output so far, on one line; for g_free. */
+char *stream_errors(const Stream *stream);
+
+/* Logs in through libssh2 where that can serve, and otherwise through the system's `ssh`. */
+bool ssh_open_shell(const SshSpec *spec, int64_t timeout_ms, Stream *stream, GError **error);
+
+/* A host's key that the user has yet to accept. */
+typedef struct {
+    char *fingerprint; /* "SHA256:..." */
+    char *type;
+    char *line, *file; /* what accepting it adds, and where */
+} UnknownKey;
+
+/* Sets `key` to NULL if some key is on record for the host already. */
+bool ssh_find_unknown_key(const SshSpec *spec, UnknownKey **key, GError **error);
+bool ssh_accept_key(const UnknownKey *key, GError **error);
+void unknown_key_free(UnknownKey *key);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(UnknownKey, unknown_key_free)
