@@ -89,9 +89,9 @@ static void pad_store(Pad pad, const Matrix *to, int first_token, int tokens, in
 
 static void pad_transpose(Pad to, Pad from, int columns)
 {
-    for (int i = 0; i < columns; i++)
-        for (int j = 0; j < to.stride; j++)
-            pad_row(to, i)[j] = pad_row(from, j)[i];
+    for (int i = 0; i < columns; i += LANES)
+        for (int j = 0; j < to.stride; j += LANES)
+            transpose_square(pad_row(to, i) + j, to.stride, pad_row(from, j) + i, from.stride);
 }
 
 /* c[rows, columns] += a b, in whole tiles. The element (i, k) of a is a[i * row_step + k * depth_step]. */

@@ -1,0 +1,205 @@
+/* What the CPU's kernels promise beyond the operations' gradients. */
+#include "trainer/device/cpu/cpu.h"
+#include "trainer/device/scalar.h"
+
+static Device *open_cpu(const char *isa, int threads)
+{
+    g_autoptr(GError) error = NULL;
+
+    g_setenv("SPIN_CPU_ISA", isa, TRUE);
+    g_setenv("SPIN_CPU_BF16", "widen", TRUE);
+
+    Device *device = cpu_device_open(threads, &error);
+    g_assert_no_error(error);
+    return device;
+}
+
+#define N_WEIGHTS 70001
+
+typedef struct {
+    float weights[N_WEIGHTS], exp_avg[N_WEIGHTS], exp_avg_sq[N_WEIGHTS], gradients[N_WEIGHTS];
+    uint16_t bf16_weights[N_WEIGHTS];
+    double squares;
+} Replica;
+
+static Replica *replica_after_updates(const char *isa, int threads)
+{
+    g_autoptr(Device) device = open_cpu(isa, threads);
+    Replica *r = g_new0(Replica, 1);
+
+    device->kernels->fill_normal(device, &(FillNormalArgs){r->weights, N_WEIGHTS, 0, 0.1F, 0.02F});
+    for (int step = 1; step <= 3; step++) {
+        device->kernels->fill_normal(device, &(FillNormalArgs){r->gradients, N_WEIGHTS, step, 0, 0.3F});
+        device->kernels->sum_squares(device, &(SumSquaresArgs){r->gradients, N_WEIGHTS, &r->squares});
+        device->kernels->adamw(device,
+                               &(AdamwArgs){r->weights, r->exp_avg, r->exp_avg_sq, r->gradients, r->bf16_weights,
+                                            N_WEIGHTS, 0.7F, 0.999F, 0.01F, 30, 0.1F, 0.001F, 1e-8F});
+    }
+    return r;
+}
+
+/* The checksum is that of every machine: x86 with each instruction set, and Arm. */
+static void test_replicas_agree(void)
+{
+    g_auto(GStrv) instruction_sets = cpu_instruction_sets();
+
+    for (char **isa = instruction_sets; *isa; isa++)
+        for (int threads = 1; threads <= 3; threads += 2) {
+            g_autofree Replica *replica = replica_after_updates(*isa, threads);
+            g_autofree char *checksum = g_compute_checksum_for_data(G_CHECKSUM_MD5, (guchar *)replica, sizeof *replica);
+
+            g_assert_cmpstr(checksum, ==, "d535e23f417ca0e228164c581c60d7f6");
+        }
+}
+
+static void test_normal_numbers(void)
+{
+    enum {
+        COUNT = 1 << 20
+    };
+    g_autoptr(Device) device = open_cpu("baseline", 1);
+    g_autofree float *x = g_new(float, COUNT);
+    double neighbours = 0;
+
+    device->kernels->fill_normal(device, &(FillNormalArgs){x, COUNT, 42, 3, 2});
+    for (int deviations = -3; deviations <= 3; deviations++) {
+        double expected = erfc(-deviations / M_SQRT2) / 2;
+        int below = 0;
+
+        for (int i = 0; i < COUNT; i++)
+            below += x[i] < (float)(3 + 2 * deviations);
+        g_assert_cmpfloat_with_epsilon((double)below / COUNT, expected, 4 * sqrt(expected * (1 - expected) / COUNT));
+    }
+    for (int i = 1; i < COUNT; i++)
+        neighbours += (x[i - 1] - 3) * (x[i] - 3) / 4;
+    g_assert_cmpfloat(fabs(neighbours), <, 4 * sqrt(COUNT));
+}
+
+static void test_dropout_is_independent(void)
+{
+    enum {
+        TOKENS = 1000,
+        WIDTH = 1000
+    };
+    Dropout site = dropout_at(random_root(42, RANDOM_DROPOUT), 0.1);
+    double kept = 0, along = 0, across = 0;
+
+    for (int token = 0; token < TOKENS; token++)
+        for (int i = 0; i < WIDTH; i++) {
+            double here = dropout_factor(dropout_within(site, token), i);
+
+            kept += here / (TOKENS * WIDTH);
+            along += here * dropout_factor(dropout_within(site, token), i + 1) / (TOKENS * WIDTH);
+            across += here * dropout_factor(dropout_within(site, token + 1), i) / (TOKENS * WIDTH);
+        }
+    g_assert_cmpfloat_with_epsilon(kept, 1, 0.0015);
+    g_assert_cmpfloat_with_epsilon(along / (kept * kept), 1, 0.0005);
+    g_assert_cmpfloat_with_epsilon(across / (kept * kept), 1, 0.0005);
+}
+
+static void test_scalar_functions(void)
+{
+    for (int i = -6000; i <= 8000; i++) {
+        float x = (float)i / 100, power = expf(x);
+
+        g_assert_cmpfloat_with_epsilon(scalar_exp(x) / exp((double)x), 1, 2.4e-7);
+        g_assert_cmpfloat_with_epsilon(scalar_log(power), log((double)power), 2.4e-7 * fmaxf(1, fabsf(x)));
+    }
+    g_assert_cmpfloat(scalar_exp(-INFINITY), ==, 0);
+    g_assert_true(isnan(scalar_exp(NAN)));
+    g_assert_cmpfloat(scalar_gelu_tanh(1e4F).value, ==, 1e4F);
+    g_assert_cmpfloat(scalar_gelu_tanh(1e4F).slope, ==, 1);
+    g_assert_cmpfloat(fabsf(scalar_gelu_tanh(-1e4F).slope), <, 1e-10);
+}
+
+static void test_bf16_rounding(void)
+{
+    g_assert_cmphex(bf16_round(float_from_bits(0x3f808000)), ==, 0x3f80);
+    g_assert_cmphex(bf16_round(float_from_bits(0x3f818000)), ==, 0x3f82);
+    g_assert_cmphex(bf16_round(float_from_bits(0x3f808001)), ==, 0x3f81);
+    g_assert_cmphex(bf16_round(-INFINITY), ==, 0xff80);
+    g_assert_true(isnan(bf16_widen(bf16_round(float_from_bits(0x7f800001)))));
+    g_assert_true(isnan(bf16_widen(bf16_round(float_from_bits(0xffffffff)))));
+}
+
+/* Small integers, whose products sum exactly in any order. */
+static int entry(int matrix, int64_t i, int64_t k)
+{
+    return (int)(random_bits(matrix, i * 4099 + k) % 9) - 4;
+}
+
+/* Element (i, k) is entry(matrix, i, k); `turned` stores it at (k, i). The rows have gaps of NaN between them. */
+static Matrix operand_new(int matrix, int64_t length, int64_t depth, bool turned)
+{
+    Matrix m = {NULL, TYPE_BF16, turned ? depth : length, turned ? length : depth};
+
+    m.stride = m.columns + 3;
+    m.data = memset(g_new(uint16_t, m.rows * m.stride), 0xff, m.rows * m.stride * sizeof(uint16_t));
+    for (int64_t i = 0; i < length; i++)
+        for (int64_t k = 0; k < depth; k++)
+            *(uint16_t *)matrix_at(&m, turned ? k : i, turned ? i : k) = bf16_round((float)entry(matrix, i, k));
+    return m;
+}
+
+static float *plain_product(int64_t m, int64_t n, int64_t depth)
+{
+    float *c = g_new0(float, m *n);
+
+    for (int64_t i = 0; i < m * n; i++)
+        for (int64_t k = 0; k < depth; k++)
+            c[i] += (float)(entry(0, i / n, k) * entry(1, i % n, k));
+    return c;
+}
+
+static void check_product(const char *isa, int64_t m, int64_t n, int64_t depth, const float *expected)
+{
+    for (int turns = 0; turns < 4; turns++) {
+        g_autoptr(Device) device = open_cpu(isa, 1 + turns % 3);
+        g_autofree float *c = g_new0(float, m *n);
+        ProductArgs args = {operand_new(0, m, depth, turns & 1), operand_new(1, n, depth, !(turns & 2)),
+                            matrix_dense(c, TYPE_F32, m, n), turns & 1, turns & 2};
+
+        device->kernels->product(device, &args);
+        for (int64_t i = 0; i < m * n; i++)
+            g_assert_cmpfloat(c[i], ==, expected[i]);
+        g_free(args.a.data);
+        g_free(args.b.data);
+    }
+}
+
+/* Between them the shapes cross every edge of the blocking. */
+static void test_widening_product(void)
+{
+    static const int shapes[][3] = {{1, 1, 1}, {1031, 5, 390}, {9, 1160, 385}, {211, 205, 33}, {16, 96, 768}};
+    g_auto(GStrv) instruction_sets = cpu_instruction_sets();
+
+    for (size_t i = 0; i < G_N_ELEMENTS(shapes); i++) {
+        g_autofree float *expected = plain_product(shapes[i][0], shapes[i][1], shapes[i][2]);
+
+        for (char **isa = instruction_sets; *isa; isa++)
+            check_product(*isa, shapes[i][0], shapes[i][1], shapes[i][2], expected);
+    }
+}
+
+static void test_unknown_instruction_set(void)
+{
+    g_autoptr(GError) error = NULL;
+
+    g_setenv("SPIN_CPU_ISA", "mmx", TRUE);
+    g_assert_null(cpu_device_open(1, &error));
+    g_assert_error(error, SPIN_ERROR, SPIN_ERROR_INPUT);
+    g_assert_nonnull(strstr(error->message, "baseline"));
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    g_test_add_func("/kernels/normal-numbers", test_normal_numbers);
+    g_test_add_func("/kernels/dropout-is-independent", test_dropout_is_independent);
+    g_test_add_func("/kernels/scalar-functions", test_scalar_functions);
+    g_test_add_func("/kernels/bf16-rounding", test_bf16_rounding);
+    g_test_add_func("/kernels/widening-product", test_widening_product);
+    g_test_add_func("/kernels/unknown-instruction-set", test_unknown_instruction_set);
+    g_test_add_func("/kernels/replicas-agree", test_replicas_agree);
+    return g_test_run();
+}

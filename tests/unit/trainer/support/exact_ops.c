@@ -1,0 +1,296 @@
+#include "tests/unit/trainer/support/exact_ops.h"
+
+#include <math.h>
+
+#define NORM_EPSILON 0.01F
+#define AT(m, row, column) (m).values[(row) * (m).columns + (column)]
+#define FOR_EACH(row, column, m)                 \
+    for (int64_t row = 0; row < (m).rows; row++) \
+        for (int64_t column = 0; column < (m).columns; column++)
+
+static Exact exact_zeros(int64_t rows, int64_t columns)
+{
+    return (Exact){rows, columns, g_new0(double, rows *columns)};
+}
+
+static bool has_operand(const OpCase *c, int index)
+{
+    return c->operands[index].kind != OPERAND_NONE;
+}
+
+/* The first site of a pass, for one token. */
+static Dropout token_dropout(const OpCase *c, int64_t row, int64_t position)
+{
+    Dropout site = dropout_at(random_derive(CASE_DROPOUT_KEY, 0), c->dropout);
+
+    return dropout_within(dropout_within(site, CASE_FIRST_ROW + row), position);
+}
+
+static Tensor *run_embed(Tape *t, DeviceOperands *o)
+{
+    return embed(t, &o->weights[0], o->queries.ids, &o->queries.rows);
+}
+
+static Exact define_embed(const ExactOperands *o)
+{
+    Exact y = exact_zeros(o->queries.rows.tokens, o->x[0].columns);
+
+    FOR_EACH (token, i, y)
+        AT(y, token, i) = AT(o->x[0], o->queries.ids[token], i);
+    return y;
+}
+
+static Tensor *run_linear(Tape *t, DeviceOperands *o)
+{
+    o->linear = (Linear){&o->weights[1], has_operand(o->of, 2) ? &o->weights[2] : NULL, o->of->transposed};
+    return linear(t, &o->linear, o->tensors[0]);
+}
+
+static Exact define_linear(const ExactOperands *o)
+{
+    Exact x = o->x[0], w = o->x[1], y = exact_zeros(x.rows, o->of->transposed ? w.rows : w.columns);
+
+    FOR_EACH (token, j, y) {
+        AT(y, token, j) = has_operand(o->of, 2) ? o->x[2].values[j] : 0;
+        for (int64_t k = 0; k < x.columns; k++)
+            AT(y, token, j) += AT(x, token, k) * (o->of->transposed ? AT(w, j, k) : AT(w, k, j));
+    }
+    return y;
+}
+
+static Tensor *run_layer_norm(Tape *t, DeviceOperands *o)
+{
+    o->norm = (Norm){&o->weights[1], &o->weights[2], NORM_EPSILON};
+    return layer_norm(t, &o->norm, o->tensors[0]);
+}
+
+static Exact define_layer_norm(const ExactOperands *o)
+{
+    Exact x = o->x[0], y = exact_zeros(x.rows, x.columns);
+
+    for (int64_t token = 0; token < x.rows; token++) {
+        double mean = 0, variance = 0;
+
+        for (int64_t i = 0; i < x.columns; i++)
+            mean += AT(x, token, i) / x.columns;
+        for (int64_t i = 0; i < x.columns; i++)
+            variance += (AT(x, token, i) - mean) * (AT(x, token, i) - mean) / x.columns;
+        for (int64_t i = 0; i < x.columns; i++)
+            AT(y, token, i) =
+                (AT(x, token, i) - mean) / sqrt(variance + NORM_EPSILON) * o->x[1].values[i] + o->x[2].values[i];
+    }
+    return y;
+}
+
+static Tensor *run_activate(Tape *t, DeviceOperands *o)
+{
+    return activate(t, o->of->activation, o->tensors[0]);
+}
+
+static double activation_at(Activation activation, double x)
+{
+    switch (activation) {
+    case ACTIVATION_GELU_TANH:
+        return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case ACTIVATION_GELU_ERF:
+        return x / 2 * (1 + erf(x / sqrt(2)));
+    case ACTIVATION_SILU:
+        return x / (1 + exp(-x));
+    case ACTIVATION_RELU:
+        break;
+    }
+    return fmax(x, 0);
+}
+
+static Exact define_activate(const ExactOperands *o)
+{
+    Exact y = exact_zeros(o->x[0].rows, o->x[0].columns);
+
+    FOR_EACH (token, i, y)
+        AT(y, token, i) = activation_at(o->of->activation, AT(o->x[0], token, i));
+    return y;
+}
+
+static Tensor *run_add_dropout(Tape *t, DeviceOperands *o)
+{
+    return add_dropout(t, o->tensors[1], o->tensors[0], o->of->dropout, &o->queries.rows);
+}
+
+static Exact define_add_dropout(const ExactOperands *o)
+{
+    Exact y = exact_zeros(o->x[0].rows, o->x[0].columns);
+
+    FOR_EACH (token, i, y) {
+        Dropout dropout = token_dropout(o->of, o->queries.rows.row_of[token], o->queries.rows.positions[token]);
+
+        AT(y, token, i) = AT(o->x[0], token, i) * dropout_factor(dropout, i);
+        AT(y, token, i) += has_operand(o->of, 1) ? AT(o->x[1], token, i) : 0;
+    }
+    return y;
+}
+
+/* x is used four times and the layer twice, so their gradients must accumulate. */
+static Tensor *run_shared(Tape *t, DeviceOperands *o)
+{
+    Tensor *x = o->tensors[0];
+    Tensor *first = run_linear(t, o);
+    Tensor *second = run_linear(t, o);
+    Tensor *activated = run_activate(t, o);
+
+    return add(t, x, add(t, add(t, first, second), activated));
+}
+
+static Exact define_shared(const ExactOperands *o)
+{
+    Exact y = define_linear(o);
+
+    FOR_EACH (token, i, y)
+        AT(y, token, i) =
+            2 * AT(y, token, i) + AT(o->x[0], token, i) + activation_at(o->of->activation, AT(o->x[0], token, i));
+    return y;
+}
+
+static Attention attention_of(DeviceOperands *o, int head_width)
+{
+    return (Attention){o->of->attention, head_width, o->of->dropout, has_operand(o->of, 3) ? &o->weights[3] : NULL};
+}
+
+static Tensor *run_attend(Tape *t, DeviceOperands *o)
+{
+    Attention attention = attention_of(o, o->of->operands[0].columns / o->of->attention.heads);
+
+    return attend(t, &attention, (Heads){o->tensors[0]}, (Heads){o->tensors[1]}, (Heads){o->tensors[2]},
+                  &o->queries.rows, &o->keys.rows);
+}
+
+static Tensor *run_self_attention(Tape *t, DeviceOperands *o)
+{
+    const AttentionShape *shape = &o->of->attention;
+    Attention attention = attention_of(o, o->of->operands[0].columns / (shape->heads + 2 * shape->key_heads));
+
+    return self_attention(t, &attention, o->tensors[0], &o->queries.rows);
+}
+
+/* q, k and v point at their first heads, and keep the strides of their tensors. */
+typedef struct {
+    Exact q, k, v, y;
+    int width;
+    const Rows *keys;
+} ExactAttention;
+
+static void attend_once(const ExactOperands *o, const ExactAttention *a, int token, int head)
+{
+    const AttentionShape *shape = &o->of->attention;
+    const Rows *queries = &o->queries.rows;
+    int row = queries->row_of[token], position = queries->positions[token], first_key = a->keys->starts[row];
+    int seen = a->keys->starts[row + 1] - first_key - (shape->causal ? queries->starts[row + 1] - 1 - token : 0);
+    int own = head * a->width, shared = head / (shape->heads / shape->key_heads) * a->width;
+    Dropout dropout = dropout_within(token_dropout(o->of, row, position), head);
+    double sum = 0;
+
+    for (int j = 0; j < seen; j++) {
+        double score = has_operand(o->of, 3) ? AT(o->x[3], head, o->x[3].columns / 2 + j - position) : 0;
+
+        for (int i = 0; i < a->width; i++)
+            score += shape->scale * AT(a->q, token, own + i) * AT(a->k, first_key + j, shared + i);
+
+        double weight = exp(score), kept = weight * dropout_factor(dropout, j);
+        sum += weight;
+        for (int i = 0; i < a->width; i++)
+            AT(a->y, token, own + i) += kept * AT(a->v, first_key + j, shared + i);
+    }
+    for (int i = 0; i < a->width; i++)
+        AT(a->y, token, own + i) /= sum;
+}
+
+static Exact define_attention(const ExactOperands *o, ExactAttention a)
+{
+    const Rows *queries = &o->queries.rows;
+
+    a.y = exact_zeros(queries->tokens, o->of->attention.heads * a.width);
+    for (int token = 0; token < queries->starts[queries->count]; token++)
+        for (int head = 0; head < o->of->attention.heads; head++)
+            attend_once(o, &a, token, head);
+    return a.y;
+}
+
+static Exact define_attend(const ExactOperands *o)
+{
+    int width = (int)o->x[0].columns / o->of->attention.heads;
+
+    return define_attention(o, (ExactAttention){o->x[0], o->x[1], o->x[2], .width = width, .keys = &o->keys.rows});
+}
+
+static Exact define_self_attention(const ExactOperands *o)
+{
+    const AttentionShape *shape = &o->of->attention;
+    ExactAttention a = {o->x[0], o->x[0], o->x[0], .keys = &o->queries.rows};
+
+    a.width = (int)a.q.columns / (shape->heads + 2 * shape->key_heads);
+    a.k.values += shape->heads * a.width;
+    a.v.values += (shape->heads + shape->key_heads) * a.width;
+    return define_attention(o, a);
+}
+
+static Tensor *run_head_loss(Tape *t, DeviceOperands *o)
+{
+    head_loss(t, &o->weights[1], o->tensors[0], o->queries.targets);
+    return NULL;
+}
+
+static Exact define_head_loss(const ExactOperands *o)
+{
+    Exact logits = define_linear(o), loss = exact_zeros(1, 1);
+
+    for (int64_t token = 0; token < logits.rows; token++) {
+        double sum = 0;
+
+        if (o->queries.targets[token] == NO_TARGET)
+            continue;
+        for (int64_t i = 0; i < logits.columns; i++)
+            sum += exp(AT(logits, token, i));
+        loss.values[0] += log(sum) - AT(logits, token, o->queries.targets[token]);
+    }
+    g_free(logits.values);
+    return loss;
+}
+
+// clang-format off
+#define X(columns) {OPERAND_TENSOR, columns}
+#define F32(columns) {OPERAND_F32_TENSOR, columns}
+#define KEYS(columns) {OPERAND_KEY_TENSOR, columns}
+#define W(rows, columns) {OPERAND_WEIGHT, columns, rows}
+#define OP(name) run_##name, define_##name
+
+/* Sizes are odd on purpose. The wide cases cross a kernel's span, and are large enough to be shared among threads. */
+const OpCase op_cases[] = {
+    {"embed", OP(embed), {W(5, 7)}, {6, 9}, .vocabulary = 5},
+    {"embed-wide", OP(embed), {W(3, 2100)}, {9}, .vocabulary = 3},
+    {"linear", OP(linear), {X(19), W(19, 53), W(1, 53)}, {7, 14}},
+    {"linear-transposed", OP(linear), {X(19), W(35, 19)}, {7, 14}, .transposed = true},
+    {"linear-wide", OP(linear), {X(3), W(3, 2100), W(1, 2100)}, {9}},
+    {"layer-norm", OP(layer_norm), {F32(37), W(1, 37), W(1, 37)}, {7, 2}},
+    {"layer-norm-wide", OP(layer_norm), {X(2100), W(1, 2100), W(1, 2100)}, {9}},
+    {"gelu-tanh", OP(activate), {X(1100)}, {17}, .activation = ACTIVATION_GELU_TANH},
+    {"gelu-erf", OP(activate), {X(77)}, {5}, .activation = ACTIVATION_GELU_ERF},
+    {"silu", OP(activate), {X(77)}, {5}, .activation = ACTIVATION_SILU},
+    {"relu", OP(activate), {X(77)}, {5}, .activation = ACTIVATION_RELU},
+    {"add", OP(add_dropout), {X(21), X(21)}, {5, 3}},
+    {"dropout", OP(add_dropout), {F32(21)}, {5, 3}, .dropout = 0.5},
+    {"add-dropout-wide", OP(add_dropout), {X(1100), F32(1100)}, {11, 6}, .dropout = 0.25},
+    {"shared-operands", OP(shared), {X(9), W(9, 9), W(1, 9)}, {5}, .activation = ACTIVATION_SILU},
+    {"causal-attention", OP(self_attention), {X(3 * 2 * 5)}, {70, 1, 33}, .attention = {2, 2, 0.4F, true}},
+    {"causal-attention-wide", OP(self_attention), {X(3 * 5 * 64)}, {34, 16},
+     .attention = {5, 5, 0.125F, true}, .dropout = 0.25},
+    {"grouped-attention", OP(self_attention), {X((6 + 2 * 2) * 4)}, {9, 35}, .attention = {6, 2, 0.5F, true}},
+    {"cross-attention", OP(attend), {X(2 * 6), KEYS(2 * 6), KEYS(2 * 6)}, {3, 40, 1}, {37, 5, 2},
+     .attention = {2, 2, 1, false}, .dropout = 0.1},
+    {"causal-attention-after-a-prefix", OP(attend), {X(2 * 6), KEYS(6), KEYS(6)}, {1, 34}, {9, 50},
+     .attention = {2, 1, 0.3F, true}},
+    {"biased-attention", OP(attend), {X(8 * 50), KEYS(4 * 50), KEYS(4 * 50), W(8, 2 * 33 + 1)}, {34, 4, 3}, {7, 34, 3},
+     .attention = {8, 4, 0.1F, false}, .dropout = 0.1},
+    {"head-loss", OP(head_loss), {X(6), W(1100, 6)}, {9, 8}, .vocabulary = 1100, .transposed = true},
+    {"head-loss-in-chunks", OP(head_loss), {X(4), W(11, 4)}, {600, 500}, .vocabulary = 11, .transposed = true},
+};
+// clang-format on
+const size_t n_op_cases = G_N_ELEMENTS(op_cases);

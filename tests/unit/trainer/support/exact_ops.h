@@ -1,0 +1,69 @@
+/* Each operation of the engine beside its definition in double precision. */
+#pragma once
+
+#include "trainer/ops/ops.h"
+
+#define MAX_OPERANDS 4
+#define MAX_CASE_ROWS 4
+
+/* What the tape's pass is given. */
+#define CASE_DROPOUT_KEY 7
+#define CASE_FIRST_ROW 5
+
+typedef enum {
+    OPERAND_NONE,
+    OPERAND_TENSOR,     /* of the compute type, with a row for each query token */
+    OPERAND_F32_TENSOR, /* likewise */
+    OPERAND_KEY_TENSOR, /* of the compute type, with a row for each key token */
+    OPERAND_WEIGHT,
+} OperandKind;
+
+typedef struct {
+    OperandKind kind;
+    int columns;
+    int rows; /* of a weight */
+} OperandShape;
+
+typedef struct {
+    int64_t rows, columns;
+    double *values;
+} Exact;
+
+/* Rows of tokens and some filler, with an id and a target for each token. */
+typedef struct {
+    Rows rows;
+    const int32_t *ids, *targets;
+} Tokens;
+
+typedef struct OpCase OpCase;
+
+typedef struct {
+    const OpCase *of;
+    Tensor *tensors[MAX_OPERANDS];
+    Weight weights[MAX_OPERANDS];
+    Tokens queries, keys; /* on the device */
+    Linear linear;        /* the tape refers to these */
+    Norm norm;
+} DeviceOperands;
+
+typedef struct {
+    const OpCase *of;
+    Exact x[MAX_OPERANDS];
+    Tokens queries, keys; /* on the host */
+} ExactOperands;
+
+struct OpCase {
+    const char *name;
+    Tensor *(*run)(Tape *tape, DeviceOperands *operands); /* NULL for a loss, which is in the pass's score */
+    Exact (*define)(const ExactOperands *operands);       /* the values are for g_free */
+    OperandShape operands[MAX_OPERANDS];
+    int query_lengths[MAX_CASE_ROWS], key_lengths[MAX_CASE_ROWS];
+    int vocabulary; /* ids and targets are below it */
+    double dropout;
+    bool transposed;
+    Activation activation;
+    AttentionShape attention;
+};
+
+extern const OpCase op_cases[];
+extern const size_t n_op_cases;
