@@ -21,11 +21,11 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(PkgConfig REQUIRED)
 
-foreach(part syncset trainer scheduler agent cmd)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
-endforeach()
+add_subdirectory(syncset)
+add_subdirectory(trainer)
+add_subdirectory(scheduler)
+add_subdirectory(agent)
+add_subdirectory(cmd)
 
 if(SPIN_TESTS)
   enable_testing()

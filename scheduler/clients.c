@@ -146,6 +146,10 @@ static json_t *shut_down(Client *client, Cluster *cluster, const json_t *request
 
     FOR_EACH (Job, job, cluster->active)
         running += job->stage != STAGE_NONE;
+    /* Or they would take this for a crash, and start another controller. */
+    FOR_EACH (Client, other, client->controller->clients)
+        if (other != client)
+            wire_send(other->wire, json_pack("{s:s}", "type", "goodbye"));
     g_main_loop_quit(client->controller->loop);
     return json_pack("{s:i}", "running", running);
 }

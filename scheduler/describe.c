@@ -60,6 +60,17 @@ static json_t *reason(const Cluster *cluster, const Job *job)
     return json_text(text->str);
 }
 
+/* At the attempt's pace so far, which includes its validations and saves. */
+static json_t *seconds_left(const Job *job)
+{
+    int64_t steps = job->step - job->paced_step, elapsed_ms = job->stepped_at_ms - job->paced_at_ms;
+
+    if (job->stage != STAGE_RUNNING || !job->paced_step || steps <= 0 || elapsed_ms <= 0)
+        return json_null();
+    return json_real((double)(json_get_int(job->now.plan, "max_steps") - job->step) * (double)elapsed_ms / 1e3 /
+                     (double)steps);
+}
+
 json_t *describe_job(const Cluster *cluster, const Job *job)
 {
     const Definition *latest = job_latest_definition(job);
@@ -91,6 +102,8 @@ json_t *describe_job(const Cluster *cluster, const Job *job)
                           "global_batch_size", json_object_get(latest->plan, "global_batch_size"), "threads",
                           (json_int_t)job->threads, "labels", json_copy(spec->header.metadata.labels) ?: json_object(),
                           "created", job->created_ms / 1e3, "id", (json_int_t)job->id));
+    json_object_update_new(status,
+                           json_pack("{s:o, s:s}", "seconds_left", seconds_left(job), "goal", goal_names[job->goal]));
     return status;
 }
 

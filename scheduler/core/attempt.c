@@ -60,7 +60,7 @@ void attempt_begin(Cluster *cluster, Job *job)
     job->ending = ENDING_NONE;
     job->culprit = job->rescuer = job->hung = UNSET;
     job->tokens_per_second = UNSET;
-    job->master_port = 0;
+    job->master_port = job->paced_step = 0;
     FOR_EACH (Member, member, job->members)
         g_string_append_printf(nodes, "%s%s", nodes->len ? ", " : "", member->node);
     job_event(cluster, job, "Placed", "%u rank%s of %" G_GINT64_FORMAT " thread%s on %s", job->ranks->len,
@@ -175,6 +175,18 @@ static void take_exit(Cluster *cluster, Job *job, int64_t index, const json_t *r
         job->culprit = index;
 }
 
+static void take_step(const Cluster *cluster, Job *job, int64_t step)
+{
+    if (step <= job->step)
+        return;
+    job->step = step;
+    job->stepped_at_ms = cluster->now_ms;
+    if (!job->paced_step) {
+        job->paced_step = step;
+        job->paced_at_ms = cluster->now_ms;
+    }
+}
+
 static void take_rank_report(Cluster *cluster, Job *job, const Member *member, const json_t *report)
 {
     int64_t index = json_get_int(report, "rank");
@@ -190,7 +202,7 @@ static void take_rank_report(Cluster *cluster, Job *job, const Member *member, c
         rank->beats = json_get_int(report, "beats");
         rank->collectives = json_get_int(report, "collectives");
         job->progress_at_ms = cluster->now_ms;
-        job->step = MAX(job->step, json_get_int(report, "step"));
+        take_step(cluster, job, json_get_int(report, "step"));
     }
     if (index == 0 && json_is_number(json_object_get(report, "loss"))) {
         job->loss = json_get_number(report, "loss");

@@ -134,6 +134,8 @@ typedef struct {
     /* Not stored. */
     char *waiting; /* why it is Pending */
     int64_t deadline_ms, progress_at_ms;
+    int64_t paced_step, paced_at_ms; /* the first step seen in this attempt, or 0 */
+    int64_t stepped_at_ms;
     double loss, tokens_per_second; /* or UNSET */
     bool changed, redefined;
 } Job;

@@ -1,0 +1,31 @@
+# The programs find each other side by side, here and wherever they are installed.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+file(GLOB verbs CONFIGURE_DEPENDS spinctl/*.c)
+add_executable(spinctl ${verbs})
+target_link_libraries(spinctl PRIVATE scheduler trainer)
+
+add_executable(spind spind.c)
+target_link_libraries(spind PRIVATE scheduler)
+
+add_executable(spin-agent spin_agent.c)
+target_link_libraries(spin-agent PRIVATE agent)
+
+set_target_properties(spinctl spind spin-agent PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS spinctl spind spin-agent DESTINATION bin)
+
+file(CONFIGURE OUTPUT spind.service @ONLY CONTENT [[
+[Unit]
+Description=Spin controller
+
+[Service]
+ExecStart=@CMAKE_INSTALL_PREFIX@/bin/spind
+Restart=on-failure
+# Agents and ranks outlive the controller.
+KillMode=process
+
+[Install]
+WantedBy=default.target
+]])
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/spind.service DESTINATION share/systemd/user)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/schemas/ DESTINATION share/spin/schemas FILES_MATCHING PATTERN *.json PATTERN migrations EXCLUDE)

@@ -1,0 +1,55 @@
+#include "cmd/spinctl/client.h"
+#include "syncset/checkpoint.h"
+
+static json_t *inspect(const char *output_dir, int64_t step)
+{
+    g_autofree char *path = checkpoint_path(output_dir, step);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, &error);
+    int64_t bytes = 0;
+    const char *name;
+    json_t *file;
+
+    if (checkpoint) {
+        checkpoint_verify(checkpoint, &error);
+        json_object_foreach (checkpoint->files, name, file)
+            bytes += json_get_int(file, "bytes");
+    }
+    /* A running job's rotation may have taken it meanwhile. */
+    if (!g_file_test(path, G_FILE_TEST_EXISTS))
+        return NULL;
+    return json_pack("{s:I, s:o, s:I, s:b, s:o}", "step", (json_int_t)step, "path", json_text(path), "bytes",
+                     (json_int_t)bytes, "verified", !error, "error", json_text(error ? error->message : NULL));
+}
+
+static void print_table(const json_t *checkpoints)
+{
+    Table *table = table_new("STEP", "SIZE", "PATH", "STATE", NULL);
+
+    for (size_t i = 0; i < json_array_size(checkpoints); i++) {
+        const json_t *checkpoint = json_array_get(checkpoints, i);
+        g_autofree char *size = g_format_size(json_get_int(checkpoint, "bytes"));
+
+        table_add(table, "%" G_GINT64_FORMAT, json_get_int(checkpoint, "step"));
+        table_add(table, "%s", size);
+        table_add(table, "%s", json_get_string(checkpoint, "path"));
+        table_add(table, "%s", json_get_string(checkpoint, "error") ?: "verified");
+    }
+    table_print(table);
+}
+
+static int run(const Verb *verb, char **argv)
+{
+    Format format;
+    g_auto(GStrv) names = parse_arguments(verb, argv, &(Syntax){NULL, 1, 1, FORMAT_JSON}, &format);
+    g_autoptr(json_t) status = ask_about("job", names[0]), checkpoints = json_array();
+    const char *output_dir = json_get_string(status, "output_dir");
+    g_autoptr(GArray) steps = checkpoints_list(output_dir);
+
+    for (guint i = 0; i < steps->len; i++)
+        json_array_append_new(checkpoints, inspect(output_dir, g_array_index(steps, int64_t, i)));
+    (format == FORMAT_JSON ? print_json : print_table)(checkpoints);
+    return EXIT_DONE;
+}
+
+const Verb verb_checkpoints = {"checkpoints", "NAME", "List a job's checkpoints and verify their checksums", run};

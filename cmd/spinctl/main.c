@@ -1,0 +1,21 @@
+#include <locale.h>
+
+#include "cmd/spinctl/cli.h"
+
+int main(int argc, char **argv)
+{
+    static const Verb *const verbs[] = {&verb_apply,       &verb_status,  &verb_events, &verb_logs,     &verb_metrics,
+                                        &verb_wait,        &verb_suspend, &verb_resume, &verb_cancel,   &verb_delete,
+                                        &verb_checkpoints, &verb_export,  &verb_node,   &verb_shutdown, NULL};
+
+    /* Specs and messages are UTF-8, whatever the user's locale. */
+    setlocale(LC_CTYPE, "C.UTF-8");
+    if (argc == 2 && g_str_equal(argv[1], "--version"))
+        return puts("spinctl " SPIN_VERSION) < 0;
+
+    int code = run_verb("spinctl", "Runs training jobs, and any other gang of processes, on this machine and over SSH.",
+                        verbs, argv);
+    if (fflush(stdout) != 0)
+        die(EXIT_JOB_FAILED, "cannot write its output");
+    return code;
+}

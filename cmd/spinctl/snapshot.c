@@ -1,0 +1,65 @@
+#include "cmd/spinctl/snapshot.h"
+
+#include "syncset/file_set.h"
+#include "trainer/prepare.h"
+
+typedef struct {
+    const char *blob_folder;
+    json_t *files;
+} Snapshot;
+
+static bool take_file(const char *path, const char *name, const struct stat *status, void *data, GError **error)
+{
+    const Snapshot *snapshot = data;
+    const char *earlier = json_get_string(json_object_get(snapshot->files, name), "checksum");
+    Blob blob;
+
+    if (!blob_store_file(snapshot->blob_folder, path, &blob, error))
+        return false;
+    if (earlier && !g_str_equal(earlier, blob.checksum.hex))
+        return fail(error, SPIN_ERROR_INPUT, "two files would both be %s in the working folder", name);
+    return file_set_add(snapshot->files, name, blob_to_json(&blob), status, false, error);
+}
+
+/* What is under the spec's folder keeps its path from there; anything else, its own name. */
+static char *name_in_working_folder(const char *path, const char *folder)
+{
+    g_autofree char *prefix = g_build_filename(folder, "/", NULL);
+
+    return g_str_equal(path, folder)        ? g_strdup("")
+           : g_str_has_prefix(path, prefix) ? g_strdup(path + strlen(prefix))
+                                            : g_path_get_basename(path);
+}
+
+static json_t *snapshot_files(const SyncSet *spec, const char *folder, const char *blob_folder, GError **error)
+{
+    g_autoptr(json_t) files = json_object();
+
+    for (size_t i = 0; i < json_array_size(spec->files); i++) {
+        const char *path = json_string_value(json_array_get(spec->files, i));
+        g_autofree char *name = name_in_working_folder(path, folder);
+        g_autoptr(GError) fault = NULL;
+
+        /* Without its own output, or every run would be an edit. */
+        if (!walk_files(path, name, spec->output_dir, take_file, &(Snapshot){blob_folder, files}, &fault)) {
+            fail(error, SPIN_ERROR_INPUT, "spec.files: %s", fault->message);
+            return NULL;
+        }
+    }
+    return json_pack("{s:O}", "inputs", files);
+}
+
+json_t *snapshot_job(const SyncSet *spec, const char *folder, const char *blob_folder, GPtrArray *notes, GError **error)
+{
+    if (!spec->train)
+        return snapshot_files(spec, folder, blob_folder, error);
+
+    g_autoptr(Prepared) prepared = train_prepare(spec->train, blob_folder, error);
+    if (!prepared)
+        return NULL;
+    for (guint i = 0; i < prepared->notes->len; i++)
+        g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, (char *)prepared->notes->pdata[i]));
+    return json_pack("{s:O, s:O?, s:I, s:I, s:I}", "inputs", prepared->inputs, "data", prepared->data, "rows",
+                     (json_int_t)prepared->rows, "parameters", (json_int_t)prepared->parameters,
+                     "memory_per_rank_bytes", (json_int_t)prepared->memory_per_rank_bytes);
+}
