@@ -8,6 +8,7 @@
 typedef enum {
     TYPE_F32,
     TYPE_BF16,
+    N_NUMBER_TYPES,
 } NumberType;
 
 typedef struct {

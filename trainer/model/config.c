@@ -3,7 +3,7 @@
 #include "syncset/suggest.h"
 #include "trainer/model/model.h"
 
-/* Keeps every product of two sizes, and the sum of all weights, far from overflow. */
+/* Keeps every product of two sizes far from overflow. */
 #define LARGEST_COUNT (1 << 24)
 
 static const ConfigKey common_keys[] = {
@@ -109,9 +109,13 @@ static const Family *choose_family(const json_t *stored, const json_t *overrides
     const Family *family = named ? family_find(json_string_value(named)) : stored ? NULL : &gpt2_family;
 
     if (!family) {
-        g_autofree char *type = named ? json_to_line(named) : g_strdup("missing from config.json, which");
+        g_autofree char *type = named ? json_to_line(named) : NULL;
         g_autofree char *names = family_names();
-        fail(error, SPIN_ERROR_INPUT, "model_type %s is not supported; the engine trains: %s", type, names);
+
+        if (type)
+            fail(error, SPIN_ERROR_INPUT, "model_type %s is not supported; the engine trains: %s", type, names);
+        else
+            fail(error, SPIN_ERROR_INPUT, "config.json has no model_type; the engine trains: %s", names);
     }
     return family;
 }

@@ -77,6 +77,8 @@ static bool check(const json_t *config, GError **error)
 
     if (width % heads != 0)
         return fail(error, SPIN_ERROR_INPUT, "n_embd (%d) must be a multiple of n_head (%d)", width, heads);
+    if (json_get_int(config, "n_layer") > MAX_BLOCKS)
+        return fail(error, SPIN_ERROR_INPUT, "n_layer is too large; the most is %d", MAX_BLOCKS);
     if (json_get_bool(config, "add_cross_attention"))
         return fail(error, SPIN_ERROR_INPUT, "add_cross_attention is not supported");
     return config_activation(config, "activation_function", &(Activation){0}, error);

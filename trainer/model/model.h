@@ -4,6 +4,8 @@
 #include "syncset/train_spec.h"
 #include "trainer/ops/ops.h"
 
+#define MAX_BLOCKS 256
+
 typedef struct Model Model;
 
 /* What goes through a model at once. The arrays are on the device, with an element for each token. */

@@ -22,14 +22,14 @@ static const Case cases[] = {
     {"fp32/accumulated-on-2-ranks", "gpt2", false, 1, {2}},
     {"fp32/2-threads", "gpt2", false, 6, {1, .threads = 2}},
     {"fp32/baseline-kernels", "gpt2", false, 6, {1, .env = {"SPIN_CPU_ISA=baseline"}}},
+    {"fp32/by-onednn", "gpt2", false, 4, {1, .env = {"SPIN_CPU_PRODUCTS=onednn"}}},
     {"fp32/variant", "gpt2-variant", false, 6, {1}},
     {"fp32/variant-on-3-ranks", "gpt2-variant", false, 2, {3}},
     {"bf16/1-rank", "gpt2", true, 6, {1}},
     {"bf16/2-ranks", "gpt2", true, 3, {2}},
     {"bf16/3-ranks", "gpt2", true, 2, {3}},
-    {"bf16/widened", "gpt2", true, 6, {1, .env = {"SPIN_CPU_BF16=widen"}}},
-    {"bf16/by-onednn", "gpt2", true, 4, {1, .env = {"SPIN_CPU_BF16=onednn"}}},
-    {"bf16/onednn-held-to-avx2", "gpt2", true, 6, {1, .env = {"ONEDNN_MAX_CPU_ISA=AVX2"}}},
+    {"bf16/by-onednn", "gpt2", true, 4, {1, .env = {"SPIN_CPU_PRODUCTS=onednn"}}},
+    {"bf16/by-onednn-on-avx2", "gpt2", true, 6, {1, .env = {"SPIN_CPU_PRODUCTS=onednn ONEDNN_MAX_CPU_ISA=AVX2"}}},
     {"bf16/variant", "gpt2-variant", true, 3, {2}},
 };
 

@@ -7,7 +7,7 @@ static Device *open_cpu(const char *isa, int threads)
     g_autoptr(GError) error = NULL;
 
     g_setenv("SPIN_CPU_ISA", isa, TRUE);
-    g_setenv("SPIN_CPU_BF16", "widen", TRUE);
+    g_setenv("SPIN_CPU_PRODUCTS", "own", TRUE);
 
     Device *device = cpu_device_open(threads, &error);
     g_assert_no_error(error);
@@ -168,7 +168,7 @@ static void check_product(const char *isa, int64_t m, int64_t n, int64_t depth, 
 }
 
 /* Between them the shapes cross every edge of the blocking. */
-static void test_widening_product(void)
+static void test_packed_product(void)
 {
     static const int shapes[][3] = {{1, 1, 1}, {1031, 5, 390}, {9, 1160, 385}, {211, 205, 33}, {16, 96, 768}};
     g_auto(GStrv) instruction_sets = cpu_instruction_sets();
@@ -198,7 +198,7 @@ int main(int argc, char **argv)
     g_test_add_func("/kernels/dropout-is-independent", test_dropout_is_independent);
     g_test_add_func("/kernels/scalar-functions", test_scalar_functions);
     g_test_add_func("/kernels/bf16-rounding", test_bf16_rounding);
-    g_test_add_func("/kernels/widening-product", test_widening_product);
+    g_test_add_func("/kernels/packed-product", test_packed_product);
     g_test_add_func("/kernels/unknown-instruction-set", test_unknown_instruction_set);
     g_test_add_func("/kernels/replicas-agree", test_replicas_agree);
     return g_test_run();

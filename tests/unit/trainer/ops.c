@@ -328,11 +328,11 @@ static void run_case(const Expected *expected, Device *device, NumberType type)
     device->release(device, run.memory, RUN_BYTES);
 }
 
-static void run_on_cpu(const Expected *expected, const char *isa, NumberType type, const char *bf16)
+static void run_on_cpu(const Expected *expected, const char *isa, NumberType type, const char *products)
 {
-    g_test_message("%s, %s (%s)", isa, type == TYPE_F32 ? "fp32" : "bf16", bf16);
+    g_test_message("%s, %s (%s)", isa, type == TYPE_F32 ? "fp32" : "bf16", products);
     g_setenv("SPIN_CPU_ISA", isa, TRUE);
-    g_setenv("SPIN_CPU_BF16", bf16, TRUE);
+    g_setenv("SPIN_CPU_PRODUCTS", products, TRUE);
 
     g_autoptr(Device) device = cpu_device_open(3, NULL);
     g_assert_nonnull(device);
@@ -346,9 +346,10 @@ static void test_op(const void *data)
 
     expect(&expected, data);
     for (char **isa = instruction_sets; *isa; isa++) {
-        run_on_cpu(&expected, *isa, TYPE_F32, "onednn");
-        run_on_cpu(&expected, *isa, TYPE_BF16, "widen");
+        run_on_cpu(&expected, *isa, TYPE_F32, "own");
+        run_on_cpu(&expected, *isa, TYPE_BF16, "own");
     }
+    run_on_cpu(&expected, instruction_sets[0], TYPE_F32, "onednn");
     run_on_cpu(&expected, instruction_sets[0], TYPE_BF16, "onednn");
     g_ptr_array_unref(expected.memory);
 }

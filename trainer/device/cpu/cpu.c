@@ -4,6 +4,9 @@
 #include "trainer/device/cpu/internal.h"
 
 #define HUGE_PAGE_BYTES (2 << 20)
+/* In multiplications. */
+#define LARGE_F32_PRODUCT (1 << 26)
+#define LARGE_BF16_PRODUCT (1 << 23)
 
 /* Whole huge pages are aligned by the kernel, or lose at most one at each end. */
 static size_t mapped_bytes(size_t bytes)
@@ -135,14 +138,23 @@ static const Kernels *choose_kernels(GError **error)
     return NULL;
 }
 
-/* oneDNN's emulation of bf16 is several times slower than widening. */
-static bool choose_bf16(bool *widen, GError **error)
+/*
+ * oneDNN takes a tenth of a second to generate its code, which small products never win back, and where the processor
+ * has no bf16 its emulation is three times slower than widening.
+ */
+static bool choose_products(Cpu *cpu, GError **error)
 {
-    const char *wanted = g_getenv("SPIN_CPU_BF16");
+    const char *wanted = g_getenv("SPIN_CPU_PRODUCTS");
+    bool all_own = g_strcmp0(wanted, "own") == 0;
 
-    *widen = wanted ? g_str_equal(wanted, "widen") : !onednn_has_native_bf16();
-    if (wanted && !*widen && !g_str_equal(wanted, "onednn"))
-        return fail(error, SPIN_ERROR_INPUT, "SPIN_CPU_BF16 is \"%s\"; it must be onednn or widen", wanted);
+    if (wanted && !all_own && !g_str_equal(wanted, "onednn"))
+        return fail(error, SPIN_ERROR_INPUT, "SPIN_CPU_PRODUCTS is \"%s\"; it must be onednn or own", wanted);
+    if (wanted) {
+        cpu->onednn_from[TYPE_F32] = cpu->onednn_from[TYPE_BF16] = all_own ? INT64_MAX : 0;
+    } else {
+        cpu->onednn_from[TYPE_F32] = LARGE_F32_PRODUCT;
+        cpu->onednn_from[TYPE_BF16] = onednn_has_native_bf16() ? LARGE_BF16_PRODUCT : INT64_MAX;
+    }
     return true;
 }
 
@@ -160,7 +172,7 @@ Device *cpu_device_open(int threads, GError **error)
 
     omp_set_dynamic(false);
     omp_set_num_threads(threads);
-    if (!cpu.device.kernels || !choose_bf16(&cpu.widen_bf16, error))
+    if (!cpu.device.kernels || !choose_products(&cpu, error))
         return NULL;
     cpu.onednn = onednn_open(error);
     return cpu.onednn ? g_memdup2(&cpu, sizeof cpu) : NULL;

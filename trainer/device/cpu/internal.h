@@ -8,7 +8,7 @@ typedef struct Onednn Onednn;
 typedef struct {
     Device device;
     Onednn *onednn;
-    bool widen_bf16; /* never give oneDNN a bf16 product */
+    int64_t onednn_from[N_NUMBER_TYPES]; /* a product with fewer multiplications than this is our own kernel's */
     void *scratch;
     size_t scratch_bytes;
     GError *failure; /* the first */

@@ -106,8 +106,7 @@ static Checkpoint *latest_checkpoint(const Trial *trial)
     return latest;
 }
 
-/* A bound socket that does not listen keeps the port from others, yet lets rank 0 take it. */
-static int reserve_port(int *port)
+int reserve_port(int *port)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     socklen_t size = sizeof address;
@@ -175,8 +174,8 @@ G_GNUC_NORETURN static void be_rank(const RankSetup *setup, const Attempt *attem
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(RANK_TIMEOUT_S);
     g_assert_nonnull(freopen("/dev/null", "w", stdout));
-    if (attempt->env[setup->rank])
-        putenv((char *)attempt->env[setup->rank]);
+    for (char **setting = g_strsplit(attempt->env[setup->rank] ?: "", " ", -1); *setting; setting++)
+        putenv(*setting);
     board->pids[setup->rank] = getpid();
     self = (typeof(self)){setup->rank, *attempt, board, fopen(log, "w")};
 

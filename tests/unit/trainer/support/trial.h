@@ -23,6 +23,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Trial, trial_free)
 void trial_edit(Trial *trial, const char *edit, ...) G_GNUC_PRINTF(2, 3);
 /* A folder of tests/fixtures, or of $SPIN_FIXTURES; for g_free. */
 char *fixture_path(const char *name);
+/* Returns a socket, bound but not listening, that keeps a port of loopback from others yet lets rank 0 take it. */
+int reserve_port(int *port);
 
 typedef enum {
     UPSET_NONE,
@@ -40,7 +42,7 @@ typedef struct {
     int64_t upset_at;
     int victim;
     int rescuer;                      /* the others leave when they halt */
-    const char *env[MAX_TRIAL_RANKS]; /* a NAME=VALUE for each rank, or NULL */
+    const char *env[MAX_TRIAL_RANKS]; /* for each rank, NAME=VALUE ... or NULL */
 } Attempt;
 
 #define RANK_KILLED (-1)

@@ -1,4 +1,4 @@
-/* Matrix products are oneDNN's, except for bf16 on a processor that cannot multiply it. */
+/* Chooses who computes a matrix product. The choice depends on its shape alone, so a run repeats. */
 #include "trainer/device/cpu/kernels/kernels.h"
 
 static void product_f32(Device *device, ProductArgs args)
@@ -16,10 +16,12 @@ static void product_f32(Device *device, ProductArgs args)
 void FOR_ISA(product)(Device *device, const ProductArgs *args)
 {
     Cpu *cpu = (Cpu *)device;
+    int64_t depth = args->a_transposed ? args->a.rows : args->a.columns;
+    bool for_onednn = args->c.rows * args->c.columns * depth >= cpu->onednn_from[args->a.type];
 
     g_assert(args->a.type == args->b.type);
-    if (args->a.type == TYPE_F32)
+    if (for_onednn && args->a.type == TYPE_F32)
         product_f32(device, *args);
-    else if (cpu->widen_bf16 || !onednn_product_bf16(cpu, args))
-        FOR_ISA(widening_product)(device, args);
+    else if (!for_onednn || !onednn_product_bf16(cpu, args))
+        FOR_ISA(packed_product)(device, args);
 }

@@ -1,6 +1,6 @@
 /*
- * The product of bf16 matrices, for processors that multiply only fp32. Any blocked product copies its operands into
- * cache-sized panels, so widening them during that copy is free; widening them for oneDNN's sgemm costs a tenth more.
+ * The product of matrices of any type, in fp32. Any blocked product copies its operands into cache-sized panels, so
+ * widening bf16 during that copy is free; widening it for oneDNN's sgemm costs a tenth more.
  *
  * A task is a patch of c. For each slab of the depth it packs its rows of a, then runs them against one band of b's
  * columns after another: the band stays in the second-level cache, a few rows of a in the first, a tile in registers.
@@ -192,7 +192,7 @@ static Range cut(int64_t length, int tile, int64_t part, int64_t parts)
     return (Range){first, (int)(MIN(length, tiles * (part + 1) / parts * tile) - first)};
 }
 
-void FOR_ISA(widening_product)(Device *device, const ProductArgs *args)
+void FOR_ISA(packed_product)(Device *device, const ProductArgs *args)
 {
     int64_t m = args->c.rows, n = args->c.columns;
     int64_t down = (m + PATCH_ROWS - 1) / PATCH_ROWS, across = (n + PATCH_COLUMNS - 1) / PATCH_COLUMNS;

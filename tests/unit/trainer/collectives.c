@@ -1,0 +1,139 @@
+/* A gang of three in one process, over loopback. */
+#include "trainer/collectives/collectives.h"
+
+#include <sys/socket.h>
+
+#include "syncset/files.h"
+#include "tests/unit/trainer/support/trial.h"
+#include "trainer/device/random.h"
+
+#define RANKS 3
+
+static Collectives *join(int rank, int port, const char *token)
+{
+    return collectives_gloo(&(Gang){rank, RANKS, "127.0.0.1", port, token}, 8);
+}
+
+static GError *outcome_of(Collectives *c)
+{
+    GError *error = NULL;
+
+    while (c->wait(c, 1000, &error) == COLLECTIVES_BUSY)
+        continue;
+    return error;
+}
+
+static void wait_for_all(Collectives **gang)
+{
+    for (int rank = 0; rank < RANKS; rank++) {
+        g_autoptr(GError) error = outcome_of(gang[rank]);
+
+        g_assert_no_error(error);
+    }
+}
+
+static void disband(Collectives **gang)
+{
+    for (int rank = 0; rank < RANKS; rank++)
+        gang[rank]->leave(gang[rank]);
+    wait_for_all(gang);
+    for (int rank = 0; rank < RANKS; rank++)
+        gang[rank]->close(gang[rank]);
+}
+
+static void check_sum(Collectives **gang, int64_t count)
+{
+    g_autofree float *values = g_new(float, RANKS *count);
+    g_autofree float *expected = g_new0(float, count);
+
+    for (int rank = 0; rank < RANKS; rank++) {
+        for (int64_t i = 0; i < count; i++) {
+            values[rank * count + i] = (float)(random_bits(rank, i) >> 8) / 7;
+            expected[i] += values[rank * count + i];
+        }
+        gang[rank]->sum(gang[rank], values + rank * count, count);
+    }
+    wait_for_all(gang);
+    for (int rank = 0; rank < RANKS; rank++)
+        g_assert_cmpmem(values + rank * count, count * sizeof(float), expected, count * sizeof(float));
+}
+
+static void test_sums_are_in_rank_order(void)
+{
+    int port;
+    g_auto(Fd) reservation = reserve_port(&port);
+    Collectives *gang[RANKS];
+    double on_host[RANKS][2] = {{1, 1}, {1e16, 2}, {-1e16, 4}};
+
+    /* The peers come first, and keep calling. */
+    for (int rank = RANKS - 1; rank >= 0; rank--)
+        gang[rank] = join(rank, port, "ours");
+    check_sum(gang, 1);
+    check_sum(gang, 1000);
+    check_sum(gang, 2200001);
+
+    for (int rank = 0; rank < RANKS; rank++)
+        gang[rank]->sum_on_host(gang[rank], on_host[rank], 2);
+    wait_for_all(gang);
+    for (int rank = 0; rank < RANKS; rank++) {
+        g_assert_cmpfloat(on_host[rank][0], ==, 0);
+        g_assert_cmpfloat(on_host[rank][1], ==, 7);
+    }
+    disband(gang);
+}
+
+static void test_another_gang_is_turned_away(void)
+{
+    int port;
+    g_auto(Fd) reservation = reserve_port(&port);
+    Collectives *gang[RANKS] = {join(0, port, "ours")};
+    g_autoptr(GError) refusal = outcome_of(join(1, port, "theirs"));
+
+    g_assert_error(refusal, SPIN_ERROR, SPIN_ERROR_SYSTEM);
+    g_assert_nonnull(strstr(refusal->message, "turned this rank away"));
+    gang[1] = join(1, port, "ours");
+    gang[2] = join(2, port, "ours");
+    check_sum(gang, 5);
+    disband(gang);
+}
+
+/* Rank 2 is alive as far as Gloo can tell, but will never come. */
+static void test_abandoning_releases_the_peers(void)
+{
+    static float values[2][9];
+    int port;
+    g_auto(Fd) reservation = reserve_port(&port);
+    Collectives *gang[RANKS] = {join(0, port, "ours"), join(1, port, "ours"), join(2, port, "ours")};
+
+    wait_for_all(gang);
+    for (int rank = 0; rank < 2; rank++)
+        gang[rank]->sum(gang[rank], values[rank], 9);
+    gang[2]->abandon(gang[2]);
+    for (int rank = 0; rank < 2; rank++) {
+        g_autoptr(GError) error = outcome_of(gang[rank]);
+
+        g_assert_error(error, SPIN_ERROR, SPIN_ERROR_UNREACHABLE);
+        gang[rank]->abandon(gang[rank]);
+    }
+}
+
+static void test_taken_port(void)
+{
+    int port;
+    g_auto(Fd) squatter = reserve_port(&port);
+
+    g_assert_no_errno(listen(squatter, 1));
+    g_autoptr(GError) error = outcome_of(join(0, port, "ours"));
+    g_assert_error(error, SPIN_ERROR, SPIN_ERROR_SYSTEM);
+    g_assert_nonnull(strstr(error->message, "127.0.0.1 port"));
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    g_test_add_func("/collectives/sums-are-in-rank-order", test_sums_are_in_rank_order);
+    g_test_add_func("/collectives/another-gang-is-turned-away", test_another_gang_is_turned_away);
+    g_test_add_func("/collectives/taken-port", test_taken_port);
+    g_test_add_func("/collectives/abandoning-releases-the-peers", test_abandoning_releases_the_peers);
+    return g_test_run();
+}
