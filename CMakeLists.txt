@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(spin VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SPIN_WERROR "Treat warnings as errors" OFF)
+option(SPIN_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(SPIN_TESTS "Build the tests" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -17,6 +18,10 @@ add_compile_definitions(_GNU_SOURCE SPIN_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers
                     $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes> $<$<BOOL:${SPIN_WERROR}>:-Werror>)
 add_link_options(-Wl,--as-needed)
+if(SPIN_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(PkgConfig REQUIRED)

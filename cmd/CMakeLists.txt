@@ -12,6 +12,7 @@ add_executable(spin-agent spin_agent.c)
 target_link_libraries(spin-agent PRIVATE agent)
 
 set_target_properties(spinctl spind spin-agent PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+add_custom_target(programs DEPENDS spinctl spind spin-agent)
 install(TARGETS spinctl spind spin-agent DESTINATION bin)
 
 file(CONFIGURE OUTPUT spind.service @ONLY CONTENT [[

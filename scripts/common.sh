@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing this moves to the repository's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+build_packages=(build-essential cmake ninja-build pkg-config libglib2.0-dev libyaml-dev libssh2-1-dev libsqlite3-dev
+  libjansson-dev libxxhash-dev libdnnl-dev libgloo-dev openssh-client)
+
+# Installs those of the given Debian or Ubuntu packages that are missing.
+need() {
+  local package missing=() as_root=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu; make sure that you have the equivalents of: $*" >&2
+    return
+  fi
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# build FOLDER TARGET [CMAKE_OPTION...]
+build() {
+  local folder=$1 target=$2 generator=()
+  shift 2
+  need "${build_packages[@]}"
+  [[ -e $folder/CMakeCache.txt ]] || generator=(-G Ninja)
+  cmake -B "$folder" "${generator[@]}" --log-level=WARNING "$@" >/dev/null
+  cmake --build "$folder" --target "$target" --parallel "$(nproc)" >&2
+}
+
+# Puts a Python with the given modules first on the PATH: the one that is there, or else one in .venv.
+need_python() {
+  local imports
+  imports="import $(IFS=,; echo "$*")"
+  python3 -c "$imports" 2>/dev/null && return
+  need python3-venv
+  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+  PATH=$PWD/.venv/bin:$PATH
+  python3 -c "$imports" 2>/dev/null || python3 -m pip install --quiet "$@" >&2
+}

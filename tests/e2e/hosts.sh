@@ -1,0 +1,144 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2016 # the scripts are for the ranks' shells
+# Hosts in network namespaces: an ordinary user, no shared files, host names that resolve to loopback.
+
+undisturbed() {
+  training undisturbed "$1" "${2:-}"
+  run_job undisturbed
+}
+
+node_number() { status "$1" ".ranks[$2].node | ltrimstr(\"node\")"; }
+has_no_gangs() { [[ -z $(find "$(host_disk "$1")" -path '*/gangs/*' -o -path '*/passing/*' 2>/dev/null) ]]; }
+
+test_trains_with_nothing_shared() {
+  undisturbed 3
+  start_hosts 2
+  spinctl node add here local
+  # A decoy, like Docker's bridge, that reaches no peer.
+  ip -n spintest1 link add docker0 type bridge
+  ip -n spintest1 addr add 172.17.0.1/16 dev docker0
+  ip -n spintest1 link set docker0 up
+  training job 3 'save_steps: 60, save_total_limit: 2' 'ranks_per_node: 1'
+  spinctl apply job.yaml
+  await_step job 20
+  local pid
+  pid=$(status job '.ranks[] | select(.node == "node1").pid')
+  kill -STOP "$pid"
+  same "$(ps -o user= -p "$pid")" spintest
+  same "$(grep '\.so' "/proc/$pid/maps" | grep -v /spin-agents/)" ''
+  same "$(ip netns exec spintest1 ss -Hltn | awk '{ sub(/:[0-9]*$/, "", $4); print $4 }' | sort -u)" 198.18.77.11
+  kill -CONT "$pid"
+  spinctl suspend job
+  spinctl resume job
+  succeeds job
+  same_run job undisturbed
+  same "$(checkpoint_steps job)" '[540,600]'
+  eventually has_no_gangs 1
+  eventually has_no_gangs 2
+}
+
+test_rank_0_and_its_disk_vanish() {
+  undisturbed 2
+  start_hosts 3 3s
+  training job 2 '' 'ranks_per_node: 1' 'restart: {max_restarts: 0}'
+  spinctl apply job.yaml
+  await_step job 20
+  local k
+  k=$(node_number job 0)
+  cluster wipe "$k"
+  succeeds job
+  holds job '.attempt == 2 and .resumed_from_step >= 19'
+  same "$(node_status "node$k" .state)" Unreachable
+  same_weights job undisturbed
+  cluster boot "$k"
+  eventually node_is "node$k" Ready
+}
+
+test_old_ranks_commit_nothing_when_their_link_returns() {
+  start_hosts 2 3s
+  training job 1 'max_steps: 1000000, save_steps: 50, save_total_limit: 3'
+  spinctl apply job.yaml
+  await_step job 20
+  local k pid
+  k=$(node_number job 0)
+  pid=$(status job '.ranks[0].pid')
+  cluster cut "$k"
+  await job '.attempt == 2 and .phase == "Running"'
+  spinctl suspend job
+  local before
+  before=$(checkpoint_steps job)
+  kill -0 "$pid"
+  cluster mend "$k"
+  eventually is_gone "$pid"
+  eventually has_no_gangs "$k"
+  same "$(checkpoint_steps job)" "$before"
+}
+
+test_a_short_cut_costs_nothing() {
+  undisturbed 2
+  start_hosts 2
+  training job 2 '' 'ranks_per_node: 1'
+  spinctl apply job.yaml
+  await_step job 20
+  cluster cut 1
+  sleep 1
+  cluster mend 1
+  succeeds job
+  same "$(status job .attempt)" 1
+  same_run job undisturbed
+}
+
+test_saves_made_without_a_controller_count_after_a_reboot() {
+  start_hosts 1
+  training job 1 'max_steps: 1000000, save_steps: 100'
+  spinctl apply job.yaml
+  await_step job 1
+  spinctl shutdown
+  local saved
+  saved=$(find runs/job -name 'checkpoint-*' | wc -l)
+  eventually has_journalled 1 $((saved + 2))
+  cluster crash 1
+  cluster boot 1
+  await job '.attempt == 2 and .phase == "Running"'
+  holds job ".resumed_from_step >= $((saved + 2)) * 100"
+  lacks "$(events job)" Restarting
+}
+
+has_journalled() { (($(cat "$(host_disk "$1")"/.cache/spin/*/gangs/*/journal | grep -c '"saved"') >= $2)); }
+
+test_a_slow_link_only_delays_commits() {
+  start_hosts 1 3s
+  cluster slow 1 3mbit
+  MODEL='n_embd: 96' training job 1 'max_steps: 30, save_steps: 5, save_total_limit: 1' 'restart: {grace_period: 1s}'
+  run_job job
+  same "$(status job .attempt) $(checkpoint_steps job)" '1 [30]'
+}
+
+test_an_elastic_gang_shrinks_and_grows() {
+  start_hosts 3 3s
+  training job '{min: 2, max: 3}' 'max_steps: 1000000' 'ranks_per_node: 1' 'restart: {max_restarts: 0}'
+  spinctl apply job.yaml
+  await_step job 10
+  cluster crash 2
+  await job '.phase == "Running" and .world_size == 2 and .step > .resumed_from_step'
+  cluster boot 2
+  await job '.phase == "Running" and .world_size == 3 and .step > .resumed_from_step'
+  spinctl node drain node1
+  await job '.phase == "Running" and (.ranks | map(.node)) == ["node2", "node3"] and .step > .resumed_from_step'
+  same "$(status job '[.global_batch_size, .attempt]') $(node_status node1 .state)" '[12,4] Draining'
+}
+
+test_a_commands_output_comes_home_and_goes_back() {
+  start_hosts 2
+  echo input >given
+  shell_job job 'cd $SPIN_OUTPUT_DIR; mkdir -p deep; echo $RANK >clash; : >empty; echo $SPIN_ATTEMPT >>deep/rank$RANK
+    cat $OLDPWD/given; ls deep | xargs; echo "[$LD_LIBRARY_PATH]"; [ $SPIN_ATTEMPT = 2 ] || sleep 600' 'ranks: 2' 'ranks_per_node: 1' 'files: [given]'
+  spinctl apply job.yaml
+  eventually has_log job '[0] []'
+  eventually has_log job '[1] []'
+  spinctl suspend job
+  spinctl resume job
+  succeeds job
+  same "$(spinctl logs job --rank 1 2>/dev/null | xargs)" 'input rank1 [] input rank0 rank1 []'
+  same "$(cd runs/job && find . -mindepth 1 | sort | xargs) $(cat runs/job/{clash,deep/*} | xargs)" './clash ./deep ./deep/rank0 ./deep/rank1 ./empty 0 1 2 1 2'
+}

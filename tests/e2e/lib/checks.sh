@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Assertions. Nothing here times the product: `eventually` only bounds how long a broken test may take.
+
+die() {
+  echo "${BASH_SOURCE[-2]##*/}:${BASH_LINENO[-3]}: $*" >&2
+  exit 1
+}
+
+skip() {
+  echo "skipped: $*"
+  exit 77
+}
+
+same() { [[ $1 == "$2" ]] || die "expected '$2', got '$1'"; }
+has() { [[ $1 == *"$2"* ]] || die "expected '$2' in '$1'"; }
+lacks() { [[ $1 != *"$2"* ]] || die "did not expect '$2' in '$1'"; }
+
+# exits CODE TEXT COMMAND...: the command ends with that code, and says that.
+exits() {
+  local code=0 output
+  output=$("${@:3}" 2>&1) || code=$?
+  ((code == $1)) || die "expected exit code $1, got $code from ${*:3}: $output"
+  has "$output" "$2"
+}
+
+eventually() {
+  local deadline=$((SECONDS + 90))
+  until "$@"; do
+    ((SECONDS < deadline)) || die "never came true: $*"
+    sleep 0.02
+  done
+}
+
+is_gone() { [[ ! -e /proc/$1 || $(ps -o state= -p "$1") == Z ]]; }

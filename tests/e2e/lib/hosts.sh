@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154 # scratch and tests are set by the runner
+# Real SSH servers: one on loopback, for any user, and hosts in network namespaces, for root.
+
+helpers=()
+host_count=0
+
+# listen_somewhere FUNCTION: runs it in the background with $port set, until it listens on a free one.
+listen_somewhere() {
+  while true; do
+    port=$((20000 + RANDOM % 10000))
+    "$@" &
+    while kill -0 $! 2>/dev/null; do
+      if [[ $(ss -Hltnp "sport = :$port") == *"pid=$!,"* ]]; then
+        helpers+=($!)
+        return
+      fi
+      sleep 0.02
+    done
+  done
+}
+
+run_sshd() {
+  exec /usr/sbin/sshd -D -f /dev/null -h "$scratch/host_key" -E "$scratch/sshd.log" -o "ListenAddress=127.0.0.1:$port" \
+    -o "AuthorizedKeysFile=$scratch/authorized_keys" -o StrictModes=no -o PidFile=none -o PasswordAuthentication=no \
+    -o KbdInteractiveAuthentication=no "$@"
+}
+
+make_key() { ssh-keygen -q -t "${2:-ed25519}" -N '' -f "$1"; }
+
+# start_sshd [OPTION...]: sets $port. The host is in ./known_hosts, and takes the key ./id.
+start_sshd() {
+  ((EUID != 0)) || mkdir -p /run/sshd
+  [[ -e host_key ]] || make_key host_key
+  [[ -e id ]] || make_key id
+  cat id.pub >>authorized_keys
+  listen_somewhere run_sshd "$@"
+  echo "[127.0.0.1]:$port $(cut -d' ' -f1,2 host_key.pub)" >>known_hosts
+}
+
+# node NAME SSH_KEYS LINE...: writes NAME.yaml, a Node on the last sshd. SSH_KEYS replace the usual ones.
+node() {
+  printf 'apiVersion: spin/v1\nkind: Node\nmetadata: {name: %s}\nspec:\n' "$1" >"$1.yaml"
+  printf '  %s\n' "ssh: {<<: {host: 127.0.0.1, port: $port, identity_file: id, known_hosts: known_hosts}, $2}" \
+    "work_dir: $scratch/nodes" "${@:3}" >>"$1.yaml"
+}
+
+cluster() { "$tests/hosts/testcluster" "$1" "$scratch" "${@:2}"; }
+
+# start_hosts COUNT [TIMEOUT]: node1, node2, ... which cannot see this folder.
+start_hosts() {
+  ((EUID == 0)) || skip "hosts in network namespaces need root"
+  unshare --net --mount true || skip "this machine does not allow network namespaces"
+  host_count=$1
+  cluster up "$1"
+  sed -i "s/^spec:/spec:\n  timeout: ${2:-30s}/" nodes.yaml
+  spinctl apply nodes.yaml >/dev/null
+  for k in $(seq "$1"); do eventually node_is "node$k" Ready; done
+}
+
+host_disk() { echo "/var/lib/spintest/$1/home"; }
+
+no_processes_on_hosts() {
+  local k pid
+  for k in $(seq "$host_count"); do
+    for pid in $(cluster pids "$k"); do
+      [[ $(ps -o user= -p "$pid") != spintest ]] || return 1
+    done
+  done
+}
+
+stop_hosts() {
+  ((${#helpers[@]} == 0)) || kill "${helpers[@]}" 2>/dev/null
+  ((host_count == 0)) || cluster down
+  if mountpoint -q "$scratch/disk"; then umount "$scratch/disk"; fi
+}

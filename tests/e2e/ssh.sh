@@ -1,0 +1,153 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154,SC2016 # port is set by start_sshd; scripts are for other shells
+# SSH as people have it, against a real sshd on loopback.
+
+# A Ready node that has no `ssh` process is served by libssh2.
+uses_openssh() { pgrep -f "^ssh .*-F $SPIN_SSH_CONFIG" >/dev/null; }
+
+runs_a_job() {
+  shell_job hello 'echo hello from $SSH_CONNECTION'
+  run_job hello
+  has "$(spinctl logs hello)" 'hello from 127.0.0.1'
+}
+
+test_trains_on_two_nodes() {
+  training undisturbed 2 'max_steps: 50'
+  run_job undisturbed
+  start_sshd
+  node a ''
+  node b ''
+  exits 0 'only listed nodes work' spinctl apply a.yaml b.yaml
+  if uses_openssh; then die "libssh2 was not used"; fi
+  training job 2 'max_steps: 50' 'ranks_per_node: 1'
+  run_job job
+  same "$(status job '.ranks | map(.node)') $(spinctl node list -o json | jq -c 'map(.name)')" '["a","b"] ["a","b"]'
+  same_run job undisturbed
+}
+
+test_an_unknown_host_needs_its_fingerprint_accepted() {
+  start_sshd
+  : >known_hosts
+  local fingerprint add=(spinctl node add a 127.0.0.1 -p "$port" -i id --known-hosts known_hosts --work-dir "$PWD/nodes")
+  fingerprint=$(ssh-keygen -lf host_key.pub | cut -d' ' -f2)
+  node a ''
+  exits 0 "($fingerprint) is not in $PWD/known_hosts" spinctl apply a.yaml
+  exits 2 "add --fingerprint $fingerprint" "${add[@]}" </dev/null
+  exits 2 'not SHA256:other' "${add[@]}" --fingerprint SHA256:other
+  [[ ! -s known_hosts && ! -e nodes ]] || die "a refused host was touched"
+  exits 0 'it is Ready' "${add[@]}" --fingerprint "$fingerprint"
+  runs_a_job
+}
+
+test_a_changed_or_revoked_key_is_refused() {
+  start_sshd
+  node a ''
+  echo "@revoked * $(cat host_key.pub)" >>known_hosts
+  exits 0 'is revoked' spinctl apply a.yaml
+  make_key other
+  echo "[127.0.0.1]:$port $(cat other.pub)" >known_hosts
+  exits 0 'has changed' spinctl apply a.yaml
+  same "$(node_status a .state)" Unreachable
+  [[ ! -e nodes ]] || die "a refused host was touched"
+}
+
+listen_in_silence() { exec nc -kld 127.0.0.1 "$port" >/dev/null; }
+
+test_each_failure_to_connect_has_its_own_message() {
+  start_sshd
+  make_key wrong
+  node wrong_key 'identity_file: wrong'
+  node no_key 'identity_file: absent'
+  node no_room ''
+  sed -i "s|work_dir:.*|work_dir: $PWD/id/folder|" no_room.yaml
+  listen_somewhere listen_in_silence
+  node silent '' 'timeout: 2s'
+  listen_somewhere listen_in_silence
+  kill $!
+  node closed ''
+  spinctl apply wrong_key.yaml no_key.yaml no_room.yaml silent.yaml closed.yaml
+  has "$(node_status wrong_key .reason)" 'the login was refused'
+  has "$(node_status no_key .reason)" 'absent does not exist'
+  has "$(node_status no_room .reason)" 'Not a directory'
+  has "$(node_status silent .reason)" 'no SSH server answers'
+  has "$(node_status closed .reason)" 'refuses connections'
+  shell_job job true
+  exits 0 'closed is not connected' spinctl apply job.yaml
+}
+
+test_alias_agent_and_hashed_known_hosts() {
+  make_key host_key_ecdsa ecdsa
+  start_sshd -h "$PWD/host_key_ecdsa"
+  ssh-keygen -qH -f known_hosts 2>/dev/null
+  sed -i '1i a malformed line' known_hosts
+  printf 'Host gp\n HostName 127.0.0.1\n Port %s\n UserKnownHostsFile %s\n IdentityFile /none\n' "$port" "$PWD/known_hosts" >ssh_config
+  export SSH_AUTH_SOCK=$PWD/agent.sock
+  ssh-agent -D -a "$SSH_AUTH_SOCK" >/dev/null &
+  helpers+=($!)
+  eventually ssh-add -q id 2>/dev/null
+  exits 0 'it is Ready' spinctl node add gp --work-dir "$PWD/it's a \$(folder)"
+  if uses_openssh; then die "libssh2 was not used"; fi
+  runs_a_job
+  eventually test -d "it's a \$(folder)/spin-agents"
+}
+
+test_rsa_keys() {
+  make_key id rsa
+  make_key host_key rsa
+  start_sshd
+  node a ''
+  spinctl apply a.yaml
+  runs_a_job
+}
+
+test_proxy_jump() {
+  start_sshd
+  printf 'Host inner\n ProxyJump gate\nHost *\n HostName 127.0.0.1\n Port %s\n UserKnownHostsFile %s\n IdentityFile %s\n' \
+    "$port" "$PWD/known_hosts" "$PWD/id" >ssh_config
+  exits 0 'it is Ready' spinctl node add inner --work-dir "$PWD/nodes"
+  uses_openssh
+  runs_a_job
+}
+
+test_a_talkative_login_in_another_shell() {
+  start_sshd -o 'ForceCommand=echo Welcome; echo oops >&2; printf "no line end"; exec tcsh -fc "$SSH_ORIGINAL_COMMAND"'
+  node a ''
+  spinctl apply a.yaml
+  runs_a_job
+}
+
+test_another_architecture_uses_an_installed_agent() {
+  mkdir fake
+  printf '#!/bin/sh\necho riscv64\n' >fake/uname
+  chmod +x fake/uname
+  start_sshd -o "ForceCommand=HOME=$PWD PATH=$PWD/fake:/usr/bin:/bin exec sh"
+  node a ''
+  exits 0 "it is riscv64 and this machine is $(uname -m), so install Spin" spinctl apply a.yaml
+  ln -s "$(command -v spin-agent)" fake
+  spinctl apply a.yaml
+  runs_a_job
+}
+
+test_a_dropped_connection_costs_nothing() {
+  start_sshd
+  node a ''
+  spinctl apply a.yaml
+  shell_job job 'i=0; until [ -e $SPIN_OUTPUT_DIR/enough ]; do i=$((i + 1)); echo $i; sleep 0.002; done; echo $i >$SPIN_OUTPUT_DIR/count'
+  spinctl apply job.yaml
+  eventually has_log job 5
+  pgrep -P "${helpers[0]}" | xargs kill -KILL
+  touch runs/job/enough
+  succeeds job
+  same "$(status job .attempt)" 1
+  spinctl logs job | cmp - <(seq "$(cat runs/job/count)")
+}
+
+test_a_damaged_agent_is_copied_again() {
+  start_sshd
+  node a ''
+  spinctl apply a.yaml
+  spinctl shutdown
+  eventually no_agents_left
+  : >"$(echo nodes/spin-agents/*/ld.so)"
+  runs_a_job
+}

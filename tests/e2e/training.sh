@@ -1,0 +1,244 @@
+# shellcheck shell=bash
+# The engine under the controller, on this machine.
+
+undisturbed() {
+  training undisturbed "$1" "${2:-}"
+  run_job undisturbed
+}
+
+test_trains_and_exports() {
+  training job 2 'max_steps: 60, eval_on_start: true, save_steps: 10, save_total_limit: 2'
+  run_job job
+  same "$(spinctl metrics job -o json | jq 'map(.eval_loss // empty) | .[1] < .[0] - 1')" true
+  same "$(cd runs/job && echo *)" 'checkpoint-50 checkpoint-60 config.json metrics.jsonl model.safetensors tokenizer.json tokenizer_config.json'
+  same "$(checkpoint_steps job)" '[50,60]'
+  spinctl export runs/job/checkpoint-60 exported
+  cmp exported/model.safetensors runs/job/model.safetensors
+  exits 2 'holds a model already' spinctl export runs/job/checkpoint-50 exported
+}
+
+test_a_killed_rank_leaves_no_trace() {
+  undisturbed 3
+  training job 3 ''
+  spinctl apply job.yaml
+  await_step job 20
+  local step
+  step=$(status job .step)
+  kill -KILL "$(status job '.ranks[0].pid')"
+  succeeds job
+  has "$(events job)" 'AttemptFailed: rank 0 on local was killed by SIGKILL'
+  # The survivors saved the step that they had, which no save_steps covers.
+  holds job ".attempt == 2 and .resumed_from_step >= $step - 1"
+  same_weights job undisturbed
+}
+
+test_all_ranks_killed_resume_from_the_last_checkpoint() {
+  undisturbed 3
+  training job 3 'save_steps: 7'
+  spinctl apply job.yaml
+  await job '.latest_checkpoint.step > 20'
+  status job '.ranks[].pid' | xargs kill -KILL
+  succeeds job
+  holds job '.attempt == 2 and .resumed_from_step > 20'
+  same_run job undisturbed
+}
+
+test_suspend_and_resume_leave_no_trace() {
+  undisturbed 3 'bf16: true'
+  training job 3 'bf16: true'
+  spinctl apply job.yaml
+  await_step job 20
+  spinctl suspend job
+  holds job '.phase == "Suspended" and .step == .latest_checkpoint.step and .step < 600'
+  is_gone "$(status job '.ranks[0].pid')"
+  spinctl resume job
+  succeeds job
+  lacks "$(events job)" Restarting
+  same_run job undisturbed
+}
+
+test_two_ranks_resume_on_one_and_three() {
+  local ranks args='lr_scheduler_type: constant, logging_steps: 1'
+  undisturbed 2 "$args, max_steps: 30"
+  for ranks in 1 3; do
+    training "on$ranks" 2 "$args, max_steps: 15"
+    run_job "on$ranks"
+    training "on$ranks" "$ranks" "$args, max_steps: 30"
+    run_job "on$ranks"
+    same "$(status "on$ranks" '[.world_size, .resumed_from_step, .global_batch_size]')" "[$ranks,15,8]"
+    same "$(jq -n --argjson a "$(history "on$ranks")" --argjson b "$(history undisturbed)" \
+      '[$a, $b | map(.loss // empty)] | transpose | length == 30 and all(.[0] / .[1] - 1 | fabs < 1e-5)')" true
+  done
+}
+
+test_edits() {
+  training job 1 'max_steps: 10'
+  run_job job
+  exits 0 'job: unchanged' spinctl apply job.yaml
+  training job 1 'max_steps: 10' 'restart: {max_restarts: 9}'
+  exits 0 'changed restart.max_restarts in place' spinctl apply job.yaml
+  same "$(status job '[.phase, .attempt]')" '["Succeeded",1]'
+
+  training job 1 'max_steps: 20, learning_rate: 2e-3'
+  exits 2 'changing args.learning_rate makes it another experiment; --continue' spinctl apply job.yaml
+  exits 0 'dry run' spinctl apply job.yaml --continue --dry-run
+  same "$(status job .max_steps)" 10
+  run_job job --continue
+  same "$(status job '[.resumed_from_step, .step]')" '[10,20]'
+
+  echo 'one more row' >>train.txt
+  exits 2 'changing the training data' spinctl apply job.yaml
+  MODEL='n_embd: 16' training job 1 'max_steps: 5'
+  exits 2 "changing the model's configuration" spinctl apply job.yaml --continue
+  run_job job --fresh
+  same "$(checkpoint_steps job) $(cd runs/job.1 && echo checkpoint-*)" '[5] checkpoint-10 checkpoint-20'
+}
+
+test_an_edit_of_a_running_job_loses_nothing() {
+  undisturbed 2
+  training job 2 ''
+  spinctl apply job.yaml
+  await_step job 20
+  training job 2 'save_steps: 150' 'env: {A: b}'
+  exits 0 'it checkpoints and goes on' spinctl apply job.yaml
+  succeeds job
+  holds job '.attempt == 2 and .resumed_from_step >= 20'
+  same_run job undisturbed
+}
+
+test_the_folder_is_enough_to_resume() {
+  training job 2 'max_steps: 10'
+  run_job job
+  SPIN_HOME=$PWD/home2
+  training job 3 'max_steps: 20, seed: 7'
+  exits 2 'holds checkpoints of another experiment, which differs in args.seed' spinctl apply job.yaml
+  training job 3 'max_steps: 20'
+  run_job job
+  same "$(status job '[.resumed_from_step, .global_batch_size]') $(history job | jq -c 'map(select(.loss).step)')" '[10,8] [10,20]'
+}
+
+# A run that a release has stored must be known as the same experiment by every later one.
+test_a_stored_run_goes_on() {
+  mkdir runs
+  # shellcheck disable=SC2154
+  cp -r "$tests/fixtures/run-format-1" runs/job
+  MODEL='n_embd: 4' training job 1 'max_steps: 4'
+  run_job job
+  same "$(status job '[.resumed_from_step, .step]')" '[2,4]'
+}
+
+test_a_foreign_model_is_not_overwritten() {
+  mkdir -p runs/job
+  echo precious >runs/job/model.safetensors
+  training job 1 'max_steps: 2'
+  exits 2 'that Spin did not write' spinctl apply job.yaml
+  run_job job --fresh
+  same "$(cat runs/job.1/model.safetensors)" precious
+}
+
+test_any_damaged_file_falls_back_to_an_older_checkpoint() {
+  local file
+  training job 2 'max_steps: 20, save_steps: 10'
+  run_job job
+  cp runs/job/model.safetensors expected
+  for file in runs/job/checkpoint-20/*; do
+    printf '\377\377\377' | dd of="$file" bs=1 seek=20 conv=notrunc status=none
+    same "$(checkpoint_steps job)" '[10]'
+    spinctl delete job
+    run_job job
+    same "$(status job .resumed_from_step)" 10
+    has "$(events job)" "${file##*/}"
+    cmp expected runs/job/model.safetensors
+  done
+  same "$(find runs/job/superseded -name manifest.json | wc -l)" "$(find runs/job/checkpoint-20 -type f | wc -l)"
+}
+
+test_resume_from_checkpoint() {
+  training job 2 'max_steps: 30, save_steps: 10'
+  run_job job
+  cp runs/job/model.safetensors expected
+  training job 2 'max_steps: 30, save_steps: 10, resume_from_checkpoint: runs/job/checkpoint-10'
+  run_job job
+  same "$(status job .resumed_from_step) $(cd runs/job/superseded && echo checkpoint-*)" '10 checkpoint-20 checkpoint-30'
+  cmp expected runs/job/model.safetensors
+  # It holds only until the first commit.
+  training job 2 'max_steps: 40, save_steps: 10, resume_from_checkpoint: runs/job/checkpoint-10'
+  run_job job
+  same "$(status job .resumed_from_step)" 30
+
+  training branch 2 'max_steps: 30, resume_from_checkpoint: runs/job/checkpoint-20'
+  run_job branch
+  cmp expected runs/branch/model.safetensors
+  training branch 2 'max_steps: 5, resume_from_checkpoint: false'
+  run_job branch
+  same "$(status branch .resumed_from_step) $(checkpoint_steps branch)" '0 [5]'
+}
+
+test_a_nan_fails_at_once() {
+  training job 2 'learning_rate: 1e30, max_grad_norm: 0'
+  exits 1 'job has Failed' spinctl apply job.yaml --wait
+  same "$(status job .attempt)" 1
+  has "$(events job)" 'a restart cannot help'
+}
+
+test_a_stopped_rank_is_named_and_the_gang_restarts() {
+  undisturbed 3
+  training job 3 '' 'restart: {hang_timeout: 2s}'
+  spinctl apply job.yaml
+  await_step job 20
+  kill -STOP "$(status job '.ranks[1].pid')"
+  await job '.reason | contains("rank 1 on local")'
+  succeeds job
+  has "$(events job)" 'rank 1 on local made no progress for 2s; it is stopped by a signal'
+  same_run job undisturbed
+}
+
+test_a_killed_controller_costs_nothing() {
+  undisturbed 2 'logging_steps: 1, max_steps: 1000'
+  training job 2 'logging_steps: 1, max_steps: 1000, save_steps: 20'
+  spinctl apply job.yaml
+  await_step job 1
+  until holds job '.phase == "Succeeded" or .attempt > 1'; do
+    sleep "0.$((RANDOM % 3))$((RANDOM % 10))"
+    controller_pid | xargs -r kill -KILL
+    sleep 0.1
+  done
+  same "$(status job .attempt) $(checkpoint_steps job | jq length)" '1 50'
+  same "$(wc -l <runs/job/metrics.jsonl)" 1001
+  same "$(spinctl logs job | grep -c 'step [0-9]*/1000')" 1000
+  same_run job undisturbed
+}
+
+test_a_sleeping_controller_loses_no_node() {
+  printf 'apiVersion: spin/v1\nkind: Node\nmetadata: {name: here}\nspec: {timeout: 2s}\n' | spinctl apply -
+  shell_job job 'sleep 600'
+  spinctl apply job.yaml
+  await_step job 0
+  kill -STOP "$(controller_pid)"
+  sleep 3
+  kill -CONT "$(controller_pid)"
+  sleep 1
+  same "$(status job '[.phase, .attempt]') $(node_status here .state)" '["Running",1] Ready'
+}
+
+test_two_controllers_cannot_share_an_output_dir() {
+  training job 1 'max_steps: 1000000'
+  spinctl apply job.yaml
+  await_step job 1
+  SPIN_HOME=$PWD/home2 exits 1 'is in use by another job or controller' spinctl apply job.yaml --wait
+  training other 1 'max_steps: 1000000' 'output_dir: runs/job'
+  exits 2 'is the output_dir of "job"' spinctl apply other.yaml
+  same "$(status job '[.phase, .attempt]')" '["Running",1]'
+}
+
+test_a_full_disk_is_reported_and_damages_nothing() {
+  mkdir disk
+  mount -t tmpfs -o size=1700k full disk || skip "mounting a small disk needs root"
+  undisturbed 2 'max_steps: 60'
+  training job 2 'max_steps: 60, save_steps: 10' 'output_dir: disk/job' 'restart: {max_restarts: 1}'
+  exits 1 'No space left on device' spinctl apply job.yaml --wait
+  same "$(spinctl checkpoints job -o json | jq 'length > 0 and all(.verified)')" true
+  mount -o remount,size=20m disk
+  exits 0 Succeeded spinctl resume job --wait
+  cmp disk/job/model.safetensors runs/undisturbed/model.safetensors
+}
