@@ -135,7 +135,8 @@ void core_attempt_failed(Cluster *cluster, Job *job, const GError *error)
 
 void attempt_lose_member(Cluster *cluster, Job *job, Member *member, const char *how)
 {
-    bool was_needed = member->state < GANG_ENDED && job->want < WANT_KILL;
+    /* A short grace period can bring a broken gang to its kill before the lost node's timeout names the cause. */
+    bool was_needed = member->state < GANG_ENDED && (job->want < WANT_KILL || job->ending == ENDING_BROKEN);
 
     if (member->state == GANG_MISSING)
         return;
@@ -240,7 +241,7 @@ void attempt_take_status(Cluster *cluster, Job *job, Member *member, const json_
     }
     for (size_t i = 0; i < json_array_size(reports); i++)
         take_rank_report(cluster, job, member, json_array_get(reports, i));
-    if (member == job->members->pdata[0] && job->stage == STAGE_PREPARING)
+    if (member == job->members->pdata[0] && member->state == GANG_PREPARING && state == GANG_READY)
         job->master_port = json_get_int(status, "port");
     if (state != (int)member->state)
         job_touch(cluster, job);

@@ -26,6 +26,7 @@ void core_settle(Cluster *cluster)
             attempt_advance(cluster, job);
         } else if (job->not_before_ms && job->not_before_ms <= cluster->now_ms) {
             job->not_before_ms = 0;
+            job_touch(cluster, job);
             cluster->replan = true;
         }
     }

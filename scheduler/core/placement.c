@@ -81,17 +81,6 @@ static int64_t whole_cores(const Offer *offer)
     return MAX(offer->capacity.millicpus / 1000, 1);
 }
 
-/* `cpus: all` gives a rank at least a core, unless the nodes have fewer cores than the job has ranks. */
-static int64_t ranks_per_core(const Market *market, const SyncSet *spec)
-{
-    int64_t cores = 0;
-
-    FOR_OFFERS (offer, market)
-        if (is_eligible(offer->node, spec))
-            cores += whole_cores(offer);
-    return cores ? (spec->ranks.min + cores - 1) / cores : 1;
-}
-
 static int64_t room_for(const Market *market, const Offer *offer, const Job *job, Fit fit, int64_t crowding)
 {
     const SyncSet *spec = job->now.spec;
@@ -118,10 +107,28 @@ static int64_t room_for(const Market *market, const Offer *offer, const Job *job
     return MAX(room, 0);
 }
 
+/* `cpus: all` gives a rank at least a core, unless the nodes that have its memory and GPUs have too few. */
+static int64_t ranks_per_core(const Market *market, const Job *job)
+{
+    const SyncSet *spec = job->now.spec;
+
+    if (spec->resources.millicpus != ALL_CPUS)
+        return 1;
+    for (int64_t crowding = 1, before = 0;; crowding++) {
+        int64_t total = 0;
+
+        FOR_OFFERS (offer, market)
+            total += room_for(market, offer, job, FIT_IF_EMPTY, crowding);
+        if (total >= spec->ranks.min || total == before)
+            return crowding;
+        before = total;
+    }
+}
+
 /* Sets every offer's room, and returns how many of the job's ranks fit. */
 static int64_t measure(Market *market, const Job *job, Fit fit)
 {
-    int64_t crowding = ranks_per_core(market, job->now.spec), total = 0;
+    int64_t crowding = ranks_per_core(market, job), total = 0;
 
     FOR_OFFERS (offer, market) {
         offer->room = room_for(market, offer, job, fit, crowding);
