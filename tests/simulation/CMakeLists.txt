@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(simulation ${sources})
+target_link_libraries(simulation PRIVATE scheduler)
+add_test(NAME simulation COMMAND simulation)
+set_tests_properties(simulation PROPERTIES TIMEOUT 600)

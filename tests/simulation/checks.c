@@ -1,0 +1,249 @@
+/* The promises. They are worked out here from the specs and the machines, without the core's own arithmetic. */
+#include "tests/simulation/world.h"
+
+static void take(Resources *free, const Resources *booked, const char *where)
+{
+    require((free->gpus & booked->gpus) == booked->gpus, "a GPU of %s is booked twice, or is not on offer", where);
+    free->gpus &= ~booked->gpus;
+    free->millicpus -= booked->millicpus;
+    free->memory_bytes -= booked->memory_bytes;
+    require(free->millicpus >= 0 && free->memory_bytes >= 0, "the CPUs or memory of %s are booked twice", where);
+}
+
+void check_machines(const World *world)
+{
+    for (const Machine *machine = world->machines; machine < world->machines + world->n_machines; machine++) {
+        Resources free = machine->offered;
+
+        FOR_EACH (Gang, gang, machine->gangs)
+            for (int rank = 0; rank < gang->run->world_size; rank++)
+                if (gang->run->machine_of[rank] == machine->index && gang->run->ranks[rank].alive)
+                    take(&free, &gang->run->ranks[rank].booked, "a machine with living ranks");
+    }
+}
+
+static void check_gang_is_whole(World *world, const Job *job, Resources *free)
+{
+    const SyncSet *spec = job->now.spec;
+    int64_t on_machine[MOST_MACHINES] = {0};
+
+    require(job->ranks->len >= spec->ranks.min && job->ranks->len <= spec->ranks.max, "%s has %u ranks", job->name,
+            job->ranks->len);
+    FOR_EACH (Rank, rank, job->ranks) {
+        int machine = machine_named(world, rank->member->node)->index;
+
+        require(cluster_node(world->cluster, rank->member->node), "%s is on a node that was removed", job->name);
+        require(__builtin_popcountll(rank->booked.gpus) == spec->resources.gpus &&
+                    rank->booked.memory_bytes == MAX(spec->resources.memory_bytes, 0) &&
+                    rank->booked.millicpus >= MAX(spec->resources.millicpus, 1),
+                "a rank of %s lacks what it asked for", job->name);
+        require(spec->ranks_per_node == UNSET || ++on_machine[machine] <= spec->ranks_per_node,
+                "%s has too many ranks on a node", job->name);
+        take(&free[machine], &rank->booked, rank->member->node);
+    }
+}
+
+/* Ranks of other attempts may live on only where the controller has given them up, and knows it if it is in touch. */
+static void check_old_ranks_are_disowned(World *world, Machine *machine)
+{
+    const Node *node = cluster_node(world->cluster, machine->name);
+
+    FOR_EACH (Gang, gang, machine->gangs) {
+        const Run *run = gang->run;
+
+        if (gang->state != GANG_RUNNING || !node || !node->connected ||
+            cluster_live_job(world->cluster, run->job, run->attempt))
+            continue;
+
+        g_autofree char *key = gang_key(run->job, run->attempt);
+        require(g_hash_table_contains(node->stale, key), "%s runs attempt %s unknown to the core", node->name, key);
+    }
+}
+
+static void check_job(World *world, const Job *job, Resources *free)
+{
+    bool is_live = job->phase >= PHASE_STARTING && job->phase <= PHASE_STOPPING;
+
+    require(is_live == (job->stage != STAGE_NONE), "%s is %s, and its attempt is at the stage \"%s\"", job->name,
+            phase_names[job->phase], stage_names[job->stage]);
+    require(job->phase > PHASE_RUNNING || job->goal == GOAL_RUN, "%s runs against its user's will", job->name);
+    require(is_live || !job->next.spec, "an edit of %s waits for nothing", job->name);
+    require(job->checkpoint_step <= slot_of(world, job)->latest_step, "%s counts on a checkpoint that is not there",
+            job->name);
+    if (is_live)
+        check_gang_is_whole(world, job, free);
+    if (job->phase != PHASE_SUCCEEDED)
+        return;
+
+    const Run *run = run_find(world, job->id, job->attempt);
+    for (int rank = 0; rank < run->world_size; rank++)
+        require(run->ranks[rank].did_its_work, "%s has succeeded, but rank %d did not finish", job->name, rank);
+    require(run->last_step == slot_of(world, job)->wish.steps, "%s has succeeded without its last edit", job->name);
+}
+
+static Job *job_in_slot(const Cluster *cluster, int index)
+{
+    return cluster_job(cluster, (char[]){(char)('a' + index), '\0'});
+}
+
+static void check_nothing_is_lost(Slot *slot, const Job *job)
+{
+    if (!slot->acknowledged) {
+        require(!job || job->goal == GOAL_DELETE, "%s outlives its deletion", job->name);
+        return;
+    }
+    require(job, "an acknowledged job is lost");
+
+    json_t *held = job_latest_definition(job)->spec->json;
+    if (held == slot->acknowledged)
+        return;
+    require(json_equal(held, slot->acknowledged), "an acknowledged edit of %s is lost", job->name);
+    json_decref(slot->acknowledged);
+    slot->acknowledged = json_incref(held);
+}
+
+void check_cluster(World *world)
+{
+    Resources free[MOST_MACHINES];
+
+    FOR_MACHINES (machine, world) {
+        free[machine->index] = machine->offered;
+        check_old_ranks_are_disowned(world, machine);
+    }
+    for (int i = 0; i < MOST_JOBS; i++) {
+        const Job *job = job_in_slot(world->cluster, i);
+
+        check_nothing_is_lost(&world->slots[i], job);
+        if (job)
+            check_job(world, job, free);
+    }
+}
+
+static guint64 mix_all(guint64 hash, const int64_t *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        hash = mix(hash, values[i]);
+    return hash;
+}
+
+#define MIX(hash, ...) mix_all(hash, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
+
+static guint text_hash(const char *text)
+{
+    return text ? g_str_hash(text) : 0;
+}
+
+/* Of all that must survive a crash. The step need not: ranks report it again. */
+static guint64 fingerprint(const Job *job)
+{
+    guint64 print =
+        MIX(0, job->id, job->created_ms, job->phase, job->goal, job->restarts, job->not_before_ms, job->threads,
+            job->checkpoint_step, text_hash(job->cause), text_hash(job->warning), job->attempt, job->stage, job->want,
+            job->ending, text_hash(job->resume_path), job->resumed_from_step, job->metrics_bytes, job->master_port,
+            job->culprit, job->rescuer, job->hung, json_object_size(job->now.plan), job->next.spec != NULL);
+
+    FOR_EACH (Rank, rank, job->ranks)
+        print = MIX(print, text_hash(rank->member->node), rank->member->state, rank->booked.millicpus,
+                    rank->booked.memory_bytes, rank->booked.gpus, rank->pid, rank->exit_code, rank->finished);
+    return print;
+}
+
+void check_saved(World *world, const Changes *changes)
+{
+    FOR_EACH (Job, job, changes->jobs)
+        slot_of(world, job)->stored_print = fingerprint(job);
+    for (int i = 0; i < MOST_JOBS; i++) {
+        const Job *job = job_in_slot(world->cluster, i);
+
+        require(!job || fingerprint(job) == world->slots[i].stored_print, "%s changed and was not saved", job->name);
+    }
+    FOR_EACH (Event, event, changes->events)
+        if (g_str_equal(event->type, "Restarting") || g_str_equal(event->type, "Failed"))
+            require(run_find(world, event->job, event->attempt)->sabotaged,
+                    "job %" G_GINT64_FORMAT " pays a restart for a fault that is not its own", event->job);
+}
+
+static bool same_definition(const Definition *a, const Definition *b)
+{
+    return a->spec && b->spec ? json_equal(a->spec->json, b->spec->json) && json_equal(a->plan, b->plan)
+                              : a->spec == b->spec;
+}
+
+static bool same_node(const Node *a, const Node *b)
+{
+    return json_equal(a->spec->json, b->spec->json) && a->implicit == b->implicit && a->draining == b->draining &&
+           a->leaving == b->leaving && memcmp(&a->found, &b->found, sizeof a->found) == 0 &&
+           g_strcmp0(a->address, b->address) == 0;
+}
+
+void check_store_equals_memory(World *world)
+{
+    const Cluster *cluster = world->cluster;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Cluster) stored = store_load(world->store, &error);
+
+    require(stored, "%s", error->message);
+    require(stored->last_job_id == cluster->last_job_id && stored->active->len == cluster->active->len &&
+                stored->nodes->len == cluster->nodes->len,
+            "the store has other jobs or nodes than the memory");
+    for (guint i = 0; i < cluster->nodes->len; i++)
+        require(same_node(cluster->nodes->pdata[i], stored->nodes->pdata[i]), "node %u is stored wrongly", i);
+    for (int i = 0; i < MOST_JOBS; i++) {
+        const Job *a = job_in_slot(cluster, i), *b = job_in_slot(stored, i);
+
+        require(a && b ? fingerprint(a) == fingerprint(b) && same_definition(&a->now, &b->now) &&
+                             same_definition(&a->next, &b->next)
+                       : a == b,
+                "job %c is stored wrongly", 'a' + i);
+    }
+}
+
+static bool may_use(const Node *node, const Wish *wish)
+{
+    const char *rack = node ? json_get_string(node->spec->header.metadata.labels, "rack") : NULL;
+
+    return node && !node->draining && (!wish->rack || (rack && *rack == wish->rack));
+}
+
+static int ranks_on_empty_machine(const Machine *machine, const Wish *wish, int ranks_per_core)
+{
+    int64_t cores = machine->offered.millicpus / 1000;
+    int64_t fit = wish->millicpus ? cores * 1000 / wish->millicpus : wish->ranks_per_node ?: cores * ranks_per_core;
+
+    if (wish->memory_gib)
+        fit = MIN(fit, (machine->offered.memory_bytes >> 30) / wish->memory_gib);
+    if (wish->gpus)
+        fit = MIN(fit, __builtin_popcountll(machine->offered.gpus) / wish->gpus);
+    if (wish->ranks_per_node)
+        return fit >= MIN(wish->ranks_per_node, wish->max_ranks) ? MIN(fit, wish->ranks_per_node) : 0;
+    return (int)fit;
+}
+
+/* Ranks of `cpus: all` can share a core, so only memory and GPUs can make such a job infeasible. */
+static bool is_feasible(World *world, const Wish *wish)
+{
+    int fit = 0;
+
+    FOR_MACHINES (machine, world)
+        if (may_use(cluster_node(world->cluster, machine->name), wish))
+            fit += ranks_on_empty_machine(machine, wish, MOST_RANKS);
+    return fit >= wish->min_ranks;
+}
+
+const char *unfinished_business(World *world)
+{
+    if (!shell_is_awake(world))
+        return "the controller is away";
+    FOR_EACH (Node, node, world->cluster->nodes) {
+        if (node->leaving)
+            return "a node has not left";
+        if (!node->connected)
+            return "a node is not connected";
+        if (machine_named(world, node->name)->gangs->len || g_hash_table_size(node->stale))
+            return "a gang is left on a node";
+    }
+    FOR_EACH (Job, job, world->cluster->active)
+        if (job->phase != PHASE_PENDING || is_feasible(world, &slot_of(world, job)->wish))
+            return "a feasible job has not ended";
+    return NULL;
+}

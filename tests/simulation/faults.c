@@ -1,0 +1,98 @@
+/* What goes wrong. Faults of nodes, links and the controller leave a run unsabotaged: they must cost no restart. */
+#include <signal.h>
+
+#include "tests/simulation/world.h"
+
+static void drop_connection(World *world, Machine *machine)
+{
+    shell_hang_up(world, machine);
+}
+
+static void cut_link(World *world, Machine *machine)
+{
+    machine->cut_until_ms = world->now_ms + between(world, 0, 20000);
+}
+
+static void kill_agent(World *world, Machine *machine)
+{
+    agent_kill(machine);
+    shell_hang_up(world, machine);
+}
+
+/* Nothing tells the controller: its connection only falls silent. */
+static void reboot(World *world, Machine *machine)
+{
+    agent_kill(machine);
+    machine->down_until_ms = world->now_ms + between(world, 0, 20000);
+    machine->severed = machine->dialled;
+}
+
+static void wipe(World *world, Machine *machine)
+{
+    reboot(world, machine);
+    g_ptr_array_set_size(machine->gangs, 0);
+}
+
+static void crash_controller(World *world, Machine *machine)
+{
+    shell_crash(world);
+}
+
+static void put_controller_to_sleep(World *world, Machine *machine)
+{
+    world->away_until_ms = world->now_ms + between(world, 0, 30000);
+}
+
+static void harm(World *world, Gang *gang, int rank)
+{
+    static const int codes[] = {RANK_EXIT_FAILED, RANK_EXIT_FAILED, RANK_EXIT_HOPELESS, 128 + SIGKILL, 128 + SIGSEGV};
+    Run *run = gang->run;
+    Process *process = &run->ranks[rank];
+
+    if (run->engine && run->stop_at == UNSET && chance(world, 0.1)) {
+        trace(world, "rank %d of job %" G_GINT64_FORMAT " gets SIGTERM", rank, run->job);
+        run->stop_at = process->step + 1;
+        return;
+    }
+    run->sabotaged = true;
+    if (run->has_hang_timeout && chance(world, 0.4)) {
+        trace(world, "rank %d of job %" G_GINT64_FORMAT " hangs", rank, run->job);
+        *(chance(world, 0.5) ? &process->stuck : &process->frozen) = true;
+    } else {
+        trace(world, "rank %d of job %" G_GINT64_FORMAT " dies", rank, run->job);
+        rank_exit(gang, rank, codes[between(world, 0, G_N_ELEMENTS(codes) - 1)]);
+    }
+}
+
+static void harm_ranks(World *world, Machine *machine)
+{
+    FOR_EACH (Gang, gang, machine->gangs)
+        for (int rank = 0; rank < gang->run->world_size; rank++)
+            if (gang->run->machine_of[rank] == machine->index && gang->run->ranks[rank].alive && chance(world, 0.5))
+                harm(world, gang, rank);
+}
+
+void fault_strike(World *world)
+{
+    static const struct {
+        const char *name;
+        void (*strike)(World *world, Machine *machine);
+    } faults[] = {
+        {"a dropped connection", drop_connection},
+        {"a cut link", cut_link},
+        {"a killed agent", kill_agent},
+        {"a reboot", reboot},
+        {"a wipe", wipe},
+        {"a crash of the controller", crash_controller},
+        {"the controller's sleep", put_controller_to_sleep},
+    };
+    Machine *machine = &world->machines[between(world, 0, world->n_machines - 1)];
+    int fault = between(world, 0, G_N_ELEMENTS(faults) - 1);
+
+    if (chance(world, 0.45)) {
+        harm_ranks(world, machine);
+        return;
+    }
+    trace(world, "fault (%s): %s", machine->name, faults[fault].name);
+    faults[fault].strike(world, machine);
+}

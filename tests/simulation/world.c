@@ -1,0 +1,147 @@
+/* One seed's story: a while of users and faults, then calm until all is done. */
+#include "tests/simulation/world.h"
+
+#include <stdio.h>
+
+enum {
+    START_MS = 1000000,
+    LONGEST_CALM_MS = 20 * 60 * 1000,
+};
+
+bool chance(World *world, double probability)
+{
+    return g_rand_int(world->rand) < probability * G_MAXUINT32;
+}
+
+int between(World *world, int least, int most)
+{
+    return g_rand_int_range(world->rand, least, most + 1);
+}
+
+guint64 mix(guint64 hash, guint64 value)
+{
+    return (hash ^ hash >> 29 ^ value) * UINT64_C(0x9e3779b97f4a7c15) + 1;
+}
+
+void broken(const char *format, ...)
+{
+    va_list arguments;
+
+    fflush(stdout);
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+    abort();
+}
+
+void print_trace(const World *world, const char *format, ...)
+{
+    va_list arguments;
+
+    printf("%8.3f ", (world->now_ms - START_MS) / 1e3);
+    va_start(arguments, format);
+    vprintf(format, arguments);
+    va_end(arguments);
+    putchar('\n');
+    fflush(stdout);
+}
+
+Machine *machine_named(World *world, const char *name)
+{
+    return &world->machines[g_str_equal(name, "local") ? 0 : name[1] - '0'];
+}
+
+Slot *slot_of(World *world, const Job *job)
+{
+    return &world->slots[job->name[0] - 'a'];
+}
+
+Run *run_find(const World *world, int64_t job, int64_t attempt)
+{
+    for (guint i = world->runs->len; i-- > 0;) {
+        Run *run = world->runs->pdata[i];
+
+        if (run->job == job && run->attempt == attempt)
+            return run;
+    }
+    return NULL;
+}
+
+static void build_machines(World *world)
+{
+    world->n_machines = between(world, 1, MOST_MACHINES);
+    FOR_MACHINES (machine, world) {
+        machine->index = (int)(machine - world->machines);
+        g_snprintf(machine->name, sizeof machine->name, machine->index ? "n%d" : "local", machine->index);
+        machine->offered.millicpus = 1000 * between(world, 1, 6);
+        machine->offered.memory_bytes = (int64_t)between(world, 2, 12) << 30;
+        machine->offered.gpus = machine->index ? between(world, 0, 15) : (1 << between(world, 0, 3)) - 1;
+        machine->timeout_ms = 1000 * between(world, 4, 10);
+        machine->gangs = g_ptr_array_new_with_free_func(g_free);
+    }
+}
+
+static void tick(World *world)
+{
+    world->now_ms += between(world, 100, 600);
+    FOR_MACHINES (machine, world)
+        agent_tick(world, machine);
+    shell_tick(world);
+}
+
+static void live_through_faults(World *world)
+{
+    double fault_chance = between(world, 0, 15) / 100.0, user_chance = between(world, 3, 15) / 100.0;
+    int64_t until_ms = world->now_ms + 1000 * between(world, 10, 80);
+
+    tick(world);
+    FOR_MACHINES (machine, world)
+        if (chance(world, 0.8))
+            user_apply_node(world, machine);
+    world->crash_chance = between(world, 0, 3) / 100.0;
+    for (int i = between(world, 1, MOST_JOBS); i > 0; i--)
+        user_act(world);
+    while (world->now_ms < until_ms) {
+        tick(world);
+        if (chance(world, fault_chance))
+            fault_strike(world);
+        if (chance(world, user_chance))
+            user_act(world);
+    }
+}
+
+static void come_to_rest(World *world)
+{
+    int64_t until_ms = world->now_ms + LONGEST_CALM_MS;
+
+    trace(world, "faults stop");
+    world->calm = true;
+    world->crash_chance = 0;
+    for (const char *business; (business = unfinished_business(world)); tick(world))
+        require(world->now_ms < until_ms, "long after the last fault, %s", business);
+    check_store_equals_memory(world);
+}
+
+guint64 simulate(guint32 seed, bool tracing, GHashTable *tally)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GRand) rand = g_rand_new_with_seed(seed);
+    g_autoptr(Store) store = store_open(":memory:", &error);
+    g_autoptr(GPtrArray) runs = g_ptr_array_new_with_free_func(g_free);
+    World world = {rand, tracing, .now_ms = START_MS, .tally = tally, .store = store, .runs = runs};
+
+    require(store, "%s", error->message);
+    for (int i = 0; i < MOST_JOBS; i++)
+        world.slots[i].latest_step = UNSET;
+    build_machines(&world);
+    live_through_faults(&world);
+    come_to_rest(&world);
+
+    shell_crash(&world);
+    FOR_MACHINES (machine, &world)
+        g_ptr_array_unref(machine->gangs);
+    for (int i = 0; i < MOST_JOBS; i++)
+        json_decref(world.slots[i].acknowledged);
+    return world.digest;
+}
