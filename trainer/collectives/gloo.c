@@ -150,7 +150,7 @@ static void *work(void *data)
 static void enqueue(Collectives *collectives, Job job)
 {
     Gloo *gloo = (Gloo *)collectives;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&gloo->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&gloo->lock);
 
     if (gloo->failure)
         return;
@@ -180,7 +180,7 @@ static CollectivesState gloo_wait(Collectives *collectives, int64_t timeout_us, 
 {
     Gloo *gloo = (Gloo *)collectives;
     int64_t deadline_us = g_get_monotonic_time() + timeout_us;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&gloo->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&gloo->lock);
 
     while (timeout_us > 0 && !gloo->failure && gloo->finished < gloo->queued)
         if (!g_cond_wait_until(&gloo->changed, &gloo->lock, deadline_us))
@@ -200,7 +200,7 @@ static CollectivesState gloo_wait(Collectives *collectives, int64_t timeout_us, 
 static void gloo_abandon(Collectives *collectives)
 {
     Gloo *gloo = (Gloo *)collectives;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&gloo->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&gloo->lock);
 
     if (gloo->rendezvous)
         rendezvous_hang_up(gloo->rendezvous);

@@ -61,7 +61,7 @@ static void check_sum(Collectives **gang, int64_t count)
 static void test_sums_are_in_rank_order(void)
 {
     int port;
-    g_auto(Fd) reservation = reserve_port(&port);
+    G_GNUC_UNUSED g_auto(Fd) reservation = reserve_port(&port);
     Collectives *gang[RANKS];
     double on_host[RANKS][2] = {{1, 1}, {1e16, 2}, {-1e16, 4}};
 
@@ -85,7 +85,7 @@ static void test_sums_are_in_rank_order(void)
 static void test_another_gang_is_turned_away(void)
 {
     int port;
-    g_auto(Fd) reservation = reserve_port(&port);
+    G_GNUC_UNUSED g_auto(Fd) reservation = reserve_port(&port);
     Collectives *gang[RANKS] = {join(0, port, "ours")};
     g_autoptr(GError) refusal = outcome_of(join(1, port, "theirs"));
 
@@ -102,7 +102,7 @@ static void test_abandoning_releases_the_peers(void)
 {
     static float values[2][9];
     int port;
-    g_auto(Fd) reservation = reserve_port(&port);
+    G_GNUC_UNUSED g_auto(Fd) reservation = reserve_port(&port);
     Collectives *gang[RANKS] = {join(0, port, "ours"), join(1, port, "ours"), join(2, port, "ours")};
 
     wait_for_all(gang);

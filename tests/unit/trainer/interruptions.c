@@ -179,7 +179,7 @@ static void test_resize(const void *data)
     g_autoptr(Trial) twin = new_trial(false);
     g_autoptr(Trial) trial = new_trial(false);
     g_autoptr(Outcome) undisturbed = trial_run_to(twin, (Attempt){1}, RANK_FINISHED);
-    g_autoptr(Outcome) stopped = trial_run_to(trial, (Attempt){2, .upset = UPSET_STOP, .upset_at = 3}, RANK_STOPPED);
+    outcome_free(trial_run_to(trial, (Attempt){2, .upset = UPSET_STOP, .upset_at = 3}, RANK_STOPPED));
     g_autoptr(Outcome) resumed = trial_run_to(trial, (Attempt){GPOINTER_TO_INT(data), .resume = true}, RANK_FINISHED);
 
     assert_same_records(resumed->training, undisturbed->training, 4, 1e-5);

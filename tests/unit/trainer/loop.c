@@ -220,7 +220,7 @@ static void test_more_steps_and_another_batch(void)
 static void test_resume_at_or_beyond_the_end(void)
 {
     g_autoptr(Trial) trial = new_trial("'max_steps': 4, 'save_steps': 3");
-    g_autoptr(Outcome) first = trial_run_to(trial, (Attempt){1}, RANK_FINISHED);
+    outcome_free(trial_run_to(trial, (Attempt){1}, RANK_FINISHED));
     g_autoptr(Outcome) again = resume(trial, "{}", RANK_FINISHED);
     g_autofree char *last = checkpoint_path(trial->folder, 4);
 
@@ -236,7 +236,7 @@ static void test_resume_at_or_beyond_the_end(void)
 static void test_another_model_is_refused(void)
 {
     g_autoptr(Trial) trial = new_trial("'max_steps': 1");
-    g_autoptr(Outcome) first = trial_run_to(trial, (Attempt){1}, RANK_FINISHED);
+    outcome_free(trial_run_to(trial, (Attempt){1}, RANK_FINISHED));
     g_autoptr(Outcome) refused = resume(trial, "{'model': {'config': {'n_embd': 4}}}", RANK_FAILED);
     g_autoptr(json_t) errors = outcome_reports(refused, 0, "error");
 
@@ -249,7 +249,7 @@ static void test_unlike_ranks_stay_equal(void)
 {
     g_autoptr(Trial) trial = new_trial("'max_steps': 50, 'logging_steps': 1, 'learning_rate': 0.01");
     Attempt attempt = {2, .upset = UPSET_HALT, .upset_at = 5, .env = {NULL, "SPIN_CPU_ISA=baseline"}};
-    g_autoptr(Outcome) rescued = trial_run_to(trial, attempt, RANK_HALTED);
+    outcome_free(trial_run_to(trial, attempt, RANK_HALTED));
     g_autoptr(GBytes) of_rank_0 = trial_weights(trial);
 
     attempt.upset = UPSET_STOP;

@@ -67,7 +67,7 @@ static void test_shuffled_order(void)
 
     spec.args.seed++;
     g_autofree char *other_seed = draw(&spec, 10, 10, (Cursor){0}, 2);
-    for (char row = '0'; row <= '9'; row++) {
+    for (int row = '0'; row <= '9'; row++) {
         g_assert_nonnull(memchr(two_epochs, row, 10));
         g_assert_nonnull(memchr(two_epochs + 11, row, 10));
     }

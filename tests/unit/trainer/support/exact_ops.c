@@ -4,9 +4,9 @@
 
 #define NORM_EPSILON 0.01F
 #define AT(m, row, column) (m).values[(row) * (m).columns + (column)]
-#define FOR_EACH(row, column, m)                 \
-    for (int64_t row = 0; row < (m).rows; row++) \
-        for (int64_t column = 0; column < (m).columns; column++)
+#define FOR_EACH(row, column, m)                     \
+    for (int64_t row = 0; (row) < (m).rows; (row)++) \
+        for (int64_t column = 0; (column) < (m).columns; (column)++)
 
 static Exact exact_zeros(int64_t rows, int64_t columns)
 {

@@ -212,7 +212,7 @@ static json_t *read_reports(const RankSetup *setup, int rank)
 static void run_ranks(RankSetup setup, const Attempt *attempt, Outcome *outcome)
 {
     Board *board = mmap(NULL, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    g_auto(Fd) reservation = reserve_port(&setup.master_port);
+    G_GNUC_UNUSED g_auto(Fd) reservation = reserve_port(&setup.master_port);
     pid_t pids[MAX_TRIAL_RANKS] = {0};
 
     g_assert_true(board != MAP_FAILED);
