@@ -218,8 +218,7 @@ Whereabouts courier_fetch(Courier *courier, const Sender *sender, const char *na
 static void write_metric(Courier *courier, const json_t *record)
 {
     g_autofree char *path = metrics_path(courier->folder.spec->output_dir);
-    g_autofree char *text = json_to_line(record);
-    g_autofree char *line = g_strconcat(text, "\n", NULL);
+    g_autofree char *line = metrics_line(record);
     g_auto(Fd) fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     g_autoptr(GError) error = NULL;
 

@@ -9,6 +9,13 @@ char *metrics_path(const char *output_dir)
     return g_build_filename(output_dir, "metrics.jsonl", NULL);
 }
 
+char *metrics_line(const json_t *record)
+{
+    g_autofree char *text = json_dumps(record, JSON_COMPACT | JSON_AS_TYPED);
+
+    return g_strconcat(text, "\n", NULL);
+}
+
 json_t *metrics_read(const char *output_dir, GError **error)
 {
     g_autofree char *path = metrics_path(output_dir);
@@ -48,10 +55,10 @@ bool metrics_rewind(const char *output_dir, int64_t step, int64_t *bytes, GError
     g_autoptr(GString) kept = g_string_new(NULL);
 
     for (size_t i = 0; i < json_array_size(records); i++) {
-        g_autofree char *line = json_to_line(json_array_get(records, i));
+        g_autofree char *line = metrics_line(json_array_get(records, i));
 
         if (json_get_int(json_array_get(records, i), "step") <= step)
-            g_string_append_printf(kept, "%s\n", line);
+            g_string_append(kept, line);
     }
     *bytes = (int64_t)kept->len;
     return records && (file_size(path) == *bytes || g_file_set_contents(path, kept->str, (gssize)kept->len, error));

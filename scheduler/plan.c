@@ -4,7 +4,7 @@
 #include "syncset/files.h"
 
 /* Keys of an identity. They are stored in checkpoints, and shown to users. */
-#define MODEL_CONFIG "the model's configuration"
+#define MODEL_CONFIG "model.config."
 #define TOKENIZER "the tokenizer"
 #define PRETRAINED_WEIGHTS "the pretrained weights"
 #define TRAINING_DATA "the training data"
@@ -25,19 +25,24 @@ static void add_to_identity(const char *path, EditKind edit, json_t *value, void
                         value ?: json_null());
 }
 
-static json_t *make_identity(const SyncSet *spec, json_t *inputs)
+/* The configuration goes in by its values: its file's bytes depend on the release and its JSON library. */
+static json_t *make_identity(const SyncSet *spec, const json_t *plan)
 {
-    json_t *weights = json_object(), *file;
+    json_t *inputs = json_object_get(plan, "inputs"), *weights = json_object(), *value;
     const char *name;
 
-    json_object_foreach (inputs, name, file)
+    json_object_foreach (inputs, name, value)
         if (g_str_has_prefix(name, "weights/"))
-            json_object_set(weights, json_get_string(file, "checksum"), json_true());
+            json_object_set(weights, json_get_string(value, "checksum"), json_true());
 
-    json_t *identity = json_pack("{s:{s:O?, s:O?, s:o}, s:{s:O?}}", "model", MODEL_CONFIG,
-                                 json_object_get(inputs, "assets/config.json"), TOKENIZER,
-                                 json_object_get(inputs, "assets/tokenizer.json"), PRETRAINED_WEIGHTS, weights,
-                                 "experiment", TRAINING_DATA, json_object_get(inputs, "train.rows"));
+    json_t *identity =
+        json_pack("{s:{s:O?, s:o}, s:{s:O?}}", "model", TOKENIZER, json_object_get(inputs, "assets/tokenizer.json"),
+                  PRETRAINED_WEIGHTS, weights, "experiment", TRAINING_DATA, json_object_get(inputs, "train.rows"));
+    json_object_foreach (json_object_get(plan, "config"), name, value) {
+        g_autofree char *key = g_strconcat(MODEL_CONFIG, name, NULL);
+
+        json_object_set(json_object_get(identity, "model"), key, value);
+    }
     fields_visit(syncset_fields, spec->json, add_to_identity, identity);
     return identity;
 }
@@ -75,10 +80,13 @@ EditKind identities_compare(const json_t *a, const json_t *b, GPtrArray *names)
 
 bool identities_share_a_model(const json_t *a, const json_t *b)
 {
-    a = json_object_get(a, "model");
-    b = json_object_get(b, "model");
-    return json_equal(json_object_get(a, MODEL_CONFIG), json_object_get(b, MODEL_CONFIG)) &&
-           json_equal(json_object_get(a, TOKENIZER), json_object_get(b, TOKENIZER));
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+
+    parts_differ(a, b, "model", names);
+    FOR_EACH (char, name, names)
+        if (g_str_has_prefix(name, MODEL_CONFIG) || g_str_equal(name, TOKENIZER))
+            return false;
+    return json_object_get(a, "model");
 }
 
 /* The gravest differences found so far. */
@@ -285,7 +293,7 @@ bool judge_apply(const Cluster *cluster, const SyncSet *spec, const json_t *prep
     if (job && job->goal == GOAL_DELETE)
         return fail(error, SPIN_ERROR_INPUT, "it is being deleted");
     if (spec->train)
-        json_object_set_new(plan, "identity", make_identity(spec, json_object_get(plan, "inputs")));
+        json_object_set_new(plan, "identity", make_identity(spec, plan));
     if (mode == APPLY_FRESH)
         old = NULL;
     else if (old)

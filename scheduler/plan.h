@@ -6,7 +6,7 @@
  *
  * and for the engine
  *
- *   rows, parameters, memory_per_rank_bytes, data     as trainer/prepare.h found them
+ *   config, rows, parameters, memory_per_rank_bytes, data     as trainer/prepare.h found them
  *   global_batch_size, max_steps
  *   identity            {"model": {...}, "experiment": {...}}: what checkpoints must agree on to be of one run
  *   continues           checkpoints of another experiment with this model may be resumed

@@ -18,30 +18,40 @@ static void note_inputs(GHashTable *needed, const json_t *plan)
         g_hash_table_add(needed, (char *)json_get_string(file, "checksum"));
 }
 
+static void sweep_blobs(const char *folder, GHashTable *needed, int64_t now_seconds)
+{
+    g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
+
+    for (const char *name; listing && (name = g_dir_read_name(listing));) {
+        g_autofree char *path = g_build_filename(folder, name, NULL);
+        GStatBuf status;
+
+        if (g_hash_table_contains(needed, name) || g_lstat(path, &status) != 0)
+            continue;
+        if (S_ISDIR(status.st_mode))
+            sweep_blobs(path, needed, now_seconds);
+        else if (now_seconds - status.st_mtime > UNUSED_SECONDS)
+            remove_in_background(path);
+    }
+}
+
 void sweep_home(Controller *controller)
 {
     g_autoptr(GHashTable) needed = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GList) jobs = g_hash_table_get_values(controller->cluster->jobs_by_id);
     g_autofree char *logs_path = g_build_filename(controller->home, "jobs", NULL);
-    g_autoptr(GDir) blobs = g_dir_open(controller->blob_folder, 0, NULL), logs = g_dir_open(logs_path, 0, NULL);
+    g_autoptr(GDir) logs = g_dir_open(logs_path, 0, NULL);
 
     for (GList *item = jobs; item; item = item->next) {
         note_inputs(needed, ((Job *)item->data)->now.plan);
         note_inputs(needed, ((Job *)item->data)->next.plan);
     }
-    for (const char *name; blobs && (name = g_dir_read_name(blobs));) {
-        g_autofree char *path = g_build_filename(controller->blob_folder, name, NULL);
-        GStatBuf status;
-
-        if (!g_hash_table_contains(needed, name) && g_stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
-            controller->cluster->now_ms / 1000 - status.st_mtime > UNUSED_SECONDS)
-            remove_in_background(path);
-    }
+    sweep_blobs(controller->blob_folder, needed, controller->cluster->now_ms / 1000);
     for (const char *name; logs && (name = g_dir_read_name(logs));) {
         g_autofree char *path = g_build_filename(logs_path, name, NULL);
         guint64 id;
 
-        if (g_ascii_string_to_unsigned(name, 10, 1, controller->cluster->last_job_id + 1, &id, NULL) &&
+        if (g_ascii_string_to_unsigned(name, 10, 1, G_MAXINT64, &id, NULL) &&
             (int64_t)id <= controller->cluster->last_job_id && !cluster_job_by_id(controller->cluster, (int64_t)id))
             remove_in_background(path);
     }

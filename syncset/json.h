@@ -8,6 +8,9 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
+/* For numbers that people read: 0.1 stays 0.1. Any number typed with up to 15 digits survives. */
+#define JSON_AS_TYPED JSON_REAL_PRECISION(15)
+
 static inline int64_t json_get_int(const json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));

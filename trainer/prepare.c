@@ -236,7 +236,7 @@ static void begin_asset(Preparation *work, const char *name, GBytes *content)
 
 static void begin_assets(Preparation *work)
 {
-    g_autofree char *body = json_dumps(work->config, JSON_INDENT(2) | JSON_SORT_KEYS);
+    g_autofree char *body = json_dumps(work->config, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_AS_TYPED);
     char *text = g_strconcat(body, "\n", NULL);
     g_autoptr(GBytes) config = g_bytes_new_take(text, strlen(text));
     GHashTableIter files;

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <math.h>
 
 #include "cmd/spinctl/node.h"
 #include "cmd/spinctl/progress.h"
@@ -60,12 +61,14 @@ static void apply_job(const SyncSet *spec, json_t *request, bool dry_run, bool w
     g_autoptr(json_t) reply = ask("apply_job", json_incref(request));
     g_autofree char *summary = printable(json_get_string(reply, "summary"));
     const json_t *prepared = json_object_get(request, "prepared");
+    double parameters = json_get_number(prepared, "parameters");
+    int magnitude = 1 + (parameters >= 999.5e3) + (parameters >= 999.5e6);
 
     printf("%s: %s%s\n", spec->name, summary, dry_run ? " (dry run)" : "");
     if (json_get_bool(reply, "changed") && json_get_int(reply, "max_steps"))
-        printf("%s: %.3gM parameters, %" G_GINT64_FORMAT " rows, %" G_GINT64_FORMAT " steps of %" G_GINT64_FORMAT
+        printf("%s: %.3g%c parameters, %" G_GINT64_FORMAT " rows, %" G_GINT64_FORMAT " steps of %" G_GINT64_FORMAT
                " rows\n",
-               spec->name, json_get_int(prepared, "parameters") / 1e6, json_get_int(prepared, "rows"),
+               spec->name, parameters / pow(1000, magnitude), "KMB"[magnitude - 1], json_get_int(prepared, "rows"),
                json_get_int(reply, "max_steps"), json_get_int(reply, "global_batch_size"));
     if (dry_run || will_wait)
         return;

@@ -98,6 +98,6 @@ GStrv parse_arguments(const Verb *verb, char **argv, const Syntax *syntax, Forma
 
 void print_json(const json_t *value)
 {
-    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_REAL_PRECISION(16));
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_AS_TYPED);
     putchar('\n');
 }

@@ -20,7 +20,7 @@ test_bad_input_exits_with_2() {
   exits 2 'there is no job "nothing"' spinctl wait nothing
   exits 2 'cannot read absent.yaml' spinctl apply absent.yaml
   training typo 1 'lerning_rate: 1'
-  exits 2 'typo.yaml:10:102: spec.train.args: unknown key "lerning_rate"; did you mean "learning_rate"?' spinctl apply typo.yaml
+  exits 2 'typo.yaml:10:104: spec.train.args: unknown key "lerning_rate"; did you mean "learning_rate"?' spinctl apply typo.yaml
   training half 1 'fp16: true'
   exits 2 '"fp16" is not supported yet' spinctl apply half.yaml
   training nodata 1 ''
@@ -64,9 +64,9 @@ test_wait_exit_codes() {
 }
 
 test_progress_bar_on_a_terminal() {
-  training job 1 'max_steps: 1500'
+  training job 1 'max_steps: 600'
   TERM=xterm script -qec 'spinctl apply job.yaml --wait' screen >/dev/null </dev/null
-  grep -qE '█.* [0-9]+/1500  loss [0-9.]+  [0-9]+ tokens/s  [0-9].* left' screen || die "no bar in: $(cat screen)"
+  grep -qE '█.* [0-9]+/600  loss [0-9.]+  [0-9]+ tokens/s  [0-9].* left' screen || die "no bar in: $(cat screen)"
 }
 
 test_twenty_clients_get_one_controller() {

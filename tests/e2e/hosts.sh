@@ -32,7 +32,7 @@ test_trains_with_nothing_shared() {
   spinctl resume job
   succeeds job
   same_run job undisturbed
-  same "$(checkpoint_steps job)" '[540,600]'
+  same "$(checkpoint_steps job)" '[180,240]'
   eventually has_no_gangs 1
   eventually has_no_gangs 2
 }

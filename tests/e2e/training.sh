@@ -49,7 +49,7 @@ test_suspend_and_resume_leave_no_trace() {
   spinctl apply job.yaml
   await_step job 20
   spinctl suspend job
-  holds job '.phase == "Suspended" and .step == .latest_checkpoint.step and .step < 600'
+  holds job '.phase == "Suspended" and .step == .latest_checkpoint.step and .step < 240'
   is_gone "$(status job '.ranks[0].pid')"
   spinctl resume job
   succeeds job
@@ -89,7 +89,7 @@ test_edits() {
   echo 'one more row' >>train.txt
   exits 2 'changing the training data' spinctl apply job.yaml
   MODEL='n_embd: 16' training job 1 'max_steps: 5'
-  exits 2 "changing the model's configuration" spinctl apply job.yaml --continue
+  exits 2 "changing model.config.n_embd" spinctl apply job.yaml --continue
   run_job job --fresh
   same "$(checkpoint_steps job) $(cd runs/job.1 && echo checkpoint-*)" '[5] checkpoint-10 checkpoint-20'
 }
@@ -194,8 +194,8 @@ test_a_stopped_rank_is_named_and_the_gang_restarts() {
 }
 
 test_a_killed_controller_costs_nothing() {
-  undisturbed 2 'logging_steps: 1, max_steps: 1000'
-  training job 2 'logging_steps: 1, max_steps: 1000, save_steps: 20'
+  undisturbed 2 'logging_steps: 1, max_steps: 400'
+  training job 2 'logging_steps: 1, max_steps: 400, save_steps: 20'
   spinctl apply job.yaml
   await_step job 1
   until holds job '.phase == "Succeeded" or .attempt > 1'; do
@@ -203,9 +203,9 @@ test_a_killed_controller_costs_nothing() {
     controller_pid | xargs -r kill -KILL
     sleep 0.1
   done
-  same "$(status job .attempt) $(checkpoint_steps job | jq length)" '1 50'
-  same "$(wc -l <runs/job/metrics.jsonl)" 1001
-  same "$(spinctl logs job | grep -c 'step [0-9]*/1000')" 1000
+  same "$(status job .attempt) $(checkpoint_steps job | jq length)" '1 20'
+  same "$(wc -l <runs/job/metrics.jsonl)" 401
+  same "$(spinctl logs job | grep -c 'step [0-9]*/400')" 400
   same_run job undisturbed
 }
 

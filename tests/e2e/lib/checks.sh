@@ -27,7 +27,7 @@ eventually() {
   local deadline=$((SECONDS + 90))
   until "$@"; do
     ((SECONDS < deadline)) || die "never came true: $*"
-    sleep 0.02
+    sleep 0.04
   done
 }
 

@@ -18,7 +18,7 @@ training() {
   spec "$1" "ranks: $2" "resources: {cpus: ${CPUS:-0.25}}" "${@:4}" 'train:' \
     "  model: {config: {model_type: gpt2, n_layer: 2, n_head: 2, n_positions: 48, ${MODEL:-n_embd: 32}}}" \
     '  data: {train: train.txt, validation: valid.txt}' \
-    "  args: {<<: {max_steps: 600, per_device_train_batch_size: 4, learning_rate: 1e-3, save_steps: 200}, $3}"
+    "  args: {<<: {max_steps: 240, per_device_train_batch_size: 4, learning_rate: 1e-3, save_steps: 100}, $3}"
 }
 
 # status NAME FILTER

@@ -1,0 +1,97 @@
+"""Runs Spin and its peers in turn, and prints the medians over the rounds with their ratios."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import spin_jobs
+from spin_jobs import Json
+
+# Without these glibc hands PyTorch's buffers back to the kernel at every step.
+TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
+
+
+def peer(script: str, *words: str, env: dict[str, str] | None = None) -> Json:
+    command = [sys.executable, str(Path(__file__).with_name(script)), *words]
+    return json.loads(subprocess.check_output(command, env={**os.environ, **(env or {})}).splitlines()[-1])
+
+
+def medians(contenders: dict[str, Callable[[], Json]], rounds: int) -> dict[str, Json]:
+    """In turn, so that a machine whose speed drifts treats all alike."""
+    results: dict[str, list[Json]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, measure in contenders.items():
+            results[name].append(measure())
+            print(name, json.dumps(results[name][-1]), file=sys.stderr)
+    return {
+        name: {
+            key: statistics.median(run[key] for run in runs)
+            for key in runs[0]
+            if key.endswith(("second", "seconds", "mib"))
+        }
+        for name, runs in results.items()
+    }
+
+
+def compare_step(rounds: int, steps: int) -> None:
+    def pytorch(*words: str) -> Callable[[], Json]:
+        return lambda: peer("torch_step.py", "--steps", str(steps), *words, env=TUNED_ALLOCATOR)
+
+    results = medians(
+        {
+            "Spin bf16": lambda: spin_jobs.step("bf16", steps),
+            "PyTorch bf16": pytorch(),
+            "PyTorch bf16, compiled": pytorch("--compile"),
+            "Spin fp32": lambda: spin_jobs.step("fp32", steps),
+            "PyTorch fp32": pytorch("--precision", "fp32"),
+            "PyTorch fp32, compiled": pytorch("--precision", "fp32", "--compile"),
+        },
+        rounds,
+    )
+    ours = results["Spin bf16"]
+    print(
+        "\n| GPT-2 124M, 8 x 128 tokens | Tokens/s | Peak MiB | Spin bf16's speed | Spin bf16's memory |\n|---|---|---|---|---|"
+    )
+    for name, theirs in results.items():
+        speed, memory = (ours[key] / theirs[key] for key in ("tokens_per_second", "peak_rss_mib"))
+        print(
+            f"| {name} | {theirs['tokens_per_second']:.0f} | {theirs['peak_rss_mib']:.0f} | {speed:.2f}x | {memory:.2f}x |"
+        )
+
+
+def compare_start(rounds: int, steps: int) -> None:
+    ours, theirs = medians(
+        {"Spin": spin_jobs.start_and_recovery, "torchrun": lambda: peer("torch_recovery.py")}, rounds
+    ).values()
+    print("\n| Tiny GPT-2, two ranks | Spin | torchrun and the Trainer | Ratio |\n|---|---|---|---|")
+    for name, key in (
+        ("Launch to the first step", "first_step_seconds"),
+        ("SIGKILL to the next step", "recovery_seconds"),
+    ):
+        print(f"| {name} | {ours[key]:.2f} s | {theirs[key]:.2f} s | {ours[key] / theirs[key]:.3f} |")
+
+
+def compare_save(rounds: int, steps: int) -> None:
+    ours = medians({"Spin": spin_jobs.save}, rounds)["Spin"]
+    lost, step = ours["lost_seconds"], ours["step_seconds"]
+    print(f"\nSaving GPT-2 124M costs training {lost:.2f} s: {lost / step:.2f} of a step of {step:.2f} s.")
+
+
+def main() -> None:
+    benchmarks = {"step": compare_step, "start": compare_start, "save": compare_save}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=benchmarks, action="append", help="may be repeated")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=6, help="timed steps, after two of warm-up")
+    args = parser.parse_args()
+    for name in args.only or benchmarks:
+        benchmarks[name](args.rounds, args.steps)
+
+
+if __name__ == "__main__":
+    main()
