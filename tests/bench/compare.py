@@ -54,14 +54,12 @@ def compare_step(rounds: int, steps: int) -> None:
         rounds,
     )
     ours = results["Spin bf16"]
-    print(
-        "\n| GPT-2 124M, 8 x 128 tokens | Tokens/s | Peak MiB | Spin bf16's speed | Spin bf16's memory |\n|---|---|---|---|---|"
-    )
+    print("\n| GPT-2 124M, 8 x 128 tokens | Tokens/s | Peak MiB | Spin bf16's speed | Spin bf16's memory |")
+    print("|---|---|---|---|---|")
     for name, theirs in results.items():
-        speed, memory = (ours[key] / theirs[key] for key in ("tokens_per_second", "peak_rss_mib"))
-        print(
-            f"| {name} | {theirs['tokens_per_second']:.0f} | {theirs['peak_rss_mib']:.0f} | {speed:.2f}x | {memory:.2f}x |"
-        )
+        rate, peak = theirs["tokens_per_second"], theirs["peak_rss_mib"]
+        speed, memory = ours["tokens_per_second"] / rate, ours["peak_rss_mib"] / peak
+        print(f"| {name} | {rate:.0f} | {peak:.0f} | {speed:.2f}x | {memory:.2f}x |")
 
 
 def compare_start(rounds: int, steps: int) -> None:
