@@ -144,14 +144,33 @@ static json_t *parse_column(const json_t *row, const char *column)
     return json_loads(json_get_string(row, column) ?: "", 0, NULL);
 }
 
+static json_t *parse_spec(const json_t *row, const char *column)
+{
+    g_autoptr(json_t) spec = parse_column(row, column);
+    const char *name = json_get_string(json_object_get(spec, "metadata"), "name");
+
+    return name && g_strcmp0(name, json_get_string(row, "name")) == 0 ? g_steal_pointer(&spec) : NULL;
+}
+
 static bool load_definition(const json_t *row, const char *spec_column, const char *plan_column, Definition *definition)
 {
-    g_autoptr(json_t) spec = parse_column(row, spec_column);
+    g_autoptr(json_t) spec = parse_spec(row, spec_column);
     g_autoptr(json_t) plan = parse_column(row, plan_column);
 
     if (spec && plan)
         *definition = (Definition){syncset_from_json(spec), json_incref(plan)};
     return spec && plan;
+}
+
+/* The core takes for granted that a live attempt has ranks, on nodes that it knows. */
+static bool attempt_is_sound(const Cluster *cluster, const Job *job)
+{
+    if (job->stage == STAGE_NONE)
+        return true;
+    FOR_EACH (Member, member, job->members)
+        if (!cluster_node(cluster, member->node))
+            return false;
+    return job->ranks->len > 0;
 }
 
 static bool load_job(Cluster *cluster, const json_t *row)
@@ -163,7 +182,7 @@ static bool load_job(Cluster *cluster, const json_t *row)
         return false;
 
     Job *job = cluster_add_job(cluster, json_get_int(row, "id"), definition);
-    if (!job_state_from_json(job, state))
+    if (!job_state_from_json(job, state) || !attempt_is_sound(cluster, job))
         return false;
     cluster_file_job(cluster, job);
     return !json_object_get(row, "next_spec") || load_definition(row, "next_spec", "next_plan", &job->next);
@@ -171,7 +190,7 @@ static bool load_job(Cluster *cluster, const json_t *row)
 
 static bool load_node(Cluster *cluster, const json_t *row)
 {
-    g_autoptr(json_t) spec = parse_column(row, "spec");
+    g_autoptr(json_t) spec = parse_spec(row, "spec");
     g_autoptr(json_t) state = parse_column(row, "state");
 
     if (spec && state)

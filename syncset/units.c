@@ -25,7 +25,7 @@ static bool take_quantity(const char **text, double *value, char unit[static 8])
     if (!g_ascii_isdigit(**text) && **text != '.')
         return false;
     *value = g_ascii_strtod(*text, &end);
-    if (end == *text)
+    if (end == *text || g_ascii_tolower((*text)[1]) == 'x')
         return false;
     end += strspn(end, " ");
 

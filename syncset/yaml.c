@@ -11,7 +11,7 @@ typedef struct {
     yaml_parser_t *parser;
     YamlFile *file;
     GHashTable *anchors;
-    size_t values;
+    size_t values, text_bytes;
     GError **error;
 } Loader;
 
@@ -83,6 +83,7 @@ static bool load_child(Loader *loader, YamlNode *parent, int depth, YamlNode **c
     if (!(*child = load_node(loader, &event, depth + 1)))
         return false;
     parent->weight += (*child)->weight;
+    parent->text_bytes += (*child)->text_bytes;
     parent->height = MAX(parent->height, (*child)->height + 1);
     return true;
 }
@@ -114,6 +115,8 @@ static bool load_map(Loader *loader, YamlNode *map, int depth)
             return !merged || merge_into(loader, map, seen, merged);
         if (!key->text)
             return refuse(loader, key->line, key->column, "a key must be text; quote a value that starts with { or [");
+        if (key->text_bytes > YAML_MAX_KEY_BYTES)
+            return refuse(loader, key->line, key->column, "a key is at most %d bytes", YAML_MAX_KEY_BYTES);
         if (!g_hash_table_add(seen, key->text))
             return refuse(loader, key->line, key->column, "the key \"%s\" is given twice", key->text);
         if (!load_child(loader, map, depth, &value))
@@ -146,6 +149,8 @@ static bool load_scalar(Loader *loader, YamlNode *node, const yaml_event_t *even
     const char *tag = (const char *)event->data.scalar.tag;
 
     node->text = g_strdup((const char *)event->data.scalar.value);
+    node->text_bytes = event->data.scalar.length;
+    loader->text_bytes += node->text_bytes;
     node->quoted = event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE || g_strcmp0(tag, YAML_STR_TAG) == 0;
     node->kind = !node->quoted && g_strv_contains(nulls, node->text) ? YAML_NULL : YAML_SCALAR;
     if (strlen(node->text) != event->data.scalar.length || !g_utf8_validate(node->text, -1, NULL))
@@ -164,6 +169,10 @@ static YamlNode *load_node(Loader *loader, const yaml_event_t *event, int depth)
     loader->values += node ? node->weight : 1;
     if (loader->values > YAML_MAX_VALUES)
         return refuse(loader, line, column, "more than %d values, with aliases expanded", YAML_MAX_VALUES);
+    loader->text_bytes += node ? node->text_bytes : 0;
+    if (loader->text_bytes > YAML_MAX_TEXT_BYTES)
+        return refuse(loader, line, column, "more than %d MiB of text, with aliases expanded",
+                      YAML_MAX_TEXT_BYTES >> 20);
     if (depth + (node ? node->height : 0) > YAML_MAX_DEPTH)
         return refuse(loader, line, column, "nested more than %d deep", YAML_MAX_DEPTH);
     if (node)

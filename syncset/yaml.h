@@ -6,7 +6,10 @@
 enum {
     YAML_MAX_BYTES = 1 << 20,
     YAML_MAX_DEPTH = 32,
-    YAML_MAX_VALUES = 200000, /* in a file, counting an alias as all that it stands for */
+    YAML_MAX_KEY_BYTES = 256,
+    /* In a file, counting an alias as all that it stands for. */
+    YAML_MAX_VALUES = 200000,
+    YAML_MAX_TEXT_BYTES = 4 << 20,
 };
 
 typedef enum {
@@ -24,6 +27,7 @@ typedef struct {
     GPtrArray *keys;   /* a map's, all scalars */
     GPtrArray *values; /* a map's or a list's */
     size_t weight;     /* values in the tree below, with this one */
+    size_t text_bytes; /* of those values */
     int height;
 } YamlNode;
 

@@ -215,8 +215,10 @@ static void take_rank_report(Cluster *cluster, Job *job, const Member *member, c
     if (json_object_get(report, "halted") && !rank->halted) {
         rank->halted = true;
         rank->halted_step = json_get_int(report, "halted");
-        attempt_end(cluster, job, ENDING_BROKEN, "rank %" G_GINT64_FORMAT " on %s lost the connection to its peers",
-                    index, member->node);
+        /* Once the kill is ordered, it is why peers go. */
+        if (job->want < WANT_KILL)
+            attempt_end(cluster, job, ENDING_BROKEN, "rank %" G_GINT64_FORMAT " on %s lost the connection to its peers",
+                        index, member->node);
     }
 }
 

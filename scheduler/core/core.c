@@ -13,18 +13,25 @@ void core_set_time(Cluster *cluster, int64_t now_ms)
 static bool nodes_are_settling(const Cluster *cluster)
 {
     FOR_EACH (Node, node, cluster->nodes)
-        if (node->trying)
+        if (node->trying && !node->draining)
             return cluster->now_ms < cluster->settled_at_ms;
     return false;
+}
+
+/* A longer wait than any backoff means that the clock was set back. */
+static bool backoff_is_over(const Cluster *cluster, const Job *job)
+{
+    return job->not_before_ms <= cluster->now_ms || job->not_before_ms - cluster->now_ms > LONGEST_BACKOFF_MS;
 }
 
 void core_settle(Cluster *cluster)
 {
     nodes_check_silence(cluster);
+    nodes_forgive(cluster);
     FOR_EACH (Job, job, cluster->active) {
         if (job->stage != STAGE_NONE) {
             attempt_advance(cluster, job);
-        } else if (job->not_before_ms && job->not_before_ms <= cluster->now_ms) {
+        } else if (job->not_before_ms && backoff_is_over(cluster, job)) {
             job->not_before_ms = 0;
             job_touch(cluster, job);
             cluster->replan = true;

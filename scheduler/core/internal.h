@@ -3,6 +3,12 @@
 
 #include "scheduler/core/core.h"
 
+enum {
+    STRIKES_TO_AVOID = 2,
+    AVOID_MS = 10 * 60 * 1000,
+    LONGEST_BACKOFF_MS = 60000,
+};
+
 /* job.c */
 void job_touch(Cluster *cluster, Job *job);
 void job_move(Cluster *cluster, Job *job, Phase phase);
@@ -25,6 +31,8 @@ void attempt_wake(Cluster *cluster, Job *job);
 
 /* node.c */
 void nodes_check_silence(Cluster *cluster);
+/* Gives avoided nodes one more chance once their time is up. */
+void nodes_forgive(Cluster *cluster);
 void nodes_remove_leaving(Cluster *cluster);
 
 /* placement.c */

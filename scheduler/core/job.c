@@ -4,8 +4,7 @@
 #include "syncset/units.h"
 
 enum {
-    FIRST_BACKOFF_MS = 1000,
-    LONGEST_BACKOFF_MS = 60000,
+    FIRST_BACKOFF_MS = 1000
 };
 
 /* clang-format off */

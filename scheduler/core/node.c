@@ -162,6 +162,16 @@ void nodes_check_silence(Cluster *cluster)
     }
 }
 
+void nodes_forgive(Cluster *cluster)
+{
+    FOR_EACH (Node, node, cluster->nodes) {
+        if (node->strikes >= STRIKES_TO_AVOID && cluster->now_ms - node->struck_at_ms >= AVOID_MS) {
+            node->strikes = STRIKES_TO_AVOID - 1;
+            cluster->replan = true;
+        }
+    }
+}
+
 void core_gang_status(Cluster *cluster, Node *node, const json_t *status)
 {
     int64_t id = json_get_int(status, "job"), attempt = json_get_int(status, "attempt");

@@ -7,11 +7,6 @@
 
 #include "scheduler/core/internal.h"
 
-enum {
-    STRIKES_TO_AVOID = 2,
-    AVOID_MS = 10 * 60 * 1000,
-};
-
 typedef struct {
     Node *node;
     Resources capacity, free;
@@ -81,15 +76,14 @@ static int64_t whole_cores(const Offer *offer)
     return MAX(offer->capacity.millicpus / 1000, 1);
 }
 
-static int64_t room_for(const Market *market, const Offer *offer, const Job *job, Fit fit, int64_t crowding)
+static int64_t room_for(const Offer *offer, const Job *job, Fit fit, int64_t crowding)
 {
     const SyncSet *spec = job->now.spec;
     const Node *node = offer->node;
     const Resources *free = fit == FIT_IF_EMPTY ? &offer->capacity : &offer->free;
-    bool avoided = node->strikes >= STRIKES_TO_AVOID && market->cluster->now_ms - node->struck_at_ms < AVOID_MS;
     int64_t per_node = spec->ranks_per_node, room;
 
-    if (!is_eligible(node, spec) || (fit == FIT_TRUSTED && avoided) ||
+    if (!is_eligible(node, spec) || (fit == FIT_TRUSTED && node->strikes >= STRIKES_TO_AVOID) ||
         (fit != FIT_IF_EMPTY && (offer->reserved_for || g_hash_table_size(node->stale))))
         return 0;
     if (spec->resources.millicpus != ALL_CPUS)
@@ -118,7 +112,7 @@ static int64_t ranks_per_core(const Market *market, const Job *job)
         int64_t total = 0;
 
         FOR_OFFERS (offer, market)
-            total += room_for(market, offer, job, FIT_IF_EMPTY, crowding);
+            total += room_for(offer, job, FIT_IF_EMPTY, crowding);
         if (total >= spec->ranks.min || total == before)
             return crowding;
         before = total;
@@ -131,7 +125,7 @@ static int64_t measure(Market *market, const Job *job, Fit fit)
     int64_t crowding = ranks_per_core(market, job), total = 0;
 
     FOR_OFFERS (offer, market) {
-        offer->room = room_for(market, offer, job, fit, crowding);
+        offer->room = room_for(offer, job, fit, crowding);
         offer->taken = 0;
         total += offer->room;
     }
