@@ -1,0 +1,222 @@
+#include "tests/unit/scheduler/support/drive.h"
+
+static Resources booked(const Job *job, int rank)
+{
+    return ((Rank *)job->ranks->pdata[rank])->booked;
+}
+
+static void stop(Job *job)
+{
+    set_goal(job, GOAL_CANCEL);
+    wind_up(job);
+}
+
+static void test_by_cpus(void)
+{
+    add_node("a1", 2, 8, 0);
+
+    Job *first = apply("first", "ranks: 3, resources: {cpus: 0.5}, " COMMAND);
+    Job *second = apply("second", "ranks: 2, resources: {cpus: 0.5}, " COMMAND);
+    g_assert_cmpstr(nodes_of(first), ==, "a1 a1 a1");
+    g_assert_cmpstr(nodes_of(second), ==, "");
+    g_assert_cmpstr(second->waiting, ==,
+                    "it needs 2 ranks of 0.5 CPUs, and there is room for 1; \"first\" is in the way");
+    stop(first);
+    g_assert_cmpstr(nodes_of(second), ==, "a1 a1");
+}
+
+static void test_by_memory(void)
+{
+    add_node("a1", 8, 4, 0);
+    add_node("a2", 8, 7, 0);
+    g_assert_cmpstr(nodes_of(apply("fits", "ranks: 3, resources: {memory: 3Gi}, " COMMAND)), ==, "a2 a2 a1");
+    g_assert_cmpstr(nodes_of(apply("waits", "resources: {memory: 2Gi}, " COMMAND)), ==, "");
+}
+
+static void test_by_gpus(void)
+{
+    add_node("a1", 8, 8, 0);
+    add_node("a2", 8, 8, 5);
+
+    Job *pairs = apply("pairs", "ranks: 2, resources: {gpus: 2}, " COMMAND);
+    Job *single = apply("single", "resources: {gpus: 1}, " COMMAND);
+    Job *late = apply("late", "resources: {gpus: 1}, " COMMAND);
+    g_assert_cmphex(booked(pairs, 0).gpus, ==, 0x03);
+    g_assert_cmphex(booked(pairs, 1).gpus, ==, 0x0c);
+    g_assert_cmphex(booked(single, 0).gpus, ==, 0x10);
+    assert_phase(late, "Pending");
+    stop(pairs);
+    g_assert_cmphex(booked(late, 0).gpus, ==, 0x01);
+}
+
+static void test_fewest_nodes(void)
+{
+    add_node("a1", 2, 8, 0);
+    add_node("a2", 8, 8, 0);
+    add_node("a3", 4, 8, 0);
+
+    Job *job = apply("tight", "ranks: 3, " COMMAND);
+    g_assert_cmpstr(nodes_of(job), ==, "a3 a3 a3");
+    stop(job);
+    g_assert_cmpstr(nodes_of(apply("wide", "ranks: 10, " COMMAND)), ==, "a2 a2 a2 a2 a2 a2 a2 a2 a1 a1");
+}
+
+static void test_ranks_per_node_and_selector(void)
+{
+    add_node("a1", 4, 8, 0);
+    add_node("b1", 4, 8, 0);
+    add_node("b2", 4, 8, 0);
+    g_assert_cmpstr(nodes_of(apply("spread", "ranks: 2, ranks_per_node: 1, node_selector: {rack: b}, " COMMAND)), ==,
+                    "b1 b2");
+    g_assert_cmpstr(nodes_of(apply("named", "node_selector: {name: a1}, " COMMAND)), ==, "a1");
+    g_assert_cmpstr(apply("lost", "node_selector: {rack: c}, " COMMAND)->waiting, ==,
+                    "no node has the labels of its node_selector");
+}
+
+static void test_whole_nodes(void)
+{
+    add_node("a1", 7, 8, 0);
+
+    Job *job = apply("engine", "ranks: 2, " ENGINE);
+    g_assert_cmpint(booked(job, 0).millicpus + booked(job, 1).millicpus, ==, 7000);
+    g_assert_cmpint(job->threads, ==, 3);
+    assert_phase(apply("other", "resources: {cpus: 0.1}, " COMMAND), "Pending");
+}
+
+static void test_ranks_share_cores(void)
+{
+    add_node("a1", 1, 8, 0);
+    add_node("a2", 16, 1, 0);
+    g_assert_cmpstr(nodes_of(apply("engine", "ranks: 3, resources: {memory: 2Gi}, " ENGINE)), ==, "a1 a1 a1");
+}
+
+static void test_no_starvation(void)
+{
+    add_node("a1", 2, 8, 0);
+
+    Job *small = apply("small", COMMAND), *large = apply("large", "ranks: 2, " COMMAND);
+    Job *later = apply("later", COMMAND);
+    g_assert_cmpstr(later->waiting, ==, "it is behind \"large\" in the queue");
+    stop(small);
+    g_assert_cmpstr(nodes_of(large), ==, "a1 a1");
+    assert_phase(later, "Pending");
+}
+
+static void test_impossible_job_blocks_nothing(void)
+{
+    add_node("a1", 2, 8, 0);
+    g_assert_cmpstr(apply("huge", "ranks: 3, " COMMAND)->waiting, ==,
+                    "it needs 3 ranks of 1 CPU, and the Ready nodes could hold 2");
+    g_assert_cmpstr(nodes_of(apply("small", COMMAND)), ==, "a1");
+}
+
+static void test_failing_node_is_avoided(void)
+{
+    add_node("a1", 1, 8, 0);
+    add_node("a2", 1, 8, 0);
+
+    Job *job = apply("job", "ranks: {min: 1, max: 2}, " COMMAND);
+    fail_once(job, 0);
+    g_assert_cmpstr(nodes_of(job), ==, "a1 a2");
+    fail_once(job, 0);
+    pass_ms(1000);
+    g_assert_cmpstr(nodes_of(job), ==, "a2");
+    start(job);
+    pass_ms(9 * 60 * 1000);
+    assert_phase(job, "Running");
+    pass_ms(60 * 1000);
+    g_assert_cmpstr(job->cause, ==, "growing from 1 to 2 ranks");
+}
+
+static void test_failing_node_is_better_than_none(void)
+{
+    add_node("a1", 1, 8, 0);
+
+    Job *job = apply("job", COMMAND);
+    fail_once(job, 0);
+    fail_once(job, 0);
+    pass_ms(1000);
+    g_assert_cmpstr(nodes_of(job), ==, "a1");
+}
+
+static void test_elastic(void)
+{
+    add_node("a1", 2, 8, 0);
+    add_node("a2", 2, 8, 0);
+
+    Job *job = apply("job", "ranks: {min: 2, max: 4}, " ENGINE);
+    start(job);
+    g_assert_cmpstr(nodes_of(job), ==, "a1 a1 a2 a2");
+    disconnect("a1");
+    pass_ms(30000);
+    wind_up(job);
+    g_assert_cmpstr(nodes_of(job), ==, "a2 a2");
+    start(job);
+    reconnect("a1", "[]");
+    assert_want(job, "stop");
+    wind_up(job);
+    g_assert_cmpstr(nodes_of(job), ==, "a1 a1 a2 a2");
+    g_assert_cmpint(job->restarts, ==, 0);
+    g_assert_cmpint(json_get_int(job->now.plan, "global_batch_size"), ==, 32);
+}
+
+static void test_drain_and_remove(void)
+{
+    Node *first = add_node("a1", 1, 8, 0), *second = add_node("a2", 1, 8, 0);
+    Job *job = apply("job", ENGINE);
+
+    start(job);
+    core_drain_node(cluster, first, true);
+    assert_want(job, "stop");
+    wind_up(job);
+    g_assert_cmpstr(nodes_of(job), ==, "a2");
+    start(job);
+    core_remove_node(cluster, second);
+    core_settle(cluster);
+    g_assert_nonnull(cluster_node(cluster, "a2"));
+    wind_up(job);
+    g_assert_null(cluster_node(cluster, "a2"));
+    g_assert_cmpstr(job->waiting, ==,
+                    "it needs 1 rank on whole nodes, and the Ready nodes could hold 0; a1 is draining");
+    core_drain_node(cluster, first, false);
+    core_settle(cluster);
+    g_assert_cmpstr(nodes_of(job), ==, "a1");
+    g_assert_cmpint(job->restarts, ==, 0);
+}
+
+static void test_stale_ranks_go_first(void)
+{
+    add_node("a1", 1, 8, 0);
+
+    Job *job = apply("job", COMMAND);
+    start(job);
+    disconnect("a1");
+    pass_ms(30000);
+    wind_up(job);
+    take_commands();
+    reconnect("a1", "[{'job': 1, 'attempt': 1}]");
+    g_assert_cmpstr(take_commands(), ==, "forget a1");
+    g_assert_cmpstr(job->waiting, ==, "a node is ending the ranks of an earlier attempt");
+    report(job, "a1", GANG_MISSING, "");
+    g_assert_cmpstr(nodes_of(job), ==, "a1");
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    add_test("/placement/by-cpus", test_by_cpus);
+    add_test("/placement/by-memory", test_by_memory);
+    add_test("/placement/by-gpus", test_by_gpus);
+    add_test("/placement/fewest-nodes", test_fewest_nodes);
+    add_test("/placement/ranks-per-node-and-selector", test_ranks_per_node_and_selector);
+    add_test("/placement/whole-nodes", test_whole_nodes);
+    add_test("/placement/ranks-share-cores", test_ranks_share_cores);
+    add_test("/placement/no-starvation", test_no_starvation);
+    add_test("/placement/impossible-job-blocks-nothing", test_impossible_job_blocks_nothing);
+    add_test("/placement/failing-node-is-avoided", test_failing_node_is_avoided);
+    add_test("/placement/failing-node-is-better-than-none", test_failing_node_is_better_than_none);
+    add_test("/placement/elastic", test_elastic);
+    add_test("/placement/drain-and-remove", test_drain_and_remove);
+    add_test("/placement/stale-ranks-go-first", test_stale_ranks_go_first);
+    return g_test_run();
+}

@@ -1,0 +1,318 @@
+/* The wire and transfers, between two ends of a socket pair. */
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "syncset/files.h"
+#include "syncset/transfer.h"
+#include "tests/unit/syncset/support/checkpoint_sample.h"
+
+#define PING "\0\0\0\x0f\0\0\0\x03{\"type\":\"ping\"}abc"
+
+enum {
+    PIECE = WIRE_MAX_PAYLOAD_BYTES
+};
+
+typedef struct {
+    Wire *wire;
+    Transfers *transfers;
+    GString *heard; /* the first letter of each message's type */
+    int64_t payload_bytes;
+    int lookups;
+    bool closed;
+} End;
+
+static End near, far;
+static GString *fetched; /* each fetch's name or error, as it ends */
+
+static void on_frame(const Frame *frame, void *data)
+{
+    End *end = data;
+
+    g_string_append_c(end->heard, *json_get_string(frame->message, "type"));
+    end->payload_bytes += (int64_t)frame->payload_bytes;
+    transfers_handle(end->transfers, frame);
+}
+
+static void on_closed(const GError *cause, void *end)
+{
+    ((End *)end)->closed = true;
+}
+
+static char *find_file(const char *name, void *end)
+{
+    ((End *)end)->lookups++;
+    return g_str_equal(name, "secret") ? NULL : scratch_path(name);
+}
+
+static void close_end(End *end)
+{
+    g_clear_pointer(&end->transfers, transfers_free);
+    g_clear_pointer(&end->wire, wire_free);
+}
+
+static void open_end(End *end, int fd)
+{
+    static const WireHandlers handlers = {on_frame, on_closed};
+
+    close_end(end);
+    *end = (End){wire_new(fd, &handlers, end), .heard = g_string_truncate(end->heard ?: g_string_new(NULL), 0)};
+    end->transfers = transfers_new(end->wire, find_file, end);
+}
+
+/* Returns the far socket. */
+static int open_near(void)
+{
+    int sockets[2];
+
+    g_assert_cmpint(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets), ==, 0);
+    open_end(&near, sockets[0]);
+    fetched = g_string_truncate(fetched ?: g_string_new(NULL), 0);
+    return sockets[1];
+}
+
+static void connect_ends(void)
+{
+    open_end(&far, open_near());
+}
+
+static void run_until_quiet(void)
+{
+    while (g_main_context_iteration(NULL, false))
+        continue;
+}
+
+static void test_partial_frames(void)
+{
+    g_auto(Fd) peer = open_near();
+
+    for (size_t i = 0; i < sizeof PING - 1; i++) {
+        g_assert_cmpstr(near.heard->str, ==, "");
+        g_assert_true(write_fully(peer, &PING[i], 1, "the socket", NULL));
+        run_until_quiet();
+        g_assert_true(wire_take_sign_of_life(near.wire));
+    }
+    g_assert_false(wire_take_sign_of_life(near.wire));
+    g_assert_true(write_fully(peer, PING PING PING, 3 * (sizeof PING - 1) - 1, "the socket", NULL));
+    fd_close(&peer);
+    run_until_quiet();
+    g_assert_cmpstr(near.heard->str, ==, "ppp");
+    g_assert_cmpint(near.payload_bytes, ==, 9);
+    g_assert_true(near.closed);
+}
+
+static void test_limits(void)
+{
+    static const guint32 lengths[][2] = {{WIRE_MAX_MESSAGE_BYTES + 1, 0}, {2, PIECE + 1}, {G_MAXUINT32, G_MAXUINT32}};
+    guint32 largest[] = {GUINT32_TO_BE(WIRE_MAX_MESSAGE_BYTES), GUINT32_TO_BE(PIECE)};
+    g_autoptr(GError) error = NULL;
+    Frame frame;
+
+    g_assert_true(frame_parse(largest, sizeof largest, &frame, NULL));
+    g_assert_null(frame.message);
+    for (size_t i = 0; i < G_N_ELEMENTS(lengths); i++) {
+        guint32 header[] = {GUINT32_TO_BE(lengths[i][0]), GUINT32_TO_BE(lengths[i][1])};
+
+        g_assert_false(frame_parse(header, sizeof header, &frame, &error));
+        assert_error_says(error, SPIN_ERROR_DAMAGED, "over the limit");
+    }
+}
+
+static void test_nonsense_closes(void)
+{
+    static const char nonsense[] = PING "\0\0\0\x02\0\0\0\0{}" PING;
+    g_auto(Fd) peer = open_near();
+
+    g_assert_true(write_fully(peer, nonsense, sizeof nonsense - 1, "the socket", NULL));
+    run_until_quiet();
+    g_assert_cmpstr(near.heard->str, ==, "p");
+    g_assert_true(near.closed);
+}
+
+static void test_control_overtakes_bulk(void)
+{
+    g_autofree char *payload = g_malloc0(PIECE);
+
+    connect_ends();
+    for (int i = 0; i < 200; i++)
+        wire_send_payload(near.wire, json_pack("{s:s}", "type", "bulk"), payload, PIECE);
+    g_assert_false(wire_is_backed_up(near.wire));
+    wire_send(near.wire, json_pack("{s:s}", "type", "control"));
+    g_assert_true(wire_is_backed_up(near.wire));
+    run_until_quiet();
+    g_assert_cmpuint(far.heard->len, ==, 201);
+    /* It waits only for what the kernel had taken. */
+    g_assert_cmpuint(strcspn(far.heard->str, "c"), <, 100);
+}
+
+/* A longer file begins with the bytes of a shorter one. */
+static void write_source(const char *name, int64_t bytes)
+{
+    g_autofree char *path = scratch_path(name), *folder = g_path_get_dirname(path), *content = g_malloc(bytes + 1);
+
+    for (int64_t i = 0; i < bytes; i++)
+        content[i] = (char)(i % 251);
+    g_assert_true(make_folder(folder, NULL));
+    g_assert_true(g_file_set_contents_full(path, content, bytes, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+}
+
+static void on_fetched(const char *name, const GError *error, void *owner)
+{
+    g_string_append_printf(fetched, "%s;", error ? error->message : name);
+}
+
+static char *copy_path(const char *name)
+{
+    g_autofree char *base = g_path_get_basename(name), *folder = scratch_path("copies");
+
+    return g_build_filename(folder, base, NULL);
+}
+
+static bool fetch(const char *name, int64_t bytes, bool urgent)
+{
+    g_autofree char *path = copy_path(name);
+
+    return transfers_fetch(near.transfers, &(Fetch){name, path, bytes, urgent, on_fetched});
+}
+
+static void assert_copied(const char *name)
+{
+    g_autofree char *source_path = scratch_path(name), *path = copy_path(name);
+    g_autoptr(GBytes) source = read_bytes(source_path), copy = read_bytes(path);
+
+    g_assert_true(g_bytes_equal(source, copy));
+}
+
+static void test_sizes(void)
+{
+    static const int64_t sizes[] = {0, 1, PIECE - 1, PIECE, PIECE + 1, 20 * PIECE};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++) {
+        char name[] = {(char)('a' + i), '\0'};
+
+        connect_ends();
+        write_source(name, sizes[i]);
+        g_assert_false(fetch(name, sizes[i], false));
+        run_until_quiet();
+        g_assert_cmpuint(fetched->len, ==, strlen("a;"));
+        assert_copied(name);
+        g_assert_true(fetch(name, sizes[i], false));
+    }
+}
+
+static void test_resumes_by_offset(void)
+{
+    const int64_t bytes = 40 * PIECE + 7;
+
+    connect_ends();
+    write_source("a", bytes);
+    fetch("a", bytes, false);
+    while (near.payload_bytes < 3 * PIECE)
+        g_main_context_iteration(NULL, true);
+
+    int64_t held = near.payload_bytes;
+    g_assert_cmpint(held, <, bytes);
+    connect_ends();
+    fetch("a", bytes, false);
+    run_until_quiet();
+    g_assert_cmpint(near.payload_bytes, ==, bytes - held);
+    assert_copied("a");
+}
+
+static void test_growing_file(void)
+{
+    connect_ends();
+    write_source("log", 10);
+    fetch("log", 10, true);
+    write_source("log", PIECE + 50);
+    fetch("log", PIECE + 50, true);
+    fetch("log", 20, true);
+    run_until_quiet();
+    g_assert_cmpstr(fetched->str, ==, "log;");
+    write_source("log", PIECE + 60);
+    fetch("log", PIECE + 60, true);
+    run_until_quiet();
+    g_assert_cmpint(near.payload_bytes, ==, PIECE + 60);
+    assert_copied("log");
+}
+
+static void test_urgent_goes_first(void)
+{
+    connect_ends();
+    write_source("large", 40 * PIECE);
+    write_source("small", 1);
+    write_source("urgent", 1);
+    fetch("large", 40 * PIECE, false);
+    fetch("small", 1, false);
+    fetch("urgent", 1, true);
+    run_until_quiet();
+    g_assert_cmpstr(fetched->str, ==, "urgent;large;small;");
+}
+
+static void test_cancel(void)
+{
+    g_autofree char *path = copy_path("a");
+
+    connect_ends();
+    write_source("old/a", 40 * PIECE);
+    write_source("new/b", 1);
+    fetch("old/a", 40 * PIECE, false);
+    fetch("new/b", 1, false);
+    transfers_cancel(near.transfers, "old/");
+    run_until_quiet();
+    g_assert_cmpstr(fetched->str, ==, "new/b;");
+    g_assert_cmpint(file_size(path), ==, -1);
+}
+
+static void test_names_stay_inside(void)
+{
+    connect_ends();
+    write_source("a/b", 1);
+    fetch("a/../a/b", 1, false);
+    fetch("../x", 1, false);
+    fetch("/a/y", 1, false);
+    run_until_quiet();
+    g_assert_cmpstr(fetched->str, ==,
+                    "cannot fetch a/../a/b: it is not on offer;cannot fetch ../x: it is not on offer;"
+                    "cannot fetch /a/y: it is not on offer;");
+    g_assert_cmpint(far.lookups, ==, 0);
+}
+
+static void test_faults_of_the_source(void)
+{
+    connect_ends();
+    write_source("short", 5);
+    fetch("secret", 1, false);
+    fetch("missing", 1, false);
+    fetch("short", 3 * PIECE, false);
+    run_until_quiet();
+    g_assert_cmpstr(fetched->str, ==,
+                    "cannot fetch secret: it is not on offer;"
+                    "cannot fetch missing: No such file or directory;cannot fetch short: it has shrunk;");
+}
+
+static void test_more_than_was_asked_for(void)
+{
+    connect_ends();
+    fetch("a", 2, false);
+    wire_send_payload(far.wire, json_pack("{s:s, s:i}", "type", "piece", "id", 1), "abc", 3);
+    run_until_quiet();
+    g_assert_cmpstr(fetched->str, ==, "more of a came than was asked for;");
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_add_func("/wire/partial-frames", test_partial_frames);
+    g_test_add_func("/wire/limits", test_limits);
+    g_test_add_func("/wire/nonsense-closes", test_nonsense_closes);
+    g_test_add_func("/wire/control-overtakes-bulk", test_control_overtakes_bulk);
+    g_test_add_func("/wire/sizes", test_sizes);
+    g_test_add_func("/wire/resumes-by-offset", test_resumes_by_offset);
+    g_test_add_func("/wire/growing-file", test_growing_file);
+    g_test_add_func("/wire/urgent-goes-first", test_urgent_goes_first);
+    g_test_add_func("/wire/cancel", test_cancel);
+    g_test_add_func("/wire/names-stay-inside", test_names_stay_inside);
+    g_test_add_func("/wire/faults-of-the-source", test_faults_of_the_source);
+    g_test_add_func("/wire/more-than-was-asked-for", test_more_than_was_asked_for);
+    return g_test_run();
+}
