@@ -88,11 +88,13 @@ GStrv parse_arguments(const Verb *verb, char **argv, const Syntax *syntax, Forma
     for (char **argument = arguments; *argument; argument++)
         if (!g_utf8_validate(*argument, -1, NULL))
             die(EXIT_BAD_INPUT, "an argument is not UTF-8");
-    if (format) {
-        for (*format = FORMAT_TEXT; g_ascii_strcasecmp(output ?: "text", format_names[*format]) != 0; ++*format)
-            if (*format == syntax->richest)
-                die(EXIT_BAD_INPUT, "-o takes %s, not \"%s\"", formats, output);
+    for (size_t i = 0; format && i < G_N_ELEMENTS(format_names) && i <= syntax->richest; i++) {
+        *format = i;
+        if (g_ascii_strcasecmp(output ?: "text", format_names[i]) == 0)
+            return arguments;
     }
+    if (output)
+        die(EXIT_BAD_INPUT, "-o takes %s, not \"%s\"", formats, output);
     return arguments;
 }
 

@@ -116,6 +116,15 @@ test_a_talkative_login_in_another_shell() {
   runs_a_job
 }
 
+test_a_node_with_only_busybox() {
+  mkdir applets
+  busybox --install -s applets
+  start_sshd -o "ForceCommand=PATH=$PWD/applets exec sh"
+  node a ''
+  spinctl apply a.yaml
+  runs_a_job
+}
+
 test_another_architecture_uses_an_installed_agent() {
   mkdir fake
   printf '#!/bin/sh\necho riscv64\n' >fake/uname

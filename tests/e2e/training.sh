@@ -109,7 +109,7 @@ test_an_edit_of_a_running_job_loses_nothing() {
 test_the_folder_is_enough_to_resume() {
   training job 2 'max_steps: 10'
   run_job job
-  SPIN_HOME=$PWD/home2
+  export SPIN_HOME=$PWD/home2
   training job 3 'max_steps: 20, seed: 7'
   exits 2 'holds checkpoints of another experiment, which differs in args.seed' spinctl apply job.yaml
   training job 3 'max_steps: 20'
