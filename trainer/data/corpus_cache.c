@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <glib/gstdio.h>
 #include <string.h>
+#include <utime.h>
 
 #include "syncset/files.h"
 #include "trainer/data/rows.h"

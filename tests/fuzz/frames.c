@@ -1,0 +1,64 @@
+/* Bytes from a peer, through the wire and into transfers, while one file is on offer and one is being fetched. */
+#include <sys/socket.h>
+
+#include "syncset/files.h"
+#include "syncset/transfer.h"
+#include "tests/fuzz/support/input.h"
+
+enum {
+    FETCHED_BYTES = 8,
+    LONGEST_INPUT = 1 << 16, /* what a socket takes without a reader */
+};
+
+typedef struct {
+    Transfers *transfers;
+    const char *offered, *fetched;
+    size_t bytes_left;
+    bool closed;
+} Peer;
+
+static void on_frame(const Frame *frame, void *data)
+{
+    Peer *peer = data;
+
+    g_assert_true(frame->payload_bytes < frame->bytes && frame->bytes <= peer->bytes_left);
+    peer->bytes_left -= frame->bytes;
+    transfers_handle(peer->transfers, frame);
+}
+
+static void on_closed(const GError *cause, void *peer)
+{
+    ((Peer *)peer)->closed = true;
+}
+
+static char *find_file(const char *name, void *peer)
+{
+    g_assert_true(*name != '/' && !g_str_has_prefix(name, "../") && !strstr(name, "/../"));
+    return g_strdup(((Peer *)peer)->offered);
+}
+
+static void on_fetched(const char *name, const GError *error, void *peer)
+{
+    g_assert_true(error || file_size(((Peer *)peer)->fetched) == FETCHED_BYTES);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
+{
+    static const WireHandlers handlers = {on_frame, on_closed};
+    Peer peer = {NULL, input_file("offered", "content", 7), input_file("fetched", "", 0), MIN(bytes, LONGEST_INPUT)};
+    int sockets[2];
+
+    g_assert_true(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets) == 0);
+
+    g_auto(Fd) far = sockets[1];
+    Wire *wire = wire_new(sockets[0], &handlers, &peer);
+    peer.transfers = transfers_new(wire, find_file, &peer);
+    transfers_fetch(peer.transfers, &(Fetch){"name", peer.fetched, FETCHED_BYTES, false, on_fetched, &peer});
+    g_assert_true(write_fully(far, data, peer.bytes_left, "the socket", NULL) && shutdown(far, SHUT_WR) == 0);
+    while (!peer.closed)
+        g_main_context_iteration(NULL, true);
+    g_assert_cmpint(file_size(peer.fetched), <=, FETCHED_BYTES);
+    transfers_free(peer.transfers);
+    wire_free(wire);
+    return 0;
+}
