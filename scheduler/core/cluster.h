@@ -4,9 +4,11 @@
 #include "syncset/protocol.h"
 #include "syncset/spec.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type and a name cannot be in parentheses. */
 #define FOR_EACH(type, item, array)                          \
     for (type * item, **item##_at = (type **)(array)->pdata; \
          item##_at && item##_at < (type **)(array)->pdata + (array)->len && (item = *item##_at, true); item##_at++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef struct {
     int64_t millicpus, memory_bytes;

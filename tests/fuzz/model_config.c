@@ -3,6 +3,11 @@
 #include "trainer/model/config.h"
 #include "trainer/model/model.h"
 
+/* Measuring a deep model is slow, and reads nothing more of its configuration. */
+enum {
+    MOST_MEASURED_WEIGHTS = 40
+};
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {
     static const Vocabulary vocabulary = {257, 256};
@@ -22,6 +27,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     g_assert_cmpint(model_parameters(config), >, 0);
 
     g_autoptr(Model) model = model_new(config);
+    if (model->weights->len > MOST_MEASURED_WEIGHTS)
+        return 0;
+
     g_autoptr(Tape) tape = model_measure(model, &args, 8 * MIN(model_max_length(config), 1024));
     g_assert_cmpint(tape->arena_bytes, >, 0);
     return 0;

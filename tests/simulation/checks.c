@@ -10,9 +10,9 @@ static void take(Resources *free, const Resources *booked, const char *where)
     require(free->millicpus >= 0 && free->memory_bytes >= 0, "the CPUs or memory of %s are booked twice", where);
 }
 
-void check_machines(const World *world)
+void check_machines(World *world)
 {
-    for (const Machine *machine = world->machines; machine < world->machines + world->n_machines; machine++) {
+    FOR_MACHINES (machine, world) {
         Resources free = machine->offered;
 
         FOR_EACH (Gang, gang, machine->gangs)

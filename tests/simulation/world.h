@@ -125,9 +125,10 @@ typedef struct {
     GPtrArray *runs;
 } World;
 
-#define FOR_MACHINES(machine, world)                                                              \
-    for (Machine *machine = (world)->machines; machine < (world)->machines + (world)->n_machines; \
-         machine++) /* NOLINT */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a name cannot be in parentheses. */
+#define FOR_MACHINES(machine, world) \
+    for (Machine *machine = (world)->machines; machine < (world)->machines + (world)->n_machines; machine++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Ends the program, after saying which promise was broken. */
 #define require(condition, ...) ((condition) ? (void)0 : broken(__VA_ARGS__))
@@ -188,7 +189,7 @@ void user_act(World *world);
 void fault_strike(World *world);
 
 /* checks.c */
-void check_machines(const World *world);
+void check_machines(World *world);
 void check_cluster(World *world);
 /* After a save: every job that differs from its row was in `changes`, and restarts were spent fairly. */
 void check_saved(World *world, const Changes *changes);

@@ -2,14 +2,14 @@
 #include "tests/unit/scheduler/support/drive.h"
 
 #define TRAIN(args) "train: {model: {config: {}}, data: {train: text}, args: {" args "}}"
-#define FILES(config, tokenizer, weights, rows)                                                                   \
-    "{'assets/config.json': {'checksum': '" config "'}, 'assets/tokenizer.json': {'checksum': '" tokenizer "'}, " \
+#define FILES(layers, tokenizer, weights, rows)                                                              \
+    "'config': {'n_layer': " layers "}, 'inputs': {'assets/tokenizer.json': {'checksum': '" tokenizer "'}, " \
     "'weights/model.safetensors': {'checksum': '" weights "'}, 'train.rows': {'checksum': '" rows "'}}"
-#define SAME_FILES FILES("c", "t", "w", "r")
+#define SAME_FILES FILES("2", "t", "w", "r")
 #define FRESH_HINT "--fresh moves the old output_dir aside and starts again"
 
 typedef struct {
-    const char *spec, *inputs, *what;
+    const char *spec, *found, *what;
 } Edit;
 
 /* In place of any earlier one, a Running job with a checkpoint at step 10. */
@@ -33,7 +33,7 @@ static void assert_answer(const Edit *edit, ApplyMode mode, const char *before, 
 {
     g_autofree char *expected = g_strconcat(before, edit->what, after, NULL);
 
-    g_assert_cmpstr(try_apply("job", edit->spec, edit->inputs, mode), ==, expected);
+    g_assert_cmpstr(try_apply("job", edit->spec, edit->found, mode), ==, expected);
 }
 
 static void assert_goes_on_from(Job *job, int64_t step)
@@ -94,7 +94,7 @@ static void test_command_runs_again(void)
     static const Edit edits[] = {
         {"command: [other]", SAME_FILES, "command"},
         {"files: [x], " COMMAND, SAME_FILES, "files"},
-        {COMMAND, "{}", "the contents of its files"},
+        {COMMAND, NO_FILES, "the contents of its files"},
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(edits); i++) {
@@ -137,7 +137,7 @@ static void assert_fresh_works(const Edit *edit)
 {
     Job *job = run_job(TRAIN(""));
 
-    g_assert_cmpstr(try_apply("job", edit->spec, edit->inputs, APPLY_FRESH), ==,
+    g_assert_cmpstr(try_apply("job", edit->spec, edit->found, APPLY_FRESH), ==,
                     "starts afresh; what is in its output_dir moves aside");
     assert_goes_on_from(job, UNSET);
     open_folder(job);
@@ -153,7 +153,7 @@ static void test_experiment(void)
         {TRAIN("per_device_train_batch_size: 4"), SAME_FILES, "args.per_device_train_batch_size"},
         {TRAIN("gradient_accumulation_steps: 2"), SAME_FILES, "args.gradient_accumulation_steps"},
         {TRAIN("bf16: true"), SAME_FILES, "args.bf16"},
-        {TRAIN(""), FILES("c", "t", "w", "other"), "the training data"},
+        {TRAIN(""), FILES("2", "t", "w", "other"), "the training data"},
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(edits); i++) {
@@ -173,9 +173,9 @@ static void test_experiment(void)
 static void test_model(void)
 {
     static const Edit edits[] = {
-        {TRAIN(""), FILES("other", "t", "w", "r"), "the model's configuration"},
-        {TRAIN(""), FILES("c", "other", "w", "r"), "the tokenizer"},
-        {TRAIN(""), FILES("c", "t", "other", "r"), "the pretrained weights"},
+        {TRAIN(""), FILES("3", "t", "w", "r"), "model.config.n_layer"},
+        {TRAIN(""), FILES("2", "other", "w", "r"), "the tokenizer"},
+        {TRAIN(""), FILES("2", "t", "other", "r"), "the pretrained weights"},
         {"output_dir: elsewhere, " TRAIN(""), SAME_FILES, "output_dir"},
         {COMMAND, SAME_FILES, "what it runs"},
     };

@@ -6,8 +6,7 @@
 
 static char *database_path(void)
 {
-    g_assert_true(make_folder(g_get_user_data_dir(), NULL));
-    return g_build_filename(g_get_user_data_dir(), "spin.db", NULL);
+    return g_build_filename(scratch_folder, "spin.db", NULL);
 }
 
 static void run_sql(const char *sql)
@@ -61,7 +60,7 @@ static void write_story(void)
     Job *edited = apply("edited", "ranks: 2, resources: {gpus: 1}, " COMMAND);
     fail_once(edited, 1);
     start(edited);
-    try_apply("edited", "command: [other]", "{}", APPLY_PLAIN);
+    try_apply("edited", "command: [other]", NO_FILES, APPLY_PLAIN);
     set_goal(apply("paused", COMMAND), GOAL_SUSPEND);
 
     Job *deleted = apply("deleted", COMMAND);
@@ -104,7 +103,7 @@ static void assert_holds_story(void)
     g_assert_cmpuint(json_array_size(deleted_events), ==, 0);
 
     g_assert_cmpstr(take_commands(), ==, "tell a1, tell b1");
-    g_assert_cmpstr(try_apply("engine", "ranks: 2, resources: {memory: 1Gi}, " ENGINE, "{}", APPLY_PLAIN), ==,
+    g_assert_cmpstr(try_apply("engine", "ranks: 2, resources: {memory: 1Gi}, " ENGINE, NO_FILES, APPLY_PLAIN), ==,
                     "unchanged");
     wind_up(edited);
     g_assert_cmpstr(json_string_value(json_array_get(edited->now.spec->command, 0)), ==, "other");
@@ -114,8 +113,7 @@ static void assert_holds_story(void)
 
 static void test_new_database(void)
 {
-    g_autoptr(Store) store = reopen();
-
+    store_close(reopen());
     g_assert_cmpuint(cluster->nodes->len, ==, 1);
     g_assert_true(cluster_node(cluster, "local")->implicit);
     g_assert_cmpint(cluster->last_job_id, ==, 0);
@@ -198,7 +196,7 @@ static void test_failed_save_changes_nothing(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     add_test("/store/new-database", test_new_database);
     add_test("/store/round-trip", test_round_trip);
     add_test("/store/format-1", test_format_1);

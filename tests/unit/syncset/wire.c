@@ -21,8 +21,14 @@ typedef struct {
     bool closed;
 } End;
 
+static char *test_folder;
 static End near, far;
 static GString *fetched; /* each fetch's name or error, as it ends */
+
+static char *in_folder(const char *name)
+{
+    return g_build_filename(test_folder, name, NULL);
+}
 
 static void on_frame(const Frame *frame, void *data)
 {
@@ -41,7 +47,7 @@ static void on_closed(const GError *cause, void *end)
 static char *find_file(const char *name, void *end)
 {
     ((End *)end)->lookups++;
-    return g_str_equal(name, "secret") ? NULL : scratch_path(name);
+    return g_str_equal(name, "secret") ? NULL : in_folder(name);
 }
 
 static void close_end(End *end)
@@ -147,7 +153,7 @@ static void test_control_overtakes_bulk(void)
 /* A longer file begins with the bytes of a shorter one. */
 static void write_source(const char *name, int64_t bytes)
 {
-    g_autofree char *path = scratch_path(name), *folder = g_path_get_dirname(path), *content = g_malloc(bytes + 1);
+    g_autofree char *path = in_folder(name), *folder = g_path_get_dirname(path), *content = g_malloc(bytes + 1);
 
     for (int64_t i = 0; i < bytes; i++)
         content[i] = (char)(i % 251);
@@ -162,7 +168,7 @@ static void on_fetched(const char *name, const GError *error, void *owner)
 
 static char *copy_path(const char *name)
 {
-    g_autofree char *base = g_path_get_basename(name), *folder = scratch_path("copies");
+    g_autofree char *base = g_path_get_basename(name), *folder = in_folder("copies");
 
     return g_build_filename(folder, base, NULL);
 }
@@ -176,7 +182,7 @@ static bool fetch(const char *name, int64_t bytes, bool urgent)
 
 static void assert_copied(const char *name)
 {
-    g_autofree char *source_path = scratch_path(name), *path = copy_path(name);
+    g_autofree char *source_path = in_folder(name), *path = copy_path(name);
     g_autoptr(GBytes) source = read_bytes(source_path), copy = read_bytes(path);
 
     g_assert_true(g_bytes_equal(source, copy));
@@ -299,20 +305,30 @@ static void test_more_than_was_asked_for(void)
     g_assert_cmpstr(fetched->str, ==, "more of a came than was asked for;");
 }
 
+static void run_test(const void *test)
+{
+    test_folder = g_dir_make_tmp("spin-test-XXXXXX", NULL);
+    ((GTestFunc)test)();
+    close_end(&near);
+    close_end(&far);
+    g_assert_true(remove_tree(test_folder, NULL));
+    g_clear_pointer(&test_folder, g_free);
+}
+
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
-    g_test_add_func("/wire/partial-frames", test_partial_frames);
-    g_test_add_func("/wire/limits", test_limits);
-    g_test_add_func("/wire/nonsense-closes", test_nonsense_closes);
-    g_test_add_func("/wire/control-overtakes-bulk", test_control_overtakes_bulk);
-    g_test_add_func("/wire/sizes", test_sizes);
-    g_test_add_func("/wire/resumes-by-offset", test_resumes_by_offset);
-    g_test_add_func("/wire/growing-file", test_growing_file);
-    g_test_add_func("/wire/urgent-goes-first", test_urgent_goes_first);
-    g_test_add_func("/wire/cancel", test_cancel);
-    g_test_add_func("/wire/names-stay-inside", test_names_stay_inside);
-    g_test_add_func("/wire/faults-of-the-source", test_faults_of_the_source);
-    g_test_add_func("/wire/more-than-was-asked-for", test_more_than_was_asked_for);
+    g_test_init(&argc, &argv, NULL);
+    g_test_add_data_func("/wire/partial-frames", test_partial_frames, run_test);
+    g_test_add_data_func("/wire/limits", test_limits, run_test);
+    g_test_add_data_func("/wire/nonsense-closes", test_nonsense_closes, run_test);
+    g_test_add_data_func("/wire/control-overtakes-bulk", test_control_overtakes_bulk, run_test);
+    g_test_add_data_func("/wire/sizes", test_sizes, run_test);
+    g_test_add_data_func("/wire/resumes-by-offset", test_resumes_by_offset, run_test);
+    g_test_add_data_func("/wire/growing-file", test_growing_file, run_test);
+    g_test_add_data_func("/wire/urgent-goes-first", test_urgent_goes_first, run_test);
+    g_test_add_data_func("/wire/cancel", test_cancel, run_test);
+    g_test_add_data_func("/wire/names-stay-inside", test_names_stay_inside, run_test);
+    g_test_add_data_func("/wire/faults-of-the-source", test_faults_of_the_source, run_test);
+    g_test_add_data_func("/wire/more-than-was-asked-for", test_more_than_was_asked_for, run_test);
     return g_test_run();
 }

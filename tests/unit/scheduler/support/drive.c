@@ -1,18 +1,24 @@
 #include "tests/unit/scheduler/support/drive.h"
 
+#include "syncset/files.h"
+
 enum {
     START_MS = 1000000000,
     STEP_MS = 100,
 };
 
 Cluster *cluster;
+char *scratch_folder;
 
 static void run_test(const void *test)
 {
+    scratch_folder = g_dir_make_tmp("spin-test-XXXXXX", NULL);
     cluster = cluster_new();
     core_set_time(cluster, START_MS);
     ((GTestFunc)test)();
     g_clear_pointer(&cluster, cluster_free);
+    g_assert_true(remove_tree(scratch_folder, NULL));
+    g_clear_pointer(&scratch_folder, g_free);
 }
 
 void add_test(const char *path, GTestFunc test)
@@ -89,10 +95,10 @@ SyncSet *parse_job(const char *name, const char *spec)
     return set;
 }
 
-const char *try_apply(const char *name, const char *spec, const char *inputs, ApplyMode mode)
+const char *try_apply(const char *name, const char *spec, const char *found, ApplyMode mode)
 {
     g_autoptr(SyncSet) set = parse_job(name, spec);
-    g_autoptr(json_t) prepared = parse_json("{'rows': 960, 'inputs': %s}", inputs);
+    g_autoptr(json_t) prepared = parse_json("{'rows': 960, %s}", found);
     g_autoptr(GError) error = NULL;
     Verdict verdict;
 
@@ -111,7 +117,7 @@ const char *try_apply(const char *name, const char *spec, const char *inputs, Ap
 
 Job *apply(const char *name, const char *spec)
 {
-    g_assert_cmpstr(try_apply(name, spec, "{}", APPLY_PLAIN), ==, "created");
+    g_assert_cmpstr(try_apply(name, spec, NO_FILES, APPLY_PLAIN), ==, "created");
     return cluster_job(cluster, name);
 }
 

@@ -8,8 +8,11 @@
 #define COMMAND "command: [work]"
 #define ENGINE "train: {model: {config: {}}, data: {train: text}}"
 
-/* The cluster under test, which each test gets anew. */
+#define NO_FILES "'inputs': {}"
+
+/* Each test gets these anew. */
 extern Cluster *cluster;
+extern char *scratch_folder;
 
 void add_test(const char *path, GTestFunc test);
 
@@ -23,8 +26,8 @@ void pass_ms(int64_t ms);
 
 /* `spec` is YAML, without its braces. */
 SyncSet *parse_job(const char *name, const char *spec);
-/* Like `spinctl apply`, with the files that `inputs` (JSON) describes. Returns the summary, or the refusal. */
-const char *try_apply(const char *name, const char *spec, const char *inputs, ApplyMode mode);
+/* Like `spinctl apply`, with what preparing `found`, as JSON members. Returns the summary, or the refusal. */
+const char *try_apply(const char *name, const char *spec, const char *found, ApplyMode mode);
 Job *apply(const char *name, const char *spec);
 void set_goal(Job *job, Goal goal);
 
