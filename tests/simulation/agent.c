@@ -113,6 +113,7 @@ static void start(World *world, Machine *machine, Gang *gang)
         require(!process->started, "rank %d starts twice in one attempt", rank);
         process->started = process->alive = true;
         process->ignores_sigterm = chance(world, 0.1);
+        process->slow_to_die = chance(world, 0.2);
     }
     gang->state = GANG_RUNNING;
     check_machines(world);

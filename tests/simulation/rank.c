@@ -96,7 +96,7 @@ void rank_tick(World *world, Gang *gang, int rank)
     const Process *process = &gang->run->ranks[rank];
 
     if (gang->want >= WANT_KILL || rank == gang->hung || (process->frozen && gang->want > WANT_STOP)) {
-        if (chance(world, 0.5))
+        if (chance(world, process->slow_to_die ? 0.05 : 0.5))
             rank_exit(gang, rank, 128 + SIGKILL);
     } else if (!process->stuck && !process->frozen) {
         (gang->run->engine ? engine_tick : command_tick)(world, gang, rank);

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     Resources booked;
     bool started, alive, ordered, did_its_work;
-    bool stuck, frozen, halted, ignores_sigterm;
+    bool stuck, frozen, halted, ignores_sigterm, slow_to_die;
     int exit_code;
     int64_t step, beats;
 } Process;
