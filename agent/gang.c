@@ -8,7 +8,6 @@
 #include "agent/keeper.h"
 #include "agent/processes.h"
 #include "syncset/background.h"
-#include "syncset/file_set.h"
 
 enum {
     REPORT_DELAY_MS = 10,
@@ -212,33 +211,10 @@ Gang *gang_create(Agent *agent, json_t *launch)
     return gang;
 }
 
-static bool list_output(const char *path, const char *name, const struct stat *status, void *data, GError **error)
-{
-    Gang *gang = ((void **)data)[0];
-
-    return file_set_entry_matches(json_object_get(json_object_get(gang->launch, "restore"), name), status) ||
-           file_set_add(((void **)data)[1], name, json_pack("{s:I}", "bytes", (json_int_t)status->st_size), status,
-                        true, error);
-}
-
-/* What a command wrote on a node that does not see output_dir. */
-static void journal_outputs(Gang *gang)
-{
-    g_autofree char *folder = gang_path(gang, "output");
-    g_autoptr(json_t) files = json_object();
-    g_autoptr(GError) error = NULL;
-
-    if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
-        return;
-    if (!walk_files(folder, "", NULL, list_output, (void *[]){gang, files}, &error))
-        gang_fail(gang, error);
-    gang_journal(gang, json_pack("{s:s, s:O}", "type", "outputs", "files", files));
-}
-
 static void end(Gang *gang)
 {
     if (gang->state == GANG_RUNNING)
-        journal_outputs(gang);
+        outputs_journal(gang);
     gang_journal(gang, json_pack("{s:s, s:o, s:b}", "type", "ended", "error", json_text(gang->error), "interrupted",
                                  gang->interrupted));
     gang->state = GANG_ENDED;

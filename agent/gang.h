@@ -82,6 +82,9 @@ void rank_order(RankProcess *rank, char order);
 /* rank_setup.c: what the rank's keeper is to run. */
 json_t *rank_setup(const RankProcess *rank);
 
+/* outputs.c: journals what a command has changed in its output folder, on a node that does not see output_dir. */
+void outputs_journal(Gang *gang);
+
 /* spool.c */
 /* Where ranks write checkpoint parts. */
 char *spool_folder(const Gang *gang);

@@ -72,6 +72,8 @@ bool inputs_survey(Gang *gang, GError **error)
     list_parts(gang, parts);
     for (const Part *part = parts; part < parts + N_PARTS; part++) {
         json_object_foreach (part->files, name, entry) {
+            if (path_stays_inside(name) && json_get_string(entry, "link"))
+                continue;
             if (!path_stays_inside(name) || !checksum_is_well_formed(json_get_string(entry, "checksum")))
                 return fail(error, SPIN_ERROR_INPUT, "\"%s\" cannot be the name of an input", name);
 
@@ -175,6 +177,19 @@ static bool copy_out(const char *stored, const char *path, const json_t *entry, 
     return (copied == 0 || fail_errno(error, "cannot write %s", path)) && file_set_stamp(entry, path, error);
 }
 
+static bool place(const Gang *gang, const Part *part, const json_t *entry, const char *path, GError **error)
+{
+    if (json_get_string(entry, "link"))
+        return file_set_make_link(entry, path, error);
+
+    g_autofree char *stored = stored_path(gang, part, entry);
+    if (part->copied)
+        return copy_out(stored, path, entry, error);
+    /* A hard link keeps the file for the gang, whatever happens to the cache. */
+    return (uses_local_blobs(gang, part) ? symlink : link)(stored, path) == 0 ||
+           fail_errno(error, "cannot link %s", path);
+}
+
 bool inputs_place(void *data, GError **error)
 {
     const Gang *gang = data;
@@ -186,18 +201,14 @@ bool inputs_place(void *data, GError **error)
     for (const Part *part = parts; part < parts + N_PARTS; part++) {
         g_autofree char *top = gang_path(gang, part->folder);
 
-        if (part->files && !make_folder(top, error))
+        if (json_is_object(part->files) && !make_folder(top, error))
             return false;
         json_object_foreach (part->files, name, entry) {
-            g_autofree char *stored = stored_path(gang, part, entry);
             g_autofree char *path = g_build_filename(top, name, NULL);
             g_autofree char *folder = g_path_get_dirname(path);
 
-            if (!make_folder(folder, error) || (part->copied && !copy_out(stored, path, entry, error)))
+            if (!make_folder(folder, error) || !place(gang, part, entry, path, error))
                 return false;
-            /* A hard link keeps the file for the gang, whatever happens to the cache. */
-            if (!part->copied && (uses_local_blobs(gang, part) ? symlink : link)(stored, path) != 0)
-                return fail_errno(error, "cannot link %s", path);
         }
     }
     return true;
@@ -240,7 +251,7 @@ void inputs_trim_cache(Agent *agent)
     remove_tree(passing, NULL);
 
     g_autoptr(GArray) files = g_array_new(false, false, sizeof(Cached));
-    walk_files(cache, "", NULL, list_cached, files, NULL);
+    walk_files(cache, "", &(Walk){list_cached, files}, NULL);
     g_array_sort(files, newest_first);
     for (guint i = 0; i < files->len; i++) {
         const Cached *file = &g_array_index(files, Cached, i);

@@ -55,6 +55,20 @@ static json_t *apply_job(Client *client, Cluster *cluster, const json_t *request
     return reply;
 }
 
+/* The old agent would go on running its ranks, out of reach. */
+static bool check_agent_may_change(const Cluster *cluster, const NodeSpec *old, const NodeSpec *spec, GError **error)
+{
+    if (g_strcmp0(old->ssh.host, spec->ssh.host) == 0 && g_strcmp0(old->ssh.user, spec->ssh.user) == 0 &&
+        old->ssh.port == spec->ssh.port && g_strcmp0(old->work_dir, spec->work_dir) == 0)
+        return true;
+    FOR_EACH (Job, job, cluster->active)
+        if (job->stage != STAGE_NONE && job_member(job, spec->name))
+            return fail(error, SPIN_ERROR_INPUT,
+                        "node %s: \"%s\" runs there; drain it before changing its host, user, port or work_dir",
+                        spec->name, job->name);
+    return true;
+}
+
 static json_t *apply_node(Client *client, Cluster *cluster, const json_t *request, GError **error)
 {
     g_autoptr(NodeSpec) spec = node_spec_from_json(json_object_get(request, "spec"));
@@ -65,6 +79,8 @@ static json_t *apply_node(Client *client, Cluster *cluster, const json_t *reques
     g_autofree char *name = g_strdup(spec->name);
     bool replaces_implicit = false;
 
+    if (old && !check_agent_may_change(cluster, old->spec, spec, error))
+        return NULL;
     FOR_EACH (Node, node, cluster->nodes)
         replaces_implicit |= node->implicit && !node->leaving && node != old;
     if (!json_get_bool(request, "dry_run") && core_apply_node(cluster, g_steal_pointer(&spec)))
@@ -179,10 +195,22 @@ static json_t *serve(Client *client, const json_t *request, GError **error)
     return NULL;
 }
 
+static void adopt_ssh_agent(Controller *controller, const char *agent)
+{
+    if (!agent || g_strcmp0(agent, controller->ssh_agent) == 0 || !g_file_test(agent, G_FILE_TEST_EXISTS))
+        return;
+    replace_text(&controller->ssh_agent, g_strdup(agent));
+    FOR_EACH (Node, node, controller->cluster->nodes)
+        link_of(controller, node)->redial_at_us = 0;
+}
+
 static void on_request(const Frame *frame, void *data)
 {
     Client *client = data;
     g_autoptr(GError) error = NULL;
+
+    adopt_ssh_agent(client->controller, json_get_string(frame->message, "ssh_agent"));
+
     g_autoptr(json_t) result = serve(client, frame->message, &error);
     const GError *fault = controller_commit(client->controller) ? error : client->controller->fatal;
 

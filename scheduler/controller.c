@@ -12,7 +12,8 @@
 enum {
     TICK_MS = 100,
     /* A longer gap between events means that we slept or stalled, not that the nodes did. */
-    LONGEST_GAP_MS = 700,
+    STALL_MS = 400,
+    SLEEP_MS = 15000,
     SWEEP_SECONDS = 3600,
 };
 
@@ -22,8 +23,10 @@ Cluster *controller_cluster(Controller *controller)
     int64_t now_ms = g_get_real_time() / 1000, gap_ms = now_ms - cluster->now_ms;
 
     core_set_time(cluster, now_ms);
-    if (gap_ms < 0 || gap_ms > LONGEST_GAP_MS)
+    if (gap_ms < 0 || gap_ms > SLEEP_MS)
         core_wake(cluster);
+    else if (gap_ms > STALL_MS)
+        core_discount_stall(cluster, gap_ms);
     return cluster;
 }
 
@@ -57,6 +60,14 @@ static void act(Controller *controller, const Changes *changes)
     clients_update(controller);
 }
 
+static bool save(Controller *controller, const Changes *changes)
+{
+    if (store_save(controller->store, changes, NULL))
+        return true;
+    release_reserve(controller->home);
+    return store_save(controller->store, changes, &controller->fatal);
+}
+
 bool controller_commit(Controller *controller)
 {
     g_clear_handle_id(&controller->commit_source, g_source_remove);
@@ -65,7 +76,7 @@ bool controller_commit(Controller *controller)
     core_settle(controller_cluster(controller));
 
     g_autoptr(Changes) changes = cluster_take_changes(controller->cluster);
-    if (!store_save(controller->store, changes, &controller->fatal)) {
+    if (!save(controller, changes)) {
         g_main_loop_quit(controller->loop);
         return false;
     }
@@ -101,6 +112,7 @@ static gboolean tick(void *data)
 static gboolean sweep(void *controller)
 {
     sweep_home(controller);
+    keep_reserve(((Controller *)controller)->home);
     return G_SOURCE_CONTINUE;
 }
 
@@ -122,24 +134,35 @@ static bool become_the_controller(const char *home, GError **error)
                                 : fail_errno(error, "cannot lock %s", path);
 }
 
+static Store *open_store(const char *home, GError **error)
+{
+    g_autofree char *path = g_build_filename(home, "spin.db", NULL);
+    Store *store = store_open(path, NULL);
+
+    if (!store)
+        release_reserve(home);
+    return store ?: store_open(path, error);
+}
+
 bool controller_run(const char *home, GError **error)
 {
     /* Static, since threads may still refer to it while the process ends. */
     static Controller controller;
-    g_autofree char *database = g_build_filename(home, "spin.db", NULL);
+
     int listener;
 
     controller = (Controller){
         .home = g_strdup(home),
         .blob_folder = home_blobs(home),
         .agent_path = sibling_program("spin-agent"),
+        .ssh_agent = g_strdup(g_getenv("SSH_AUTH_SOCK")),
         .links = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)link_free),
         .couriers = g_hash_table_new(g_int64_hash, g_int64_equal),
         .clients = g_ptr_array_new(),
         .loop = g_main_loop_new(NULL, false),
     };
     signal(SIGPIPE, SIG_IGN);
-    if (!become_the_controller(home, error) || !(controller.store = store_open(database, error)) ||
+    if (!become_the_controller(home, error) || !(controller.store = open_store(home, error)) ||
         !(controller.cluster = store_load(controller.store, error)) ||
         (listener = unix_listen(home, CONTROLLER_SOCKET, error)) < 0)
         return false;
@@ -150,7 +173,7 @@ bool controller_run(const char *home, GError **error)
     g_timeout_add(TICK_MS, tick, &controller);
     g_timeout_add_seconds(SWEEP_SECONDS, sweep, &controller);
     tick(&controller);
-    sweep_home(&controller);
+    sweep(&controller);
     if (!controller.fatal)
         g_main_loop_run(controller.loop);
     if (controller.fatal)

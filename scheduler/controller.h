@@ -9,6 +9,7 @@
 
 typedef struct {
     char *home, *blob_folder, *agent_path;
+    char *ssh_agent; /* the socket of the last spinctl that had one: logins come and go while we run */
     Store *store;
     Cluster *cluster;
     GHashTable *links;    /* by node name */
@@ -36,3 +37,6 @@ void clients_update(Controller *controller);
 
 /* sweep.c: deletes snapshots and logs that no job needs. */
 void sweep_home(Controller *controller);
+/* A file that holds some of the disk, so that jobs can still be stopped and deleted once the rest is full. */
+void keep_reserve(const char *home);
+void release_reserve(const char *home);

@@ -9,10 +9,6 @@
 #include "scheduler/metrics.h"
 #include "syncset/background.h"
 
-enum {
-    OUTPUTS_AT_ONCE = 16
-};
-
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
 
 Job *courier_job(const Courier *courier)
@@ -249,7 +245,7 @@ static void read_journal(Courier *courier, Sender *sender)
         else if (g_str_equal(type, "saved") && courier->folder.spec->train)
             saves_take_report(courier, sender, entry);
         else if (g_str_equal(type, "outputs") && !sender->outputs)
-            sender->outputs = json_incref(json_object_get(entry, "files"));
+            sender->outputs = json_incref(entry);
     }
 }
 
@@ -276,52 +272,11 @@ static bool follow(Courier *courier, Sender *sender)
     return more;
 }
 
-static char *outputs_folder(const Sender *sender)
-{
-    return g_strconcat("from-", sender->member->node, NULL);
-}
-
-static Whereabouts fetch_outputs(Courier *courier, Sender *sender)
-{
-    g_autofree char *folder = outputs_folder(sender);
-    const char *name;
-    json_t *entry;
-    void *next;
-    int coming = 0;
-
-    if (!sender->wanted)
-        sender->wanted = json_copy(sender->outputs);
-    json_object_foreach_safe (sender->wanted, next, name, entry) {
-        g_autofree char *there = g_build_filename("output", name, NULL);
-        g_autofree char *here = g_build_filename(courier->folder.staging, folder, name, NULL);
-        Whereabouts file = path_stays_inside(name)
-                               ? courier_fetch(courier, sender, there, here, json_get_int(entry, "bytes"), false)
-                               : FILE_LOST;
-
-        if (file == FILE_HERE)
-            json_object_del(sender->wanted, name);
-        else if (file == FILE_LOST || ++coming == OUTPUTS_AT_ONCE)
-            return file;
-    }
-    return coming ? FILE_COMING : FILE_HERE;
-}
-
 static bool finish(void *data, GError **error)
 {
     Courier *courier = data;
 
-    if (courier->folder.spec->train)
-        return output_dir_export(&courier->folder, error);
-    /* Last to first, so that the lowest rank's file stays. */
-    for (guint i = courier->senders->len; i-- > 0;) {
-        const Sender *sender = courier->senders->pdata[i];
-        g_autofree char *folder = outputs_folder(sender);
-
-        if (!json_object_size(sender->wanted) &&
-            !output_dir_take_files(&courier->folder, folder, sender->outputs, error))
-            return false;
-    }
-    return true;
+    return courier->folder.spec->train ? output_dir_export(&courier->folder, error) : outputs_merge(courier, error);
 }
 
 static void on_finished(void *data, const GError *error)
@@ -331,10 +286,8 @@ static void on_finished(void *data, const GError *error)
     g_autoptr(GError) shortfall = error ? g_error_copy(error) : NULL;
     bool finished = job_all_ranks_finished(job);
 
-    FOR_EACH (Sender, sender, courier->senders)
-        if (!shortfall && finished && !courier->folder.spec->train &&
-            (!sender->ended || json_object_size(sender->wanted)))
-            fail(&shortfall, SPIN_ERROR_SYSTEM, "what it wrote on node %s did not come home", sender->member->node);
+    if (!shortfall && !courier->folder.spec->train)
+        outputs_check(courier, finished, &shortfall);
     if (!shortfall && finished && courier->disowned)
         fail(&shortfall, SPIN_ERROR_SYSTEM, "the results were not taken");
     if (shortfall && courier->trouble)
@@ -356,7 +309,7 @@ void courier_advance(Courier *courier)
     if (courier->busy || saves_advance(courier) || more || !courier->closing)
         return;
     FOR_EACH (Sender, sender, courier->senders)
-        more |= sender->outputs && fetch_outputs(courier, sender) == FILE_COMING;
+        more |= outputs_fetch(courier, sender) == FILE_COMING;
     if (more)
         return;
 

@@ -14,8 +14,8 @@ typedef struct {
     char *journal_name; /* of our copy */
     int64_t journal_read;
     json_t *files;   /* its logs' and journal's sizes, as it last reported them */
-    json_t *outputs; /* a file set that a command wrote there, or NULL */
-    json_t *wanted;  /* those of them that have yet to come */
+    json_t *outputs; /* its journal's entry on what a command changed there; NULL if it writes in output_dir itself */
+    json_t *wanted;  /* those files that have yet to come */
     bool ended;
 } Sender;
 
@@ -64,6 +64,13 @@ json_t *want_message(int64_t job, int64_t attempt, Want want);
 void courier_tell(Courier *courier, Link *link);
 /* The path of an input, or NULL; for g_free. */
 char *couriers_find_input(const Controller *controller, const char *checksum);
+
+/* outputs.c */
+Whereabouts outputs_fetch(Courier *courier, Sender *sender);
+/* Makes the nodes' changes in output_dir; for a thread. */
+bool outputs_merge(const Courier *courier, GError **error);
+/* Whether all came home that should have. Of ranks that have not `finished`, a lost node's output is not expected. */
+bool outputs_check(const Courier *courier, bool finished, GError **error);
 
 /* saves.c */
 void saves_take_report(Courier *courier, const Sender *sender, json_t *saved);

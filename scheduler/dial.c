@@ -117,7 +117,8 @@ static bool dial_remote(Dial *dial, const char *folder, GError **error)
 {
     const Bundle *bundle = bundle_get(dial->agent_path, error);
 
-    if (!bundle || !ssh_open_shell(&dial->spec->ssh, MIN(dial->spec->timeout_ms, LOGIN_MS), &dial->stream, error))
+    if (!bundle ||
+        !ssh_open_shell(&dial->spec->ssh, dial->ssh_agent, MIN(dial->spec->timeout_ms, LOGIN_MS), &dial->stream, error))
         return false;
     limit_waiting(dial);
 
@@ -169,7 +170,7 @@ bool dial_agent(Dial *dial, GError **error)
                                 ? g_canonicalize_filename(under_home(dial->spec->work_dir), g_get_home_dir())
                                 : g_build_filename(dial->home, "agents", NULL);
     g_autofree char *path = g_build_filename(root, folder, NULL);
-    if (!stream_spawn((const char *[]){dial->agent_path, "attach", path, NULL}, &dial->stream, error))
+    if (!stream_spawn((const char *[]){dial->agent_path, "attach", path, NULL}, NULL, &dial->stream, error))
         return false;
     limit_waiting(dial);
     return converse(dial, "", 0, error);

@@ -7,6 +7,7 @@
 typedef struct {
     NodeSpec *spec;
     const char *home, *controller_id, *agent_path;
+    char *ssh_agent; /* its socket, or NULL */
 
     Stream stream;
     char *address, *controller_address; /* the two ends of the SSH connection, as the node sees them */

@@ -27,8 +27,9 @@ static void offer(Courier *courier, const char *folder, json_t *files)
     json_t *file;
 
     json_object_foreach (files, name, file)
-        g_hash_table_insert(courier->on_offer, g_strdup(json_get_string(file, "checksum")),
-                            g_build_filename(folder, name, NULL));
+        if (json_get_string(file, "checksum"))
+            g_hash_table_insert(courier->on_offer, g_strdup(json_get_string(file, "checksum")),
+                                g_build_filename(folder, name, NULL));
 }
 
 static json_t *checkpoint_files(const char *path, GError **error)

@@ -87,9 +87,15 @@ static void on_frame(const Frame *frame, void *data)
     }
 }
 
-static void on_closed(const GError *cause, void *link)
+static void on_closed(const GError *cause, void *data)
 {
-    give_up(link, cause);
+    Link *link = data;
+
+    /* An agent that was just leaving, or an abandoned call that got there later: no news yet about the node. */
+    if (!link->transfers && link->failures++ == 0)
+        link_redial(link);
+    else
+        give_up(link, cause);
 }
 
 static bool dial(void *call, GError **error)
@@ -117,6 +123,7 @@ static void on_dialled(void *data, const GError *error)
     }
     stream_close(&call->dial.stream);
     node_spec_free(call->dial.spec);
+    g_free(call->dial.ssh_agent);
     g_free(call->dial.address);
     g_free(call->dial.controller_address);
 }
@@ -124,7 +131,11 @@ static void on_dialled(void *data, const GError *error)
 void link_redial(Link *link)
 {
     const Controller *controller = link->controller;
+    const json_t *spec = node_of(link)->spec->json;
 
+    /* An agent takes its newest connection, so a second call to it could be cut off by the first. */
+    if (link->call && json_equal(json_object_get(link->call->dial.spec->json, "spec"), json_object_get(spec, "spec")))
+        return;
     hang_up(link);
     link->call = g_new(Call, 1);
     *link->call = (Call){link,
@@ -132,6 +143,7 @@ void link_redial(Link *link)
                           controller->home,
                           store_controller_id(controller->store),
                           controller->agent_path,
+                          g_strdup(controller->ssh_agent),
                           {-1, -1}}};
     run_in_background(dial, on_dialled, link->call);
 }

@@ -10,6 +10,8 @@
 #include "syncset/checkpoint.h"
 #include "syncset/file_set.h"
 
+#define FINAL_MODEL "model.safetensors"
+
 void output_dir_init(OutputDir *folder, const Definition *definition, const char *token, bool remote)
 {
     *folder = (OutputDir){
@@ -25,9 +27,17 @@ void output_dir_init(OutputDir *folder, const Definition *definition, const char
     };
 }
 
+/* Closing is not enough: a child that another thread has just forked holds the descriptor too. */
+static void unlock(OutputDir *folder)
+{
+    if (folder->lock >= 0)
+        flock(folder->lock, LOCK_UN);
+    fd_close(&folder->lock);
+}
+
 void output_dir_clear(OutputDir *folder)
 {
-    fd_close(&folder->lock);
+    unlock(folder);
     syncset_free(folder->spec);
     json_decref(folder->plan);
     json_decref(folder->restore);
@@ -42,7 +52,7 @@ static bool lock(OutputDir *folder, GError **error)
     g_autofree char *private = g_path_get_dirname(folder->staging);
     g_autofree char *path = g_build_filename(private, "lock", NULL);
 
-    fd_close(&folder->lock);
+    unlock(folder);
     if (!make_folder(private, error))
         return false;
 
@@ -55,9 +65,11 @@ static bool lock(OutputDir *folder, GError **error)
     return true;
 }
 
-/* The first of PATH.1, PATH.2, ... that is free. */
-static char *unused_name(const char *path)
+/* The first of FOLDER/STEM.1, FOLDER/STEM.2, ... that is free; without a stem, of FOLDER.1, ... */
+static char *unused_name(const char *folder, const char *stem)
 {
+    g_autofree char *path = g_build_filename(folder, stem, NULL);
+
     for (int number = 1;; number++) {
         g_autofree char *name = g_strdup_printf("%s.%d", path, number);
 
@@ -83,7 +95,7 @@ static bool holds_anything(const char *output_dir)
 static bool move_aside(OutputDir *folder, GError **error)
 {
     const char *path = folder->spec->output_dir;
-    g_autofree char *aside = unused_name(path);
+    g_autofree char *aside = unused_name(path, NULL);
 
     if (!holds_anything(path))
         return true;
@@ -91,7 +103,7 @@ static bool move_aside(OutputDir *folder, GError **error)
         return false;
     if (g_rename(path, aside) != 0)
         return fail_errno(error, "cannot move %s aside", path);
-    fd_close(&folder->lock);
+    unlock(folder);
     g_ptr_array_add(folder->notes, g_strdup_printf("the earlier output is now in %s", aside));
     return true;
 }
@@ -128,15 +140,38 @@ static bool check_is_ours(const OutputDir *folder, const Checkpoint *latest, GEr
                 (char *)names->pdata[0]);
 }
 
-static bool keep_a_copy_of_metrics(const OutputDir *folder, GError **error)
+/* Moves the final model to superseded/, and copies the metrics there, since a rewound run replaces both. */
+static bool supersede_results(const OutputDir *folder, GError **error)
 {
-    g_autofree char *path = metrics_path(folder->spec->output_dir);
-    g_autofree char *stem = g_build_filename(folder->spec->output_dir, "superseded", "metrics.jsonl", NULL);
-    g_autofree char *copy = unused_name(stem), *text = NULL;
+    g_autofree char *superseded = g_build_filename(folder->spec->output_dir, "superseded", NULL);
+    g_autofree char *model = g_build_filename(folder->spec->output_dir, FINAL_MODEL, NULL);
+    g_autofree char *metrics = metrics_path(folder->spec->output_dir);
+    g_autofree char *old_model = unused_name(superseded, FINAL_MODEL),
+                    *old_metrics = unused_name(superseded, "metrics.jsonl");
+    g_autofree char *text = NULL;
     size_t bytes;
 
-    return file_size(path) <= 0 ||
-           (g_file_get_contents(path, &text, &bytes, error) && g_file_set_contents(copy, text, (gssize)bytes, error));
+    if (!make_folder(superseded, error))
+        return false;
+    if (g_rename(model, old_model) != 0 && errno != ENOENT)
+        return fail_errno(error, "cannot move %s", model);
+    return file_size(metrics) <= 0 || (g_file_get_contents(metrics, &text, &bytes, error) &&
+                                       g_file_set_contents(old_metrics, text, (gssize)bytes, error));
+}
+
+static bool has_final_model(const char *output_dir)
+{
+    g_autofree char *model = g_build_filename(output_dir, FINAL_MODEL, NULL);
+
+    return file_size(model) >= 0;
+}
+
+bool output_dir_check_no_model(const SyncSet *spec, GError **error)
+{
+    return !has_final_model(spec->output_dir) || fail(error, SPIN_ERROR_INPUT,
+                                                      "%s holds a model, and no checkpoint to go on from; choose "
+                                                      "another output_dir, or move this one aside with --fresh",
+                                                      spec->output_dir);
 }
 
 /* Starts from what `resume_from_checkpoint` names. All that is not on the way to that moves to superseded/. */
@@ -165,7 +200,7 @@ static bool rewind_to(OutputDir *folder, const char *start, GError **error)
     if (moved)
         g_ptr_array_add(folder->notes, g_strdup_printf("resume_from_checkpoint moved %u checkpoint%s to superseded/",
                                                        moved, moved == 1 ? "" : "s"));
-    return !moved || keep_a_copy_of_metrics(folder, error);
+    return (!moved && !has_final_model(output_dir)) || supersede_results(folder, error);
 }
 
 static bool open_for_engine(OutputDir *folder, GError **error)
@@ -186,6 +221,8 @@ static bool open_for_engine(OutputDir *folder, GError **error)
     } else if (latest) {
         folder->resume_path = g_strdup(latest->path);
         folder->resume_step = folder->latest_step = latest->step;
+    } else if (!output_dir_check_no_model(folder->spec, error)) {
+        return false;
     }
     return metrics_rewind(folder->spec->output_dir, folder->latest_step, &folder->metrics_bytes, error) &&
            make_staging(folder, error);
@@ -196,6 +233,8 @@ static bool list_for_restoring(const char *path, const char *name, const struct 
 {
     Blob blob;
 
+    if (S_ISLNK(status->st_mode))
+        return file_set_add(files, name, file_set_describe(path, status), status, false, error);
     return blob_of_file(path, &blob, error) && file_set_add(files, name, blob_to_json(&blob), status, true, error);
 }
 
@@ -209,7 +248,8 @@ bool output_dir_open(OutputDir *folder, GError **error)
         return make_folder(folder->spec->output_dir, error);
     folder->restore = json_object();
     return make_staging(folder, error) &&
-           walk_files(folder->spec->output_dir, "", NULL, list_for_restoring, folder->restore, error);
+           walk_files(folder->spec->output_dir, "", &(Walk){list_for_restoring, folder->restore, .keeps_links = true},
+                      error);
 }
 
 bool output_dir_reclaim(OutputDir *folder, GError **error)
@@ -263,22 +303,4 @@ bool output_dir_export(const OutputDir *folder, GError **error)
 
     g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, error);
     return checkpoint && checkpoint_export(checkpoint, folder->spec->output_dir, error);
-}
-
-bool output_dir_take_files(const OutputDir *folder, const char *name, json_t *files, GError **error)
-{
-    const char *file;
-    json_t *entry;
-
-    json_object_foreach (files, file, entry) {
-        g_autofree char *from = g_build_filename(folder->staging, name, file, NULL);
-        g_autofree char *to = g_build_filename(folder->spec->output_dir, file, NULL);
-        g_autofree char *parent = g_path_get_dirname(to);
-
-        if (!file_set_stamp(entry, from, error) || !sync_path(from, error) || !make_folder(parent, error))
-            return false;
-        if (g_rename(from, to) != 0)
-            return fail_errno(error, "cannot write %s", to);
-    }
-    return true;
 }

@@ -25,6 +25,8 @@ typedef struct {
 void output_dir_init(OutputDir *folder, const Definition *definition, const char *token, bool remote);
 void output_dir_clear(OutputDir *folder);
 
+/* For a run that starts at step 0, and would write over a model. */
+bool output_dir_check_no_model(const SyncSet *spec, GError **error);
 /* Locks it, finds the checkpoint to start from, and sets aside whatever would come after that. */
 bool output_dir_open(OutputDir *folder, GError **error);
 /* For a controller that has restarted: locks it again, and checks that no other has used it meanwhile. */
@@ -37,5 +39,3 @@ bool output_dir_commit(const OutputDir *folder, const char *name, const json_t *
                        GError **error);
 /* Writes the final model from the latest checkpoint, which must be of the last step. */
 bool output_dir_export(const OutputDir *folder, GError **error);
-/* Moves a command's files, a file set, in from the folder `name` of the staging folder. */
-bool output_dir_take_files(const OutputDir *folder, const char *name, json_t *files, GError **error);

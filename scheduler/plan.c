@@ -1,6 +1,8 @@
 #include "scheduler/plan.h"
 
+#include "scheduler/output_dir.h"
 #include "syncset/checkpoint.h"
+#include "syncset/file_set.h"
 #include "syncset/files.h"
 
 /* Keys of an identity. They are stored in checkpoints, and shown to users. */
@@ -139,8 +141,9 @@ static void compare_with_job(Difference *difference, const Definition *old, cons
 }
 
 /* The latest whose manifest can be read; damage is for the attempt to find and report. */
-static bool peek_at_checkpoints(const char *output_dir, Checkpoint **latest, GError **error)
+static bool peek_at_checkpoints(const SyncSet *spec, Checkpoint **latest, GError **error)
 {
+    const char *output_dir = spec->output_dir;
     g_autoptr(GArray) steps = checkpoints_list(output_dir);
 
     for (guint i = steps->len; i-- > 0 && !*latest;) {
@@ -152,14 +155,43 @@ static bool peek_at_checkpoints(const char *output_dir, Checkpoint **latest, GEr
             return fail(error, SPIN_ERROR_INPUT, "%s", fault->message);
     }
 
-    g_autofree char *model = g_build_filename(output_dir, "model.safetensors", NULL);
-    g_autofree char *private = g_build_filename(output_dir, ".spin", NULL);
-    if (!*latest && (steps->len || file_size(model) >= 0) && file_size(private) < 0)
+    g_autofree char *private = g_build_filename(output_dir, PRIVATE_FOLDER, NULL);
+    if (!*latest && steps->len && file_size(private) < 0)
         return fail(error, SPIN_ERROR_INPUT,
-                    "%s holds a model or checkpoints that Spin did not write; choose another output_dir, "
-                    "or move this one aside with --fresh",
+                    "%s holds checkpoints that Spin did not write; choose another output_dir, or move this one aside "
+                    "with --fresh",
                     output_dir);
+    return *latest || output_dir_check_no_model(spec, error);
+}
+
+static bool check_holds_no_other_job(const Cluster *cluster, const SyncSet *spec, GError **error)
+{
+    g_autoptr(GList) jobs = g_hash_table_get_values(cluster->jobs_by_id);
+
+    for (GList *item = jobs; item; item = item->next) {
+        const Job *job = item->data;
+        const char *other = job->now.spec->output_dir;
+
+        if (!g_str_equal(job->name, spec->name) && path_is_within(other, spec->output_dir))
+            return fail(error, SPIN_ERROR_INPUT, "--fresh would move %s, the output_dir of \"%s\"", other, job->name);
+    }
     return true;
+}
+
+/* A run cannot end at a step that it has passed, unless it is told where to go back to. */
+static bool check_end_is_ahead(const SyncSet *spec, const json_t *earlier, const json_t *plan, int64_t step,
+                               GError **error)
+{
+    int64_t max_steps = json_get_int(plan, "max_steps");
+    bool rewinds = json_object_get(plan, "origin") &&
+                   !json_equal(json_object_get(plan, "origin"), json_object_get(earlier, "origin"));
+
+    return step <= max_steps || !spec->train->args.do_train || rewinds ||
+           max_steps == json_get_int(earlier, "max_steps") ||
+           fail(error, SPIN_ERROR_INPUT,
+                "it is past step %" G_GINT64_FORMAT ", with a checkpoint at %" G_GINT64_FORMAT
+                "; `spinctl export` or resume_from_checkpoint goes back to an earlier one",
+                max_steps, step);
 }
 
 static bool check_output_dir_is_free(const Cluster *cluster, const SyncSet *spec, GError **error)
@@ -292,13 +324,15 @@ bool judge_apply(const Cluster *cluster, const SyncSet *spec, const json_t *prep
 
     if (job && job->goal == GOAL_DELETE)
         return fail(error, SPIN_ERROR_INPUT, "it is being deleted");
+    if (mode == APPLY_FRESH && !check_holds_no_other_job(cluster, spec, error))
+        return false;
     if (spec->train)
         json_object_set_new(plan, "identity", make_identity(spec, plan));
     if (mode == APPLY_FRESH)
         old = NULL;
     else if (old)
         compare_with_job(&difference, old, spec, plan);
-    else if (spec->train && !peek_at_checkpoints(spec->output_dir, &found, error))
+    else if (spec->train && !peek_at_checkpoints(spec, &found, error))
         return false;
     if (found)
         compare_identity(&difference, found->job, plan);
@@ -307,7 +341,12 @@ bool judge_apply(const Cluster *cluster, const SyncSet *spec, const json_t *prep
         return false;
 
     const json_t *earlier = old ? old->plan : found ? found->job : NULL;
-    if (spec->train && (!plan_steps(spec, earlier, plan, error) || !plan_origin(spec, old, plan, error)))
+    if (spec->train && (!plan_steps(spec, earlier, plan, error) || !plan_origin(spec, old, plan, error) ||
+                        !check_end_is_ahead(spec, earlier, plan,
+                                            old     ? job->checkpoint_step
+                                            : found ? found->step
+                                                    : 0,
+                                            error)))
         return false;
     if (mode == APPLY_FRESH || json_get_bool(earlier, "fresh"))
         json_object_set_new(plan, "fresh", json_true());

@@ -234,7 +234,7 @@ static bool save_job(Store *store, Job *job, GError **error)
     if (!job->redefined)
         return execute(store, "UPDATE jobs SET state = ? WHERE id = ?", json_pack("[o, I]", job_state_to_json(job), id),
                        error);
-    job->redefined = false;
+
     return execute(store,
                    "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE"
                    " SET spec = ?3, plan = ?4, next_spec = ?5, next_plan = ?6, state = ?7",
@@ -272,8 +272,11 @@ bool store_save(Store *store, const Changes *changes, GError **error)
     if (!changes->jobs->len && !changes->nodes->len && !changes->removed_jobs->len && !changes->removed_nodes->len)
         return true;
     if (execute(store, "BEGIN IMMEDIATE", NULL, error) && save_rows(store, changes, error) &&
-        execute(store, "COMMIT", NULL, error))
+        execute(store, "COMMIT", NULL, error)) {
+        FOR_EACH (Job, job, changes->jobs)
+            job->redefined = false;
         return true;
+    }
     execute(store, "ROLLBACK", NULL, NULL);
     return false;
 }

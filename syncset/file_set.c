@@ -2,22 +2,22 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <unistd.h>
 
 enum {
     MAX_DEPTH = 32
 };
 
-static bool walk(const char *path, const char *name, const char *skipped, FileVisitor visit, void *data, int depth,
-                 GError **error)
+static bool descend(const char *path, const char *name, const Walk *walk, int depth, GError **error)
 {
     struct stat status;
 
     /* Below the top, a link that leads nowhere is no file. */
-    if (stat(path, &status) != 0)
+    if ((walk->keeps_links && depth > 0 ? lstat : stat)(path, &status) != 0)
         return (depth > 0 && errno == ENOENT) || fail_errno(error, "cannot read %s", path);
-    if (S_ISREG(status.st_mode))
-        return visit(path, name, &status, data, error);
-    if (!S_ISDIR(status.st_mode) || (depth > 0 && g_strcmp0(path, skipped) == 0))
+    if (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode))
+        return walk->visit(path, name, &status, walk->data, error);
+    if (!S_ISDIR(status.st_mode) || (depth > 0 && walk->skipped && g_strv_contains(walk->skipped, path)))
         return true;
     if (depth == MAX_DEPTH)
         return fail(error, SPIN_ERROR_INPUT, "%s is more than %d folders deep; is there a loop of links?", path,
@@ -28,16 +28,29 @@ static bool walk(const char *path, const char *name, const char *skipped, FileVi
         g_autofree char *inner_path = g_build_filename(path, entry, NULL);
         g_autofree char *inner_name = g_build_filename(name, entry, NULL);
 
-        if (!g_str_equal(entry, PRIVATE_FOLDER) &&
-            !walk(inner_path, inner_name, skipped, visit, data, depth + 1, error))
+        if (!g_str_equal(entry, PRIVATE_FOLDER) && !descend(inner_path, inner_name, walk, depth + 1, error))
             return false;
     }
     return folder;
 }
 
-bool walk_files(const char *path, const char *name, const char *skipped, FileVisitor visit, void *data, GError **error)
+bool walk_files(const char *path, const char *name, const Walk *walk, GError **error)
 {
-    return walk(path, name, skipped, visit, data, 0, error);
+    return descend(path, name, walk, 0, error);
+}
+
+json_t *file_set_describe(const char *path, const struct stat *status)
+{
+    g_autofree char *target = S_ISLNK(status->st_mode) ? g_file_read_link(path, NULL) : NULL;
+
+    return target ? json_pack("{s:o}", "link", json_text(target))
+                  : json_pack("{s:I}", "bytes", (json_int_t)status->st_size);
+}
+
+bool file_set_make_link(const json_t *entry, const char *path, GError **error)
+{
+    unlink(path);
+    return symlink(json_get_string(entry, "link"), path) == 0 || fail_errno(error, "cannot link %s", path);
 }
 
 static int64_t modified_us(const struct stat *status)
@@ -71,8 +84,15 @@ bool file_set_stamp(const json_t *entry, const char *path, GError **error)
     return true;
 }
 
-bool file_set_entry_matches(const json_t *entry, const struct stat *status)
+bool file_set_entry_matches(const json_t *entry, const char *path)
 {
-    return entry && json_get_int(entry, "bytes") == status->st_size &&
-           json_get_int(entry, "modified_us") == modified_us(status);
+    struct stat status;
+
+    if (!entry || lstat(path, &status) != 0)
+        return false;
+
+    g_autoptr(json_t) now = file_set_describe(path, &status);
+    return S_ISLNK(status.st_mode) ? json_equal(json_object_get(now, "link"), json_object_get(entry, "link"))
+                                   : json_equal(json_object_get(now, "bytes"), json_object_get(entry, "bytes")) &&
+                                         json_get_int(entry, "modified_us") == modified_us(&status);
 }

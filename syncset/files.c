@@ -63,3 +63,10 @@ bool path_stays_inside(const char *path)
     g_auto(GStrv) parts = g_strsplit(path, "/", -1);
     return !g_strv_contains((const char *const *)parts, "..");
 }
+
+bool path_is_within(const char *path, const char *folder)
+{
+    g_autofree char *inner = g_build_filename(path, "/", NULL), *outer = g_build_filename(folder, "/", NULL);
+
+    return g_str_has_prefix(inner, outer);
+}

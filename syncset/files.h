@@ -22,3 +22,5 @@ bool remove_tree(const char *path, GError **error);
 int64_t file_size(const char *path);
 /* True for a relative path that cannot leave the folder that it is joined to. */
 bool path_stays_inside(const char *path);
+/* For absolute, canonical paths: whether `path` is `folder` or under it. */
+bool path_is_within(const char *path, const char *folder);

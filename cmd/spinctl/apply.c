@@ -6,6 +6,7 @@
 #include "cmd/spinctl/snapshot.h"
 #include "scheduler/home.h"
 #include "scheduler/plan.h"
+#include "syncset/files.h"
 
 static void read_file(Specs *specs, const char *path)
 {
@@ -27,13 +28,6 @@ static void read_file(Specs *specs, const char *path)
         die_of(error);
 }
 
-static bool is_within(const char *path, const char *folder)
-{
-    g_autofree char *inner = g_build_filename(path, "/", NULL), *outer = g_build_filename(folder, "/", NULL);
-
-    return g_str_has_prefix(inner, outer);
-}
-
 static json_t *make_request(Specs *specs, guint index, ApplyMode mode)
 {
     const SyncSet *spec = specs->syncsets->pdata[index];
@@ -41,13 +35,26 @@ static json_t *make_request(Specs *specs, guint index, ApplyMode mode)
     g_autofree char *blob_folder = home_blobs(client_home());
     g_autoptr(GError) error = NULL;
 
-    if (mode == APPLY_FRESH && (is_within(folder, spec->output_dir) || is_within(client_home(), spec->output_dir)))
+    if (mode == APPLY_FRESH &&
+        (path_is_within(folder, spec->output_dir) || path_is_within(client_home(), spec->output_dir)))
         die(EXIT_BAD_INPUT, "%s: --fresh would move %s, which holds the spec or Spin's own folder", spec->name,
             spec->output_dir);
     if (g_file_test(spec->output_dir, G_FILE_TEST_IS_REGULAR))
         die(EXIT_BAD_INPUT, "%s: its output_dir, %s, is a file", spec->name, spec->output_dir);
 
-    json_t *prepared = snapshot_job(spec, folder, blob_folder, specs->notes, &error);
+    /* Results are left out of `files: [.]`, or every run would be an edit. */
+    g_autofree char *runs = g_build_filename(folder, "runs", NULL);
+    g_autoptr(GStrvBuilder) results = g_strv_builder_new();
+    g_strv_builder_add_many(results, runs, client_home(), NULL);
+    FOR_EACH (SyncSet, other, specs->syncsets) {
+        if (other != spec && (spec->train || other->train) && g_str_equal(other->output_dir, spec->output_dir))
+            die(EXIT_BAD_INPUT, "%s and %s have one output_dir, %s", spec->name, other->name, spec->output_dir);
+        g_strv_builder_add(results, other->output_dir);
+    }
+
+    g_auto(GStrv) skipped = g_strv_builder_end(results);
+    json_t *prepared = spec->train ? snapshot_training(spec, blob_folder, specs->notes, &error)
+                                   : snapshot_files(spec, folder, (const char *const *)skipped, blob_folder, &error);
     if (!prepared)
         die(exit_code_for(error), "%s: %s", spec->name, error->message);
     return json_pack("{s:O, s:o, s:s, s:b}", "spec", spec->json, "prepared", prepared, "mode", apply_mode_names[mode],
@@ -117,6 +124,8 @@ static int run(const Verb *verb, char **argv)
     FOR_EACH (char, note, specs->notes)
         fprintf(stderr, "note: %s\n", note);
     /* If any is refused, none is applied. */
+    FOR_EACH (NodeSpec, node, specs->nodes)
+        json_decref(ask("apply_node", json_pack("{s:O, s:b}", "spec", node->json, "dry_run", true)));
     for (size_t i = 0; specs->nodes->len + specs->syncsets->len > 1 && i < json_array_size(requests); i++)
         json_decref(ask("apply_job", json_incref(json_array_get(requests, i))));
 

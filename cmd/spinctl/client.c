@@ -147,6 +147,7 @@ static json_t *exchange(const char *type, json_t *request)
 
     json_object_update_new(
         message, json_pack("{s:s, s:i, s:s}", "type", type, "protocol", PROTOCOL_VERSION, "release", SPIN_VERSION));
+    json_object_set_new(message, "ssh_agent", json_text(g_getenv("SSH_AUTH_SOCK")));
     g_clear_pointer(&client.status, json_decref);
     for (int tries = 0; !client.reply; tries++) {
         if (tries == MOST_TRIES)

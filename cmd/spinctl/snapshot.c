@@ -31,7 +31,8 @@ static char *name_in_working_folder(const char *path, const char *folder)
                                             : g_path_get_basename(path);
 }
 
-static json_t *snapshot_files(const SyncSet *spec, const char *folder, const char *blob_folder, GError **error)
+json_t *snapshot_files(const SyncSet *spec, const char *folder, const char *const *skipped, const char *blob_folder,
+                       GError **error)
 {
     g_autoptr(json_t) files = json_object();
 
@@ -40,8 +41,7 @@ static json_t *snapshot_files(const SyncSet *spec, const char *folder, const cha
         g_autofree char *name = name_in_working_folder(path, folder);
         g_autoptr(GError) fault = NULL;
 
-        /* Without its own output, or every run would be an edit. */
-        if (!walk_files(path, name, spec->output_dir, take_file, &(Snapshot){blob_folder, files}, &fault)) {
+        if (!walk_files(path, name, &(Walk){take_file, &(Snapshot){blob_folder, files}, skipped}, &fault)) {
             fail(error, SPIN_ERROR_INPUT, "spec.files: %s", fault->message);
             return NULL;
         }
@@ -49,12 +49,10 @@ static json_t *snapshot_files(const SyncSet *spec, const char *folder, const cha
     return json_pack("{s:O}", "inputs", files);
 }
 
-json_t *snapshot_job(const SyncSet *spec, const char *folder, const char *blob_folder, GPtrArray *notes, GError **error)
+json_t *snapshot_training(const SyncSet *spec, const char *blob_folder, GPtrArray *notes, GError **error)
 {
-    if (!spec->train)
-        return snapshot_files(spec, folder, blob_folder, error);
-
     g_autoptr(Prepared) prepared = train_prepare(spec->train, blob_folder, error);
+
     if (!prepared)
         return NULL;
     for (guint i = 0; i < prepared->notes->len; i++)

@@ -3,7 +3,9 @@
 
 #include "syncset/spec.h"
 
-/* Stores them in `blob_folder` and returns the start of a plan (scheduler/plan.h). `folder` is that of the spec's file.
- */
-json_t *snapshot_job(const SyncSet *spec, const char *folder, const char *blob_folder, GPtrArray *notes,
-                     GError **error);
+/* Both store them in `blob_folder`, and return the start of a plan (scheduler/plan.h). */
+
+json_t *snapshot_training(const SyncSet *spec, const char *blob_folder, GPtrArray *notes, GError **error);
+/* A command's. `folder` is that of the spec's file; the folders `skipped` are left out unless they are named. */
+json_t *snapshot_files(const SyncSet *spec, const char *folder, const char *const *skipped, const char *blob_folder,
+                       GError **error);

@@ -379,7 +379,11 @@ void core_attempt_closed(Cluster *cluster, Job *job, const GError *error)
         command(cluster, COMMAND_FORGET, job->id, job->attempt, member->node);
     }
     if (error)
-        record_ending(cluster, job, lost_member ? ENDING_LOST : ENDING_FAILED, error->message);
+        record_ending(cluster, job,
+                      g_error_matches(error, SPIN_ERROR, SPIN_ERROR_INPUT) ? ENDING_HOPELESS
+                      : lost_member                                        ? ENDING_LOST
+                                                                           : ENDING_FAILED,
+                      error->message);
     if (job->ending == ENDING_NONE)
         clear_strikes(cluster, job);
     if (job->ending == ENDING_FAILED && job->culprit != UNSET) {

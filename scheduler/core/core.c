@@ -44,6 +44,16 @@ void core_settle(Cluster *cluster)
     }
 }
 
+void core_discount_stall(Cluster *cluster, int64_t stall_ms)
+{
+    FOR_EACH (Node, node, cluster->nodes)
+        node->heard_at_ms = MIN(node->heard_at_ms + stall_ms, cluster->now_ms);
+    FOR_EACH (Job, job, cluster->active) {
+        job->progress_at_ms = MIN(job->progress_at_ms + stall_ms, cluster->now_ms);
+        job->deadline_ms += stall_ms;
+    }
+}
+
 void core_wake(Cluster *cluster)
 {
     cluster->settled_at_ms = cluster->now_ms + SETTLE_MS;

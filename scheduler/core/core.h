@@ -11,6 +11,8 @@
 void core_set_time(Cluster *cluster, int64_t now_ms);
 /* Acts on deadlines and places what can be placed. Also to be called a few times a second. */
 void core_settle(Cluster *cluster);
+/* After a short time in which the controller could hear nothing: timeouts do not count it. */
+void core_discount_stall(Cluster *cluster, int64_t stall_ms);
 /* After loading, or a gap in time such as a laptop's sleep: every timeout starts anew, and every command is repeated.
  */
 void core_wake(Cluster *cluster);

@@ -184,12 +184,13 @@ static bool verify_host(Session *session, const Target *target, GError **error)
                            target->known_as, fingerprint, target->known_hosts);
 }
 
-static bool log_in_by_agent(Session *session, const char *user)
+static bool log_in_by_agent(Session *session, const char *user, const char *socket_path)
 {
     LIBSSH2_AGENT *agent = libssh2_agent_init(session->ssh);
     struct libssh2_agent_publickey *key = NULL;
     bool accepted = false;
 
+    libssh2_agent_set_identity_path(agent, socket_path);
     if (libssh2_agent_connect(agent) == 0 && libssh2_agent_list_identities(agent) == 0)
         while (!accepted && libssh2_agent_get_identity(agent, &key, key) == 0)
             accepted = libssh2_agent_userauth(agent, user, key) == 0;
@@ -197,9 +198,9 @@ static bool log_in_by_agent(Session *session, const char *user)
     return accepted;
 }
 
-static bool log_in(Session *session, const Target *target)
+static bool log_in(Session *session, const Target *target, const char *agent)
 {
-    if (!target->identities_only && log_in_by_agent(session, target->user))
+    if (agent && !target->identities_only && log_in_by_agent(session, target->user, agent))
         return true;
     for (guint i = 0; i < target->identities->len; i++)
         if (g_file_test(target->identities->pdata[i], G_FILE_TEST_EXISTS) &&
@@ -215,7 +216,7 @@ static void *start_library(void *unused)
     return NULL;
 }
 
-bool session_open_shell(const Target *target, int64_t timeout_ms, Fd *socket, GError **error)
+bool session_open_shell(const Target *target, const char *agent, int64_t timeout_ms, Fd *socket, GError **error)
 {
     static GOnce started = G_ONCE_INIT;
     g_autoptr(Session) session = g_new0(Session, 1);
@@ -239,7 +240,7 @@ bool session_open_shell(const Target *target, int64_t timeout_ms, Fd *socket, GE
         return true;
     if (!verify_host(session, target, error))
         return false;
-    if (!log_in(session, target))
+    if (!log_in(session, target, agent))
         return true;
 
     session->channel = libssh2_channel_open_ex(session->ssh, "session", strlen("session"), WINDOW_BYTES,

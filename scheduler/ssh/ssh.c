@@ -16,7 +16,7 @@ void stream_close(Stream *stream)
     fd_close(&stream->errors);
 }
 
-bool stream_spawn(const char *const *argv, Stream *stream, GError **error)
+bool stream_spawn(const char *const *argv, char **environment, Stream *stream, GError **error)
 {
     int ends[2];
 
@@ -25,8 +25,8 @@ bool stream_spawn(const char *const *argv, Stream *stream, GError **error)
 
     g_auto(Fd) its_end = ends[1];
     *stream = (Stream){ends[0], memfd_create("errors", MFD_CLOEXEC)};
-    return g_spawn_async_with_fds(NULL, (char **)argv, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, its_end, its_end,
-                                  stream->errors, error);
+    return g_spawn_async_with_fds(NULL, (char **)argv, environment, G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, its_end,
+                                  its_end, stream->errors, error);
 }
 
 char *stream_errors(const Stream *stream)
@@ -39,11 +39,11 @@ char *stream_errors(const Stream *stream)
     return g_strdup(g_strstrip(g_strdelimit(text, "\r\n", ' ')));
 }
 
-bool ssh_open_shell(const SshSpec *spec, int64_t timeout_ms, Stream *stream, GError **error)
+bool ssh_open_shell(const SshSpec *spec, const char *agent, int64_t timeout_ms, Stream *stream, GError **error)
 {
     g_autoptr(Target) target = target_resolve(spec, error);
 
-    if (!target || (!target->needs_openssh && !session_open_shell(target, timeout_ms, &stream->socket, error)))
+    if (!target || (!target->needs_openssh && !session_open_shell(target, agent, timeout_ms, &stream->socket, error)))
         return false;
     if (stream->socket >= 0)
         return true;
@@ -54,7 +54,8 @@ bool ssh_open_shell(const SshSpec *spec, int64_t timeout_ms, Stream *stream, GEr
                                          (const char *[]){"-oStrictHostKeyChecking=yes", "-oUpdateHostKeys=no",
                                                           "-oServerAliveInterval=60", timeout, NULL},
                                          "sh");
-    return stream_spawn((const char *const *)argv, stream, error);
+    g_auto(GStrv) environment = agent ? g_environ_setenv(g_get_environ(), "SSH_AUTH_SOCK", agent, true) : NULL;
+    return stream_spawn((const char *const *)argv, environment, stream, error);
 }
 
 /* OpenSSH fetches it into a scratch file, so that proxies, aliases and hashed names work as the user has them. */

@@ -16,13 +16,14 @@ typedef struct {
 } Stream;
 
 void stream_close(Stream *stream);
-/* Runs a local program on the far end. */
-bool stream_spawn(const char *const *argv, Stream *stream, GError **error);
+/* Runs a local program on the far end; without `environment`, in ours. */
+bool stream_spawn(const char *const *argv, char **environment, Stream *stream, GError **error);
 /* The end of the error output so far, on one line; for g_free. */
 char *stream_errors(const Stream *stream);
 
-/* Logs in through libssh2 where that can serve, and otherwise through the system's `ssh`. */
-bool ssh_open_shell(const SshSpec *spec, int64_t timeout_ms, Stream *stream, GError **error);
+/* Logs in through libssh2 where that can serve, and otherwise through the system's `ssh`. `agent` is ssh-agent's
+ * socket, or NULL. */
+bool ssh_open_shell(const SshSpec *spec, const char *agent, int64_t timeout_ms, Stream *stream, GError **error);
 
 /* A host's key that the user has yet to accept. */
 typedef struct {

@@ -32,4 +32,4 @@ char *openssh_path_option(const char *name, const char *path);
 char *run_tool(const char *const *argv, char **complaint, GError **error);
 
 /* session.c: returns true and leaves `*socket` at -1 if libssh2 cannot log in where OpenSSH still might. */
-bool session_open_shell(const Target *target, int64_t timeout_ms, Fd *socket, GError **error);
+bool session_open_shell(const Target *target, const char *agent, int64_t timeout_ms, Fd *socket, GError **error);

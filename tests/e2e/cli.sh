@@ -81,6 +81,13 @@ test_twenty_clients_get_one_controller() {
   same "$(controller_pid | wc -l)" 1
 }
 
+test_adding_this_machine_as_the_controller_starts() {
+  for _ in 1 2 3 4 5 6; do
+    exits 0 'it is Ready' spinctl node add local
+    spinctl shutdown
+  done
+}
+
 test_home_is_private() {
   mkdir -m 755 "$SPIN_HOME"
   spinctl status >/dev/null

@@ -196,3 +196,49 @@ test_delete_forgets_the_job_and_keeps_its_output() {
   eventually test ! -e "$SPIN_HOME/jobs/1"
   same "$(cat runs/job/result)" kept
 }
+
+test_results_are_not_among_the_files() {
+  shell_job one 'date +%N >$SPIN_OUTPUT_DIR/result' 'files: [.]'
+  shell_job two 'date +%N >$SPIN_OUTPUT_DIR/result' 'files: [.]' 'output_dir: elsewhere'
+  spinctl apply one.yaml two.yaml --wait
+  same "$(spinctl apply one.yaml two.yaml | xargs)" 'one: unchanged two: unchanged'
+}
+
+test_a_stalling_controller_still_notices_a_hang() {
+  shell_job job 'sleep 600' 'restart: {hang_timeout: 1s, max_restarts: 0}'
+  spinctl apply job.yaml
+  eventually has_failed_after_a_stall "$(controller_pid)"
+}
+
+has_failed_after_a_stall() {
+  kill -STOP "$1"
+  sleep 0.8
+  kill -CONT "$1"
+  sleep 0.2
+  holds job '.phase == "Failed"'
+}
+
+test_a_nodes_agent_cannot_change_under_a_job() {
+  spinctl node add local
+  shell_job job 'sleep 600'
+  spinctl apply job.yaml
+  await_step job 0
+  exits 2 'drain it before changing' spinctl node add local --work-dir "$PWD/other"
+  spinctl node drain local
+  await job '.phase == "Pending"'
+  spinctl node add local --work-dir "$PWD/other"
+  spinctl node undrain local
+  await job '.phase == "Running" and .attempt == 2'
+}
+
+test_jobs_can_be_stopped_when_the_controllers_disk_is_full() {
+  mkdir disk
+  mount -t tmpfs -o size=20m full disk || skip "mounting a small disk needs root"
+  export SPIN_HOME=$PWD/disk/home
+  ln -s disk/home home2
+  shell_job job 'sleep 600'
+  spinctl apply job.yaml
+  await_step job 0
+  if cat /dev/zero >disk/filler 2>/dev/null; then die "the disk did not fill"; fi
+  exits 0 'job is Cancelled' spinctl cancel job
+}

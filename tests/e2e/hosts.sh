@@ -142,3 +142,26 @@ test_a_commands_output_comes_home_and_goes_back() {
   same "$(spinctl logs job --rank 1 2>/dev/null | xargs)" 'input rank1 [] input rank0 rank1 []'
   same "$(cd runs/job && find . -mindepth 1 | sort | xargs) $(cat runs/job/{clash,deep/*} | xargs)" './clash ./deep ./deep/rank0 ./deep/rank1 ./empty 0 1 2 1 2'
 }
+
+test_links_and_deletions_travel_and_the_lowest_rank_wins() {
+  start_hosts 1
+  spinctl node add here local
+  local round
+  for round in 1 2 3; do
+    shell_job job 'cd $SPIN_OUTPUT_DIR; echo $RANK >clash; [ $RANK = 1 ] || exit 0
+      cat latest/round; rm -rf ck*; mkdir ck$ROUND; echo $ROUND >ck$ROUND/round; ln -sfn ck$ROUND latest' \
+      'ranks: 2' 'ranks_per_node: 1' "env: {ROUND: $round}"
+    run_job job
+  done
+  same "$(status job '.ranks | map(.node)')" '["here","node1"]'
+  same "$(cd runs/job && echo *) $(readlink runs/job/latest) $(cat runs/job/clash)" 'ck3 clash latest ck3 0'
+  same "$(spinctl logs job --rank 1 2>/dev/null | tail -n 2 | xargs)" '1 2'
+}
+
+test_output_that_cannot_come_home_fails_the_job_and_is_kept() {
+  start_hosts 1
+  shell_job job 'cd $SPIN_OUTPUT_DIR; echo kept >plain; touch "$(printf "caf\\351")"'
+  exits 1 'is not UTF-8; it stays there in' spinctl apply job.yaml --wait
+  eventually has_no_gangs 1
+  same "$(status job .attempt) $(cat "$(host_disk 1)"/.cache/spin/*/output-of-*/plain)" '1 kept'
+}

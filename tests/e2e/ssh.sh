@@ -81,6 +81,7 @@ test_alias_agent_and_hashed_known_hosts() {
   ssh-keygen -qH -f known_hosts 2>/dev/null
   sed -i '1i a malformed line' known_hosts
   printf 'Host gp\n HostName 127.0.0.1\n Port %s\n UserKnownHostsFile %s\n IdentityFile /none\n' "$port" "$PWD/known_hosts" >ssh_config
+  spinctl status >/dev/null # the controller is older than the agent
   export SSH_AUTH_SOCK=$PWD/agent.sock
   ssh-agent -D -a "$SSH_AUTH_SOCK" >/dev/null &
   helpers+=($!)

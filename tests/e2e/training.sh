@@ -131,7 +131,7 @@ test_a_foreign_model_is_not_overwritten() {
   mkdir -p runs/job
   echo precious >runs/job/model.safetensors
   training job 1 'max_steps: 2'
-  exits 2 'that Spin did not write' spinctl apply job.yaml
+  exits 2 'holds a model, and no checkpoint' spinctl apply job.yaml
   run_job job --fresh
   same "$(cat runs/job.1/model.safetensors)" precious
 }
@@ -241,4 +241,28 @@ test_a_full_disk_is_reported_and_damages_nothing() {
   mount -o remount,size=20m disk
   exits 0 Succeeded spinctl resume job --wait
   cmp disk/job/model.safetensors runs/undisturbed/model.safetensors
+}
+
+test_a_model_whose_checkpoints_were_deleted_is_kept() {
+  training job 1 'max_steps: 4'
+  run_job job
+  cp runs/job/{model.safetensors,metrics.jsonl} .
+  training job 1 'max_steps: 2'
+  exits 2 'it is past step 2' spinctl apply job.yaml
+  rm -r runs/job/checkpoint-4
+  training job 1 'max_steps: 8'
+  exits 1 'holds a model, and no checkpoint' spinctl apply job.yaml --wait
+  spinctl delete job
+  exits 2 'holds a model, and no checkpoint' spinctl apply job.yaml
+  cmp model.safetensors runs/job/model.safetensors
+  cmp metrics.jsonl runs/job/metrics.jsonl
+}
+
+test_jobs_keep_out_of_each_others_folders() {
+  training one 1 'max_steps: 2'
+  training two 1 'max_steps: 2' 'output_dir: runs/one'
+  exits 2 'have one output_dir' spinctl apply one.yaml two.yaml
+  run_job one
+  training two 1 'max_steps: 2' 'output_dir: runs'
+  exits 2 'the output_dir of "one"' spinctl apply two.yaml --fresh
 }

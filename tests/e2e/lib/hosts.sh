@@ -72,5 +72,5 @@ no_processes_on_hosts() {
 stop_hosts() {
   ((${#helpers[@]} == 0)) || kill "${helpers[@]}" 2>/dev/null
   ((host_count == 0)) || cluster down
-  if mountpoint -q "$scratch/disk"; then umount "$scratch/disk"; fi
+  if mountpoint -q "$scratch/disk"; then umount --lazy "$scratch/disk"; fi
 }
