@@ -279,7 +279,7 @@ static void check_hang(Cluster *cluster, Job *job)
             continue;
         /* A node that is out of touch says nothing about its ranks; its own timeout decides. */
         const Node *node = cluster_node(cluster, rank->member->node);
-        if (!node->connected || node->heard_at_ms < job->progress_at_ms + timeout_ms)
+        if (!node->connected || node->heard_at_ms < MAX(job->progress_at_ms + timeout_ms, node->caught_up_at_ms))
             return;
         if (!worst || rank->frozen > worst->frozen ||
             (rank->frozen == worst->frozen && rank->collectives < worst->collectives)) {

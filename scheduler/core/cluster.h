@@ -31,8 +31,9 @@ typedef struct {
     bool silent; /* past its timeout, or never heard */
     char *trouble;
     int64_t heard_at_ms;
-    GHashTable *stale; /* keys of gangs on it that no longer count, and are being killed */
-    int strikes;       /* attempts that failed on it, since one last got somewhere */
+    int64_t caught_up_at_ms; /* until then, what arrives may have waited in a stalled link */
+    GHashTable *stale;       /* keys of gangs on it that no longer count, and are being killed */
+    int strikes;             /* attempts that failed on it, since one last got somewhere */
     int64_t struck_at_ms;
     bool changed;
 } Node;

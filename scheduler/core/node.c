@@ -86,6 +86,11 @@ bool core_apply_node(Cluster *cluster, NodeSpec *spec)
 
 void core_node_heard(Cluster *cluster, Node *node)
 {
+    /* Longer than the time between heartbeats. */
+    int64_t stall_ms = node->spec->timeout_ms / 6;
+
+    if (cluster->now_ms - node->heard_at_ms > stall_ms)
+        node->caught_up_at_ms = cluster->now_ms + stall_ms;
     node->heard_at_ms = cluster->now_ms;
 }
 

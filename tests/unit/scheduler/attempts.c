@@ -230,6 +230,17 @@ static void test_dropped_link_is_no_hang(void)
     g_assert_cmpstr(take_commands(), ==, "tell a2");
 }
 
+static void test_stalled_link_is_no_hang(void)
+{
+    Job *job = run_three("restart: {hang_timeout: 5s}, " ENGINE);
+
+    core_set_time(cluster, cluster->now_ms + 14000);
+    pass_ms(5000);
+    assert_phase(job, "Running");
+    pass_ms(100);
+    g_assert_cmpstr(job->cause, ==, "rank 0 on a1 made no progress for 5s");
+}
+
 static void test_rescuer_is_the_furthest(void)
 {
     Job *job = run_three(ENGINE);
@@ -299,6 +310,7 @@ int main(int argc, char **argv)
     add_test("/attempts/hang-blames-the-last", test_hang_blames_the_last);
     add_test("/attempts/hang-blames-the-frozen", test_hang_blames_the_frozen);
     add_test("/attempts/dropped-link-is-no-hang", test_dropped_link_is_no_hang);
+    add_test("/attempts/stalled-link-is-no-hang", test_stalled_link_is_no_hang);
     add_test("/attempts/rescuer-is-the-furthest", test_rescuer_is_the_furthest);
     add_test("/attempts/no-rescue-of-what-is-saved", test_no_rescue_of_what_is_saved);
     add_test("/attempts/grace-period", test_grace_period);
