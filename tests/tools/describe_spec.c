@@ -187,14 +187,15 @@ int main(int argc, char **argv)
         "A file holds one or more YAML documents; anchors and merge keys work. Paths are relative to the file, and `~` "
         "works.\n"
         "A duration is `90s`, `10m` or `1h30m`; a size is `512Mi` or `4G`. `schemas/` has JSON Schemas for editors.\n"
-        "A file is at most %d MiB, %d levels deep and %d values with its aliases expanded; a job has at most %d "
-        "ranks.\n\n"
+        "A file is at most %d MiB and %d levels deep, and has at most %d values and %d MiB of text with its aliases\n"
+        "expanded. A key has at most %d bytes, and a job %d ranks.\n\n"
         "The Edit column is what changing a field of an applied job takes; see [Jobs](jobs.md#edits). The model, the "
         "tokenizer\n"
         "and the data are compared by content, whatever their paths: another model or tokenizer takes `--fresh`, and "
         "other\n"
         "training rows take `--continue`.\n",
-        YAML_MAX_BYTES >> 20, YAML_MAX_DEPTH, YAML_MAX_VALUES, MAX_RANKS);
+        YAML_MAX_BYTES >> 20, YAML_MAX_DEPTH, YAML_MAX_VALUES, YAML_MAX_TEXT_BYTES >> 20, YAML_MAX_KEY_BYTES,
+        MAX_RANKS);
     if (argc == 2 && describe_kind(argv[1], page, "SyncSet", syncset_fields, EDIT_RESTART, &error) &&
         describe_kind(argv[1], page, "Node", node_fields, EDIT_NONE, &error) &&
         g_file_set_contents(page_path, page->str, -1, &error))

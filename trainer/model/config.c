@@ -5,6 +5,8 @@
 
 /* Keeps every product of two sizes far from overflow. */
 #define LARGEST_COUNT (1 << 24)
+/* Keeps every size in bytes far inside int64_t. */
+#define MOST_PARAMETERS INT64_C(1000000000000)
 
 static const ConfigKey common_keys[] = {
     {"model_type", KEY_TEXT},
@@ -170,6 +172,10 @@ json_t *model_config_resolve(const json_t *stored, const json_t *overrides, cons
     adopt_vocabulary(config, vocabulary, stored != NULL);
     if (!merge(config, family, overrides, true, error) || !check_config(config, family, vocabulary, error))
         return NULL;
+    if (model_parameters(config) > MOST_PARAMETERS) {
+        fail(error, SPIN_ERROR_INPUT, "the model is too large: it has more than a trillion parameters");
+        return NULL;
+    }
 
     for (size_t i = 0; i < G_N_ELEMENTS(stale_keys); i++)
         json_object_del(config, stale_keys[i]);

@@ -3,10 +3,11 @@
 #include "scheduler/store.h"
 #include "syncset/files.h"
 #include "tests/unit/scheduler/support/drive.h"
+#include "tests/unit/test_folder.h"
 
 static char *database_path(void)
 {
-    return g_build_filename(scratch_folder, "spin.db", NULL);
+    return g_build_filename(test_folder(), "spin.db", NULL);
 }
 
 static void run_sql(const char *sql)

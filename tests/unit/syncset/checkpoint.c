@@ -355,7 +355,7 @@ static void test_format_1_still_opens(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     g_test_add_func("/checkpoint/cuts-leave-no-trace", test_cuts_leave_no_trace);
     g_test_add_func("/checkpoint/export", test_export);
     g_test_add_func("/checkpoint/reading-another-model", test_reading_another_model);

@@ -227,7 +227,7 @@ static void test_full_disk(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     g_test_add_data_func("/checkpoint/killed-at-each-call", GINT_TO_POINTER(FAULT_KILL), test_fault_at_each_call);
     g_test_add_data_func("/checkpoint/error-at-each-call", GINT_TO_POINTER(FAULT_ERROR), test_fault_at_each_call);
     g_test_add_func("/checkpoint/all-is-synced-around-the-rename", test_all_is_synced_around_the_rename);

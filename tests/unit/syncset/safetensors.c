@@ -151,7 +151,7 @@ static void test_other_files(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     g_test_add_func("/safetensors/round-trip", test_round_trip);
     g_test_add_func("/safetensors/unfinished-file-is-removed", test_unfinished_file_is_removed);
     g_test_add_func("/safetensors/halves", test_halves);

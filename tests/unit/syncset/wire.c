@@ -5,6 +5,7 @@
 #include "syncset/files.h"
 #include "syncset/transfer.h"
 #include "tests/unit/syncset/support/checkpoint_sample.h"
+#include "tests/unit/test_folder.h"
 
 #define PING "\0\0\0\x0f\0\0\0\x03{\"type\":\"ping\"}abc"
 
@@ -21,13 +22,12 @@ typedef struct {
     bool closed;
 } End;
 
-static char *test_folder;
 static End near, far;
 static GString *fetched; /* each fetch's name or error, as it ends */
 
 static char *in_folder(const char *name)
 {
-    return g_build_filename(test_folder, name, NULL);
+    return g_build_filename(test_folder(), name, NULL);
 }
 
 static void on_frame(const Frame *frame, void *data)
@@ -307,12 +307,10 @@ static void test_more_than_was_asked_for(void)
 
 static void run_test(const void *test)
 {
-    test_folder = g_dir_make_tmp("spin-test-XXXXXX", NULL);
+
     ((GTestFunc)test)();
     close_end(&near);
     close_end(&far);
-    g_assert_true(remove_tree(test_folder, NULL));
-    g_clear_pointer(&test_folder, g_free);
 }
 
 int main(int argc, char **argv)

@@ -274,7 +274,7 @@ static void test_packed_text_is_tokenized_as_one(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     bytes_tokenizer = tokenizer_bundle_open(TOKENIZER_BYTES, NULL);
     g_test_add_func("/corpus/lines", test_lines);
     g_test_add_func("/corpus/files-as-they-are-saved", test_files_as_they_are_saved);

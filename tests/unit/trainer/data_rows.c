@@ -53,7 +53,7 @@ static void test_damage(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     g_test_add_func("/rows/round-trip", test_round_trip);
     g_test_add_func("/rows/damage", test_damage);
     return g_test_run();

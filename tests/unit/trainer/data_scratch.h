@@ -1,15 +1,16 @@
-/* Files in the running test's own folder, which needs G_TEST_OPTION_ISOLATE_DIRS. */
+/* Files in the running test's own folder. */
 #pragma once
 
 #include <string.h>
 
 #include "syncset/files.h"
 #include "syncset/json.h"
+#include "tests/unit/test_folder.h"
 
 /* Lasts until the test ends. */
 static inline const char *in_scratch(const char *name)
 {
-    char *path = g_build_filename(g_get_user_data_dir(), name, NULL);
+    char *path = g_build_filename(test_folder(), name, NULL);
     g_autofree char *folder = g_path_get_dirname(path);
 
     g_assert_true(make_folder(folder, NULL));

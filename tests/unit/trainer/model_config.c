@@ -70,6 +70,7 @@ static void test_refusals(void)
         {NULL, "{'activation_function': 'mish'}", "activation_function \"mish\" is not supported"},
         {NULL, "{'add_cross_attention': true}", "add_cross_attention is not supported"},
         {NULL, "{'n_embd': 12000000, 'n_layer': 1000000}", "too large"},
+        {NULL, "{'n_embd': 12000000, 'n_layer': 256}", "more than a trillion parameters"},
         {"{'model_type': 'mamba'}", NULL, "model_type \"mamba\" is not supported"},
         {"{'n_layer': 2}", NULL, "no model_type"},
         {"{'model_type': 'gpt2', 'pruned_heads': {'0': [1]}}", NULL, "pruned_heads is not supported"},

@@ -6,6 +6,7 @@
 
 #include "syncset/safetensors.h"
 #include "syncset/spec.h"
+#include "tests/unit/test_folder.h"
 #include "tests/unit/trainer/data_scratch.h"
 #include "trainer/data/rows.h"
 
@@ -18,7 +19,7 @@ static Prepared *prepare(const char *train, GError **error)
     g_autoptr(GError) spec_error = NULL;
     g_autofree char *yaml =
         g_strdup_printf("{apiVersion: spin/v1, kind: SyncSet, metadata: {name: a}, spec: {train: {%s}}}", train);
-    g_autoptr(SyncSet) set = syncset_from_yaml(yaml, g_get_user_data_dir(), &spec_error);
+    g_autoptr(SyncSet) set = syncset_from_yaml(yaml, test_folder(), &spec_error);
 
     g_assert_no_error(spec_error);
     return train_prepare(set->train, in_scratch("blobs"), error);
@@ -272,7 +273,7 @@ static void test_faults_in_the_data(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     g_test_add_func("/prepare/from-scratch", test_from_scratch);
     g_test_add_func("/prepare/evaluation-only", test_evaluation_only);
     g_test_add_func("/prepare/cache", test_cache);

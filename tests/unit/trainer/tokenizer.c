@@ -174,7 +174,7 @@ static void test_broken_folder(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     g_test_add_func("/tokenizer/alphabet", test_alphabet);
     g_test_add_func("/tokenizer/words", test_words);
     g_test_add_func("/tokenizer/limit", test_limit);

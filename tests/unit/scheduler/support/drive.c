@@ -1,24 +1,19 @@
 #include "tests/unit/scheduler/support/drive.h"
 
-#include "syncset/files.h"
-
 enum {
     START_MS = 1000000000,
     STEP_MS = 100,
 };
 
 Cluster *cluster;
-char *scratch_folder;
 
 static void run_test(const void *test)
 {
-    scratch_folder = g_dir_make_tmp("spin-test-XXXXXX", NULL);
+
     cluster = cluster_new();
     core_set_time(cluster, START_MS);
     ((GTestFunc)test)();
     g_clear_pointer(&cluster, cluster_free);
-    g_assert_true(remove_tree(scratch_folder, NULL));
-    g_clear_pointer(&scratch_folder, g_free);
 }
 
 void add_test(const char *path, GTestFunc test)

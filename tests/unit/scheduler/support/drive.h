@@ -10,9 +10,8 @@
 
 #define NO_FILES "'inputs': {}"
 
-/* Each test gets these anew. */
+/* Each test gets a new one. */
 extern Cluster *cluster;
-extern char *scratch_folder;
 
 void add_test(const char *path, GTestFunc test);
 

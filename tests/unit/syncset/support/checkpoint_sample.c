@@ -1,6 +1,7 @@
 #include "tests/unit/syncset/support/checkpoint_sample.h"
 
 #include "syncset/files.h"
+#include "tests/unit/test_folder.h"
 
 enum {
     MOST_ELEMENTS = 64,
@@ -16,8 +17,8 @@ static const struct {
 
 char *scratch_path(const char *name)
 {
-    g_assert_true(make_folder(g_get_user_data_dir(), NULL));
-    return g_build_filename(g_get_user_data_dir(), name, NULL);
+
+    return g_build_filename(test_folder(), name, NULL);
 }
 
 GBytes *read_bytes(const char *path)

@@ -5,7 +5,7 @@
 
 #include "syncset/checkpoint.h"
 
-/* A path in the running test's own folder, which needs G_TEST_OPTION_ISOLATE_DIRS; for g_free. */
+/* A path in the running test's own folder; for g_free. */
 char *scratch_path(const char *name);
 GBytes *read_bytes(const char *path);
 
