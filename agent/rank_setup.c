@@ -1,4 +1,7 @@
 /* What a rank is given: its environment, and its command line or the engine's settings. */
+#include <ifaddrs.h>
+#include <netdb.h>
+
 #include "agent/gang.h"
 
 static void set_number(json_t *env, const char *name, int64_t value)
@@ -18,6 +21,64 @@ static json_t *visible_gpus(const Gang *gang)
     return json_string(ids->str);
 }
 
+static bool same_host(const struct sockaddr *a, const struct sockaddr_storage *b)
+{
+    char first[NI_MAXHOST], second[NI_MAXHOST];
+
+    return a && a->sa_family == b->ss_family &&
+           getnameinfo(a, sizeof *b, first, sizeof first, NULL, 0, NI_NUMERICHOST) == 0 &&
+           getnameinfo((const void *)b, sizeof *b, second, sizeof second, NULL, 0, NI_NUMERICHOST) == 0 &&
+           g_str_equal(first, second);
+}
+
+/* The interface whose address the routes choose for reaching the master. Connecting a UDP socket sends nothing. */
+static char *interface_towards(const char *master)
+{
+    struct addrinfo *target, hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_DGRAM};
+    struct sockaddr_storage own = {0};
+    struct ifaddrs *interfaces;
+    char *name = NULL;
+
+    if (getaddrinfo(master, "9", &hints, &target) != 0)
+        return NULL;
+
+    g_auto(Fd) probe = socket(target->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (connect(probe, target->ai_addr, target->ai_addrlen) == 0 &&
+        getsockname(probe, (void *)&own, &(socklen_t){sizeof own}) == 0 && getifaddrs(&interfaces) == 0) {
+        for (const struct ifaddrs *interface = interfaces; interface && !name; interface = interface->ifa_next)
+            if (same_host(interface->ifa_addr, &own))
+                name = g_strdup(interface->ifa_name);
+        freeifaddrs(interfaces);
+    }
+    freeaddrinfo(target);
+    return name;
+}
+
+/* What torchrun and DeepSpeed's launcher set, beyond what the engine needs too. */
+static void add_launcher_variables(const RankProcess *rank, json_t *env)
+{
+    const Gang *gang = rank->gang;
+    int64_t node = json_get_int(gang->launch, "group_rank"), nodes = json_get_int(gang->launch, "group_count");
+    g_autofree char *interface = interface_towards(json_get_string(gang->launch, "master_address"));
+
+    set_number(env, "GROUP_RANK", node);
+    set_number(env, "NODE_RANK", node);
+    set_number(env, "CROSS_RANK", node);
+    set_number(env, "GROUP_WORLD_SIZE", nodes);
+    set_number(env, "CROSS_SIZE", nodes);
+    set_number(env, "LOCAL_SIZE", gang->n_ranks);
+    set_number(env, "ROLE_RANK", rank->rank);
+    set_number(env, "ROLE_WORLD_SIZE", json_get_int(gang->launch, "world_size"));
+    set_number(env, "TORCHELASTIC_RESTART_COUNT", json_get_int(gang->launch, "attempt") - 1);
+    set_number(env, "TORCHELASTIC_MAX_RESTARTS", gang->spec->restart.max_restarts);
+    json_object_set_new(env, "TORCHELASTIC_RUN_ID", json_string(gang->spec->name));
+    if (interface) {
+        json_object_set_new(env, "GLOO_SOCKET_IFNAME", json_text(interface));
+        /* Without the "=", NCCL takes it as a prefix, and eth1 as eth10 too. */
+        json_object_set_new(env, "NCCL_SOCKET_IFNAME", json_sprintf("=%s", interface));
+    }
+}
+
 static json_t *environment(const RankProcess *rank)
 {
     const Gang *gang = rank->gang;
@@ -35,6 +96,8 @@ static json_t *environment(const RankProcess *rank)
     set_number(env, "LOCAL_WORLD_SIZE", gang->n_ranks);
     set_number(env, "MASTER_PORT", gang->master_port);
     set_number(env, "OMP_NUM_THREADS", json_get_int(launch, "threads"));
+    if (!gang->spec->train)
+        add_launcher_variables(rank, env);
     json_object_update(env, gang->spec->env);
     return env;
 }
@@ -64,18 +127,28 @@ static json_t *expand_command(const json_t *command, json_t *env)
     return argv;
 }
 
+static json_t *command_setup(const Gang *gang, json_t *env)
+{
+    const char *workdir = gang->spec->workdir;
+    g_autofree char *folder = !workdir          ? gang_path(gang, "work")
+                              : *workdir == '~' ? g_build_filename(g_get_home_dir(), workdir + 1, NULL)
+                                                : g_strdup(workdir);
+
+    return json_pack("{s:o, s:o, s:o, s:s*}", "argv", expand_command(gang->spec->command, env), "env", env, "folder",
+                     json_text(folder), "setup", gang->spec->setup);
+}
+
 json_t *rank_setup(const RankProcess *rank)
 {
     static const char *const passed_on[] = {"spec",    "token",          "world_size",
                                             "threads", "master_address", "global_batch_size"};
     const Gang *gang = rank->gang;
     json_t *env = environment(rank);
-    g_autofree char *inputs = gang_path(gang, gang->spec->train ? "inputs" : "work");
 
     if (!gang->spec->train)
-        return json_pack("{s:o, s:o, s:o}", "argv", expand_command(gang->spec->command, env), "env", env, "folder",
-                         json_text(inputs));
+        return command_setup(gang, env);
 
+    g_autofree char *inputs = gang_path(gang, "inputs");
     const char *at_home = json_get_string(gang->launch, "resume_path");
     g_autofree char *resume = !at_home || gang->resume_in_place ? g_strdup(at_home) : gang_path(gang, "resume");
     g_autofree char *staging = spool_folder(gang);

@@ -102,8 +102,8 @@ json_t *describe_job(const Cluster *cluster, const Job *job)
                           "global_batch_size", json_object_get(latest->plan, "global_batch_size"), "threads",
                           (json_int_t)job->threads, "labels", json_copy(spec->header.metadata.labels) ?: json_object(),
                           "created", job->created_ms / 1e3, "id", (json_int_t)job->id));
-    json_object_update_new(status,
-                           json_pack("{s:o, s:s}", "seconds_left", seconds_left(job), "goal", goal_names[job->goal]));
+    json_object_update_new(status, json_pack("{s:o, s:o, s:s}", "failed_rank", integer_or_null(job->culprit),
+                                             "seconds_left", seconds_left(job), "goal", goal_names[job->goal]));
     return status;
 }
 

@@ -95,6 +95,9 @@ static json_t *make_launch(Courier *courier, const Job *job, const Node *node, G
                                              courier->folder.staging, "inputs",
                                              json_object_get(job->now.plan, "inputs"), "resume_path", job->resume_path,
                                              "resume", resume, "restore", courier->folder.restore ?: json_null()));
+    guint group_rank = 0;
+    g_ptr_array_find(job->members, job_member(job, node->name), &group_rank);
+    json_object_update_new(launch, json_pack("{s:i, s:i}", "group_rank", group_rank, "group_count", job->members->len));
     return launch;
 }
 

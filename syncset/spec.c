@@ -64,8 +64,12 @@ static bool check_train(const Document *document, const SyncSet *set)
     const TrainArgs *args = &train->args;
     bool has_validation = json_array_size(train->data.validation) || json_object_size(train->data.validation_sets);
 
-    if (set->files)
-        return REFUSE(document, "spec.files", "files go with a \"command\"; the engine brings its own");
+    if (set->files || set->workdir || set->setup)
+        return REFUSE(document,
+                      set->files     ? "spec.files"
+                      : set->workdir ? "spec.workdir"
+                                     : "spec.setup",
+                      "this goes with a \"command\"; the engine brings all that it needs");
     if (set->resources.gpus > 0)
         return REFUSE(document, "spec.resources.gpus", "the engine does not run on GPUs yet");
     if (!train->model.from && !train->model.config)
@@ -106,6 +110,11 @@ static bool check_syncset(const Document *document, const SyncSet *set)
         return REFUSE(document, "spec", "give a \"command\" to run, or \"train\" for the built-in engine");
     if (set->command && json_string_length(json_array_get(set->command, 0)) == 0)
         return REFUSE(document, "spec.command", "names no program");
+    if (set->files && set->workdir)
+        return REFUSE(document, "spec.workdir",
+                      "give \"files\" to copy or a \"workdir\" that is there already, not both");
+    if (set->workdir && *set->workdir == '~' && set->workdir[1] && set->workdir[1] != '/')
+        return REFUSE(document, "spec.workdir", "only ~ and ~/ work here; write another user's folder in full");
     json_object_foreach (set->env, name, value)
         if (!*name || strchr(name, '='))
             return REFUSE(document, "spec.env", "\"%s\" cannot be the name of a variable", name);
@@ -143,6 +152,11 @@ static SyncSet *read_syncset(const Document *document)
     g_autofree char *output_dir = g_build_filename(document->source.folder, "runs", given->name, NULL);
     if (given->train)
         settle_train_defaults(given, spec);
+    if (given->workdir && *given->workdir != '~') {
+        g_autofree char *workdir = g_canonicalize_filename(given->workdir, document->source.folder);
+
+        json_object_set_new(spec, "workdir", json_string(workdir));
+    }
     set_default(spec, "output_dir", json_string(output_dir));
     set_default(json_object_get(spec, "resources"), "cpus", json_integer(given->train ? ALL_CPUS : 1000));
     return syncset_from_json(json);

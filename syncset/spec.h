@@ -44,6 +44,7 @@ typedef struct {
 
     json_t *command; /* either this, */
     json_t *files;
+    const char *workdir, *setup;
     TrainSpec *train; /* or this, which points at `train_section` */
     TrainSpec train_section;
 } SyncSet;

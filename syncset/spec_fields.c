@@ -162,10 +162,13 @@ static const Field syncset_spec_fields[] = {
     {"command", FIELD_TEXT_LIST, offsetof(SyncSet, command),
      "A program and its arguments, run with no shell. `$(X)` comes from `env`."},
     {"files", FIELD_PATH_LIST, offsetof(SyncSet, files), "Files and folders copied into the command's working folder."},
+    {"workdir", FIELD_TEXT, offsetof(SyncSet, workdir),
+     "A folder that is on the nodes already, to run in instead of a copy of `files`; `~` is the node's home folder."},
+    {"setup", FIELD_TEXT, offsetof(SyncSet, setup),
+     "Bash, run first with `set -e`; the command inherits its environment."},
     {"train", FIELD_SECTION, offsetof(SyncSet, train_section), "The built-in engine, instead of a `command`.",
      .fields = train_fields, .optional = true},
-    PLANNED_BUT("priority", "0"), PLANNED("time_limit"), PLANNED("after"), PLANNED("sweep"), PLANNED("workdir"),
-    PLANNED("setup"),
+    PLANNED_BUT("priority", "0"), PLANNED("time_limit"), PLANNED("after"), PLANNED("sweep"), 
     {0},
 };
 

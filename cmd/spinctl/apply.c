@@ -4,9 +4,7 @@
 #include "cmd/spinctl/node.h"
 #include "cmd/spinctl/progress.h"
 #include "cmd/spinctl/snapshot.h"
-#include "scheduler/home.h"
 #include "scheduler/plan.h"
-#include "syncset/files.h"
 
 static void read_file(Specs *specs, const char *path)
 {
@@ -26,39 +24,6 @@ static void read_file(Specs *specs, const char *path)
         fclose(file);
     if (!specs_add_yaml(specs, is_stdin ? "(standard input)" : path, folder, text, bytes, &error))
         die_of(error);
-}
-
-static json_t *make_request(Specs *specs, guint index, ApplyMode mode)
-{
-    const SyncSet *spec = specs->syncsets->pdata[index];
-    const char *folder = specs->folders->pdata[index];
-    g_autofree char *blob_folder = home_blobs(client_home());
-    g_autoptr(GError) error = NULL;
-
-    if (mode == APPLY_FRESH &&
-        (path_is_within(folder, spec->output_dir) || path_is_within(client_home(), spec->output_dir)))
-        die(EXIT_BAD_INPUT, "%s: --fresh would move %s, which holds the spec or Spin's own folder", spec->name,
-            spec->output_dir);
-    if (g_file_test(spec->output_dir, G_FILE_TEST_IS_REGULAR))
-        die(EXIT_BAD_INPUT, "%s: its output_dir, %s, is a file", spec->name, spec->output_dir);
-
-    /* Results are left out of `files: [.]`, or every run would be an edit. */
-    g_autofree char *runs = g_build_filename(folder, "runs", NULL);
-    g_autoptr(GStrvBuilder) results = g_strv_builder_new();
-    g_strv_builder_add_many(results, runs, client_home(), NULL);
-    FOR_EACH (SyncSet, other, specs->syncsets) {
-        if (other != spec && (spec->train || other->train) && g_str_equal(other->output_dir, spec->output_dir))
-            die(EXIT_BAD_INPUT, "%s and %s have one output_dir, %s", spec->name, other->name, spec->output_dir);
-        g_strv_builder_add(results, other->output_dir);
-    }
-
-    g_auto(GStrv) skipped = g_strv_builder_end(results);
-    json_t *prepared = spec->train ? snapshot_training(spec, blob_folder, specs->notes, &error)
-                                   : snapshot_files(spec, folder, (const char *const *)skipped, blob_folder, &error);
-    if (!prepared)
-        die(exit_code_for(error), "%s: %s", spec->name, error->message);
-    return json_pack("{s:O, s:o, s:s, s:b}", "spec", spec->json, "prepared", prepared, "mode", apply_mode_names[mode],
-                     "dry_run", true);
 }
 
 static void apply_job(const SyncSet *spec, json_t *request, bool dry_run, bool will_wait)
@@ -117,10 +82,10 @@ static int run(const Verb *verb, char **argv)
 
     client_warm_up();
     for (guint i = 0; i < specs->syncsets->len; i++)
-        json_array_append_new(requests, make_request(specs, i,
-                                                     fresh   ? APPLY_FRESH
-                                                     : go_on ? APPLY_CONTINUE
-                                                             : APPLY_PLAIN));
+        json_array_append_new(requests, make_apply_request(specs, i,
+                                                           fresh   ? APPLY_FRESH
+                                                           : go_on ? APPLY_CONTINUE
+                                                                   : APPLY_PLAIN));
     FOR_EACH (char, note, specs->notes)
         fprintf(stderr, "note: %s\n", note);
     /* If any is refused, none is applied. */

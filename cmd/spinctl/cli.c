@@ -73,6 +73,7 @@ GStrv parse_arguments(const Verb *verb, char **argv, const Syntax *syntax, Forma
     GOptionEntry output_option[] = {{"output", 'o', 0, G_OPTION_ARG_STRING, &output, formats, "FORMAT"}, {0}};
 
     g_set_prgname(argv[0]);
+    g_option_context_set_strict_posix(context, syntax->ends_in_command);
     g_option_context_set_summary(context, verb->summary);
     g_option_context_add_main_entries(context, rest, NULL);
     if (syntax->options)

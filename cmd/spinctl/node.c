@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cmd/spinctl/client.h"
+#include "cmd/spinctl/option_spec.h"
 #include "scheduler/core/cluster.h"
 #include "scheduler/ssh/ssh.h"
 
@@ -82,20 +83,6 @@ static void accept_host_key(const NodeSpec *spec, const char *fingerprint)
         die_of(error);
 }
 
-static json_t *parse_labels(char **pairs)
-{
-    json_t *labels = json_object();
-
-    for (; pairs && *pairs; pairs++) {
-        g_auto(GStrv) parts = g_strsplit(*pairs, "=", 2);
-
-        if (g_strv_length(parts) != 2)
-            die(EXIT_BAD_INPUT, "--label takes KEY=VALUE, not \"%s\"", *pairs);
-        json_object_set_new(labels, parts[0], json_string(parts[1]));
-    }
-    return labels;
-}
-
 static int add(const Verb *verb, char **argv)
 {
     g_autofree char *port = NULL, *identity = NULL, *known_hosts = NULL, *fingerprint = NULL, *work_dir = NULL;
@@ -118,19 +105,13 @@ static int add(const Verb *verb, char **argv)
     if (is_local && (port || identity || known_hosts || fingerprint))
         die(EXIT_BAD_INPUT, "this machine is reached without SSH, and takes no SSH options");
 
-    /* JSON is YAML, so the node gets the same checks as one from a file. */
     json_t *ssh = is_local ? NULL
                            : json_pack("{s:s, s:s*, s:s*, s:s*, s:s*}", "host", host, "user", user, "port", port,
                                        "identity_file", identity, "known_hosts", known_hosts);
-    g_autoptr(json_t) document =
-        json_pack("{s:s, s:s, s:{s:s, s:o*}, s:{s:o*, s:s*}}", "apiVersion", "spin/v1", "kind", "Node", "metadata",
-                  "name", words[1] ? words[0] : host, "labels", labels ? parse_labels(labels) : NULL, "spec", "ssh",
-                  ssh, "work_dir", work_dir);
-    g_autofree char *text = json_to_line(document), *here = g_get_current_dir();
-    g_autoptr(Specs) specs = specs_new();
-    g_autoptr(GError) error = NULL;
-    if (!specs_add_yaml(specs, "", here, text, strlen(text), &error))
-        die(EXIT_BAD_INPUT, "%s", strchr(error->message, ' ') + 1);
+    g_autoptr(json_t) document = json_pack("{s:s, s:s, s:{s:s, s:o*}, s:{s:o*, s:s*}}", "apiVersion", "spin/v1", "kind",
+                                           "Node", "metadata", "name", words[1] ? words[0] : host, "labels",
+                                           parse_pairs("--label", labels), "spec", "ssh", ssh, "work_dir", work_dir);
+    g_autoptr(Specs) specs = specs_from_options(document);
     if (!is_local)
         accept_host_key(specs->nodes->pdata[0], fingerprint);
     return apply_nodes(specs->nodes, false) ? EXIT_DONE : EXIT_NO_ANSWER;

@@ -1,6 +1,9 @@
 #include "cmd/spinctl/snapshot.h"
 
+#include "cmd/spinctl/client.h"
+#include "scheduler/home.h"
 #include "syncset/file_set.h"
+#include "syncset/files.h"
 #include "trainer/prepare.h"
 
 typedef struct {
@@ -31,8 +34,8 @@ static char *name_in_working_folder(const char *path, const char *folder)
                                             : g_path_get_basename(path);
 }
 
-json_t *snapshot_files(const SyncSet *spec, const char *folder, const char *const *skipped, const char *blob_folder,
-                       GError **error)
+static json_t *snapshot_files(const SyncSet *spec, const char *folder, const char *const *skipped,
+                              const char *blob_folder, GError **error)
 {
     g_autoptr(json_t) files = json_object();
 
@@ -49,7 +52,7 @@ json_t *snapshot_files(const SyncSet *spec, const char *folder, const char *cons
     return json_pack("{s:O}", "inputs", files);
 }
 
-json_t *snapshot_training(const SyncSet *spec, const char *blob_folder, GPtrArray *notes, GError **error)
+static json_t *snapshot_training(const SyncSet *spec, const char *blob_folder, GPtrArray *notes, GError **error)
 {
     g_autoptr(Prepared) prepared = train_prepare(spec->train, blob_folder, error);
 
@@ -66,4 +69,37 @@ json_t *snapshot_training(const SyncSet *spec, const char *blob_folder, GPtrArra
     return json_pack("{s:O, s:o, s:O?, s:I, s:I, s:I}", "inputs", prepared->inputs, "config", config, "data",
                      prepared->data, "rows", (json_int_t)prepared->rows, "parameters", (json_int_t)prepared->parameters,
                      "memory_per_rank_bytes", (json_int_t)prepared->memory_per_rank_bytes);
+}
+
+json_t *make_apply_request(Specs *specs, guint index, ApplyMode mode)
+{
+    const SyncSet *spec = specs->syncsets->pdata[index];
+    const char *folder = specs->folders->pdata[index];
+    g_autofree char *blob_folder = home_blobs(client_home());
+    g_autoptr(GError) error = NULL;
+
+    if (mode == APPLY_FRESH &&
+        (path_is_within(folder, spec->output_dir) || path_is_within(client_home(), spec->output_dir)))
+        die(EXIT_BAD_INPUT, "%s: --fresh would move %s, which holds the spec or Spin's own folder", spec->name,
+            spec->output_dir);
+    if (g_file_test(spec->output_dir, G_FILE_TEST_IS_REGULAR))
+        die(EXIT_BAD_INPUT, "%s: its output_dir, %s, is a file", spec->name, spec->output_dir);
+
+    /* Results are left out of `files: [.]`, or every run would be an edit. */
+    g_autofree char *runs = g_build_filename(folder, "runs", NULL);
+    g_autoptr(GStrvBuilder) results = g_strv_builder_new();
+    g_strv_builder_add_many(results, runs, client_home(), NULL);
+    FOR_EACH (SyncSet, other, specs->syncsets) {
+        if (other != spec && (spec->train || other->train) && g_str_equal(other->output_dir, spec->output_dir))
+            die(EXIT_BAD_INPUT, "%s and %s have one output_dir, %s", spec->name, other->name, spec->output_dir);
+        g_strv_builder_add(results, other->output_dir);
+    }
+
+    g_auto(GStrv) skipped = g_strv_builder_end(results);
+    json_t *prepared = spec->train ? snapshot_training(spec, blob_folder, specs->notes, &error)
+                                   : snapshot_files(spec, folder, (const char *const *)skipped, blob_folder, &error);
+    if (!prepared)
+        die(exit_code_for(error), "%s: %s", spec->name, error->message);
+    return json_pack("{s:O, s:o, s:s, s:b}", "spec", spec->json, "prepared", prepared, "mode", apply_mode_names[mode],
+                     "dry_run", true);
 }

@@ -4,7 +4,7 @@
 
 test_every_verb_has_help() {
   local verb
-  for verb in apply status events logs metrics wait suspend resume cancel delete checkpoints export node shutdown \
+  for verb in apply run status events logs metrics wait suspend resume cancel delete checkpoints export node shutdown \
     'node add' 'node list' 'node drain' 'node undrain' 'node remove'; do
     # shellcheck disable=SC2086
     exits 0 "spinctl $verb" spinctl $verb --help
@@ -122,6 +122,7 @@ test_schemas_and_reference_are_current() {
 test_examples_are_valid() {
   exits 0 'quickstart: created' spinctl apply --dry-run --fresh "$tests/../examples/quickstart.yaml"
   exits 0 'hello: created' spinctl apply --dry-run "$tests/../examples/command.yaml"
+  exits 0 'ddp: created' spinctl apply --dry-run "$tests/../examples/ddp.yaml"
   exits 0 'node gpu1: created' spinctl apply --dry-run "$tests/../examples/nodes.yaml"
   same "$(spinctl node list -o json | jq -c 'map(.name)')" '["local"]'
 }

@@ -165,3 +165,13 @@ test_output_that_cannot_come_home_fails_the_job_and_is_kept() {
   eventually has_no_gangs 1
   same "$(status job .attempt) $(cat "$(host_disk 1)"/.cache/spin/*/output-of-*/plain)" '1 kept'
 }
+
+test_each_rank_gets_the_interface_that_reaches_its_peers() {
+  start_hosts 2
+  ip -n spintest2 link add docker0 type bridge
+  ip -n spintest2 addr add 172.17.0.1/16 dev docker0
+  ip -n spintest2 link set docker0 up
+  shell_job job 'echo $GROUP_RANK/$GROUP_WORLD_SIZE $MASTER_ADDR $GLOO_SOCKET_IFNAME $PWD' 'ranks: 2' 'ranks_per_node: 1' 'workdir: ~/.cache'
+  run_job job
+  same "$(spinctl logs job | xargs)" '[0] 0/2 198.18.77.11 eth1 /home/spintest/.cache [1] 1/2 198.18.77.11 eth2 /home/spintest/.cache'
+}

@@ -1,0 +1,87 @@
+#include "cmd/spinctl/log_printer.h"
+
+#include <stdlib.h>
+
+#include "cmd/spinctl/client.h"
+#include "scheduler/home.h"
+#include "syncset/train_spec.h"
+
+static void print_line(LogPrinter *printer, int64_t attempt, int rank, char *line, size_t bytes)
+{
+    bool ended = line[bytes - 1] == '\n';
+
+    if (printer->format == FORMAT_JSON) {
+        line[bytes - ended] = '\0';
+
+        g_autoptr(json_t) record =
+            json_pack("{s:I, s:i, s:o}", "attempt", (json_int_t)attempt, "rank", rank, "text", json_text(line));
+        fputs(printer->lines++ ? ",\n" : "", stdout);
+        json_dumpf(record, stdout, 0);
+        return;
+    }
+    if (attempt != printer->shown_attempt && attempt > 1) {
+        fflush(stdout);
+        fprintf(stderr, "--- attempt %" G_GINT64_FORMAT " ---\n", attempt);
+    }
+    printer->shown_attempt = attempt;
+    if (printer->labelled)
+        printf("[%d] ", rank);
+    fwrite(line, 1, bytes, stdout);
+    fputs(ended ? "" : "\n", stdout);
+}
+
+/* A line without its end waits, unless no more is coming. */
+static void print_new_lines(LogPrinter *printer, const char *folder, int64_t attempt, int rank, bool is_last_look)
+{
+    char *path = g_strdup_printf("%s/rank-%d.log", folder, rank);
+    size_t printed = GPOINTER_TO_SIZE(g_hash_table_lookup(printer->printed, path)), room = 0;
+    FILE *log = fopen(path, "re");
+    g_autofree char *line = NULL;
+
+    if (log && fseeko(log, (off_t)printed, SEEK_SET) == 0)
+        for (ssize_t bytes; (bytes = getline(&line, &room, log)) > 0 && (is_last_look || line[bytes - 1] == '\n');
+             printed += bytes)
+            print_line(printer, attempt, rank, line, bytes);
+    if (log)
+        fclose(log);
+    g_hash_table_insert(printer->printed, path, GSIZE_TO_POINTER(printed));
+}
+
+/* An earlier attempt may have had more ranks than the last. */
+static int count_logs(const char *folder)
+{
+    g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
+    int count = 0;
+
+    for (const char *name; listing && (name = g_dir_read_name(listing));)
+        if (g_str_has_prefix(name, "rank-") && g_str_has_suffix(name, ".log"))
+            count = MAX(count, (int)strtol(name + strlen("rank-"), NULL, 10) + 1);
+    return count;
+}
+
+void log_printer_catch_up(LogPrinter *printer, const json_t *status, bool is_last_look)
+{
+    int64_t last = json_get_int(status, "attempt");
+
+    for (int64_t attempt = printer->attempt; attempt <= last; attempt++) {
+        g_autofree char *folder = home_attempt(client_home(), json_get_int(status, "id"), attempt);
+        int ranks = count_logs(folder);
+
+        printer->labelled = printer->rank == UNSET && MAX(ranks, json_get_int(status, "world_size")) > 1;
+        for (int rank = 0; rank < ranks; rank++)
+            if (printer->rank == UNSET || printer->rank == rank)
+                print_new_lines(printer, folder, attempt, rank, is_last_look || attempt < last);
+    }
+    printer->attempt = last;
+    fflush(stdout);
+}
+
+LogPrinter log_printer_new(Format format, int rank)
+{
+    return (LogPrinter){format, rank, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL), .attempt = 1};
+}
+
+void log_printer_clear(LogPrinter *printer)
+{
+    g_hash_table_unref(printer->printed);
+}

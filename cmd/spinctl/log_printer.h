@@ -1,0 +1,22 @@
+/* Prints a job's logs from $SPIN_HOME as they grow, labelled by rank. */
+#pragma once
+
+#include "cmd/spinctl/cli.h"
+
+#define LOG_POLL_US 50000
+
+typedef struct {
+    Format format;       /* JSON gives an array's items, without its brackets */
+    int rank;            /* the only one, or UNSET */
+    GHashTable *printed; /* bytes of each log, by path */
+    int64_t attempt;     /* the first that may still grow */
+    int64_t shown_attempt;
+    size_t lines;
+    bool labelled;
+} LogPrinter;
+
+LogPrinter log_printer_new(Format format, int rank);
+void log_printer_clear(LogPrinter *printer);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(LogPrinter, log_printer_clear)
+
+void log_printer_catch_up(LogPrinter *printer, const json_t *status, bool is_last_look);

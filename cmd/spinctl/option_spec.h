@@ -1,0 +1,9 @@
+/* Specs made from a verb's options. A fault ends the program. */
+#pragma once
+
+#include "syncset/spec.h"
+
+/* An object of the KEY=VALUE words given to `option`, or NULL if there are none. */
+json_t *parse_pairs(const char *option, char *const *pairs);
+/* Reads the document as if it were a file in the current folder, with all the same checks. */
+Specs *specs_from_options(const json_t *document);

@@ -1,0 +1,126 @@
+#include <glib-unix.h>
+#include <glib/gstdio.h>
+
+#include "cmd/spinctl/log_printer.h"
+#include "cmd/spinctl/option_spec.h"
+#include "cmd/spinctl/progress.h"
+#include "cmd/spinctl/snapshot.h"
+
+enum {
+    /* A job is Pending for a moment whenever the controller has just started. */
+    QUIET_US = 500000
+};
+
+static volatile sig_atomic_t interruption;
+
+/* A second one ends spinctl alone. */
+static void on_signal(int number)
+{
+    interruption = number;
+}
+
+static json_t *to_array(char *const *words)
+{
+    json_t *array = words ? json_array() : NULL;
+
+    for (; words && *words; words++)
+        json_array_append_new(array, json_string(*words));
+    return array;
+}
+
+static json_t *follow(const char *name)
+{
+    g_auto(LogPrinter) printer = log_printer_new(FORMAT_TEXT, UNSET);
+    g_autoptr(json_t) status = next_status(name, INT64_MAX);
+    g_autofree char *said = NULL;
+    int64_t quiet_until_us = g_get_monotonic_time() + QUIET_US;
+    bool cancelled = false;
+
+    while (json_is_object(status) && status_phase(status) <= PHASE_SUSPENDED) {
+        g_autofree char *sentence = status_sentence(status);
+        bool waits = status_phase(status) == PHASE_PENDING || status_phase(status) == PHASE_SUSPENDED;
+
+        log_printer_catch_up(&printer, status, false);
+        if (waits && g_get_monotonic_time() > quiet_until_us && g_strcmp0(sentence, said) != 0) {
+            fprintf(stderr, "%s\n", sentence);
+            replace_text(&said, g_steal_pointer(&sentence));
+        }
+        if (interruption && !cancelled) {
+            fprintf(stderr, "stopping %s; interrupt again not to wait\n", name);
+            json_decref(ask("goal", json_pack("{s:s, s:s}", "name", name, "goal", goal_names[GOAL_CANCEL])));
+            cancelled = true;
+        }
+
+        json_t *newer = next_status(name, g_get_monotonic_time() + LOG_POLL_US);
+        if (newer) {
+            json_decref(status);
+            status = newer;
+        }
+    }
+    if (!json_is_object(status))
+        die(EXIT_JOB_FAILED, "%s was deleted", name);
+    log_printer_catch_up(&printer, status, true);
+    return g_steal_pointer(&status);
+}
+
+static int conclude(const json_t *status)
+{
+    const json_t *culprit = json_object_get(status, "failed_rank");
+    const json_t *rank =
+        json_is_integer(culprit) ? json_array_get(json_object_get(status, "ranks"), json_integer_value(culprit)) : NULL;
+    g_autofree char *sentence = status_sentence(status);
+    g_autofree char *runs = g_path_get_dirname(json_get_string(status, "output_dir"));
+
+    /* Most commands write nothing there, and should leave nothing behind. */
+    if (g_rmdir(json_get_string(status, "output_dir")) == 0)
+        g_rmdir(runs);
+    else if (errno != ENOENT)
+        fprintf(stderr, "its output is in %s\n", json_get_string(status, "output_dir"));
+    if (status_phase(status) == PHASE_SUCCEEDED)
+        return EXIT_DONE;
+
+    /* The last lines of output have just been shown. */
+    char *tail = strstr(sentence, "; its last output:");
+    fprintf(stderr, "%.*s\n", (int)(tail ? tail - sentence : (ptrdiff_t)strlen(sentence)), sentence);
+    return interruption ? 128 + interruption : (int)json_get_int(rank, "exit_code") ?: EXIT_JOB_FAILED;
+}
+
+static int run(const Verb *verb, char **argv)
+{
+    g_autofree char *ranks = NULL, *per_node = NULL, *cpus = NULL, *gpus = NULL, *setup = NULL;
+    g_auto(GStrv) env = NULL, files = NULL;
+    GOptionEntry options[] = {
+        {"ranks", 'n', 0, G_OPTION_ARG_STRING, &ranks, "Processes in the gang [1]", "N"},
+        {"ranks-per-node", 0, 0, G_OPTION_ARG_STRING, &per_node, "Ranks on each node [as few nodes as fit]", "N"},
+        {"cpus", 0, 0, G_OPTION_ARG_STRING, &cpus, "Cores for each rank [1]", "N"},
+        {"gpus", 0, 0, G_OPTION_ARG_STRING, &gpus, "GPUs for each rank [0]", "N"},
+        {"env", 0, 0, G_OPTION_ARG_STRING_ARRAY, &env, "A variable; may be repeated", "K=V"},
+        {"file", 0, 0, G_OPTION_ARG_STRING_ARRAY, &files,
+         "Run in a copy of these files, not in this folder; may be repeated", "PATH"},
+        {"setup", 0, 0, G_OPTION_ARG_STRING, &setup, "Run this first, and the command in its environment", "BASH"},
+        {0},
+    };
+    g_auto(GStrv) words = parse_arguments(verb, argv, &(Syntax){options, 1, G_MAXINT, .ends_in_command = true}, NULL);
+    g_autofree char *name = g_strdup_printf("run-%08x", g_random_int());
+    g_autoptr(json_t) document = json_pack(
+        "{s:s, s:s, s:{s:s}, s:{s:o, s:s*, s:s*, s:{s:s*, s:s*}, s:o*, s:o*, s:s*, s:s*, s:{s:i}}}", "apiVersion",
+        "spin/v1", "kind", "SyncSet", "metadata", "name", name, "spec", "command", to_array(words), "ranks", ranks,
+        "ranks_per_node", per_node, "resources", "cpus", cpus, "gpus", gpus, "env", parse_pairs("--env", env), "files",
+        to_array(files), "workdir", files ? NULL : ".", "setup", setup, "restart", "max_restarts", 0);
+    g_autoptr(Specs) specs = specs_from_options(document);
+
+    client_warm_up();
+
+    json_t *request = make_apply_request(specs, 0, APPLY_PLAIN);
+    json_object_del(request, "dry_run");
+    for (const int *number = (const int[]){SIGINT, SIGTERM, SIGHUP, 0}; *number; number++)
+        sigaction(*number, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART}, NULL);
+    /* When a reader such as `head` goes, the gang must still be stopped. */
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART}, NULL);
+    json_decref(ask("apply_job", request));
+
+    g_autoptr(json_t) status = follow(name);
+    return conclude(status);
+}
+
+const Verb verb_run = {"run", "-- COMMAND...", "Run a gang in the foreground, without a spec", run};

@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2016 # the scripts are for the ranks' shells
+# Spin in the place of torchrun and srun.
+
+test_run_labels_output_and_leaves_nothing() {
+  touch here
+  same "$(spinctl run -n 2 --cpus 0.1 --env 'A=b=c' -- sh -c 'echo $RANK $A $(ls here)' | sort | xargs)" '[0] 0 b=c here [1] 1 b=c here'
+  same "$(spinctl run --cpus 0.1 printf '%s,' -n --help -- 'é ü')" '-n,--help,--,é ü,'
+  [[ ! -e runs ]] || die "an empty output folder was left"
+  exits 0 "its output is in $PWD/runs/run-" spinctl run --cpus 0.1 --file here -- sh -c 'ls >$SPIN_OUTPUT_DIR/seen'
+  same "$(cat runs/*/seen)" here
+}
+
+test_run_returns_the_programs_exit_code() {
+  exits 7 'rank 1 on local exited with code 7' spinctl run -n 2 --cpus 0.1 -- sh -c '[ $RANK = 0 ] || exit 7; sleep 600'
+  exits 137 SIGKILL spinctl run --cpus 0.1 -- sh -c 'kill -KILL $$'
+  exits 127 'is not in the PATH' spinctl run --cpus 0.1 -- pyhton
+  exits 2 'spec.ranks: expected a whole number' spinctl run -n many -- true
+  exits 2 '--env takes KEY=VALUE' spinctl run --env A -- true
+}
+
+test_an_interrupt_stops_the_gang() {
+  local code=0
+  spinctl run -n 2 --cpus 0.1 -- sh -c 'echo $$; exec sleep 600' >pids &
+  eventually grep -q '^.1. ' pids
+  eventually grep -q '^.0. ' pids
+  kill -INT $!
+  wait $! || code=$?
+  same "$code $(spinctl status -o json | jq -r '.[].phase')" '130 Cancelled'
+  while read -r _ pid; do is_gone "$pid"; done <pids
+}
+
+test_a_closed_pipe_stops_the_gang() {
+  same "$(spinctl run --cpus 0.1 -- sh -c 'while sleep 0.01; do echo y; done' | head -n 1 || true)" y
+  same "$(spinctl status -o json | jq -r '.[].phase')" Cancelled
+}
+
+test_variables_of_torchrun_and_deepspeed() {
+  export SLURM_JOB_ID=1 TORCHELASTIC_USE_AGENT_STORE=True
+  shell_job job '[ $SPIN_ATTEMPT = 2 ] && env | grep -E "^(GROUP|ROLE|CROSS|NODE_RANK|LOCAL|TORCHELASTIC|SLURM|GLOO|NCCL_SOCKET)" | LC_ALL=C sort' 'ranks: 3'
+  run_job job
+  same "$(spinctl logs job --rank 2 2>/dev/null | xargs)" 'CROSS_RANK=0 CROSS_SIZE=1 GLOO_SOCKET_IFNAME=lo GROUP_RANK=0 GROUP_WORLD_SIZE=1 LOCAL_RANK=2 LOCAL_SIZE=3 LOCAL_WORLD_SIZE=3 NCCL_SOCKET_IFNAME==lo NODE_RANK=0 ROLE_RANK=2 ROLE_WORLD_SIZE=3 TORCHELASTIC_MAX_RESTARTS=3 TORCHELASTIC_RESTART_COUNT=1 TORCHELASTIC_RUN_ID=job'
+}
+
+test_setup_and_workdir() {
+  mkdir -p project/bin
+  printf '#!/bin/sh\necho "$GIVEN|$1|$PWD|$SPIN_SETUP"\n' >project/bin/tool
+  chmod +x project/bin/tool
+  echo 'export PATH=$PWD/bin:$PATH GIVEN=$#' >project/activate
+  spec job "command: [tool, 'a; \$b']" 'workdir: project' 'setup: source ./activate'
+  run_job job
+  same "$(spinctl logs job)" "0|a; \$b|$PWD/project|"
+
+  exits 1 'No such file' spinctl run --setup 'source ./absent; true' -- true
+  exits 127 'the command "tool" is not in the PATH /opt' spinctl run --setup 'PATH=/opt' -- tool
+  spec lost 'command: ["true"]' 'workdir: /absent' 'restart: {max_restarts: 0}'
+  exits 1 'rank 0 on local failed: cannot enter /absent' spinctl apply lost.yaml --wait
+  spec both 'command: ["true"]' 'workdir: project' 'files: [project]'
+  exits 2 'not both' spinctl apply both.yaml
+}
