@@ -23,7 +23,7 @@ listen_somewhere() {
 run_sshd() {
   exec /usr/sbin/sshd -D -f /dev/null -h "$scratch/host_key" -E "$scratch/sshd.log" -o "ListenAddress=127.0.0.1:$port" \
     -o "AuthorizedKeysFile=$scratch/authorized_keys" -o StrictModes=no -o PidFile=none -o PasswordAuthentication=no \
-    -o KbdInteractiveAuthentication=no "$@"
+    -o KbdInteractiveAuthentication=no -o "SetEnv=HOME=$scratch" "$@"
 }
 
 make_key() { ssh-keygen -q -t "${2:-ed25519}" -N '' -f "$1"; }

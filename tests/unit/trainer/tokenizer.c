@@ -138,7 +138,7 @@ static void test_refusals(void)
     }
 }
 
-static void test_folder(void)
+static void test_reads_a_folder(void)
 {
     g_autoptr(json_t) definition = tiny_with("{'truncation': {'max_length': 5}}");
     const char *special_tokens = quoted("{'eos_token': {'content': 'the'}}");
@@ -181,7 +181,7 @@ int main(int argc, char **argv)
     g_test_add_func("/tokenizer/long-word", test_long_word);
     g_test_add_func("/tokenizer/bytes", test_bytes);
     g_test_add_func("/tokenizer/refusals", test_refusals);
-    g_test_add_func("/tokenizer/folder", test_folder);
+    g_test_add_func("/tokenizer/folder", test_reads_a_folder);
     g_test_add_func("/tokenizer/broken-folder", test_broken_folder);
     return g_test_run();
 }
