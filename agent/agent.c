@@ -58,6 +58,9 @@ static void take_gang_message(Agent *agent, const char *type, const json_t *mess
     if (g_str_equal(type, "release")) {
         if (gang)
             spool_release(gang, json_get_string(message, "folder"));
+    } else if (g_str_equal(type, "keep")) {
+        if (gang)
+            g_free(outputs_keep(gang));
     } else if (gang || launch) {
         gang_take_order(gang ?: gang_create(agent, launch), message);
     } else {
@@ -72,7 +75,7 @@ static void on_frame(const Frame *frame, void *data)
 
     if (g_str_equal(type, "hello"))
         greet(agent, frame->message);
-    else if (g_str_equal(type, "want") || g_str_equal(type, "release"))
+    else if (g_strv_contains((const char *[]){"want", "release", "keep", NULL}, type))
         take_gang_message(agent, type, frame->message);
     else
         transfers_handle(agent->transfers, frame);

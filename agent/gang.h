@@ -84,6 +84,9 @@ json_t *rank_setup(const RankProcess *rank);
 
 /* outputs.c: journals what a command has changed in its output folder, on a node that does not see output_dir. */
 void outputs_journal(Gang *gang);
+/* Moves output that cannot go home out of the gang's folder, which is about to be deleted. Returns where, for g_free.
+ */
+char *outputs_keep(const Gang *gang);
 
 /* spool.c */
 /* Where ranks write checkpoint parts. */

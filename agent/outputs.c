@@ -17,14 +17,13 @@ static bool list_file(const char *path, const char *name, const struct stat *sta
     return unchanged || file_set_add(listing->changed, name, file_set_describe(path, status), status, true, error);
 }
 
-/* What cannot be sent moves out of the gang's folder, which is about to be deleted. */
-static void strand(Gang *gang, const char *folder, const GError *cause)
+char *outputs_keep(const Gang *gang)
 {
-    g_autofree char *kept = g_strconcat(gang->agent->folder, "/output-of-", gang->key, NULL);
-    g_autofree char *message = g_strdup_printf("%s; it stays there in %s", cause->message, kept);
+    g_autofree char *folder = gang_path(gang, "output");
+    char *kept = g_strconcat(gang->agent->folder, "/output-of-", gang->key, NULL);
 
     g_rename(folder, kept);
-    gang_journal(gang, json_pack("{s:s, s:{}, s:o}", "type", "outputs", "files", "error", json_text(message)));
+    return kept;
 }
 
 void outputs_journal(Gang *gang)
@@ -38,7 +37,10 @@ void outputs_journal(Gang *gang)
     if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
         return;
     if (!walk_files(folder, "", &(Walk){list_file, &(Listing){unseen, changed}, .keeps_links = true}, &error)) {
-        strand(gang, folder, error);
+        g_autofree char *kept = outputs_keep(gang);
+        g_autofree char *message = g_strdup_printf("%s; it stays there in %s", error->message, kept);
+
+        gang_journal(gang, json_pack("{s:s, s:{}, s:o}", "type", "outputs", "files", "error", json_text(message)));
         return;
     }
     json_object_foreach (unseen, name, entry)

@@ -292,6 +292,8 @@ static void on_finished(void *data, const GError *error)
         fail(&shortfall, SPIN_ERROR_SYSTEM, "the results were not taken");
     if (shortfall && courier->trouble)
         g_prefix_error(&shortfall, "%s; ", courier->trouble->message);
+    if (shortfall)
+        outputs_leave_on_nodes(courier, &shortfall);
     courier->busy = false;
     courier->closed = true;
     core_attempt_closed(controller_cluster(courier->controller), job, shortfall);

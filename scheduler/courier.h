@@ -71,6 +71,8 @@ Whereabouts outputs_fetch(Courier *courier, Sender *sender);
 bool outputs_merge(const Courier *courier, GError **error);
 /* Whether all came home that should have. Of ranks that have not `finished`, a lost node's output is not expected. */
 bool outputs_check(const Courier *courier, bool finished, GError **error);
+/* After a shortfall: has the nodes keep their copies, and says so in it. */
+void outputs_leave_on_nodes(const Courier *courier, GError **shortfall);
 
 /* saves.c */
 void saves_take_report(Courier *courier, const Sender *sender, json_t *saved);

@@ -54,7 +54,7 @@ static bool put_in_place(const json_t *entry, const char *staged, const char *pa
     if (json_get_string(entry, "link"))
         return file_set_make_link(entry, path, error);
     return file_set_stamp(entry, staged, error) && sync_path(staged, error) &&
-           (g_rename(staged, path) == 0 || fail_errno(error, "cannot write %s", path));
+           (g_rename(staged, path) == 0 || fail_errno(error, "cannot write %s", path)) && sync_path(parent, error);
 }
 
 /* `taken` has the names that lower ranks have sent; `written_here` says that a lower rank writes in output_dir itself.
@@ -69,7 +69,7 @@ static bool merge_one(const Courier *courier, const Sender *sender, GHashTable *
     json_object_foreach (files, name, entry) {
         g_autofree char *path = g_build_filename(output_dir, name, NULL);
 
-        if (json_get_bool(entry, "deleted") &&
+        if (json_get_bool(entry, "deleted") && g_hash_table_add(taken, (char *)name) &&
             file_set_entry_matches(json_object_get(courier->folder.restore, name), path))
             delete_with_empty_folders(path, output_dir);
     }
@@ -104,11 +104,30 @@ bool outputs_check(const Courier *courier, bool finished, GError **error)
     FOR_EACH (Sender, sender, courier->senders) {
         const char *refusal = json_get_string(sender->outputs, "error");
 
+        bool is_lost = sender->member->state == GANG_MISSING;
+
         if (refusal)
             return fail(error, SPIN_ERROR_INPUT, "what it wrote on node %s cannot come home: %s", sender->member->node,
                         refusal);
-        if (finished && (!sender->ended || json_object_size(sender->wanted)))
+        if ((finished && !sender->ended) || ((finished || !is_lost) && json_object_size(sender->wanted)))
             return fail(error, SPIN_ERROR_SYSTEM, "what it wrote on node %s did not come home", sender->member->node);
     }
     return true;
+}
+
+void outputs_leave_on_nodes(const Courier *courier, GError **shortfall)
+{
+    FOR_EACH (Sender, sender, courier->senders) {
+        Link *link = g_hash_table_lookup(courier->controller->links, sender->member->node);
+
+        if (!json_object_size(json_object_get(sender->outputs, "files")) || !link || !link->transfers)
+            continue;
+        link_send(link, json_pack("{s:s, s:I, s:I}", "type", "keep", "job", (json_int_t)courier->job_id, "attempt",
+                                  (json_int_t)courier->attempt));
+
+        /* Another attempt would start from older output, as if this one had written nothing. */
+        g_autoptr(GError) cause = g_steal_pointer(shortfall);
+        fail(shortfall, SPIN_ERROR_INPUT, "%s; node %s keeps its copy as output-of-%s under its work_dir",
+             cause->message, sender->member->node, courier->key);
+    }
 }

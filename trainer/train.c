@@ -96,7 +96,8 @@ static bool evaluate_if_due(Rank *rank, GError **error)
 {
     TrainState *state = &rank->state;
 
-    if (!has_steps_left(rank) && (state->evaluated_step != state->step || !rank->args->do_train))
+    /* Also when resumed at the end, since the validation data may be new. */
+    if (!has_steps_left(rank))
         state->evaluation_due = true;
     return !state->evaluation_due || evaluate(rank, error);
 }

@@ -30,7 +30,21 @@ static void print_line(LogPrinter *printer, int64_t attempt, int rank, char *lin
     fputs(ended ? "" : "\n", stdout);
 }
 
-/* A line without its end waits, unless no more is coming. */
+static bool is_interrupted(const LogPrinter *printer)
+{
+    return printer->interruption && *printer->interruption;
+}
+
+/* A line without its end waits, unless no more is coming; but a progress bar's carriage return is an end too. */
+static size_t ready_bytes(const char *line, ssize_t bytes, bool is_last_look)
+{
+    if (bytes <= 0 || is_last_look || line[bytes - 1] == '\n')
+        return MAX(bytes, 0);
+
+    const char *last_return = memrchr(line, '\r', bytes - 1);
+    return last_return ? last_return + 1 - line : 0;
+}
+
 static void print_new_lines(LogPrinter *printer, const char *folder, int64_t attempt, int rank, bool is_last_look)
 {
     char *path = g_strdup_printf("%s/rank-%d.log", folder, rank);
@@ -38,10 +52,15 @@ static void print_new_lines(LogPrinter *printer, const char *folder, int64_t att
     FILE *log = fopen(path, "re");
     g_autofree char *line = NULL;
 
-    if (log && fseeko(log, (off_t)printed, SEEK_SET) == 0)
-        for (ssize_t bytes; (bytes = getline(&line, &room, log)) > 0 && (is_last_look || line[bytes - 1] == '\n');
-             printed += bytes)
+    for (bool more = log && fseeko(log, (off_t)printed, SEEK_SET) == 0; more && !is_interrupted(printer);) {
+        ssize_t got = getline(&line, &room, log);
+        size_t bytes = ready_bytes(line, got, is_last_look);
+
+        more = bytes > 0 && line[bytes - 1] == '\n';
+        if (bytes > 0)
             print_line(printer, attempt, rank, line, bytes);
+        printed += bytes;
+    }
     if (log)
         fclose(log);
     g_hash_table_insert(printer->printed, path, GSIZE_TO_POINTER(printed));
@@ -72,6 +91,8 @@ void log_printer_catch_up(LogPrinter *printer, const json_t *status, bool is_las
             if (printer->rank == UNSET || printer->rank == rank)
                 print_new_lines(printer, folder, attempt, rank, is_last_look || attempt < last);
     }
+    if (is_interrupted(printer))
+        return;
     printer->attempt = last;
     fflush(stdout);
 }

@@ -1,6 +1,8 @@
 /* Prints a job's logs from $SPIN_HOME as they grow, labelled by rank. */
 #pragma once
 
+#include <signal.h>
+
 #include "cmd/spinctl/cli.h"
 
 #define LOG_POLL_US 50000
@@ -13,6 +15,7 @@ typedef struct {
     int64_t shown_attempt;
     size_t lines;
     bool labelled;
+    const volatile sig_atomic_t *interruption; /* printing pauses while it is set; may be NULL */
 } LogPrinter;
 
 LogPrinter log_printer_new(Format format, int rank);

@@ -13,10 +13,34 @@ enum {
 
 static volatile sig_atomic_t interruption;
 
-/* A second one ends spinctl alone. */
 static void on_signal(int number)
 {
     interruption = number;
+}
+
+/* Without SA_RESTART, so that a write to a stalled reader gives way. A second interrupt ends spinctl alone. */
+static void catch_signals(void)
+{
+    for (const int *number = (const int[]){SIGINT, SIGTERM, SIGHUP, SIGPIPE, 0}; *number; number++) {
+        struct sigaction inherited, ours = {.sa_handler = on_signal, .sa_flags = *number == SIGPIPE ? 0 : SA_RESETHAND};
+
+        /* One that nohup has set to be ignored stays so. */
+        if (sigaction(*number, NULL, &inherited) == 0 && (inherited.sa_handler != SIG_IGN || *number == SIGPIPE))
+            sigaction(*number, &ours, NULL);
+    }
+}
+
+/* In the caller's folder, the command should be the one that the caller's shell would find. */
+static json_t *environment(char *const *given, bool in_this_folder)
+{
+    static const char *const passed_on[] = {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"};
+    json_t *env = json_object();
+
+    for (size_t i = 0; in_this_folder && i < G_N_ELEMENTS(passed_on); i++)
+        if (g_getenv(passed_on[i]))
+            json_object_set_new(env, passed_on[i], json_text(g_getenv(passed_on[i])));
+    json_object_update_new(env, parse_pairs("--env", given));
+    return env;
 }
 
 static json_t *to_array(char *const *words)
@@ -36,6 +60,7 @@ static json_t *follow(const char *name)
     int64_t quiet_until_us = g_get_monotonic_time() + QUIET_US;
     bool cancelled = false;
 
+    printer.interruption = &interruption;
     while (json_is_object(status) && status_phase(status) <= PHASE_SUSPENDED) {
         g_autofree char *sentence = status_sentence(status);
         bool waits = status_phase(status) == PHASE_PENDING || status_phase(status) == PHASE_SUSPENDED;
@@ -46,9 +71,10 @@ static json_t *follow(const char *name)
             replace_text(&said, g_steal_pointer(&sentence));
         }
         if (interruption && !cancelled) {
-            fprintf(stderr, "stopping %s; interrupt again not to wait\n", name);
             json_decref(ask("goal", json_pack("{s:s, s:s}", "name", name, "goal", goal_names[GOAL_CANCEL])));
+            fprintf(stderr, "stopping %s; interrupt again not to wait\n", name);
             cancelled = true;
+            printer.interruption = NULL;
         }
 
         json_t *newer = next_status(name, g_get_monotonic_time() + LOG_POLL_US);
@@ -59,6 +85,7 @@ static json_t *follow(const char *name)
     }
     if (!json_is_object(status))
         die(EXIT_JOB_FAILED, "%s was deleted", name);
+    printer.interruption = NULL;
     log_printer_catch_up(&printer, status, true);
     return g_steal_pointer(&status);
 }
@@ -105,7 +132,7 @@ static int run(const Verb *verb, char **argv)
     g_autoptr(json_t) document = json_pack(
         "{s:s, s:s, s:{s:s}, s:{s:o, s:s*, s:s*, s:{s:s*, s:s*}, s:o*, s:o*, s:s*, s:s*, s:{s:i}}}", "apiVersion",
         "spin/v1", "kind", "SyncSet", "metadata", "name", name, "spec", "command", to_array(words), "ranks", ranks,
-        "ranks_per_node", per_node, "resources", "cpus", cpus, "gpus", gpus, "env", parse_pairs("--env", env), "files",
+        "ranks_per_node", per_node, "resources", "cpus", cpus, "gpus", gpus, "env", environment(env, !files), "files",
         to_array(files), "workdir", files ? NULL : ".", "setup", setup, "restart", "max_restarts", 0);
     g_autoptr(Specs) specs = specs_from_options(document);
 
@@ -113,10 +140,7 @@ static int run(const Verb *verb, char **argv)
 
     json_t *request = make_apply_request(specs, 0, APPLY_PLAIN);
     json_object_del(request, "dry_run");
-    for (const int *number = (const int[]){SIGINT, SIGTERM, SIGHUP, 0}; *number; number++)
-        sigaction(*number, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART}, NULL);
-    /* When a reader such as `head` goes, the gang must still be stopped. */
-    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART}, NULL);
+    catch_signals();
     json_decref(ask("apply_job", request));
 
     g_autoptr(json_t) status = follow(name);

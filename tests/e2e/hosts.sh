@@ -175,3 +175,14 @@ test_each_rank_gets_the_interface_that_reaches_its_peers() {
   run_job job
   same "$(spinctl logs job | xargs)" '[0] 0/2 198.18.77.11 eth1 /home/spintest/.cache [1] 1/2 198.18.77.11 eth2 /home/spintest/.cache'
 }
+
+test_output_that_does_not_fit_at_home_stays_on_its_node() {
+  start_hosts 1
+  mkdir disk
+  mount -t tmpfs -o size=200k full disk
+  shell_job job 'seq 100000 >$SPIN_OUTPUT_DIR/large; exit 1' 'output_dir: disk/job'
+  exits 1 'node node1 keeps its copy as output-of-1-1' spinctl apply job.yaml --wait
+  has "$(status job .reason)" 'No space left on device'
+  eventually has_no_gangs 1
+  seq 100000 | cmp - "$(host_disk 1)"/.cache/spin/*/output-of-1-1/large
+}

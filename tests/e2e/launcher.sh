@@ -21,7 +21,7 @@ test_run_returns_the_programs_exit_code() {
 
 test_an_interrupt_stops_the_gang() {
   local code=0
-  spinctl run -n 2 --cpus 0.1 -- sh -c 'echo $$; exec sleep 600' >pids &
+  env --default-signal=INT spinctl run -n 2 --cpus 0.1 -- sh -c 'echo $$; exec sleep 600' >pids &
   eventually grep -q '^.1. ' pids
   eventually grep -q '^.0. ' pids
   kill -INT $!
@@ -57,4 +57,31 @@ test_setup_and_workdir() {
   exits 1 'rank 0 on local failed: cannot enter /absent' spinctl apply lost.yaml --wait
   spec both 'command: ["true"]' 'workdir: project' 'files: [project]'
   exits 2 'not both' spinctl apply both.yaml
+}
+
+test_run_takes_the_callers_path_and_exact_words() {
+  spinctl status >/dev/null
+  mkdir bin
+  ln -s "$(type -P printf)" bin/mine
+  local word=$'\xc2\x85 \xe2\x80\xa8 \x7f\xf0\x9f\x99\x82 "\\'
+  same "$(PATH=$PWD/bin:$PATH spinctl run --cpus 0.1 -- mine %s "$word")" "$word"
+}
+
+test_run_shows_progress_bars_and_survives_nohup() {
+  nohup spinctl run --cpus 0.1 -- sh -c 'printf "\r10%%\r20%%"; until [ -e go ]; do sleep 0.02; done' >shown 2>&1 &
+  eventually grep -q 10% shown
+  kill -HUP $!
+  touch go
+  wait $!
+}
+
+test_an_interrupt_stops_the_gang_while_output_is_blocked() {
+  mkfifo pipe
+  exec 5<>pipe
+  spinctl run --cpus 0.1 -- sh -c 'seq 100000; exec sleep 600' >pipe 5>&- &
+  eventually grep -q pipe_write "/proc/$!/wchan"
+  kill -TERM $!
+  await "$(spinctl status -o json | jq -r '.[].name')" '.phase == "Cancelled"'
+  exec 5>&-
+  wait $! || true
 }

@@ -266,3 +266,11 @@ test_jobs_keep_out_of_each_others_folders() {
   training two 1 'max_steps: 2' 'output_dir: runs'
   exits 2 'the output_dir of "one"' spinctl apply two.yaml --fresh
 }
+
+test_new_validation_data_is_evaluated_after_success() {
+  training job 1 'max_steps: 2'
+  run_job job
+  echo 'one more row' >>valid.txt
+  run_job job
+  same "$(history job | jq -c 'map(.eval_rows // empty)')" '[11]'
+}

@@ -146,8 +146,7 @@ static bool start_afresh(Rank *rank, GError **error)
     }
     rank->state = (TrainState){.warmup_steps = schedule_warmup_steps(rank->args, rank->max_steps),
                                .warmup_ratio = rank->args->warmup_ratio,
-                               .evaluation_due = rank->args->eval_on_start,
-                               .evaluated_step = UNSET};
+                               .evaluation_due = rank->args->eval_on_start};
     return load_weights(rank, &(Origin){.pretrained = pretrained, .seed = rank->args->seed}, error);
 }
 

@@ -1,19 +1,18 @@
 #include "trainer/loop/state.h"
 
-#define STATE_FORMAT "{sI sI sI sI sI sf sf sI sb sI}"
+#define STATE_FORMAT "{sI sI sI sI sI sf sf sI sb}"
 
 json_t *state_to_json(const TrainState *s)
 {
     return json_pack(STATE_FORMAT, "step", (json_int_t)s->step, "updates", (json_int_t)s->updates, "epoch",
                      (json_int_t)s->cursor.epoch, "epoch_rows", (json_int_t)s->cursor.rows, "warmup_steps",
                      (json_int_t)s->warmup_steps, "warmup_ratio", s->warmup_ratio, "unlogged_loss", s->unlogged_loss,
-                     "unlogged_steps", (json_int_t)s->unlogged_steps, "evaluation_due", s->evaluation_due,
-                     "evaluated_step", (json_int_t)s->evaluated_step);
+                     "unlogged_steps", (json_int_t)s->unlogged_steps, "evaluation_due", s->evaluation_due);
 }
 
 bool state_from_json(TrainState *s, const json_t *json, GError **error)
 {
-    json_int_t step, updates, epoch, rows, warmup_steps, unlogged_steps, evaluated_step;
+    json_int_t step, updates, epoch, rows, warmup_steps, unlogged_steps;
     double warmup_ratio, unlogged_loss;
     int evaluation_due;
     json_error_t fault;
@@ -21,7 +20,7 @@ bool state_from_json(TrainState *s, const json_t *json, GError **error)
     if (json_unpack_ex((json_t *)json, &fault, 0, STATE_FORMAT, "step", &step, "updates", &updates, "epoch", &epoch,
                        "epoch_rows", &rows, "warmup_steps", &warmup_steps, "warmup_ratio", &warmup_ratio,
                        "unlogged_loss", &unlogged_loss, "unlogged_steps", &unlogged_steps, "evaluation_due",
-                       &evaluation_due, "evaluated_step", &evaluated_step) != 0)
+                       &evaluation_due) != 0)
         return fail(error, SPIN_ERROR_INPUT, "the engine's state cannot be read: %s", fault.text);
     if (step < 0 || updates < 0 || epoch < 0 || rows < 0 || unlogged_steps < 0)
         return fail(error, SPIN_ERROR_INPUT, "the engine's state has a negative count");
@@ -32,7 +31,6 @@ bool state_from_json(TrainState *s, const json_t *json, GError **error)
                       .warmup_ratio = warmup_ratio,
                       .unlogged_loss = unlogged_loss,
                       .unlogged_steps = unlogged_steps,
-                      .evaluation_due = evaluation_due,
-                      .evaluated_step = evaluated_step};
+                      .evaluation_due = evaluation_due};
     return true;
 }

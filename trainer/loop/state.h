@@ -13,7 +13,6 @@ typedef struct {
     double unlogged_loss; /* summed over the steps since the last log */
     int64_t unlogged_steps;
     bool evaluation_due;
-    int64_t evaluated_step; /* or UNSET */
 } TrainState;
 
 json_t *state_to_json(const TrainState *state);

@@ -136,6 +136,5 @@ bool evaluate(Rank *rank, GError **error)
                         rank->state.step, sets[i].name, sets[i].figures.loss);
     }
     rank->state.evaluation_due = false;
-    rank->state.evaluated_step = rank->state.step;
     return true;
 }

@@ -224,7 +224,7 @@ static void test_resume_at_or_beyond_the_end(void)
     g_autoptr(Outcome) again = resume(trial, "{}", RANK_FINISHED);
     g_autofree char *last = checkpoint_path(trial->folder, 4);
 
-    assert_column(again->evaluations, "step", "");
+    assert_column(again->evaluations, "step", "4");
     assert_column(again->saved_steps, NULL, "");
 
     g_assert_true(remove_tree(last, NULL));
