@@ -98,7 +98,7 @@ json_t *make_apply_request(Specs *specs, guint index, ApplyMode mode)
     g_auto(GStrv) skipped = g_strv_builder_end(results);
     json_t *prepared = spec->train ? snapshot_training(spec, blob_folder, specs->notes, &error)
                                    : snapshot_files(spec, folder, (const char *const *)skipped, blob_folder, &error);
-    if (!prepared)
+    if (error)
         die(exit_code_for(error), "%s: %s", spec->name, error->message);
     return json_pack("{s:O, s:o, s:s, s:b}", "spec", spec->json, "prepared", prepared, "mode", apply_mode_names[mode],
                      "dry_run", true);
