@@ -6,6 +6,7 @@
 #include "scheduler/controller.h"
 #include "syncset/background.h"
 #include "syncset/files.h"
+#include "syncset/units.h"
 
 #define RESERVE_BYTES (8 << 20)
 
@@ -54,10 +55,9 @@ void sweep_home(Controller *controller)
     sweep_blobs(controller->blob_folder, needed, controller->cluster->now_ms / 1000);
     for (const char *name; logs && (name = g_dir_read_name(logs));) {
         g_autofree char *path = g_build_filename(logs_path, name, NULL);
-        guint64 id;
+        int64_t id;
 
-        if (g_ascii_string_to_unsigned(name, 10, 1, G_MAXINT64, &id, NULL) &&
-            (int64_t)id <= controller->cluster->last_job_id && !cluster_job_by_id(controller->cluster, (int64_t)id))
+        if (parse_count(name, controller->cluster->last_job_id, &id) && !cluster_job_by_id(controller->cluster, id))
             remove_in_background(path);
     }
 }

@@ -8,6 +8,7 @@
 
 #include "syncset/checkpoint_internal.h"
 #include "syncset/files.h"
+#include "syncset/units.h"
 
 #define PREFIX "checkpoint-"
 #define SUPERSEDED "superseded"
@@ -28,8 +29,7 @@ static bool parse_step(const char *name, int64_t *step)
 
     const char *digits = name + strlen(PREFIX);
 
-    return g_ascii_isdigit(digits[0]) && (digits[0] != '0' || !digits[1]) &&
-           g_ascii_string_to_signed(digits, 10, 0, INT64_MAX, step, NULL);
+    return g_ascii_isdigit(digits[0]) && (digits[0] != '0' || !digits[1]) && parse_count(digits, INT64_MAX, step);
 }
 
 static int compare_steps(const void *left, const void *right)

@@ -4,6 +4,7 @@
 
 #include "syncset/checkpoint_internal.h"
 #include "syncset/safetensors.h"
+#include "syncset/units.h"
 
 typedef struct {
     int64_t first;
@@ -56,7 +57,7 @@ static bool add_piece(CheckpointReader *reader, const Safetensors *part, const S
     Piece piece = {.part = part, .stored = stored};
 
     if (!tiling || stored->elements > tiling->elements ||
-        !g_ascii_string_to_signed(colon + 1, 10, 0, tiling->elements - stored->elements, &piece.first, NULL))
+        !parse_count(colon + 1, tiling->elements - stored->elements, &piece.first))
         return false;
     g_array_append_val(tiling->pieces, piece);
     return true;

@@ -17,6 +17,18 @@ bool parse_number(const char *text, double *value)
     return end != digits->str && !*end && isfinite(*value) && !strpbrk(text, "xX");
 }
 
+/* Not g_ascii_string_to_signed: it goes by errno, which its own first call can set while other threads run. */
+bool parse_count(const char *text, int64_t most, int64_t *value)
+{
+    *value = 0;
+    do {
+        if (!g_ascii_isdigit(*text) || __builtin_mul_overflow(*value, 10, value) ||
+            __builtin_add_overflow(*value, *text - '0', value))
+            return false;
+    } while (*++text);
+    return *value <= most;
+}
+
 /* Takes a number and the unit that follows it off the front of `*text`. */
 static bool take_quantity(const char **text, double *value, char unit[static 8])
 {

@@ -6,6 +6,8 @@
 
 /* 12, 1_000, 2e-5, .5 */
 bool parse_number(const char *text, double *value);
+/* Decimal digits alone, up to `most`. */
+bool parse_count(const char *text, int64_t most, int64_t *value);
 /* 90 (seconds), 500ms, 1.5h, 1h30m, 2d */
 bool parse_duration(const char *text, int64_t *ms);
 /* 1000000, 512Mi, 4GiB, 4G (powers of 1000) */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "syncset/suggest.h"
+#include "syncset/units.h"
 
 /* A template is literals[0] columns[0] literals[1] ... literals[n]. */
 struct RowTemplate {
@@ -100,10 +101,10 @@ bool row_template_is_column(const RowTemplate *template, const char *name)
 static bool find_member(const json_t *parent, const char *name, const json_t **found, GError **error)
 {
     const char *key, *found_key = NULL;
-    guint64 index;
+    int64_t index;
     json_t *value;
 
-    if (json_is_array(parent) && g_ascii_string_to_unsigned(name, 10, 0, G_MAXINT, &index, NULL))
+    if (json_is_array(parent) && parse_count(name, G_MAXINT, &index))
         *found = json_array_get(parent, index);
     else
         *found = json_object_get(parent, name);

@@ -78,6 +78,18 @@ static void test_formatting(void)
     }
 }
 
+static void test_counts(void)
+{
+    int64_t value;
+
+    g_assert_true(parse_count("0", 0, &value) && value == 0);
+    g_assert_true(parse_count("9223372036854775807", INT64_MAX, &value) && value == INT64_MAX);
+    g_assert_false(parse_count("13", 12, &value));
+    for (const char *const *bad = (const char *[]){"", "-1", "+1", " 1", "1 ", "1e2", "9223372036854775808", NULL};
+         *bad; bad++)
+        g_assert_false(parse_count(*bad, INT64_MAX, &value));
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -85,5 +97,6 @@ int main(int argc, char **argv)
     g_test_add_func("/units/durations", test_durations);
     g_test_add_func("/units/sizes", test_sizes);
     g_test_add_func("/units/formatting", test_formatting);
+    g_test_add_func("/units/counts", test_counts);
     return g_test_run();
 }
