@@ -209,5 +209,6 @@ void rank_order(RankProcess *rank, char order)
     rank->order = order;
     send(rank->socket, &order, 1, MSG_NOSIGNAL);
     /* A keeper that someone has stopped could not obey. */
-    kill(rank->keeper, SIGCONT);
+    if (process_is_frozen(rank->keeper))
+        kill(rank->keeper, SIGCONT);
 }
