@@ -83,14 +83,14 @@ kill_above_rank() {
   is_gone "$(cat runs/job/pid)"
 }
 
-keeper_pid() { parent "$(status job '.ranks[0].pid')"; }
+supervisor_pid() { parent "$(status job '.ranks[0].pid')"; }
 
 test_a_killed_agent_leaves_nothing_and_spends_no_restart() {
   kill_above_rank agent_pid job 0
   lacks "$(events job)" Restarting
 }
 
-test_a_killed_keeper_leaves_nothing() { kill_above_rank keeper_pid; }
+test_a_killed_supervisor_leaves_nothing() { kill_above_rank supervisor_pid; }
 
 test_cancelling_one_of_two_identical_jobs() {
   shell_job one 'sleep 600' 'ranks: 2'
@@ -262,7 +262,7 @@ test_what_a_stopped_rank_leaves_is_killed_after_the_grace_period() {
   is_gone "$(cat runs/job/pid)"
 }
 
-test_commands_start_even_if_the_nursery_is_killed() {
+test_commands_start_even_if_the_fork_server_is_killed() {
   shell_job job 'sleep 600'
   spinctl apply job.yaml
   await_step job 0

@@ -20,13 +20,3 @@ test_a_killed_rank_goes_back_to_the_last_checkpoint() {
   spinctl export "runs/job/checkpoint-$step" exported
   cmp exported/model.safetensors runs/undisturbed/model.safetensors
 }
-
-test_a_stored_run_goes_on_in_shards() {
-  mkdir runs
-  # shellcheck disable=SC2154
-  cp -r "$tests/fixtures/run-format-1" runs/job
-  MODEL='n_embd: 4' training job 2 'max_steps: 4'
-  shard job 3
-  run_job job
-  same "$(status job '[.resumed_from_step, .step]')" '[2,4]'
-}

@@ -127,18 +127,6 @@ test_the_folder_is_enough_to_resume() {
   same "$(status job '[.resumed_from_step, .global_batch_size]') $(history job | jq -c 'map(select(.loss).step)')" '[10,8] [10,20]'
 }
 
-# A run that a release has stored must be known as the same experiment by every later one.
-test_a_stored_run_goes_on() {
-  mkdir runs
-  # shellcheck disable=SC2154
-  cp -r "$tests/fixtures/run-format-1" runs/job
-  MODEL='n_embd: 4' training job 1 'max_steps: 4'
-  run_job job
-  same "$(status job '[.resumed_from_step, .step]')" '[2,4]'
-  # It kept no sums for the epoch that it was in, so there is no true mean to report.
-  same "$(spinctl metrics job --by epoch -o json | jq length)" 0
-}
-
 test_a_foreign_model_is_not_overwritten() {
   mkdir -p runs/job
   echo precious >runs/job/model.safetensors

@@ -51,6 +51,6 @@ controller_pid() {
   done
 }
 
-# The parent of a rank is its keeper, and the keeper's is the agent.
+# The parent of a rank is its supervisor, and the supervisor's is the agent.
 parent() { ps -o ppid= -p "$1" | tr -d ' '; }
 agent_pid() { parent "$(parent "$(status "$1" ".ranks[$2].pid")")"; }
