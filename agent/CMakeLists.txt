@@ -1,3 +1,3 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(agent STATIC ${sources})
 target_link_libraries(agent PUBLIC syncset trainer ${CMAKE_DL_LIBS})

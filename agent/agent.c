@@ -2,10 +2,10 @@
 
 #include <glib-unix.h>
 
-#include "agent/gang.h"
-#include "agent/inventory.h"
-#include "agent/nursery.h"
-#include "agent/pinning.h"
+#include "agent/gang/gang.h"
+#include "agent/host/inventory.h"
+#include "agent/host/pinning.h"
+#include "agent/process/fork_server.h"
 
 static void disconnect(Agent *agent)
 {
@@ -131,13 +131,13 @@ static gboolean check_idle(void *data)
 
 void agent_serve(const char *folder, char *const *self, int listener)
 {
-    Fd nursery = nursery_open();
+    Fd fork_server = fork_server_open();
     Agent agent = {g_strdup(folder),
                    self,
                    g_hash_table_new(g_str_hash, g_str_equal),
                    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
                    .loop = g_main_loop_new(NULL, false),
-                   .nursery = nursery};
+                   .fork_server = fork_server};
     g_autofree char *gangs_path = g_build_filename(folder, "gangs", NULL);
     g_autoptr(GDir) gangs = g_dir_open(gangs_path, 0, NULL);
 

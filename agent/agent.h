@@ -8,10 +8,10 @@
  */
 #pragma once
 
-#include "agent/gpus.h"
-#include "syncset/files.h"
-#include "syncset/protocol.h"
-#include "syncset/transfer.h"
+#include "agent/host/gpus.h"
+#include "syncset/base/files.h"
+#include "syncset/protocol/protocol.h"
+#include "syncset/protocol/transfer.h"
 
 #define AGENT_SOCKET "agent.sock"
 
@@ -27,7 +27,7 @@ typedef struct {
     GMainLoop *loop;
 
     int64_t next_trim_us; /* of the cache; monotonic */
-    Fd nursery;
+    Fd fork_server;
     GArray *topology; /* of the CPUs that it may use */
     Gpus *gpus;       /* or NULL */
     json_t *gpu_use;  /* as the controller was last told it */

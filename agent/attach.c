@@ -9,7 +9,7 @@
 
 #include "agent/agent.h"
 #include "agent/entry.h"
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 
 enum {
     PATIENCE_US = 10 * G_USEC_PER_SEC,

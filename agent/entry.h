@@ -1,7 +1,7 @@
 /* The ways in which the program spin-agent is run. `self` is the start of a command line that runs it again. */
 #pragma once
 
-#include "syncset/error.h"
+#include "syncset/base/error.h"
 
 /* Joins standard input and output to the agent that serves `folder`, starting it, detached, if there is none. */
 bool agent_attach(const char *folder, char *const *self, GError **error);
@@ -12,4 +12,4 @@ bool agent_attach(const char *folder, char *const *self, GError **error);
 void agent_probe_gpu(const char *verdicts);
 
 /* Keeps one rank, as the file `setup` describes it, and talks to the agent on descriptor 3. */
-bool agent_keep_rank(const char *setup, GError **error);
+bool agent_supervise_rank(const char *setup, GError **error);

@@ -1,12 +1,12 @@
-#The programs find each other side by side, here and wherever they are installed.
+# The programs find each other side by side, here and wherever they are installed.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-file(GLOB views CONFIGURE_DEPENDS spinctl/view/*.c)
+file(GLOB views CONFIGURE_DEPENDS cli/view/*.c)
 add_library(views STATIC ${views})
 target_link_libraries(views PUBLIC scheduler)
 
 # What the verbs in spinctl and those in spin-train share.
-file(GLOB cli CONFIGURE_DEPENDS spinctl/cli/*.c)
+file(GLOB cli CONFIGURE_DEPENDS cli/*.c)
 add_library(cli STATIC ${cli})
 target_link_libraries(cli PUBLIC views trainer)
 
@@ -14,20 +14,20 @@ file(GLOB verbs CONFIGURE_DEPENDS spinctl/*.c)
 add_executable(spinctl ${verbs})
 target_link_libraries(spinctl PRIVATE cli scheduler trainer agent)
 
-add_executable(spind spind.c)
+add_executable(spind spind/main.c)
 target_link_libraries(spind PRIVATE scheduler)
 
-add_executable(spin-agent spin_agent.c)
+add_executable(spin-agent spin-agent/main.c)
 target_link_libraries(spin-agent PRIVATE agent)
 
-file(GLOB standalone CONFIGURE_DEPENDS standalone/*.c spinctl/engine/*.c)
+file(GLOB standalone CONFIGURE_DEPENDS spin-train/*.c spin-model/*.c)
 add_executable(spin-train ${standalone})
 target_link_libraries(spin-train PRIVATE cli scheduler agent)
 
 pkg_check_modules(dashboard_needs REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
 
 # The dashboard's files are compiled in, as pairs of a name and a text.
-file(GLOB assets CONFIGURE_DEPENDS dashboard/page/*)
+file(GLOB assets CONFIGURE_DEPENDS spin-dashboard/page/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${assets})
 foreach(asset ${assets})
   get_filename_component(name ${asset} NAME)
@@ -37,7 +37,7 @@ foreach(asset ${assets})
 endforeach()
 file(CONFIGURE OUTPUT dashboard_page.inc CONTENT "@pairs@" @ONLY)
 
-file(GLOB dashboard CONFIGURE_DEPENDS dashboard/*.c)
+file(GLOB dashboard CONFIGURE_DEPENDS spin-dashboard/*.c)
 add_executable(spin-dashboard ${dashboard})
 target_include_directories(spin-dashboard PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(spin-dashboard PRIVATE scheduler PkgConfig::dashboard_needs)

@@ -4,11 +4,11 @@
 #include <glib-unix.h>
 #include <sys/file.h>
 
-#include "scheduler/courier.h"
-#include "scheduler/home.h"
-#include "scheduler/link.h"
-#include "syncset/background.h"
-#include "syncset/files.h"
+#include "scheduler/nodes/link.h"
+#include "scheduler/sync/attempt_sync.h"
+#include "syncset/base/background.h"
+#include "syncset/base/files.h"
+#include "syncset/protocol/home.h"
 
 enum {
     TICK_MS = 100,
@@ -37,7 +37,7 @@ static void carry_out(Controller *controller, const Command *command)
     Link *link = command->node ? g_hash_table_lookup(controller->links, command->node) : NULL;
 
     if (command->kind == COMMAND_FORGET && link)
-        link_send(link, want_message(command->job, command->attempt, WANT_FORGET));
+        link_send(link, want_message(command->job, command->attempt, DESIRED_FORGET));
     else if (command->kind == COMMAND_TELL && link && job)
         courier_tell(courier_of(controller, job), link);
     else if (command->kind == COMMAND_OPEN && job)

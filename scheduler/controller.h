@@ -5,7 +5,7 @@
 #pragma once
 
 #include "scheduler/core/core.h"
-#include "scheduler/store.h"
+#include "scheduler/store/store.h"
 
 typedef struct {
     char *home, *blob_folder, *agent_path;

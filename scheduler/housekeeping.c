@@ -4,9 +4,9 @@
 #include <sys/statvfs.h>
 
 #include "scheduler/controller.h"
-#include "syncset/background.h"
-#include "syncset/files.h"
-#include "syncset/units.h"
+#include "syncset/base/background.h"
+#include "syncset/base/files.h"
+#include "syncset/base/units.h"
 
 #define RESERVE_BYTES (8 << 20)
 

@@ -1,14 +1,14 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "cmd/cli/view/jobs.h"
 #include "cmd/spinctl/follow.h"
 #include "cmd/spinctl/gpu_default.h"
 #include "cmd/spinctl/members.h"
 #include "cmd/spinctl/node.h"
 #include "cmd/spinctl/snapshot.h"
 #include "cmd/spinctl/spec_input.h"
-#include "cmd/spinctl/view/jobs.h"
-#include "scheduler/plan.h"
+#include "syncset/run/plan.h"
 
 /* After the last, returns whether any job of the cluster is Pending. */
 static bool apply_job(const SyncSet *spec, json_t *request, bool dry_run, bool is_last)

@@ -1,9 +1,9 @@
 #include <unistd.h>
 
 #include "cmd/spinctl/members.h"
-#include "scheduler/metrics.h"
-#include "syncset/checkpoint.h"
-#include "syncset/fields.h"
+#include "syncset/checkpoint/checkpoint.h"
+#include "syncset/run/metrics.h"
+#include "syncset/spec/fields.h"
 
 /* By the metric that the latest checkpoint names, if it names one. */
 static int64_t find_best(const char *output_dir, GArray *steps)

@@ -4,10 +4,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "scheduler/home.h"
-#include "syncset/files.h"
-#include "syncset/protocol.h"
-#include "syncset/wire.h"
+#include "syncset/base/files.h"
+#include "syncset/protocol/home.h"
+#include "syncset/protocol/protocol.h"
+#include "syncset/protocol/wire.h"
 
 enum {
     PATIENCE_US = 30 * G_USEC_PER_SEC,

@@ -1,7 +1,7 @@
 /* spinctl's connection to the controller, which it starts if none runs, and again if one dies. */
 #pragma once
 
-#include "cmd/spinctl/cli.h"
+#include "cmd/cli/cli.h"
 
 const char *client_home(void);
 /* Starts the controller without waiting for it, so that it comes up while the caller does other work. */

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "cmd/spinctl/client.h"
-#include "syncset/files.h"
-#include "syncset/units.h"
+#include "syncset/base/files.h"
+#include "syncset/base/units.h"
 
 /* The view to open, as the page's links spell it. Asking also starts the controller. */
 static char *first_view(const char *name)

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 
 int hand_over(const Verb *verb, char **argv)
 {

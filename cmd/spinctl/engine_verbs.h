@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "cmd/spinctl/cli.h"
+#include "cmd/cli/cli.h"
 
 /* The argv[0] by which spin-train knows that it stands in for spinctl. */
 #define STANDING_IN "spinctl"

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "cmd/spinctl/cli/live.h"
+#include "cmd/cli/live.h"
+#include "cmd/cli/view/jobs.h"
 #include "cmd/spinctl/loss_files.h"
 #include "cmd/spinctl/members.h"
-#include "cmd/spinctl/view/jobs.h"
 
 enum {
     PLAIN_LINE_US = 10 * G_USEC_PER_SEC,

@@ -1,8 +1,8 @@
 /* Following jobs to their end: a live view on a terminal, and elsewhere a line for each change. */
 #pragma once
 
+#include "cmd/cli/view/job.h"
 #include "cmd/spinctl/client.h"
-#include "cmd/spinctl/view/job.h"
 
 /* Of jobs and sweeps; returns the exit code. `until_us` is a monotonic time, or INT64_MAX. */
 int follow_to_the_end(char *const *names, int64_t until_us);

@@ -1,7 +1,7 @@
 /* suspend, resume, cancel and delete, which differ only in what they ask for. */
 #include <unistd.h>
 
-#include "cmd/spinctl/cli/live.h"
+#include "cmd/cli/live.h"
 #include "cmd/spinctl/follow.h"
 #include "cmd/spinctl/members.h"
 

@@ -1,10 +1,10 @@
 #include "cmd/spinctl/gpu_default.h"
 
-#include "agent/gpus.h"
+#include "agent/host/gpus.h"
 #include "cmd/spinctl/client.h"
 #include "scheduler/core/core.h"
-#include "scheduler/home.h"
-#include "scheduler/store.h"
+#include "scheduler/store/store.h"
+#include "syncset/protocol/home.h"
 #include "trainer/device/module_file.h"
 
 /* What this run of spinctl has found out. Each part is costly, so it is fetched when the first job needs it. */

@@ -1,7 +1,7 @@
 /* What `resources.gpus` comes to where a `train` job leaves it out. */
 #pragma once
 
-#include "syncset/spec.h"
+#include "syncset/spec/spec.h"
 
 /* For nodes that are connecting. */
 #define NODE_PATIENCE_MS 5000

@@ -3,11 +3,11 @@
 #include <glib/gstdio.h>
 #include <stdlib.h>
 
-#include "cmd/spinctl/cli.h"
+#include "cmd/cli/cli.h"
 #include "cmd/spinctl/starters.h"
-#include "syncset/files.h"
-#include "syncset/spec.h"
-#include "syncset/suggest.h"
+#include "syncset/base/files.h"
+#include "syncset/base/suggest.h"
+#include "syncset/spec/spec.h"
 
 typedef struct {
     char *model, *data, *host;

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "cmd/spinctl/client.h"
-#include "scheduler/home.h"
-#include "syncset/train_spec.h"
+#include "syncset/protocol/home.h"
+#include "syncset/spec/train_spec.h"
 
 static void print_line(LogPrinter *printer, int64_t attempt, int rank, char *line, size_t bytes)
 {

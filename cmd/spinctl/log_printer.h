@@ -3,7 +3,7 @@
 
 #include <signal.h>
 
-#include "cmd/spinctl/cli.h"
+#include "cmd/cli/cli.h"
 
 #define LOG_POLL_US 50000
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "scheduler/metrics.h"
+#include "syncset/run/metrics.h"
 
 typedef struct {
     Losses *losses;

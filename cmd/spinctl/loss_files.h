@@ -1,7 +1,7 @@
 /* Jobs' losses as their metrics files grow. Each line is read once, however often they are asked for. */
 #pragma once
 
-#include "cmd/spinctl/view/losses.h"
+#include "cmd/cli/view/losses.h"
 
 /* By job, since commands may share an output_dir. */
 typedef GHashTable LossFiles;

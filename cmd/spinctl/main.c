@@ -1,4 +1,4 @@
-#include "cmd/spinctl/cli.h"
+#include "cmd/cli/cli.h"
 
 #define HEADING(text) (&(const Verb){.summary = (text)})
 

@@ -1,8 +1,8 @@
 #include <unistd.h>
 
 #include "cmd/spinctl/members.h"
-#include "scheduler/metrics.h"
-#include "syncset/fields.h"
+#include "syncset/run/metrics.h"
+#include "syncset/spec/fields.h"
 
 #define EVALUATION_COLUMNS "eval_set,eval_loss,eval_perplexity,eval_accuracy,eval_rows,eval_runtime"
 #define STEP_COLUMNS "step,epoch,time,loss,learning_rate,grad_norm,tokens_per_second,loss_scale," EVALUATION_COLUMNS

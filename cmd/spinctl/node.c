@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
+#include "cmd/cli/view/job.h"
 #include "cmd/spinctl/client.h"
 #include "cmd/spinctl/spec_input.h"
-#include "cmd/spinctl/view/job.h"
-#include "scheduler/ssh/host_key.h"
+#include "scheduler/nodes/ssh/host_key.h"
 
 enum {
     LIST_PATIENCE_MS = 3000,

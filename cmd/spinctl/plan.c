@@ -4,7 +4,7 @@
 #include "cmd/spinctl/gpu_default.h"
 #include "cmd/spinctl/snapshot.h"
 #include "cmd/spinctl/spec_input.h"
-#include "scheduler/outlook.h"
+#include "syncset/run/disk_estimate.h"
 
 #define MOST_LABELS_SHOWN 10
 
@@ -25,7 +25,7 @@ static json_t *describe(const SyncSet *spec, const json_t *plan)
                                          "gpu_memory_per_rank_bytes",
                                          "lighter"};
     const TrainArgs *args = &spec->train->args;
-    DiskOutlook disk = outlook_for_disk(spec, plan);
+    DiskEstimate disk = estimate_disk(spec, plan);
     json_t *result = json_pack("{s:s, s:i, s:i, s:{}, s:i, s:i}", "name", spec->name, "rows_read", 0, "rows_kept", 0,
                                "rows_dropped", "rows_truncated", 0, "tokens", 0);
 
@@ -174,7 +174,7 @@ static void print_memory(const SyncSet *spec, const json_t *result)
 
 static void print_disk(const SyncSet *spec, const json_t *plan)
 {
-    DiskOutlook disk = outlook_for_disk(spec, plan);
+    DiskEstimate disk = estimate_disk(spec, plan);
     g_autofree char *peak = g_format_size(disk.peak_bytes), *each = g_format_size(disk.checkpoint_bytes);
     g_autofree char *model = g_format_size(disk.model_bytes);
     g_autofree char *available = disk.free_bytes == UNSET ? NULL : g_format_size(disk.free_bytes);

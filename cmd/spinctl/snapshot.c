@@ -1,11 +1,11 @@
 #include "cmd/spinctl/snapshot.h"
 
 #include "cmd/spinctl/client.h"
-#include "scheduler/home.h"
-#include "scheduler/outlook.h"
-#include "syncset/file_set.h"
-#include "syncset/files.h"
-#include "trainer/forecast.h"
+#include "syncset/base/file_set.h"
+#include "syncset/base/files.h"
+#include "syncset/protocol/home.h"
+#include "syncset/run/disk_estimate.h"
+#include "trainer/prepare/memory_estimate.h"
 
 struct Snapshots {
     Specs *specs;
@@ -67,8 +67,8 @@ static json_t *snapshot_training(const SyncSet *spec, const char *blob_folder, G
     for (guint i = 0; i < prepared->notes->len; i++)
         g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, (char *)prepared->notes->pdata[i]));
 
-    json_t *forecast = train_forecast(spec, prepared);
-    g_autofree char *warning = outlook_disk_warning(spec, forecast);
+    json_t *forecast = estimate_memory(spec, prepared);
+    g_autofree char *warning = disk_warning(spec, forecast);
     if (warning)
         g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, warning));
     return forecast;

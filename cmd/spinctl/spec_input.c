@@ -4,8 +4,8 @@
 
 #include "cmd/spinctl/client.h"
 #include "cmd/spinctl/gpu_default.h"
-#include "scheduler/home.h"
-#include "trainer/forecast.h"
+#include "syncset/protocol/home.h"
+#include "trainer/prepare/memory_estimate.h"
 
 static int64_t count_ranks(json_t *spec)
 {
@@ -33,7 +33,7 @@ static int64_t estimate_gpu_memory(const SyncSet *spec)
 {
     g_autofree char *blob_folder = home_blobs(client_home());
     g_autoptr(Prepared) prepared = gpus_differ_in_size() ? train_prepare(spec->train, blob_folder, NULL) : NULL;
-    g_autoptr(json_t) forecast = prepared ? train_forecast(spec, prepared) : NULL;
+    g_autoptr(json_t) forecast = prepared ? estimate_memory(spec, prepared) : NULL;
 
     return json_get_int(forecast, "gpu_memory_per_rank_bytes");
 }

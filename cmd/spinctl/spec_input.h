@@ -1,7 +1,7 @@
 /* Specs from files, or made from a verb's options. A fault ends the program. */
 #pragma once
 
-#include "syncset/spec.h"
+#include "syncset/spec/spec.h"
 
 /* Empty, and able to ask the controller what `ranks: all` comes to. */
 Specs *specs_for_cluster(void);

@@ -1,11 +1,11 @@
 #include <unistd.h>
 
-#include "cmd/spinctl/cli/live.h"
+#include "cmd/cli/live.h"
+#include "cmd/cli/view/jobs.h"
 #include "cmd/spinctl/follow.h"
 #include "cmd/spinctl/members.h"
 #include "cmd/spinctl/spec_input.h"
-#include "cmd/spinctl/view/jobs.h"
-#include "syncset/suggest.h"
+#include "syncset/base/suggest.h"
 
 typedef struct {
     const char *name; /* or NULL for all jobs */

@@ -1,5 +1,5 @@
 #include "cmd/spinctl/follow.h"
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 
 static int run(const Verb *verb, char **argv)
 {

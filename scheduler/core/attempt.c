@@ -3,7 +3,7 @@
  * No rank starts before all nodes are ready, and when one rank fails all end.
  */
 #include "scheduler/core/internal.h"
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 
 /* For ranks that are told to go and have nothing to save. */
 enum {
@@ -29,16 +29,16 @@ void attempt_wake(Cluster *cluster, Job *job)
 
     job->progress_at_ms = cluster->now_ms;
     job->deadline_ms =
-        cluster->now_ms + (job->want == WANT_LEAVE && job->rescuer == UNSET ? MIN(grace_ms, LEAVE_MS) : grace_ms);
+        cluster->now_ms + (job->desired == DESIRED_LEAVE && job->rescuer == UNSET ? MIN(grace_ms, LEAVE_MS) : grace_ms);
     repeat_commands(cluster, job);
 }
 
-static void enter(Cluster *cluster, Job *job, Stage stage, Want want)
+static void enter(Cluster *cluster, Job *job, Stage stage, DesiredState desired)
 {
     Phase phase = stage < STAGE_RUNNING ? PHASE_STARTING : stage == STAGE_RUNNING ? PHASE_RUNNING : PHASE_STOPPING;
 
     job->stage = stage;
-    job->want = want;
+    job->desired = desired;
     if (job->phase != phase)
         job_move(cluster, job, phase);
     job_touch(cluster, job);
@@ -60,7 +60,7 @@ void attempt_begin(Cluster *cluster, Job *job)
         g_string_append_printf(nodes, "%s%s", nodes->len ? ", " : "", member->node);
     job_event(cluster, job, "Placed", "%u rank%s of %" G_GINT64_FORMAT " thread%s on %s", job->ranks->len,
               job->ranks->len == 1 ? "" : "s", job->threads, job->threads == 1 ? "" : "s", nodes->str);
-    enter(cluster, job, STAGE_OPENING, WANT_PREPARE);
+    enter(cluster, job, STAGE_OPENING, DESIRED_PREPARE);
 }
 
 void core_attempt_opened(Cluster *cluster, Job *job, const Opening *opening)
@@ -76,7 +76,7 @@ void core_attempt_opened(Cluster *cluster, Job *job, const Opening *opening)
     job->redefined |= json_object_del(job->now.plan, "fresh") == 0;
     if (opening->resume_path)
         job_event(cluster, job, "Resuming", "from %s", opening->resume_path);
-    enter(cluster, job, STAGE_PREPARING, WANT_PREPARE);
+    enter(cluster, job, STAGE_PREPARING, DESIRED_PREPARE);
 }
 
 static bool record_ending(Cluster *cluster, Job *job, Ending ending, const char *cause)
@@ -85,7 +85,7 @@ static bool record_ending(Cluster *cluster, Job *job, Ending ending, const char 
                                               [ENDING_BROKEN] = "GangBroken",
                                               [ENDING_LOST] = "NodeLost",
                                               [ENDING_FAILED] = "AttemptFailed",
-                                              [ENDING_HOPELESS] = "AttemptFailed"};
+                                              [ENDING_NOT_RETRYABLE] = "AttemptFailed"};
 
     if (ending <= job->ending)
         return false;
@@ -109,16 +109,16 @@ bool attempt_end(Cluster *cluster, Job *job, Ending ending, const char *format, 
     va_end(arguments);
 
     bool recorded = record_ending(cluster, job, ending, cause);
-    Want want = job->stage < STAGE_RUNNING                      ? WANT_KILL
-                : ending == ENDING_MOVED || !job_is_engine(job) ? WANT_STOP
-                : ending == ENDING_HOPELESS                     ? WANT_LEAVE
-                                                                : WANT_HALT;
+    DesiredState desired = job->stage < STAGE_RUNNING                      ? DESIRED_KILL
+                           : ending == ENDING_MOVED || !job_is_engine(job) ? DESIRED_STOP
+                           : ending == ENDING_NOT_RETRYABLE                ? DESIRED_LEAVE
+                                                                           : DESIRED_HALT;
     if (job->stage == STAGE_OPENING) {
         FOR_EACH (Member, member, job->members)
             member->state = GANG_MISSING;
     }
-    if (want > job->want)
-        enter(cluster, job, STAGE_ENDING, want);
+    if (desired > job->desired)
+        enter(cluster, job, STAGE_ENDING, desired);
     return recorded;
 }
 
@@ -132,7 +132,7 @@ void attempt_end_to_rest(Cluster *cluster, Job *job, const char *why)
 
 void core_attempt_failed(Cluster *cluster, Job *job, const GError *error)
 {
-    Ending ending = g_error_matches(error, SPIN_ERROR, SPIN_ERROR_INPUT) ? ENDING_HOPELESS : ENDING_FAILED;
+    Ending ending = g_error_matches(error, SPIN_ERROR, SPIN_ERROR_INPUT) ? ENDING_NOT_RETRYABLE : ENDING_FAILED;
 
     attempt_end(cluster, job, ending, "%s", error->message);
 }
@@ -140,7 +140,7 @@ void core_attempt_failed(Cluster *cluster, Job *job, const GError *error)
 void attempt_lose_member(Cluster *cluster, Job *job, Member *member, const char *how)
 {
     /* A short grace period can bring a broken gang to its kill before the lost node's timeout names the cause. */
-    bool was_needed = member->state < GANG_ENDED && (job->want < WANT_KILL || job->ending == ENDING_BROKEN);
+    bool was_needed = member->state < GANG_ENDED && (job->desired < DESIRED_KILL || job->ending == ENDING_BROKEN);
 
     if (member->state == GANG_MISSING)
         return;
@@ -217,7 +217,7 @@ static void choose_rescuer(Cluster *cluster, Job *job)
         }
     }
     job->rescuer = rescuer;
-    enter(cluster, job, STAGE_ENDING, WANT_LEAVE);
+    enter(cluster, job, STAGE_ENDING, DESIRED_LEAVE);
 }
 
 static void check_time_limit(Cluster *cluster, Job *job)
@@ -239,7 +239,7 @@ void attempt_advance(Cluster *cluster, Job *job)
     check_time_limit(cluster, job);
     if (job->stage == STAGE_PREPARING && all_members_reached(job, GANG_READY)) {
         job_event(cluster, job, "Started", "every node is ready");
-        enter(cluster, job, STAGE_RUNNING, WANT_RUN);
+        enter(cluster, job, STAGE_RUNNING, DESIRED_RUN);
     }
     if (job->stage != STAGE_RUNNING && job->stage != STAGE_ENDING)
         return;
@@ -250,21 +250,21 @@ void attempt_advance(Cluster *cluster, Job *job)
             record_ending(cluster, job, ENDING_FAILED, "the ranks ended unasked, without finishing");
         if (job->ending == ENDING_BROKEN)
             job_event(cluster, job, "AttemptFailed", "%s", job->cause);
-        enter(cluster, job, STAGE_CLOSING, WANT_KILL);
+        enter(cluster, job, STAGE_CLOSING, DESIRED_KILL);
     } else if (job->stage == STAGE_RUNNING) {
         check_hang(cluster, job);
-    } else if (job->want == WANT_HALT) {
+    } else if (job->desired == DESIRED_HALT) {
         choose_rescuer(cluster, job);
-    } else if (job->want < WANT_KILL && cluster->now_ms >= job->deadline_ms) {
+    } else if (job->desired < DESIRED_KILL && cluster->now_ms >= job->deadline_ms) {
         job_event(cluster, job, "Killing", "ranks are still there after their time to end");
-        enter(cluster, job, STAGE_ENDING, WANT_KILL);
+        enter(cluster, job, STAGE_ENDING, DESIRED_KILL);
     }
 }
 
-static void clear_strikes(Cluster *cluster, const Job *job)
+static void clear_failures(Cluster *cluster, const Job *job)
 {
     FOR_EACH (Member, member, job->members)
-        cluster_node(cluster, member->node)->strikes = 0;
+        cluster_node(cluster, member->node)->failure_count = 0;
 }
 
 void core_checkpoint_committed(Cluster *cluster, Job *job, int64_t step)
@@ -275,7 +275,7 @@ void core_checkpoint_committed(Cluster *cluster, Job *job, int64_t step)
     job->step = MAX(job->step, step);
     job->restarts = 0;
     replace_text(&job->warning, NULL);
-    clear_strikes(cluster, job);
+    clear_failures(cluster, job);
     job_event(cluster, job, "Checkpoint", "step %" G_GINT64_FORMAT " is in output_dir", step);
 }
 
@@ -297,17 +297,17 @@ void core_attempt_closed(Cluster *cluster, Job *job, const GError *error)
     }
     if (error)
         record_ending(cluster, job,
-                      g_error_matches(error, SPIN_ERROR, SPIN_ERROR_INPUT) ? ENDING_HOPELESS
+                      g_error_matches(error, SPIN_ERROR, SPIN_ERROR_INPUT) ? ENDING_NOT_RETRYABLE
                       : lost_member                                        ? ENDING_LOST
                                                                            : ENDING_FAILED,
                       error->message);
     if (job->ending == ENDING_NONE)
-        clear_strikes(cluster, job);
+        clear_failures(cluster, job);
     if (job->ending == ENDING_FAILED && job->culprit != UNSET) {
         Node *node = cluster_node(cluster, ((Rank *)job->ranks->pdata[job->culprit])->member->node);
 
-        node->strikes++;
-        node->struck_at_ms = cluster->now_ms;
+        node->failure_count++;
+        node->failed_at_ms = cluster->now_ms;
     }
     job->stage = STAGE_NONE;
     job_conclude(cluster, job);

@@ -14,7 +14,7 @@ static void node_free(void *pointer)
 
     node_spec_free(node->spec);
     g_free((char *)node->name);
-    g_free(node->trouble);
+    g_free(node->last_error);
     g_free(node->gpu_model);
     g_free(node->address);
     g_free(node->controller_address);

@@ -1,8 +1,8 @@
 /* All that the controller knows. Only the core writes it; the store and the shell read it. */
 #pragma once
 
-#include "syncset/protocol.h"
-#include "syncset/spec.h"
+#include "syncset/protocol/protocol.h"
+#include "syncset/spec/spec.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): a type and a name cannot be in parentheses. */
 #define FOR_EACH(type, item, array)                          \
@@ -32,7 +32,7 @@ typedef struct {
     bool silent;           /* past its timeout, or never heard */
     bool outdated;         /* its agent is of another release, and would not know what a new job asks */
     bool is_being_checked; /* so no job may start on its GPUs */
-    char *trouble;
+    char *last_error;
     int64_t gpu_memory_bytes[MAX_GPUS]; /* 0 where it is unknown */
     struct {
         uint64_t lost, busy, idle; /* other programs have the last two open */
@@ -40,8 +40,8 @@ typedef struct {
     int64_t heard_at_ms;
     int64_t caught_up_at_ms; /* until then, what arrives may have waited in a stalled link */
     GHashTable *stale;       /* keys of gangs on it that no longer count, and are being killed */
-    int strikes;             /* attempts that failed on it, since one last got somewhere */
-    int64_t struck_at_ms;
+    int failure_count;       /* attempts that failed on it, since one last got somewhere */
+    int64_t failed_at_ms;
     bool changed;
 } Node;
 
@@ -82,7 +82,7 @@ typedef enum {
     ENDING_BROKEN, /* ranks lost each other, and no cause is known yet */
     ENDING_LOST,   /* a node or its agent: it spends no restart */
     ENDING_FAILED,
-    ENDING_HOPELESS, /* no restart can help */
+    ENDING_NOT_RETRYABLE, /* no restart can help */
 } Ending;
 
 extern const char *const phase_names[], *const goal_names[], *const stage_names[], *const ending_names[];
@@ -107,7 +107,7 @@ typedef struct {
     int64_t beats, collectives;
 } Rank;
 
-/* What `apply` gave: the spec, and the plan that scheduler/plan.h describes. */
+/* What `apply` gave: the spec, and the plan that syncset/run/plan.h describes. */
 typedef struct {
     SyncSet *spec;
     json_t *plan;
@@ -162,7 +162,7 @@ typedef struct {
     /* The live attempt, or the last. */
     int64_t attempt;
     Stage stage;
-    Want want;
+    DesiredState desired;
     Ending ending;
     GPtrArray *members, *ranks;
     char *resume_path;

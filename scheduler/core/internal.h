@@ -4,7 +4,7 @@
 #include "scheduler/core/core.h"
 
 enum {
-    STRIKES_TO_AVOID = 2,
+    FAILURES_TO_AVOID = 2,
     AVOID_MS = 10 * 60 * 1000,
     LONGEST_BACKOFF_MS = 60000,
 };

@@ -1,7 +1,7 @@
 /* A job's life: what users ask of it, and what follows each attempt. */
 #include "scheduler/core/internal.h"
 
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 
 enum {
     FIRST_BACKOFF_MS = 1000
@@ -178,7 +178,7 @@ bool core_set_goal(Cluster *cluster, Job *job, Goal goal, GError **error)
 
 static bool is_beyond_restarts(const Job *job)
 {
-    return job->ending == ENDING_HOPELESS || job->restarts >= job->now.spec->restart.max_restarts;
+    return job->ending == ENDING_NOT_RETRYABLE || job->restarts >= job->now.spec->restart.max_restarts;
 }
 
 bool job_goes_on(const Job *job)
@@ -205,7 +205,7 @@ static void retry_or_fail(Cluster *cluster, Job *job)
     if (is_beyond_restarts(job)) {
         job_move(cluster, job, PHASE_FAILED);
         job_event(cluster, job, "Failed", "%s",
-                  job->ending == ENDING_HOPELESS ? "a restart cannot help" : "no restarts are left");
+                  job->ending == ENDING_NOT_RETRYABLE ? "a restart cannot help" : "no restarts are left");
         return;
     }
 

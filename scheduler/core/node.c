@@ -1,6 +1,6 @@
 /* The inventory, and what nodes report. */
 #include "scheduler/core/internal.h"
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 
 static void touch(Cluster *cluster, Node *node)
 {
@@ -115,7 +115,7 @@ void core_node_connected(Cluster *cluster, Node *node, const json_t *hello)
     node->outdated = json_get_bool(hello, "outdated");
     node->connected = true;
     node->trying = node->silent = false;
-    replace_text(&node->trouble, NULL);
+    replace_text(&node->last_error, NULL);
     replace_text(&node->address, g_strdup(json_get_string(hello, "address")));
     replace_text(&node->controller_address, g_strdup(json_get_string(hello, "controller_address")));
     core_node_heard(cluster, node);
@@ -151,11 +151,11 @@ void core_node_being_checked(Cluster *cluster, Node *node, bool is_so)
     cluster->replan |= !is_so;
 }
 
-void core_node_disconnected(Cluster *cluster, Node *node, const char *trouble)
+void core_node_disconnected(Cluster *cluster, Node *node, const char *last_error)
 {
     cluster->replan |= node->connected || node->trying;
     node->connected = node->trying = node->is_being_checked = false;
-    replace_text(&node->trouble, g_strdup(trouble));
+    replace_text(&node->last_error, g_strdup(last_error));
 }
 
 bool nodes_are_settling(const Cluster *cluster)
@@ -179,7 +179,7 @@ void core_node_gpu_use(Cluster *cluster, Node *node, const json_t *use)
 GpuOffer core_gpu_offer(const Cluster *cluster, const char *job_name, const json_t *node_selector)
 {
     const Job *job = cluster_job(cluster, job_name);
-    GpuOffer offer = GPUS_NONE;
+    GpuOffer available = GPUS_NONE;
 
     if (job && job_latest_definition(job)->spec->train)
         return job_latest_definition(job)->spec->resources.gpus > 0 ? GPUS_HELD : GPUS_NONE;
@@ -187,9 +187,9 @@ GpuOffer core_gpu_offer(const Cluster *cluster, const char *job_name, const json
         if (node_takes_work(node) && node_capacity(node).gpus && node_is_selected(node, node_selector))
             return GPUS_READY;
         if (node->trying)
-            offer = GPUS_UNSETTLED;
+            available = GPUS_UNSETTLED;
     }
-    return offer;
+    return available;
 }
 
 void nodes_check_silence(Cluster *cluster)
@@ -215,8 +215,8 @@ void nodes_check_silence(Cluster *cluster)
 void nodes_forgive(Cluster *cluster)
 {
     FOR_EACH (Node, node, cluster->nodes) {
-        if (node->strikes >= STRIKES_TO_AVOID && cluster->now_ms - node->struck_at_ms >= AVOID_MS) {
-            node->strikes = STRIKES_TO_AVOID - 1;
+        if (node->failure_count >= FAILURES_TO_AVOID && cluster->now_ms - node->failed_at_ms >= AVOID_MS) {
+            node->failure_count = FAILURES_TO_AVOID - 1;
             cluster->replan = true;
         }
     }

@@ -25,7 +25,8 @@ static void take_exit(Cluster *cluster, Job *job, int64_t index, const json_t *r
                            : signal ? g_strdup_printf("was killed by SIG%s", sigabbrev_np((int)signal) ?: "RT")
                                     : g_strdup_printf("exited with code %" G_GINT64_FORMAT, code);
     bool show_tail = !error && tail && *tail;
-    if (attempt_end(cluster, job, job_is_engine(job) && code == RANK_EXIT_HOPELESS ? ENDING_HOPELESS : ENDING_FAILED,
+    if (attempt_end(cluster, job,
+                    job_is_engine(job) && code == RANK_EXIT_NOT_RETRYABLE ? ENDING_NOT_RETRYABLE : ENDING_FAILED,
                     "rank %" G_GINT64_FORMAT " on %s %s%s%s", index, rank->member->node, how,
                     show_tail ? "; its last output:\n" : "", show_tail ? tail : ""))
         job->culprit = index;
@@ -77,7 +78,7 @@ static void take_rank_report(Cluster *cluster, Job *job, const Member *member, c
         rank->halted = true;
         rank->halted_step = json_get_int(report, "halted");
         /* Once the kill is ordered, it is why peers go. */
-        if (job->want < WANT_KILL)
+        if (job->desired < DESIRED_KILL)
             attempt_end(cluster, job, ENDING_BROKEN, "rank %" G_GINT64_FORMAT " on %s lost the connection to its peers",
                         index, member->node);
     }

@@ -117,7 +117,7 @@ static Matrix pool_take(Pool *pool, NumberType type, int64_t rows, int64_t colum
     return m;
 }
 
-static ProductArgs product_of(Bench *bench, const Layer *layer, Pass pass)
+static MatmulArgs product_of(Bench *bench, const Layer *layer, Pass pass)
 {
     int rows = layer->transposed ? layer->outputs : layer->inputs, columns = layer->inputs + layer->outputs - rows;
     Pool *in = &bench->inputs, *out = &bench->outputs;
@@ -127,14 +127,14 @@ static ProductArgs product_of(Bench *bench, const Layer *layer, Pass pass)
         pass == WEIGHT_GRADIENT ? pool_take(out, TYPE_F32, rows, columns) : pool_take(in, bench->type, rows, columns);
 
     if (pass == FORWARD)
-        return (ProductArgs){x, w, y, .b_transposed = layer->transposed};
+        return (MatmulArgs){x, w, y, .b_transposed = layer->transposed};
     if (pass == INPUT_GRADIENT)
-        return (ProductArgs){y, w, x, .b_transposed = !layer->transposed};
-    return (ProductArgs){layer->transposed ? y : x, layer->transposed ? x : y, w, .a_transposed = true};
+        return (MatmulArgs){y, w, x, .b_transposed = !layer->transposed};
+    return (MatmulArgs){layer->transposed ? y : x, layer->transposed ? x : y, w, .a_transposed = true};
 }
 
 /* Fortran's matrices lie by columns, so it computes the transpose. */
-static void blas_product(Sgemm *sgemm, const ProductArgs *p)
+static void blas_product(Sgemm *sgemm, const MatmulArgs *p)
 {
     int m = (int)p->c.rows, n = (int)p->c.columns, k = (int)(p->a_transposed ? p->a.rows : p->a.columns);
 
@@ -166,7 +166,7 @@ static double time_once(Bench *bench, int contender, const Layer *layer, Pass pa
     if (contender == PEAK)
         return operations_of(layer) / peak_rate(bench);
 
-    ProductArgs args = product_of(bench, layer, pass);
+    MatmulArgs args = product_of(bench, layer, pass);
     Device *device = contender == OWN ? bench->own : bench->onednn;
     double start = omp_get_wtime();
 

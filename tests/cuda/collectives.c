@@ -3,7 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "tests/unit/trainer/support/trial.h"
 #include "trainer/device/module.h"
 
@@ -96,7 +96,7 @@ static void check_sum(const Member *m, int64_t count)
 {
     float *memory = terms_on_gpu(m, count);
 
-    m->peers->sum(m->peers, memory, count);
+    m->peers->all_reduce(m->peers, memory, count);
 
     g_autofree float *sums = read_after_peers(m, memory, count);
     wait_for_peers(m);
@@ -114,8 +114,8 @@ static void check_shards(const Member *m)
     const ShardedArray arrays[] = {
         {memory, 2, sizeof(float)}, {memory + 2, 300, sizeof(float)}, {memory + 302, 1501, sizeof(float)}};
 
-    m->peers->sum_shards(m->peers, arrays, G_N_ELEMENTS(arrays));
-    m->peers->gather(m->peers, arrays, G_N_ELEMENTS(arrays));
+    m->peers->reduce_scatter(m->peers, arrays, G_N_ELEMENTS(arrays));
+    m->peers->all_gather(m->peers, arrays, G_N_ELEMENTS(arrays));
 
     g_autofree float *sums = read_after_peers(m, memory, ELEMENTS);
     wait_for_peers(m);
@@ -123,11 +123,11 @@ static void check_shards(const Member *m)
         assert_is_sum(sums[i], i);
 }
 
-static void check_sum_on_host(const Member *m)
+static void check_all_reduce_on_host(const Member *m)
 {
     double values[RANKS][2] = {{1, 1}, {1e16, 2}, {-1e16, 4}}, *own = values[m->rank];
 
-    m->peers->sum_on_host(m->peers, own, 2);
+    m->peers->all_reduce_on_host(m->peers, own, 2);
     wait_for_peers(m);
     g_assert_cmpfloat(own[0], ==, 0);
     g_assert_cmpfloat(own[1], ==, 7);
@@ -139,7 +139,7 @@ static void sum_everything(Member *m)
     check_sum(m, 999);
     check_sum(m, 2000);
     check_shards(m);
-    check_sum_on_host(m);
+    check_all_reduce_on_host(m);
     leave(m);
 }
 
@@ -158,7 +158,7 @@ static void sum_in_vain(Member *m)
 {
     float *memory = terms_on_gpu(m, 1000);
 
-    m->peers->sum(m->peers, memory, 1000);
+    m->peers->all_reduce(m->peers, memory, 1000);
     g_free(read_after_peers(m, memory, 1000));
     expect_failure(m);
     g_assert_true(m->gpu->check(m->gpu, NULL));
@@ -171,7 +171,7 @@ static void lose_a_peer(Member *m)
         check_sum(m, 1000);
         raise(SIGKILL);
     }
-    m->peers->sum(m->peers, terms_on_gpu(m, 1000), 1000);
+    m->peers->all_reduce(m->peers, terms_on_gpu(m, 1000), 1000);
     sum_in_vain(m);
 }
 
@@ -210,7 +210,7 @@ static void run_out_of_shared_memory(Member *m)
         await_the_end(m);
         return;
     }
-    m->peers->sum(m->peers, terms_on_gpu(m, 1000), 1000);
+    m->peers->all_reduce(m->peers, terms_on_gpu(m, 1000), 1000);
 
     g_autoptr(GError) error = outcome_of(m);
     g_assert_error(error, SPIN_ERROR, SPIN_ERROR_INPUT);
@@ -248,8 +248,8 @@ G_GNUC_NORETURN static void be_rank(int rank, int port)
 
     Communicator *communicator = cuda_communicator_open(m.gpu, &error);
     g_assert_no_error(error);
-    m.peers = collectives_nccl(&(Gang){rank, RANKS, "127.0.0.1", port, "test", must_halt, &m}, m.gpu, communicator,
-                               INBOX_ELEMENTS, &error);
+    m.peers = collectives_nccl(&(ProcessGroup){rank, RANKS, "127.0.0.1", port, "test", must_halt, &m}, m.gpu,
+                               communicator, INBOX_ELEMENTS, &error);
     g_assert_no_error(error);
     the_case->live(&m);
     _exit(0);

@@ -1,4 +1,4 @@
-#include "trainer/device/ferry.h"
+#include "trainer/device/offload_copier.h"
 
 #include "trainer/device/module.h"
 
@@ -15,7 +15,7 @@ static void test_there_and_back(void)
 
     g_assert_no_error(error);
 
-    Ferry *ferry = ferry_new(gpu, RING_BYTES, NULL);
+    OffloadCopier *copier = offload_copier_new(gpu, RING_BYTES, NULL);
     float *values = gpu->streams->allocate_pinned(gpu->streams, COUNT * sizeof(float), NULL);
     uint16_t *halves = gpu->allocate(gpu, COUNT * sizeof(uint16_t), NULL);
     for (int i = 0; i < COUNT; i++)
@@ -25,23 +25,23 @@ static void test_there_and_back(void)
 
         Located here = located(gpu->host, values + at, TYPE_F32, count),
                 there = located(gpu, halves + at, TYPE_F16, count);
-        ferry_carry(ferry, there, here);
+        offload_copy_async(copier, there, here);
         stream_follow(gpu->streams, STREAM_OUT, STREAM_IN);
         here.row.accumulate = true;
-        ferry_carry(ferry, here, there);
+        offload_copy_async(copier, here, there);
     }
-    ferry_land(ferry);
+    offload_synchronize(copier);
     for (int i = 0; i < COUNT; i++)
         g_assert_cmpfloat(values[i], ==, 2 * (i % 1999));
 
     /* Without a change of type it goes straight from the host's memory, which is free again only after landing. */
     float arrived;
-    ferry_carry(ferry, located(gpu, halves, TYPE_F32, 1), located(gpu->host, values + 1, TYPE_F32, 1));
-    ferry_land(ferry);
+    offload_copy_async(copier, located(gpu, halves, TYPE_F32, 1), located(gpu->host, values + 1, TYPE_F32, 1));
+    offload_synchronize(copier);
     values[1] = 0;
     gpu->download(gpu, &arrived, halves, sizeof arrived);
     g_assert_cmpfloat(arrived, ==, 2);
-    ferry_free(ferry);
+    offload_copier_free(copier);
     gpu->streams->release_pinned(gpu->streams, values);
     gpu->release(gpu, halves, COUNT * sizeof(uint16_t));
 }

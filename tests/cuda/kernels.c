@@ -17,7 +17,7 @@ static Matrix operand(Operands *o, int rows, int columns, bool transposed, int s
 /* The bits of `variant` choose the transposes, a bias, accumulation, and a result in fp32. */
 static void multiply(Operands *o, int m, int n, int depth, int variant, int skew)
 {
-    ProductArgs args = {.a_transposed = variant & 1, .b_transposed = variant & 2};
+    MatmulArgs args = {.a_transposed = variant & 1, .b_transposed = variant & 2};
 
     args.a = operand(o, m, depth, args.a_transposed, skew);
     args.b = operand(o, depth, n, args.b_transposed, skew);

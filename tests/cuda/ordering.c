@@ -2,7 +2,7 @@
  * Whole ranks on the GPU, with peers, offloading and saves. The emulation runs each stream as late as it may, or one of
  * them as early as it may, so a missing wait between two of them changes the bits.
  */
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "tests/unit/trainer/support/trial.h"
 
 #define LATE ""

@@ -1,8 +1,8 @@
 /* Bytes from a peer, through the wire and into transfers, while one file is on offer and one is being fetched. */
 #include <sys/socket.h>
 
-#include "syncset/files.h"
-#include "syncset/transfer.h"
+#include "syncset/base/files.h"
+#include "syncset/protocol/transfer.h"
 #include "tests/fuzz/support/input.h"
 
 enum {

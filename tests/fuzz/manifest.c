@@ -1,5 +1,5 @@
 /* What follows a manifest's checksum, sealed with the right one so that it gets past that; and the input unsealed. */
-#include "syncset/checkpoint.h"
+#include "syncset/checkpoint/checkpoint.h"
 #include "tests/fuzz/support/input.h"
 
 static void open_manifest(const void *data, size_t bytes)

@@ -1,5 +1,5 @@
 /* A header on the first line, whose length is put right, and the tensors' bytes; and the input as a whole file. */
-#include "syncset/safetensors.h"
+#include "syncset/checkpoint/safetensors.h"
 #include "tests/fuzz/support/input.h"
 
 static void read_file(const void *data, size_t bytes)

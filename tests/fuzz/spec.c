@@ -1,5 +1,5 @@
 /* YAML to canonical JSON to structs. The canonical form must survive the database and the wire. */
-#include "syncset/spec.h"
+#include "syncset/spec/spec.h"
 #include "tests/fuzz/support/input.h"
 
 static json_t *through_text(const json_t *json)

@@ -1,7 +1,7 @@
 /* Numbers, durations and sizes. A duration as it is shown must read back nearly the same. */
 #include <math.h>
 
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 #include "tests/fuzz/support/input.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)

@@ -1,4 +1,4 @@
-/* A model of agent/agent.c and agent/gang.c. */
+/* A model of agent/agent.c and agent/gang/gang.c. */
 #include "tests/simulation/world.h"
 
 enum {
@@ -76,13 +76,13 @@ static void greet(World *world, Machine *machine)
 static void take_order(World *world, Machine *machine, const json_t *message)
 {
     Run *run = run_find(world, json_get_int(message, "job"), json_get_int(message, "attempt"));
-    Want want = json_get_enum(message, "want", want_names);
+    DesiredState desired = json_get_enum(message, "want", desired_state_names);
     Gang *gang = NULL;
 
     require(run, "a node was told of an attempt that was never saved");
     FOR_EACH (Gang, held, machine->gangs)
         gang = held->run == run ? held : gang;
-    if (!gang && want != WANT_PREPARE) {
+    if (!gang && desired != DESIRED_PREPARE) {
         send_home(world, machine, gang_message(run, GANG_MISSING), NULL);
         return;
     }
@@ -91,12 +91,13 @@ static void take_order(World *world, Machine *machine, const json_t *message)
         *gang = (Gang){run, .rescuer = UNSET, .hung = UNSET};
         g_ptr_array_add(machine->gangs, gang);
     }
-    if (want >= gang->want && want < WANT_FORGET) {
+    if (desired >= gang->desired && desired < DESIRED_FORGET) {
         gang->rescuer = json_get_int(message, "rescuer");
         gang->hung = json_get_int(message, "hung");
     }
-    require(want != WANT_RUN || json_get_int(message, "master_port") == MASTER_PORT, "ranks got no port to meet at");
-    gang->want = MAX(gang->want, want);
+    require(desired != DESIRED_RUN || json_get_int(message, "master_port") == MASTER_PORT,
+            "ranks got no port to meet at");
+    gang->desired = MAX(gang->desired, desired);
     gang->has_news = true;
 }
 
@@ -148,14 +149,14 @@ static void advance(World *world, Machine *machine, Gang *gang)
 {
     GangState before = gang->state;
 
-    if (gang->state == GANG_RUNNING ? !run_ranks(world, machine, gang) : gang->want > WANT_RUN)
+    if (gang->state == GANG_RUNNING ? !run_ranks(world, machine, gang) : gang->desired > DESIRED_RUN)
         gang->state = GANG_ENDED;
-    else if (gang->state == GANG_READY && gang->want == WANT_RUN)
+    else if (gang->state == GANG_READY && gang->desired == DESIRED_RUN)
         start(world, machine, gang);
     else if (gang->state == GANG_PREPARING)
         prepare(world, machine, gang);
 
-    if (gang->state == GANG_ENDED && gang->want == WANT_FORGET) {
+    if (gang->state == GANG_ENDED && gang->desired == DESIRED_FORGET) {
         send_home(world, machine, gang_message(gang->run, GANG_MISSING), NULL);
         g_ptr_array_remove(machine->gangs, gang);
     } else if (machine->greeted &&
@@ -198,6 +199,6 @@ void agent_kill(Machine *machine)
         }
         gang->interrupted |= gang->state != GANG_ENDED;
         gang->state = GANG_ENDED;
-        gang->want = WANT_PREPARE;
+        gang->desired = DESIRED_PREPARE;
     }
 }

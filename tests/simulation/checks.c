@@ -138,7 +138,7 @@ static guint64 fingerprint(const Job *job)
 {
     guint64 print = MIX(0, job->id, job->created_ms, job->phase, job->goal, job->restarts, job->not_before_ms,
                         job->threads, job->checkpoint_step, text_hash(job->cause), text_hash(job->warning),
-                        job->attempt, job->stage, job->want, job->ending, text_hash(job->resume_path),
+                        job->attempt, job->stage, job->desired, job->ending, text_hash(job->resume_path),
                         job->resumed_from_step, job->metrics_bytes, job->master_port, job->culprit, job->rescuer,
                         job->hung, json_object_size(job->now.plan), job->next.spec != NULL, job->priority,
                         job->preempted, job->is_new_work, job->out_of_time, job->limit_spent_ms, job->counted_until_ms,

@@ -1,4 +1,5 @@
-/* A model of scheduler/courier.c and of output folders: one slow chore at a time, whose result a crash may not undo. */
+/* A model of scheduler/sync/attempt_sync.c and of output folders: one slow chore at a time, whose result a crash may
+ * not undo. */
 #include "tests/simulation/world.h"
 
 Courier *courier_of(World *world, const Job *job)

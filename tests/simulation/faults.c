@@ -45,7 +45,8 @@ static void put_controller_to_sleep(World *world, Machine *machine)
 
 static void harm(World *world, Gang *gang, int rank)
 {
-    static const int codes[] = {RANK_EXIT_FAILED, RANK_EXIT_FAILED, RANK_EXIT_HOPELESS, 128 + SIGKILL, 128 + SIGSEGV};
+    static const int codes[] = {RANK_EXIT_FAILED, RANK_EXIT_FAILED, RANK_EXIT_NOT_RETRYABLE, 128 + SIGKILL,
+                                128 + SIGSEGV};
     Run *run = gang->run;
     Process *process = &run->ranks[rank];
 

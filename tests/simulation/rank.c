@@ -6,12 +6,12 @@
 void rank_exit(Gang *gang, int rank, int code)
 {
     Process *process = &gang->run->ranks[rank];
-    bool obeyed = !gang->run->engine || gang->want >= WANT_KILL || code == RANK_EXIT_STOPPED ||
+    bool obeyed = !gang->run->engine || gang->desired >= DESIRED_KILL || code == RANK_EXIT_STOPPED ||
                   code == RANK_EXIT_HALTED || rank == gang->hung || process->frozen;
 
     process->alive = false;
     process->exit_code = code;
-    process->ordered = gang->want > WANT_RUN && obeyed;
+    process->ordered = gang->desired > DESIRED_RUN && obeyed;
     gang->has_news = true;
 }
 
@@ -26,7 +26,7 @@ static void command_tick(World *world, Gang *gang, int rank)
     Process *process = &gang->run->ranks[rank];
 
     /* Some programs catch SIGTERM and exit with 0, their work undone. */
-    if (gang->want > WANT_RUN && !process->ignores_sigterm)
+    if (gang->desired > DESIRED_RUN && !process->ignores_sigterm)
         rank_exit(gang, rank, chance(world, 0.5) ? 0 : 128 + SIGTERM);
     else if (process->step == gang->run->last_step)
         finish(gang, rank);
@@ -56,7 +56,7 @@ static void train(World *world, Gang *gang, int rank)
     Run *run = gang->run;
     Process *process = &run->ranks[rank];
 
-    if (gang->want == WANT_STOP && run->stop_at == UNSET)
+    if (gang->desired == DESIRED_STOP && run->stop_at == UNSET)
         run->stop_at = process->step + 1;
     if (process->step >= run->last_step || process->step == run->stop_at) {
         gang->saves.parts[process->step] |= 1U << rank;
@@ -78,13 +78,13 @@ static void engine_tick(World *world, Gang *gang, int rank)
 {
     Process *process = &gang->run->ranks[rank];
 
-    if (gang->want == WANT_LEAVE) {
+    if (gang->desired == DESIRED_LEAVE) {
         if (rank == gang->rescuer) {
             require(process->halted, "the rescuer has not halted");
             gang->saves.parts[process->step] = (1U << gang->run->world_size) - 1;
         }
         rank_exit(gang, rank, RANK_EXIT_HALTED);
-    } else if (gang->want == WANT_HALT && !process->halted) {
+    } else if (gang->desired == DESIRED_HALT && !process->halted) {
         process->halted = gang->has_news = true;
     } else if (!process->halted) {
         train(world, gang, rank);
@@ -95,7 +95,7 @@ void rank_tick(World *world, Gang *gang, int rank)
 {
     const Process *process = &gang->run->ranks[rank];
 
-    if (gang->want >= WANT_KILL || rank == gang->hung || (process->frozen && gang->want > WANT_STOP)) {
+    if (gang->desired >= DESIRED_KILL || rank == gang->hung || (process->frozen && gang->desired > DESIRED_STOP)) {
         if (chance(world, process->slow_to_die ? 0.05 : 0.5))
             rank_exit(gang, rank, 128 + SIGKILL);
     } else if (!process->stuck && !process->frozen) {

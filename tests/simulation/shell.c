@@ -1,4 +1,4 @@
-/* A model of scheduler/controller.c and scheduler/link.c, which may crash on either side of a commit. */
+/* A model of scheduler/controller.c and scheduler/nodes/link.c, which may crash on either side of a commit. */
 #include "tests/simulation/world.h"
 
 enum {
@@ -87,14 +87,14 @@ Changes *shell_save(World *world)
 
 static void send_want(World *world, Machine *machine, const Command *command, const Job *job)
 {
-    Want want = job ? job->want : WANT_FORGET;
+    DesiredState desired = job ? job->desired : DESIRED_FORGET;
     json_t *message = json_pack("{s:s, s:I, s:I, s:s}", "type", "want", "job", (json_int_t)command->job, "attempt",
-                                (json_int_t)command->attempt, "want", want_names[want]);
+                                (json_int_t)command->attempt, "want", desired_state_names[desired]);
 
     if (job)
         json_object_update_new(message, json_pack("{s:I, s:I, s:I}", "master_port", (json_int_t)job->master_port,
                                                   "rescuer", (json_int_t)job->rescuer, "hung", (json_int_t)job->hung));
-    trace(world, "%s is told to %s %" G_GINT64_FORMAT ".%" G_GINT64_FORMAT, machine->name, want_names[want],
+    trace(world, "%s is told to %s %" G_GINT64_FORMAT ".%" G_GINT64_FORMAT, machine->name, desired_state_names[desired],
           command->job, command->attempt);
     network_send(world, machine, &machine->to_agent, message, NULL);
 }

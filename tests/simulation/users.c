@@ -1,5 +1,5 @@
-/* Requests, as scheduler/clients.c serves them. Specs go through the real parser and the real rules for edits. */
-#include "scheduler/plan.h"
+/* Requests, as scheduler/api/clients.c serves them. Specs go through the real parser and the real rules for edits. */
+#include "syncset/run/plan.h"
 #include "tests/simulation/world.h"
 
 static void commit(World *world)

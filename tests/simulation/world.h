@@ -5,7 +5,7 @@
 #pragma once
 
 #include "scheduler/core/core.h"
-#include "scheduler/store.h"
+#include "scheduler/store/store.h"
 
 enum {
     MOST_MACHINES = 5,
@@ -44,7 +44,7 @@ typedef struct {
 typedef struct {
     Run *run;
     GangState state;
-    Want want;
+    DesiredState desired;
     int64_t rescuer, hung;
     bool interrupted, failed, has_news;
     int64_t reported_at_ms;

@@ -1,7 +1,7 @@
 /* describe_spec ROOT: writes ROOT/schemas/{syncset,node}.json and ROOT/docs/spec.md from the table of fields. */
 #include <stdio.h>
 
-#include "syncset/spec.h"
+#include "syncset/spec/spec.h"
 
 #define NUMBER "[0-9_.]+([eE][-+]?[0-9]+)?"
 #define DURATION \

@@ -1,6 +1,6 @@
 #include "tests/unit/test_folder.h"
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 
 static char *folder;
 

@@ -1,7 +1,7 @@
 /* Reads a file's bytes, unpacking them if they are gzip's, whatever the file is called. */
 #pragma once
 
-#include "syncset/error.h"
+#include "syncset/base/error.h"
 
 typedef struct ByteReader ByteReader;
 

@@ -39,7 +39,7 @@ static void append_all(GArray *ids, const GArray *more)
 
 static void encode_stretch(Chunk *chunk, Encoder *encoder)
 {
-    const Frame *frame = tokenizer_frame(chunk->settings->tokenizer);
+    const SpecialTokenFrame *frame = tokenizer_frame(chunk->settings->tokenizer);
     Text text = {chunk->text->str, chunk->text->str + chunk->text->len};
 
     if (chunk->begins_file) {

@@ -3,7 +3,7 @@
 
 #include "trainer/data/chunk.h"
 #include "trainer/data/column_names.h"
-#include "trainer/data/lanes.h"
+#include "trainer/data/worker_pool.h"
 
 #define TEXT_KEY "data.text"
 

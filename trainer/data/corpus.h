@@ -1,8 +1,8 @@
 /* Tokenizes data files into row files: streamed, on several threads, and with one result for any number of them. */
 #pragma once
 
-#include "trainer/data/draw.h"
 #include "trainer/data/sources.h"
+#include "trainer/data/split.h"
 #include "trainer/tokenizer/tokenizer.h"
 
 typedef struct {

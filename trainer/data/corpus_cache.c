@@ -5,7 +5,7 @@
 #include <string.h>
 #include <utime.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "trainer/data/rows.h"
 
 #define INDEX_FOLDER "prepared"

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "syncset/blob.h"
+#include "syncset/base/blob.h"
 #include "trainer/data/corpus.h"
 
 /*

@@ -4,7 +4,7 @@
 
 typedef struct {
     const CorpusSettings *settings;
-    const Frame *frame;
+    const SpecialTokenFrame *frame;
     Encoder *encoder;
     Text text, second;
     GArray *ids;
@@ -44,7 +44,7 @@ static Piece encode_plain(const Example *example)
  */
 static Piece encode_answered(const Example *example)
 {
-    const Frame *frame = example->frame;
+    const SpecialTokenFrame *frame = example->frame;
     size_t room = example->settings->max_length - framing_tokens(frame, false);
     g_autoptr(GString) joined = append_text(append_text(g_string_new(NULL), example->text), example->second);
     g_autoptr(GArray) prompt = g_array_new(false, false, sizeof(int32_t));

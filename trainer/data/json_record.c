@@ -1,6 +1,6 @@
 #include "trainer/data/json_record.h"
 
-#include "syncset/python_json.h"
+#include "syncset/base/python_json.h"
 
 static json_t *load(Text text, json_error_t *fault)
 {

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 #include "trainer/data/column_names.h"
 
 #define NAME_THEM "model.config.label2id"

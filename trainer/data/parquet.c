@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "trainer/data/column_names.h"
 
 #define PROGRAM "duckdb"

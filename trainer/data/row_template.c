@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "syncset/suggest.h"
-#include "syncset/units.h"
+#include "syncset/base/suggest.h"
+#include "syncset/base/units.h"
 #include "trainer/data/column_names.h"
 
 /* A template is literals[0] columns[0] literals[1] ... literals[n]. */

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "syncset/error.h"
+#include "syncset/base/error.h"
 
 /* The newest. A file of ROWS_TEXT is still written in format 1. */
 #define ROW_FILE_FORMAT 2

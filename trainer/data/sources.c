@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 
 enum {
     MAX_POINTER_BYTES = 1024

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "syncset/error.h"
+#include "syncset/base/error.h"
 #include "trainer/device/matrix.h"
 #include "trainer/device/random.h"
 #include "trainer/device/streams.h"
@@ -26,9 +26,9 @@ typedef struct {
     Matrix a, b, c;
     bool a_transposed, b_transposed;
     const float *bias; /* or NULL */
-} ProductArgs;
+} MatmulArgs;
 
-PORTABLE int64_t product_depth(const ProductArgs *args)
+PORTABLE int64_t product_depth(const MatmulArgs *args)
 {
     return args->a_transposed ? args->a.rows : args->a.columns;
 }
@@ -83,7 +83,7 @@ typedef struct {
     const float *frequencies; /* host memory */
     int head_width;
     bool backward; /* turns the other way */
-} RotateArgs;
+} RopeArgs;
 
 /* to = codes * scales, where `codes` is dense and has the shape of `to`. */
 typedef struct {
@@ -183,14 +183,14 @@ typedef struct Device Device;
 typedef struct {
     void (*embed)(Device *, const EmbedArgs *);
     void (*embed_backward)(Device *, const EmbedArgs *);
-    void (*product)(Device *, const ProductArgs *);
+    void (*product)(Device *, const MatmulArgs *);
     void (*column_sums)(Device *, const ColumnSumsArgs *);
     void (*add_dropout)(Device *, const AddDropoutArgs *);
     void (*layer_norm)(Device *, const NormArgs *);
     void (*layer_norm_backward)(Device *, const NormArgs *);
     void (*activate)(Device *, const ActivateArgs *);
     void (*activate_backward)(Device *, const ActivateArgs *);
-    void (*rotate)(Device *, const RotateArgs *);
+    void (*rotate)(Device *, const RopeArgs *);
     void (*attention)(Device *, const AttentionArgs *);
     void (*attention_backward)(Device *, const AttentionArgs *);
     void (*cross_entropy)(Device *, const CrossEntropyArgs *);

@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "syncset/blob.h"
-#include "syncset/files.h"
-#include "syncset/units.h"
+#include "syncset/base/blob.h"
+#include "syncset/base/files.h"
+#include "syncset/base/units.h"
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/device/module_file.h"
 

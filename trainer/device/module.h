@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "syncset/gpu_names.h"
-#include "trainer/collectives/communicator.h"
+#include "syncset/protocol/gpu_names.h"
+#include "trainer/comm/communicator.h"
 #include "trainer/device/device.h"
 
 /* A module serves only the build that it came with. Raise the number with any change to what the two sides share. */

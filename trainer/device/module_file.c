@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
-#include "syncset/files.h"
-#include "syncset/gpu_names.h"
+#include "syncset/base/files.h"
+#include "syncset/protocol/gpu_names.h"
 
 /* Where a loader is run by name, as on a node, /proc/self/exe is that loader, and the program's own name is whole. */
 char *cuda_module_path(void)

@@ -1,7 +1,7 @@
 /* Where the CUDA module is. Apart from its loader, so that spinctl can ask without linking the engine. */
 #pragma once
 
-#include "syncset/error.h"
+#include "syncset/base/error.h"
 
 #define MODULE_VARIABLE "SPIN_CUDA_MODULE"
 

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "trainer/device/self_test_cases.h"
 
 #define PASSED "passed"

@@ -118,9 +118,9 @@ static void linear_layer(Operands *o, float (*draw)(RandomKey, uint32_t), int to
     Matrix dy = operands_matrix(o, draw, o->type, tokens, outputs, 0), y = normal(o, o->type, tokens, outputs);
     Matrix dx = normal(o, TYPE_F32, tokens, inputs), dw = added_to(normal(o, TYPE_F32, rows, columns));
 
-    RUN_KERNEL(o, product, &(ProductArgs){x, w, y, .b_transposed = by_output, .bias = floats(o, outputs)});
-    RUN_KERNEL(o, product, &(ProductArgs){dy, w, dx, .b_transposed = !by_output});
-    RUN_KERNEL(o, product, &(ProductArgs){by_output ? dy : x, by_output ? x : dy, dw, .a_transposed = true});
+    RUN_KERNEL(o, product, &(MatmulArgs){x, w, y, .b_transposed = by_output, .bias = floats(o, outputs)});
+    RUN_KERNEL(o, product, &(MatmulArgs){dy, w, dx, .b_transposed = !by_output});
+    RUN_KERNEL(o, product, &(MatmulArgs){by_output ? dy : x, by_output ? x : dy, dw, .a_transposed = true});
 }
 
 static void product(Operands *o)
@@ -224,7 +224,7 @@ static void rotate(Operands *o)
     for (int backward = 0; backward < 2; backward++) {
         Matrix x = normal(o, o->type, TOKENS, 3 * HEAD_WIDTH);
 
-        RUN_KERNEL(o, rotate, &(RotateArgs){x, x, ragged_rows(o).positions, frequencies, HEAD_WIDTH, backward});
+        RUN_KERNEL(o, rotate, &(RopeArgs){x, x, ragged_rows(o).positions, frequencies, HEAD_WIDTH, backward});
     }
 }
 

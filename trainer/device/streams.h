@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#include "syncset/error.h"
+#include "syncset/base/error.h"
 
 typedef enum {
     STREAM_COMPUTE, /* of the kernels, and of the device's `zero`, `upload` and `download` */

@@ -1,7 +1,7 @@
 /* Chooses tokens from logits by Transformers' rules, in its order: penalty, temperature, top-k, top-p. */
 #pragma once
 
-#include "syncset/error.h"
+#include "syncset/base/error.h"
 #include "trainer/device/random.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* What a saved model makes of a prompt. What is quick to check is checked before the weights are loaded. */
 #pragma once
 
-#include "trainer/loaded_model.h"
+#include "trainer/export/loaded_model.h"
 
 typedef struct {
     const char *text;

@@ -9,7 +9,7 @@ GArray *prompt_encode(const LoadedModel *loaded, const char *text, const char *t
                       GError **error)
 {
     const Tokenizer *tokenizer = loaded->tokenizer->tokenizer;
-    const Frame *frame = tokenizer_frame(tokenizer);
+    const SpecialTokenFrame *frame = tokenizer_frame(tokenizer);
     TrainTask task = model_task(loaded->config);
     int64_t most = model_max_length(loaded->config) - (task == TASK_CAUSAL_LM);
     g_autoptr(Encoder) encoder = encoder_new(tokenizer);

@@ -1,7 +1,7 @@
 /* A prompt's tokens, as training would give them to the model, except that none is ever cut off. */
 #pragma once
 
-#include "trainer/loaded_model.h"
+#include "trainer/export/loaded_model.h"
 
 /*
  * Of int32_t. A text that a causal model is to continue lacks the tokens that would end it. `text_pair` may be NULL;

@@ -1,7 +1,7 @@
 /* How text is generated, by the keys of Transformers' generation_config.json. */
 #pragma once
 
-#include "syncset/json.h"
+#include "syncset/base/json.h"
 #include "trainer/generate/choice.h"
 
 #define DEFAULT_NEW_TOKENS 128

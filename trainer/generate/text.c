@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "syncset/python_json.h"
+#include "syncset/base/python_json.h"
 #include "trainer/generate/generate.h"
 #include "trainer/generate/predictor.h"
 #include "trainer/generate/prompt.h"

@@ -1,8 +1,8 @@
 /* The questions that Spin asks the Hub, and what its refusals mean. Nothing in an answer is trusted. */
 #include <string.h>
 
-#include "syncset/files.h"
-#include "syncset/python_json.h"
+#include "syncset/base/files.h"
+#include "syncset/base/python_json.h"
 #include "trainer/hub/repo.h"
 
 enum {

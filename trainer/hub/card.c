@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "syncset/files.h"
-#include "syncset/suggest.h"
+#include "syncset/base/files.h"
+#include "syncset/base/suggest.h"
 #include "trainer/data/column_names.h"
 #include "trainer/data/text_reader.h"
 

@@ -1,7 +1,7 @@
 /* Data sets on the Hub, as local files. */
 #pragma once
 
-#include "syncset/data_spec.h"
+#include "syncset/spec/data_spec.h"
 #include "trainer/hub/hub.h"
 
 /*

@@ -8,7 +8,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "trainer/hub/progress.h"
 #include "trainer/hub/repo.h"
 

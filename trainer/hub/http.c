@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 #include "trainer/hub/progress.h"
 
 #define LIBCURL "libcurl.so.4"

@@ -1,8 +1,8 @@
 /* Finds a revision's commit and its files: in the cache where they cannot change, else from the Hub, else as cached. */
 #include <string.h>
 
-#include "syncset/files.h"
-#include "syncset/model_spec.h"
+#include "syncset/base/files.h"
+#include "syncset/spec/model_spec.h"
 #include "trainer/hub/repo.h"
 
 enum {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "syncset/json.h"
+#include "syncset/base/json.h"
 #include "trainer/hub/settings.h"
 
 typedef enum {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "syncset/error.h"
+#include "syncset/base/error.h"
 
 typedef struct {
     char *endpoint; /* without a last slash */

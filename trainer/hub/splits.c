@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "syncset/json.h"
+#include "syncset/base/json.h"
 
 #define SEPARATOR "[-._ 0-9]"
 #define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"

@@ -227,9 +227,9 @@ const Batch *batcher_take(Batcher *batcher, const RowFile *file, Selection *rows
     return &batcher->batch;
 }
 
-Amount selection_amount(Selection selection, const RowFile *file)
+BatchSize selection_amount(Selection selection, const RowFile *file)
 {
-    Amount amount = {0};
+    BatchSize amount = {0};
 
     for (int64_t i = 0; i < selection.count; i++) {
         Row row = row_file_row(file, selection_row(selection, i));

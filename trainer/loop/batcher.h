@@ -35,6 +35,6 @@ int64_t batcher_count(const Batcher *batcher, const RowFile *file, Selection row
 typedef struct {
     int64_t tokens;
     int64_t targets; /* what the summed loss is divided by */
-} Amount;
+} BatchSize;
 
-Amount selection_amount(Selection selection, const RowFile *file);
+BatchSize selection_amount(Selection selection, const RowFile *file);

@@ -1,8 +1,8 @@
 #include "trainer/loop/estimate.h"
 
 #include "trainer/loop/batcher.h"
-#include "trainer/loop/traffic.h"
 #include "trainer/model/adapter.h"
+#include "trainer/parallel/zero_scheduler.h"
 
 /* Libraries, oneDNN's generated code, and the buffers of products and collectives. */
 #define OVERHEAD_BYTES (128 << 20)
@@ -27,15 +27,16 @@ MemoryEstimate rank_memory_estimate(Model *model, const TrainArgs *args, Extent 
     /* The last rank's shards are the largest. */
     g_autoptr(Parameters) parameters =
         parameters_new(model, tape, sharding_choose(args, world_size - 1, world_size, !on_gpu));
-    g_autoptr(Traffic) traffic = traffic_new(parameters);
+    g_autoptr(ZeroScheduler) traffic = zero_scheduler_new(parameters);
 
     if (!batch_is_accumulated(args, global_batch_size, world_size))
         tape_lodge(tape, parameters->vacancies);
 
     int64_t snapshot_bytes = model_trained_parameters(model) * (int64_t)(N_SECTIONS * sizeof(float)) / world_size;
-    int64_t on_device = (int64_t)(parameters->on_device.bytes + traffic_room_bytes(traffic) + tape->arena_bytes);
+    int64_t on_device = (int64_t)(parameters->on_device.bytes + zero_scheduler_room_bytes(traffic) + tape->arena_bytes);
     int64_t pinned = (int64_t)(parameters->on_host.bytes + parameters_ring_bytes(parameters));
-    int64_t for_peers = world_size > 1 ? NCCL_GPU_BYTES + traffic_inbox_elements(traffic) * (int64_t)sizeof(float) : 0;
+    int64_t for_peers =
+        world_size > 1 ? NCCL_GPU_BYTES + zero_scheduler_inbox_elements(traffic) * (int64_t)sizeof(float) : 0;
     /* What is on a GPU is copied even for the last save. */
     bool copies =
         may_save_before_the_end(args) || (on_gpu && args->do_train && !parameters->sharding.optimizer_on_host);

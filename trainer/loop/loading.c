@@ -1,6 +1,6 @@
 /* Fills a rank's holdings, through host buffers that are never larger than one weight. */
-#include "trainer/loop/parameters.h"
 #include "trainer/ops/quantized.h"
+#include "trainer/parallel/parameters.h"
 
 /* Whole rows are read, about this many floats at once. */
 #define LOAD_ELEMENTS (1 << 20)
@@ -11,12 +11,13 @@ static int64_t rows_at_once(const Weight *weight)
 }
 
 /* `at` counts from the start of the shard. A weight that does not train goes straight to its values. */
-static void put(Parameters *p, Holding *h, Section section, int64_t at, float *values, int64_t count)
+static void put(Parameters *p, ParamShard *h, Section section, int64_t at, float *values, int64_t count)
 {
-    Device *host = p->on_host.device, *keeper = (h->sections[section] ? p->optimizer_store : p->values_store)->device;
+    Device *host = p->on_host.device,
+           *supervisor = (h->sections[section] ? p->optimizer_store : p->values_store)->device;
 
     if (h->sections[section]) {
-        keeper->upload(keeper, h->sections[section] + at, values, count * sizeof(float));
+        supervisor->upload(supervisor, h->sections[section] + at, values, count * sizeof(float));
         return;
     }
     for (NumberType type = 0; type < N_NUMBER_TYPES; type++) {
@@ -29,11 +30,11 @@ static void put(Parameters *p, Holding *h, Section section, int64_t at, float *v
         if (rounded)
             host->kernels->copy(
                 host, &(CopyArgs){matrix_dense(values, TYPE_F32, 1, count), matrix_dense(rounded, type, 1, count)});
-        keeper->upload(keeper, (char *)h->values[type] + at * type_bytes(type), rounded ?: values, bytes);
+        supervisor->upload(supervisor, (char *)h->values[type] + at * type_bytes(type), rounded ?: values, bytes);
     }
 }
 
-static bool load_section(Parameters *p, Holding *h, Section section, const Origin *origin, GError **error)
+static bool load_section(Parameters *p, ParamShard *h, Section section, const Origin *origin, GError **error)
 {
     const Weight *w = h->weight;
     Device *host = p->on_host.device;
@@ -56,7 +57,7 @@ static bool load_section(Parameters *p, Holding *h, Section section, const Origi
 }
 
 /* A scale depends on elements of other ranks' shards, so every rank reads all of the weight. */
-static bool load_quantized(Parameters *p, Holding *h, const Origin *origin, GError **error)
+static bool load_quantized(Parameters *p, ParamShard *h, const Origin *origin, GError **error)
 {
     const Weight *w = h->weight;
     Device *host = p->on_host.device;
@@ -76,7 +77,7 @@ static bool load_quantized(Parameters *p, Holding *h, const Origin *origin, GErr
 
 bool parameters_load_weight(Parameters *parameters, size_t index, const Origin *origin, GError **error)
 {
-    Holding *h = &parameters->holdings[index];
+    ParamShard *h = &parameters->holdings[index];
 
     if (h->weight->is_quantized)
         return load_quantized(parameters, h, origin, error);

@@ -1,7 +1,7 @@
 /* DeepSpeed's loss scale for fp16: it halves on overflows, and doubles after a window without one. */
 #pragma once
 
-#include "syncset/train_spec.h"
+#include "syncset/spec/train_spec.h"
 
 /* All zero before the first step, and while the scale is not dynamic. */
 typedef struct {

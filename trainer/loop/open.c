@@ -1,14 +1,14 @@
 /* Sets a rank up from its inputs. */
-#include "syncset/files.h"
-#include "syncset/units.h"
-#include "trainer/collectives/nccl_environment.h"
+#include "syncset/base/files.h"
+#include "syncset/base/units.h"
+#include "trainer/comm/nccl_environment.h"
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/device/module.h"
 #include "trainer/device/self_test.h"
 #include "trainer/loop/rank.h"
 #include "trainer/loop/schedule.h"
 #include "trainer/model/adapter.h"
-#include "trainer/prepare.h"
+#include "trainer/prepare/prepare.h"
 
 #define ROWS_SUFFIX ".rows"
 #define PROFILE_VARIABLE "SPIN_PROFILE_STEP"
@@ -42,7 +42,7 @@ static void validation_set_clear(void *data)
     row_file_close(set->rows);
 }
 
-static bool open_validation_sets(Rank *rank, GError **error)
+static bool open_validation_sets(Trainer *rank, GError **error)
 {
     g_auto(GStrv) paths = list_inputs(rank->setup, INPUT_VALIDATION, ROWS_SUFFIX, error);
 
@@ -60,7 +60,7 @@ static bool open_validation_sets(Rank *rank, GError **error)
     return paths != NULL;
 }
 
-static bool open_training_rows(Rank *rank, GError **error)
+static bool open_training_rows(Trainer *rank, GError **error)
 {
     const RankSetup *setup = rank->setup;
     g_autofree char *path = g_build_filename(setup->inputs, INPUT_TRAIN, NULL);
@@ -80,7 +80,7 @@ static bool open_training_rows(Rank *rank, GError **error)
     return true;
 }
 
-static int longest_row(const Rank *rank)
+static int longest_row(const Trainer *rank)
 {
     int longest = rank->train_rows ? row_file_longest(rank->train_rows) : 1;
 
@@ -94,24 +94,24 @@ static bool must_halt(const void *setup)
     return ((const RankSetup *)setup)->order() >= ORDER_HALT;
 }
 
-static Collectives *join_gang(const Rank *rank, GError **error)
+static Collectives *join_gang(const Trainer *rank, GError **error)
 {
     const RankSetup *setup = rank->setup;
-    Gang gang = {
+    ProcessGroup gang = {
         setup->rank, setup->world_size, setup->master_address, setup->master_port, setup->gang_token, must_halt, setup};
 
     if (setup->world_size == 1)
         return collectives_none();
     if (setup->open_device != cuda_device_open)
-        return collectives_gloo(&gang, traffic_depth(rank->traffic));
+        return collectives_gloo(&gang, zero_scheduler_depth(rank->traffic));
 
     Communicator *communicator = cuda_communicator_open(rank->device, error);
-    return communicator
-               ? collectives_nccl(&gang, rank->device, communicator, traffic_inbox_elements(rank->traffic), error)
-               : NULL;
+    return communicator ? collectives_nccl(&gang, rank->device, communicator,
+                                           zero_scheduler_inbox_elements(rank->traffic), error)
+                        : NULL;
 }
 
-static bool open_device(Rank *rank, GError **error)
+static bool open_device(Trainer *rank, GError **error)
 {
     const RankSetup *setup = rank->setup;
     const char *profiled_step = g_getenv(PROFILE_VARIABLE);
@@ -134,7 +134,7 @@ static bool open_device(Rank *rank, GError **error)
     return true;
 }
 
-static bool allocate_and_join(Rank *rank, const json_t *config, GError **error)
+static bool allocate_and_join(Trainer *rank, const json_t *config, GError **error)
 {
     const RankSetup *setup = rank->setup;
     Extent longest = batch_longest(setup->spec, longest_row(rank)), capacity = batch_capacity(rank->args, longest);
@@ -145,7 +145,7 @@ static bool allocate_and_join(Rank *rank, const json_t *config, GError **error)
         rank->model, rank->tape, sharding_choose(rank->args, setup->rank, setup->world_size, device_is_host(device)));
     if (!batch_is_accumulated(rank->args, setup->global_batch_size, setup->world_size))
         tape_lodge(rank->tape, rank->parameters->vacancies);
-    rank->traffic = traffic_new(rank->parameters);
+    rank->traffic = zero_scheduler_new(rank->parameters);
     rank->collectives = join_gang(rank, error);
     if (!rank->collectives)
         return false;
@@ -155,10 +155,11 @@ static bool allocate_and_join(Rank *rank, const json_t *config, GError **error)
     if (!rank->score || !parameters_attach(rank->parameters, device, error))
         return false;
     rank->tape->lodgings = rank->parameters->on_device.base;
-    return traffic_attach(rank->traffic, device, rank->collectives, error) && tape_attach(rank->tape, device, error);
+    return zero_scheduler_attach(rank->traffic, device, rank->collectives, error) &&
+           tape_attach(rank->tape, device, error);
 }
 
-static bool load_weights(Rank *rank, const Origin *origin, GError **error)
+static bool load_weights(Trainer *rank, const Origin *origin, GError **error)
 {
     for (size_t i = 0; i < rank->model->weights->len; i++)
         if (!parameters_load_weight(rank->parameters, i, origin, error) || !rank_advance(rank, error))
@@ -174,7 +175,7 @@ static char *find_input(const RankSetup *setup, const char *name)
     return file_size(path) >= 0 ? g_steal_pointer(&path) : NULL;
 }
 
-static bool open_model(Rank *rank, const json_t *config, GError **error)
+static bool open_model(Trainer *rank, const json_t *config, GError **error)
 {
     g_autofree char *path = find_input(rank->setup, INPUT_ASSETS "/" ADAPTER_CONFIG);
     g_autoptr(json_t) lora = path ? lora_config_read(path, error) : NULL;
@@ -185,7 +186,7 @@ static bool open_model(Rank *rank, const json_t *config, GError **error)
 }
 
 /* Frozen weights come from here at every attempt. A random base may have the seed of an earlier run. */
-static bool open_base(const Rank *rank, const json_t *config, Origin *origin, GError **error)
+static bool open_base(const Trainer *rank, const json_t *config, Origin *origin, GError **error)
 {
     g_autofree char *record_path = find_input(rank->setup, INPUT_ASSETS "/" ADAPTER_BASE);
     g_autoptr(json_t) record = record_path ? json_read_file(record_path, error) : json_object();
@@ -196,7 +197,7 @@ static bool open_base(const Rank *rank, const json_t *config, Origin *origin, GE
     return paths && origin_add_base(origin, config, (const char *const *)paths, error);
 }
 
-static bool start_afresh(Rank *rank, Origin *origin, GError **error)
+static bool start_afresh(Trainer *rank, Origin *origin, GError **error)
 {
     g_autofree char *adapter = find_input(rank->setup, INPUT_ADAPTER);
 
@@ -208,7 +209,7 @@ static bool start_afresh(Rank *rank, Origin *origin, GError **error)
     return load_weights(rank, origin, error);
 }
 
-static bool resume(Rank *rank, Origin *origin, GError **error)
+static bool resume(Trainer *rank, Origin *origin, GError **error)
 {
     g_autoptr(Checkpoint) checkpoint = checkpoint_open(rank->setup->resume, error);
     const TrainArgs *args = rank->args;
@@ -224,7 +225,7 @@ static bool resume(Rank *rank, Origin *origin, GError **error)
     return origin_add_checkpoint(origin, rank->model, checkpoint, error) && load_weights(rank, origin, error);
 }
 
-bool rank_open(Rank *rank, const RankSetup *setup, GError **error)
+bool rank_open(Trainer *rank, const RankSetup *setup, GError **error)
 {
     g_autofree char *config_path = g_build_filename(setup->inputs, INPUT_CONFIG, NULL);
     g_autoptr(json_t) config = json_read_file(config_path, error);
@@ -245,12 +246,12 @@ bool rank_open(Rank *rank, const RankSetup *setup, GError **error)
     return false;
 }
 
-void rank_close(Rank *rank)
+void rank_close(Trainer *rank)
 {
     rank->collectives->close(rank->collectives);
     rank->device->release(rank->device, rank->score, sizeof(Score));
     batcher_free(rank->batcher);
-    traffic_free(rank->traffic);
+    zero_scheduler_free(rank->traffic);
     parameters_free(rank->parameters);
     tape_free(rank->tape);
     model_free(rank->model);

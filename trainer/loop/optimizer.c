@@ -12,10 +12,10 @@ double optimizer_gradient_squares(Parameters *p)
     int count = 0;
     double squares;
 
-    ferry_land(p->ferry);
+    offload_synchronize(p->copier);
     device->zero(device, p->squares, sizeof squares);
     for (size_t i = 0; i < p->model->weights->len; i++) {
-        const Holding *h = &p->holdings[i];
+        const ParamShard *h = &p->holdings[i];
         Shard own = shard_of(weight_elements(h->weight), p->sharding.rank, p->sharding.world_size);
 
         if (h->gradient)
@@ -26,7 +26,7 @@ double optimizer_gradient_squares(Parameters *p)
     return squares;
 }
 
-static AdamwArgs update_of(const Parameters *p, const Holding *h, AdamwArgs update)
+static AdamwArgs update_of(const Parameters *p, const ParamShard *h, AdamwArgs update)
 {
     NumberType type = p->tape->compute_type;
 
@@ -41,7 +41,7 @@ static AdamwArgs update_of(const Parameters *p, const Holding *h, AdamwArgs upda
 }
 
 /* A GPU takes them all at once. The host takes one, which can then travel to the GPU during the next. */
-static void run_updates(Parameters *p, Holding *const *holdings, const AdamwArgs *updates, int count)
+static void run_updates(Parameters *p, ParamShard *const *holdings, const AdamwArgs *updates, int count)
 {
     Device *device = p->optimizer_store->device;
     int at_once = device_is_host(device) ? 1 : count;
@@ -68,12 +68,12 @@ void optimizer_update(Parameters *parameters, const TrainArgs *args, int64_t upd
         .avg_sq_rate = 1 - args->adam_beta2,
         .epsilon = args->adam_epsilon,
     };
-    Holding **holdings = parameters->lists.holdings;
+    ParamShard **holdings = parameters->lists.holdings;
     AdamwArgs *list = parameters->lists.updates;
     int count = 0;
 
     for (size_t i = 0; i < parameters->model->weights->len; i++) {
-        Holding *h = &parameters->holdings[i];
+        ParamShard *h = &parameters->holdings[i];
         double decay = weight_is_spared_decay(h->weight) && !args->decays_every_parameter ? 0 : args->weight_decay;
 
         update.retention = args->decays_through_gradient ? 1 : 1 - learning_rate * decay;

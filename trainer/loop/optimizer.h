@@ -1,7 +1,7 @@
 /* Adam and clipping, as the Trainer and DeepSpeed have them, on the shards that this rank updates. */
 #pragma once
 
-#include "trainer/loop/parameters.h"
+#include "trainer/parallel/parameters.h"
 
 /* This rank's term of the gradient's squared norm. It takes the same elements at every stage, and so has the same bits.
  */

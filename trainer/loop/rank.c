@@ -2,13 +2,13 @@
 
 #define POLL_US 1000
 
-static bool obey_orders(Rank *rank, GError **error)
+static bool obey_orders(Trainer *rank, GError **error)
 {
     report_progress(rank->setup, &rank->progress, false);
     return rank->setup->order() < ORDER_HALT || fail(error, SPIN_ERROR_UNREACHABLE, "the gang is broken");
 }
 
-bool rank_advance(Rank *rank, GError **error)
+bool rank_advance(Trainer *rank, GError **error)
 {
     rank->progress.has_news = true;
     if (rank->save && save_is_finished(rank->save) && !save_end(g_steal_pointer(&rank->save), error))
@@ -16,7 +16,7 @@ bool rank_advance(Rank *rank, GError **error)
     return obey_orders(rank, error) && rank->collectives->wait(rank->collectives, 0, error) != COLLECTIVES_FAILED;
 }
 
-bool rank_wait_for_peers(Rank *rank, GError **error)
+bool rank_wait_for_peers(Trainer *rank, GError **error)
 {
     CollectivesState state;
 
@@ -26,7 +26,7 @@ bool rank_wait_for_peers(Rank *rank, GError **error)
     return state == COLLECTIVES_DONE;
 }
 
-bool rank_wait_for_save(Rank *rank, GError **error)
+bool rank_wait_for_save(Trainer *rank, GError **error)
 {
     if (!rank->save)
         return true;
@@ -39,25 +39,25 @@ bool rank_wait_for_save(Rank *rank, GError **error)
 
 static bool cross_edge(void *context)
 {
-    Rank *rank = context;
+    Trainer *rank = context;
 
-    if (traffic_must_wait(rank->traffic) && !rank_wait_for_peers(rank, &rank->interruption))
+    if (zero_scheduler_must_wait(rank->traffic) && !rank_wait_for_peers(rank, &rank->interruption))
         return false;
-    rank->progress.collectives += traffic_cross_edge(rank->traffic);
+    rank->progress.collectives += zero_scheduler_cross_edge(rank->traffic);
     return rank_advance(rank, &rank->interruption);
 }
 
 /* Without a batch, the rank only serves its peers. */
-static bool run_pass(Rank *rank, const Batch *batch, Pass pass, Turn turn, GError **error)
+static bool run_pass(Trainer *rank, const Batch *batch, Pass pass, Turn turn, GError **error)
 {
     pass.score = rank->score;
     pass.hooks = (TapeHooks){cross_edge, rank};
-    traffic_begin(rank->traffic, pass.training, turn);
-    while (!rank->interruption && !traffic_has_started(rank->traffic))
+    zero_scheduler_begin(rank->traffic, pass.training, turn);
+    while (!rank->interruption && !zero_scheduler_has_started(rank->traffic))
         cross_edge(rank);
     if (!rank->interruption && batch)
         model_run(rank->model, rank->tape, batch, pass);
-    while (!rank->interruption && !traffic_has_ended(rank->traffic))
+    while (!rank->interruption && !zero_scheduler_has_ended(rank->traffic))
         cross_edge(rank);
     if (!rank->interruption)
         return true;
@@ -65,7 +65,7 @@ static bool run_pass(Rank *rank, const Batch *batch, Pass pass, Turn turn, GErro
     return false;
 }
 
-bool rank_run_rows(Rank *rank, const RowFile *file, Selection rows, int64_t max_rows, Pass pass, GError **error)
+bool rank_run_rows(Trainer *rank, const RowFile *file, Selection rows, int64_t max_rows, Pass pass, GError **error)
 {
     int world_size = rank->setup->world_size;
     Selection share = selection_share(rows, rank->setup->rank, world_size);
@@ -85,7 +85,7 @@ bool rank_run_rows(Rank *rank, const RowFile *file, Selection rows, int64_t max_
     return true;
 }
 
-bool rank_tally(Rank *rank, double gradient_squares, Tally *total, GError **error)
+bool rank_tally(Trainer *rank, double gradient_squares, StepStats *total, GError **error)
 {
     Device *device = rank->device;
 
@@ -96,7 +96,8 @@ bool rank_tally(Rank *rank, double gradient_squares, Tally *total, GError **erro
 
     rank->tally.gradient_squares = gradient_squares;
     rank->tally.stops = rank->setup->order() == ORDER_STOP;
-    rank->collectives->sum_on_host(rank->collectives, (double *)&rank->tally, sizeof(Tally) / sizeof(double));
+    rank->collectives->all_reduce_on_host(rank->collectives, (double *)&rank->tally,
+                                          sizeof(StepStats) / sizeof(double));
     rank->progress.collectives++;
     if (!rank_advance(rank, error) || !rank_wait_for_peers(rank, error))
         return false;
@@ -105,7 +106,7 @@ bool rank_tally(Rank *rank, double gradient_squares, Tally *total, GError **erro
     return true;
 }
 
-Moment rank_moment(const Rank *rank)
+Moment rank_moment(const Trainer *rank)
 {
     Cursor cursor = rank->state.cursor;
 

@@ -7,7 +7,7 @@
 #include "trainer/loop/batcher.h"
 #include "trainer/loop/reports.h"
 #include "trainer/loop/save.h"
-#include "trainer/loop/traffic.h"
+#include "trainer/parallel/zero_scheduler.h"
 
 typedef struct {
     char *name;
@@ -20,7 +20,7 @@ typedef struct {
     Score score;
     double gradient_squares;
     double stops; /* ranks that have been ordered to stop */
-} Tally;
+} StepStats;
 
 typedef struct {
     const RankSetup *setup;
@@ -37,10 +37,10 @@ typedef struct {
     Model *model;
     Parameters *parameters;
     Tape *tape;
-    Traffic *traffic;
+    ZeroScheduler *traffic;
     Batcher *batcher;
-    Score *score; /* on the device */
-    Tally tally;  /* not on a stack: an abandoned collective may still write to it */
+    Score *score;    /* on the device */
+    StepStats tally; /* not on a stack: an abandoned collective may still write to it */
 
     TrainState state;   /* with the parameters, always that of a finished step */
     int64_t start_step; /* what this attempt began with, and need not save */
@@ -48,26 +48,26 @@ typedef struct {
     Save *save;         /* in progress, or NULL */
     Progress progress;
     GError *interruption; /* why the pass in hand is being skipped */
-} Rank;
+} Trainer;
 
 /* Fills in a zeroed rank, from its inputs and its checkpoint. */
-bool rank_open(Rank *rank, const RankSetup *setup, GError **error);
+bool rank_open(Trainer *rank, const RankSetup *setup, GError **error);
 /* Only for a rank that has left its gang. */
-void rank_close(Rank *rank);
+void rank_close(Trainer *rank);
 
 /* Notes that the rank got somewhere, and fails if it should not go on. */
-bool rank_advance(Rank *rank, GError **error);
-bool rank_wait_for_peers(Rank *rank, GError **error);
-bool rank_wait_for_save(Rank *rank, GError **error);
+bool rank_advance(Trainer *rank, GError **error);
+bool rank_wait_for_peers(Trainer *rank, GError **error);
+bool rank_wait_for_save(Trainer *rank, GError **error);
 /* sum_test.c: on GPUs, fails unless the gang adds known numbers right. */
-bool rank_test_sums(Rank *rank, GError **error);
+bool rank_test_sums(Trainer *rank, GError **error);
 
 /*
  * Takes this rank's share of the rows through the model, at most `max_rows` at once, and adds to the score on the
  * device. Every rank makes as many passes as the one that needs the most.
  */
-bool rank_run_rows(Rank *rank, const RowFile *file, Selection rows, int64_t max_rows, Pass pass, GError **error);
+bool rank_run_rows(Trainer *rank, const RowFile *file, Selection rows, int64_t max_rows, Pass pass, GError **error);
 /* Sums and clears the ranks' scores, sums their terms of the gradient's norm, and learns whether to stop. */
-bool rank_tally(Rank *rank, double gradient_squares, Tally *total, GError **error);
+bool rank_tally(Trainer *rank, double gradient_squares, StepStats *total, GError **error);
 
-Moment rank_moment(const Rank *rank);
+Moment rank_moment(const Trainer *rank);

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "syncset/blob.h"
-#include "syncset/input_names.h"
+#include "syncset/base/blob.h"
+#include "syncset/protocol/input_names.h"
 
 #define PROGRESS_INTERVAL_US 100000
 

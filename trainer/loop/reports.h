@@ -1,7 +1,7 @@
-/* What a rank tells its supervisor, as trainer/train.h describes it, and the lines that it prints for people. */
+/* What a rank tells its supervisor, as trainer/loop/train.h describes it, and the lines that it prints for people. */
 #pragma once
 
-#include "trainer/train.h"
+#include "trainer/loop/train.h"
 
 void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
 

@@ -1,7 +1,7 @@
 /* Which rows make up each step. Their order depends on the seed and the epoch alone. */
 #pragma once
 
-#include "syncset/train_spec.h"
+#include "syncset/spec/train_spec.h"
 
 /* A place in the data that holds whatever the batch size. */
 typedef struct {

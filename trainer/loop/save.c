@@ -2,7 +2,7 @@
 
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/loop/reports.h"
-#include "trainer/prepare.h"
+#include "trainer/prepare/prepare.h"
 
 struct Save {
     const RankSetup *setup;
@@ -57,7 +57,7 @@ static void *write_part(void *data)
     return NULL;
 }
 
-static Shard share_of(const Save *save, const Holding *holding)
+static Shard share_of(const Save *save, const ParamShard *holding)
 {
     return holding_trains(holding) ? shard_of(weight_elements(holding->weight), save->part, save->parts) : (Shard){0};
 }
@@ -98,7 +98,7 @@ static void take_share(Save *save)
     save->slices = g_array_new(FALSE, FALSE, sizeof(TensorSlice));
     for (Section section = 0; section < N_SECTIONS; section++)
         for (size_t i = 0; i < n_weights; i++) {
-            const Holding *h = &parameters->holdings[i];
+            const ParamShard *h = &parameters->holdings[i];
             Shard share = share_of(save, h);
 
             if (share.count == 0)

@@ -1,9 +1,9 @@
 /* Writes one part of a checkpoint on a thread of its own, and reports it as `saved`. */
 #pragma once
 
-#include "trainer/loop/parameters.h"
 #include "trainer/loop/state.h"
-#include "trainer/train.h"
+#include "trainer/loop/train.h"
+#include "trainer/parallel/parameters.h"
 
 typedef enum {
     SAVE_AND_GO_ON, /* this rank's share, from a copy: training may go on at once */

@@ -1,7 +1,7 @@
 /* The learning rate's course. */
 #pragma once
 
-#include "syncset/train_spec.h"
+#include "syncset/spec/train_spec.h"
 
 int64_t schedule_warmup_steps(const TrainArgs *args, int64_t max_steps);
 /* For the update that follows `updates` earlier ones. */

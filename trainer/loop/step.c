@@ -4,15 +4,15 @@
 
 #include "trainer/loop/optimizer.h"
 
-bool step_compute(Rank *rank, double loss_scale, Step *step, GError **error)
+bool step_compute(Trainer *rank, double loss_scale, Step *step, GError **error)
 {
     const TrainState *state = &rank->state;
-    Tally total;
+    StepStats total;
 
     step->loss_scale = loss_scale;
     step->cursor = state->cursor;
     Selection batch = sampler_next(rank->sampler, &step->cursor);
-    Amount amount = selection_amount(batch, rank->train_rows);
+    BatchSize amount = selection_amount(batch, rank->train_rows);
     step->tokens = amount.tokens;
 
     double targets = (double)amount.targets;
@@ -28,14 +28,14 @@ bool step_compute(Rank *rank, double loss_scale, Step *step, GError **error)
     return true;
 }
 
-void step_apply(Rank *rank, const Step *step)
+void step_apply(Trainer *rank, const Step *step)
 {
     optimizer_update(rank->parameters, rank->args, rank->state.updates, step->learning_rate, step->gradient_norm,
                      step->loss_scale);
 }
 
 /* The ranks meet after each batch, so that a stop is prompt. */
-static bool evaluate_set(Rank *rank, ValidationSet *set, GError **error)
+static bool evaluate_set(Trainer *rank, ValidationSet *set, GError **error)
 {
     int64_t began_us = g_get_monotonic_time(), rows = row_file_count(set->rows), done = 0, targets = 0;
     Score total = {0};
@@ -43,7 +43,7 @@ static bool evaluate_set(Rank *rank, ValidationSet *set, GError **error)
     while (done < rows && !rank->stopping) {
         Selection round = {NULL, done,
                            MIN(rank->args->per_device_eval_batch_size * rank->setup->world_size, rows - done)};
-        Tally tally;
+        StepStats tally;
 
         if (!rank_run_rows(rank, set->rows, round, round.count, (Pass){0}, error) ||
             !rank_tally(rank, 0, &tally, error))
@@ -59,7 +59,7 @@ static bool evaluate_set(Rank *rank, ValidationSet *set, GError **error)
     return true;
 }
 
-bool evaluate(Rank *rank, GError **error)
+bool evaluate(Trainer *rank, GError **error)
 {
     ValidationSet *sets = (ValidationSet *)rank->validation_sets->data;
     size_t n_sets = rank->validation_sets->len;

@@ -14,10 +14,10 @@ typedef struct {
  * Sums the next global batch's gradients, and changes nothing that a checkpoint holds. Fills in all but the learning
  * rate, free of `loss_scale`. After an overflow the norm is not finite, on every rank.
  */
-bool step_compute(Rank *rank, double loss_scale, Step *step, GError **error);
+bool step_compute(Trainer *rank, double loss_scale, Step *step, GError **error);
 /* Updates the weights and moments, not the state. Cannot fail and waits for no one, so a rank is never caught between
  * two steps. */
-void step_apply(Rank *rank, const Step *step);
+void step_apply(Trainer *rank, const Step *step);
 
 /* Reports on every validation set. If the gang stops first it reports nothing, and the evaluation stays due. */
-bool evaluate(Rank *rank, GError **error);
+bool evaluate(Trainer *rank, GError **error);

@@ -11,7 +11,7 @@ static float term_of(int rank, int index)
     return (float)((rank + 1) * (index + 1) % 251);
 }
 
-bool rank_test_sums(Rank *rank, GError **error)
+bool rank_test_sums(Trainer *rank, GError **error)
 {
     Device *device = rank->device;
     float values[COUNT];
@@ -25,7 +25,7 @@ bool rank_test_sums(Rank *rank, GError **error)
     for (int i = 0; i < COUNT; i++)
         values[i] = term_of(rank->setup->rank, i);
     device->upload(device, on_device, values, sizeof values);
-    rank->collectives->sum(rank->collectives, on_device, COUNT);
+    rank->collectives->all_reduce(rank->collectives, on_device, COUNT);
     if (!rank_wait_for_peers(rank, error))
         return false;
     device->download(device, values, on_device, sizeof values);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "syncset/suggest.h"
+#include "syncset/base/suggest.h"
 
 /* A module of Transformers even where it has no weight of its own. */
 #define OUTPUT_HEAD "lm_head"

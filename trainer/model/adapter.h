@@ -1,7 +1,7 @@
 /* LoRA and 8-bit weights on a model of any family, with PEFT's rules for names. */
 #pragma once
 
-#include "syncset/lora_spec.h"
+#include "syncset/spec/lora_spec.h"
 #include "trainer/model/model.h"
 
 #define ADAPTER_KEY_PREFIX "base_model.model."

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "syncset/suggest.h"
+#include "syncset/base/suggest.h"
 #include "trainer/model/model.h"
 
 /* Keeps every size in bytes far inside int64_t. */

@@ -1,7 +1,7 @@
 /* What can be known of a model from its config.json, before any rank runs. */
 #pragma once
 
-#include "syncset/train_spec.h"
+#include "syncset/spec/train_spec.h"
 
 #define MOST_POSITIONS (1 << 24)
 

@@ -1,6 +1,6 @@
 #include "trainer/model/labels.h"
 
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 #include "trainer/model/config.h"
 #include "trainer/model/model.h"
 

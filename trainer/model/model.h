@@ -1,7 +1,7 @@
 /* A model's structure: its family, and its weights. It owns no device memory. */
 #pragma once
 
-#include "syncset/train_spec.h"
+#include "syncset/spec/train_spec.h"
 #include "trainer/ops/ops.h"
 
 #define MAX_BLOCKS 256

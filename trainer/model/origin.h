@@ -1,8 +1,8 @@
 /* Where a model's weights come from. Each is read from the first of these that holds it, or else drawn at random. */
 #pragma once
 
-#include "syncset/checkpoint.h"
-#include "syncset/safetensors.h"
+#include "syncset/checkpoint/checkpoint.h"
+#include "syncset/checkpoint/safetensors.h"
 #include "trainer/model/pretrained.h"
 
 /* Owns all three, and any may be NULL. */

@@ -1,6 +1,6 @@
 #include "trainer/model/pretrained.h"
 
-#include "syncset/safetensors.h"
+#include "syncset/checkpoint/safetensors.h"
 #include "trainer/model/adapter.h"
 #include "trainer/model/config.h"
 

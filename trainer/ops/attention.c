@@ -1,7 +1,7 @@
 #include "trainer/ops/inference.h"
 #include "trainer/ops/ops.h"
 
-static void attend_backward(Tape *t, Node *node)
+static void attend_backward(Tape *t, TapeNode *node)
 {
     AttentionArgs *args = &node->attention.args;
     const int64_t *first_columns = node->attention.first_columns;
@@ -53,7 +53,7 @@ Tensor *attend(Tape *t, const Attention *attention, Heads q, Heads k, Heads v, c
 {
     int64_t width = attention->shape.heads * attention->head_width;
     int64_t key_width = attention->shape.key_heads * attention->head_width;
-    Node *node = tape_record(t, attend_backward, t->compute_type, query_rows->tokens, width, query_rows);
+    TapeNode *node = tape_record(t, attend_backward, t->compute_type, query_rows->tokens, width, query_rows);
     const Heads inputs[] = {q, k, v};
 
     for (int i = 0; i < 3; i++) {

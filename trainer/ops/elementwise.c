@@ -1,6 +1,6 @@
 #include "trainer/ops/ops.h"
 
-static void activate_backward(Tape *t, Node *node)
+static void activate_backward(Tape *t, TapeNode *node)
 {
     Tensor *x = node->inputs[0], *factor = node->inputs[1];
     ActivateArgs args = {node->activation, x->value, .dy = node->output.gradient, .dx = tensor_gradient(t, x)};
@@ -14,7 +14,7 @@ static void activate_backward(Tape *t, Node *node)
 
 Tensor *activate_gated(Tape *t, Activation activation, Tensor *x, Tensor *factor)
 {
-    Node *node = tape_record_like(t, activate_backward, x->value.type, x);
+    TapeNode *node = tape_record_like(t, activate_backward, x->value.type, x);
     ActivateArgs args = {activation, x->value, node->output.value, .factor = factor ? factor->value : (Matrix){0}};
 
     node->inputs[1] = factor;
@@ -26,7 +26,7 @@ Tensor *activate_gated(Tape *t, Activation activation, Tensor *x, Tensor *factor
     return &node->output;
 }
 
-static void add_dropout_backward(Tape *t, Node *node)
+static void add_dropout_backward(Tape *t, TapeNode *node)
 {
     Tensor *residual = node->inputs[1];
     Matrix *dy = &node->output.gradient;
@@ -50,7 +50,7 @@ static void add_dropout_backward(Tape *t, Node *node)
 
 Tensor *add_scaled_dropout(Tape *t, Tensor *residual, Tensor *x, float factor, double probability, const Rows *rows)
 {
-    Node *node = tape_record_like(t, add_dropout_backward, residual ? TYPE_F32 : x->value.type, x);
+    TapeNode *node = tape_record_like(t, add_dropout_backward, residual ? TYPE_F32 : x->value.type, x);
 
     node->inputs[1] = residual;
     node->add_dropout = (AddDropoutArgs){residual ? residual->value : (Matrix){0},
@@ -65,7 +65,7 @@ Tensor *add_scaled_dropout(Tape *t, Tensor *residual, Tensor *x, float factor, d
 
 static Tensor *convert(Tape *t, Tensor *x, NumberType type, float factor)
 {
-    Node *node = tape_record_like(t, add_dropout_backward, type, x);
+    TapeNode *node = tape_record_like(t, add_dropout_backward, type, x);
 
     node->add_dropout = (AddDropoutArgs){.x = x->value, .y = node->output.value, .factor = factor};
     LAUNCH(t, add_dropout, &node->add_dropout);

@@ -1,6 +1,6 @@
 #include "trainer/ops/ops.h"
 
-static void embed_backward(Tape *t, Node *node)
+static void embed_backward(Tape *t, TapeNode *node)
 {
     Weight *table = node->embed.table;
     EmbedArgs args = {weight_gradient_zeroed(t, table), node->output.gradient, node->embed.ids, table->has_padding_row,
@@ -12,7 +12,7 @@ static void embed_backward(Tape *t, Node *node)
 
 Tensor *embed(Tape *t, Weight *table, const int32_t *ids, const Rows *rows)
 {
-    Node *node = tape_record(t, embed_backward, TYPE_F32, rows->tokens, table->columns, rows);
+    TapeNode *node = tape_record(t, embed_backward, TYPE_F32, rows->tokens, table->columns, rows);
     EmbedArgs args = {weight_values(t, table, TYPE_F32), node->output.value, ids};
 
     node->embed.table = table;
@@ -21,7 +21,7 @@ Tensor *embed(Tape *t, Weight *table, const int32_t *ids, const Rows *rows)
     return &node->output;
 }
 
-static void pick_backward(Tape *t, Node *node)
+static void pick_backward(Tape *t, TapeNode *node)
 {
     Matrix dx = tensor_gradient(t, node->inputs[0]);
 
@@ -34,7 +34,7 @@ static void pick_backward(Tape *t, Node *node)
 
 Tensor *pick_tokens(Tape *t, Tensor *x, const int32_t *places, const Rows *picked)
 {
-    Node *node = tape_record(t, pick_backward, TYPE_F32, picked->tokens, x->value.columns, picked);
+    TapeNode *node = tape_record(t, pick_backward, TYPE_F32, picked->tokens, x->value.columns, picked);
 
     g_assert(x->value.type == TYPE_F32);
     node->inputs[0] = x;

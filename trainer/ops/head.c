@@ -54,7 +54,7 @@ static void score_targets(Tape *t, const Linear *layer, Tensor *x, const int32_t
         Matrix inputs = matrix_rows(x->value, first, count);
         Matrix logits = matrix_columns(matrix_dense(room, t->compute_type, count, stride), 0, head->rows);
 
-        LAUNCH(t, product, &(ProductArgs){inputs, w, logits, .b_transposed = true, .bias = bias});
+        LAUNCH(t, product, &(MatmulArgs){inputs, w, logits, .b_transposed = true, .bias = bias});
         LAUNCH(t, cross_entropy,
                &(CrossEntropyArgs){logits, targets + first, t->pass.training ? t->pass.loss_scale : 0, row_scores,
                                    t->pass.score});
@@ -71,8 +71,8 @@ static void predict_from_last(Tape *t, const Linear *layer, Tensor *x)
     Weight *head = layer->weight;
     Matrix logits =
         matrix_dense(tape_take(t, head->rows * type_bytes(t->compute_type)), t->compute_type, 1, head->rows);
-    ProductArgs args = {matrix_rows(x->value, x->value.rows - 1, 1), weight_values(t, head, t->compute_type), logits,
-                        .b_transposed = true, .bias = optional_floats(t, layer->bias).data};
+    MatmulArgs args = {matrix_rows(x->value, x->value.rows - 1, 1), weight_values(t, head, t->compute_type), logits,
+                       .b_transposed = true, .bias = optional_floats(t, layer->bias).data};
 
     LAUNCH(t, product, &args);
     t->pass.inference->logits = logits;

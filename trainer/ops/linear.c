@@ -3,7 +3,7 @@
 #include "trainer/ops/quantized.h"
 
 /* With the weight as `b`. One in 8 bits is widened for this product alone. */
-static void multiply_by_weight(Tape *t, Weight *weight, ProductArgs args)
+static void multiply_by_weight(Tape *t, Weight *weight, MatmulArgs args)
 {
     NumberType type = t->compute_type;
     void *room = weight->is_quantized ? tape_take(t, weight_elements(weight) * type_bytes(type)) : NULL;
@@ -19,7 +19,7 @@ static void multiply_by_weight(Tape *t, Weight *weight, ProductArgs args)
 
 void product_backward(Tape *t, const Linear *layer, Matrix x, Matrix dy, Matrix dx)
 {
-    multiply_by_weight(t, layer->weight, (ProductArgs){.a = dy, .c = dx, .b_transposed = !layer->transposed});
+    multiply_by_weight(t, layer->weight, (MatmulArgs){.a = dy, .c = dx, .b_transposed = !layer->transposed});
 
     Matrix dbias = weight_gradient(t, layer->bias), dw = weight_gradient(t, layer->weight);
     if (weight_trains(layer->bias))
@@ -27,9 +27,9 @@ void product_backward(Tape *t, const Linear *layer, Matrix x, Matrix dy, Matrix 
     if (!weight_trains(layer->weight))
         return;
     if (layer->transposed)
-        LAUNCH(t, product, &(ProductArgs){dy, x, dw, .a_transposed = true});
+        LAUNCH(t, product, &(MatmulArgs){dy, x, dw, .a_transposed = true});
     else
-        LAUNCH(t, product, &(ProductArgs){x, dy, dw, .a_transposed = true});
+        LAUNCH(t, product, &(MatmulArgs){x, dy, dw, .a_transposed = true});
 }
 
 static Matrix take_like(Tape *t, Matrix m)
@@ -38,7 +38,7 @@ static Matrix take_like(Tape *t, Matrix m)
 }
 
 /* The adapter's input is made again on the way back: keeping it would take as much memory as x. */
-static Matrix drop_input(Tape *t, const Node *node, Matrix room)
+static Matrix drop_input(Tape *t, const TapeNode *node, Matrix room)
 {
     const Tensor *x = node->inputs[0];
 
@@ -49,7 +49,7 @@ static Matrix drop_input(Tape *t, const Node *node, Matrix room)
     return room;
 }
 
-static Matrix room_for_dropout(Tape *t, const Node *node)
+static Matrix room_for_dropout(Tape *t, const TapeNode *node)
 {
     return node->linear.dropout.threshold ? take_like(t, node->inputs[0]->value) : (Matrix){0};
 }
@@ -60,7 +60,7 @@ static void scale_in_place(Tape *t, Matrix m, float factor)
 }
 
 /* h = scale * dropout(x) a', which is kept; y += h b'. */
-static void low_rank_forward(Tape *t, Node *node, const LowRank *adapter)
+static void low_rank_forward(Tape *t, TapeNode *node, const LowRank *adapter)
 {
     Matrix y = node->output.value, h = tape_take_matrix(t, t->compute_type, y.rows, adapter->a->rows);
 
@@ -69,13 +69,13 @@ static void low_rank_forward(Tape *t, Node *node, const LowRank *adapter)
 
     Matrix room = room_for_dropout(t, node);
     y.accumulate = true;
-    multiply_by_weight(t, adapter->a, (ProductArgs){.a = drop_input(t, node, room), .c = h, .b_transposed = true});
+    multiply_by_weight(t, adapter->a, (MatmulArgs){.a = drop_input(t, node, room), .c = h, .b_transposed = true});
     scale_in_place(t, h, adapter->scale);
-    multiply_by_weight(t, adapter->b, (ProductArgs){.a = h, .c = y, .b_transposed = true});
+    multiply_by_weight(t, adapter->b, (MatmulArgs){.a = h, .c = y, .b_transposed = true});
     tape_release(t, room.data);
 }
 
-static void low_rank_backward(Tape *t, Node *node, const LowRank *adapter)
+static void low_rank_backward(Tape *t, TapeNode *node, const LowRank *adapter)
 {
     Tensor *x = node->inputs[0];
     Matrix h = matrix_dense(node->saved, t->compute_type, x->value.rows, adapter->a->rows), dh = take_like(t, h);
@@ -84,15 +84,15 @@ static void low_rank_backward(Tape *t, Node *node, const LowRank *adapter)
 
     product_backward(t, &(Linear){adapter->b, .transposed = true}, h, node->output.gradient, dh);
     scale_in_place(t, dh, adapter->scale);
-    LAUNCH(t, product, &(ProductArgs){dh, dropped, da, .a_transposed = true});
-    multiply_by_weight(t, adapter->a, (ProductArgs){.a = dh, .c = room.data ? room : dx});
+    LAUNCH(t, product, &(MatmulArgs){dh, dropped, da, .a_transposed = true});
+    multiply_by_weight(t, adapter->a, (MatmulArgs){.a = dh, .c = room.data ? room : dx});
     if (room.data)
         LAUNCH(t, add_dropout, &(AddDropoutArgs){.x = room, .y = dx, .dropout = node->linear.dropout, .rows = x->rows});
     tape_release(t, room.data);
     tape_release(t, dh.data);
 }
 
-static void linear_backward(Tape *t, Node *node)
+static void linear_backward(Tape *t, TapeNode *node)
 {
     const Linear *layer = node->linear.layer;
     Tensor *x = node->inputs[0];
@@ -105,18 +105,18 @@ static void linear_backward(Tape *t, Node *node)
 Tensor *linear(Tape *t, const Linear *layer, Tensor *x)
 {
     Weight *w = layer->weight;
-    Node *node = tape_record(t, linear_backward, t->compute_type, x->value.rows,
-                             layer->transposed ? w->rows : w->columns, x->rows);
+    TapeNode *node = tape_record(t, linear_backward, t->compute_type, x->value.rows,
+                                 layer->transposed ? w->rows : w->columns, x->rows);
 
     g_assert(x->value.columns == (layer->transposed ? w->columns : w->rows));
     node->inputs[0] = x;
     node->linear.layer = layer;
     x->is_read_backward |= weight_trains(w) || w->low_rank.a;
     multiply_by_weight(t, w,
-                       (ProductArgs){.a = x->value,
-                                     .c = node->output.value,
-                                     .b_transposed = layer->transposed,
-                                     .bias = optional_floats(t, layer->bias).data});
+                       (MatmulArgs){.a = x->value,
+                                    .c = node->output.value,
+                                    .b_transposed = layer->transposed,
+                                    .bias = optional_floats(t, layer->bias).data});
     if (w->low_rank.a)
         low_rank_forward(t, node, &w->low_rank);
     return &node->output;

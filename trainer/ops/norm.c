@@ -1,6 +1,6 @@
 #include "trainer/ops/ops.h"
 
-static void layer_norm_backward(Tape *t, Node *node)
+static void layer_norm_backward(Tape *t, TapeNode *node)
 {
     NormArgs *args = &node->norm.args;
 
@@ -16,7 +16,7 @@ static void layer_norm_backward(Tape *t, Node *node)
 
 static Tensor *normalize(Tape *t, const Norm *norm, Tensor *x, NumberType type)
 {
-    Node *node = tape_record_like(t, layer_norm_backward, type, x);
+    TapeNode *node = tape_record_like(t, layer_norm_backward, type, x);
 
     node->saved = tape_take(t, t->token_capacity * 2 * sizeof(float));
     x->is_read_backward = true;

@@ -1,8 +1,8 @@
 #include "trainer/ops/ops.h"
 
-static void rotate_backward(Tape *t, Node *node)
+static void rotate_backward(Tape *t, TapeNode *node)
 {
-    RotateArgs *args = &node->rotate;
+    RopeArgs *args = &node->rotate;
 
     args->x = args->y = node->inputs[0]->gradient;
     args->backward = true;
@@ -13,10 +13,10 @@ static void rotate_backward(Tape *t, Node *node)
 /* Neither this nor a linear layer needs x on the way back, so x and its gradient are turned where they lie. */
 Tensor *rotate(Tape *t, const Rotation *rotation, Tensor *x, const Rows *rows)
 {
-    Node *node = tape_add_node(t, rotate_backward);
+    TapeNode *node = tape_add_node(t, rotate_backward);
 
     node->inputs[0] = x;
-    node->rotate = (RotateArgs){x->value, x->value, rows->positions, rotation->frequencies, rotation->head_width};
+    node->rotate = (RopeArgs){x->value, x->value, rows->positions, rotation->frequencies, rotation->head_width};
     LAUNCH(t, rotate, &node->rotate);
     return x;
 }

@@ -8,8 +8,8 @@ Tape *tape_new(NumberType compute_type, int64_t token_capacity)
     tape->token_capacity = tape->answer_capacity = token_capacity;
     tape->nodes = g_ptr_array_new_with_free_func(g_free);
     tape->buffers = g_array_new(FALSE, FALSE, sizeof(Buffer));
-    itinerary_init(&tape->itineraries[false]);
-    itinerary_init(&tape->itineraries[true]);
+    access_schedule_init(&tape->itineraries[false]);
+    access_schedule_init(&tape->itineraries[true]);
     return tape;
 }
 
@@ -19,8 +19,8 @@ void tape_free(Tape *tape)
         tape->device->release(tape->device, tape->arena, tape->arena_bytes);
     g_ptr_array_unref(tape->nodes);
     g_array_unref(tape->buffers);
-    itinerary_clear(&tape->itineraries[false]);
-    itinerary_clear(&tape->itineraries[true]);
+    access_schedule_clear(&tape->itineraries[false]);
+    access_schedule_clear(&tape->itineraries[true]);
     g_free(tape);
 }
 
@@ -37,22 +37,22 @@ Matrix tape_take_matrix(Tape *tape, NumberType type, int64_t rows, int64_t colum
     return take_for_rows(tape, type, rows, columns, NULL);
 }
 
-Node *tape_add_node(Tape *tape, void (*backward)(Tape *, Node *))
+TapeNode *tape_add_node(Tape *tape, void (*backward)(Tape *, TapeNode *))
 {
     if (tape->n_nodes == tape->nodes->len) {
         g_assert(!tape->device);
-        g_ptr_array_add(tape->nodes, g_new(Node, 1));
+        g_ptr_array_add(tape->nodes, g_new(TapeNode, 1));
     }
 
-    Node *node = g_ptr_array_index(tape->nodes, tape->n_nodes++);
-    *node = (Node){.backward = backward};
+    TapeNode *node = g_ptr_array_index(tape->nodes, tape->n_nodes++);
+    *node = (TapeNode){.backward = backward};
     return node;
 }
 
-Node *tape_record(Tape *tape, void (*backward)(Tape *, Node *), NumberType type, int64_t tokens, int64_t columns,
-                  const Rows *rows)
+TapeNode *tape_record(Tape *tape, void (*backward)(Tape *, TapeNode *), NumberType type, int64_t tokens,
+                      int64_t columns, const Rows *rows)
 {
-    Node *node = tape_add_node(tape, backward);
+    TapeNode *node = tape_add_node(tape, backward);
 
     if (tape->pass.inference)
         tape->skipping = !tape->device || tokens == 0;
@@ -61,7 +61,7 @@ Node *tape_record(Tape *tape, void (*backward)(Tape *, Node *), NumberType type,
     return node;
 }
 
-static Itinerary *itinerary_of_pass(Tape *tape)
+static AccessSchedule *access_schedule_of_pass(Tape *tape)
 {
     return &tape->itineraries[tape->pass.training];
 }
@@ -76,16 +76,16 @@ void tape_begin(Tape *tape, Pass pass)
     for (size_t i = 0; i < tape->buffers->len; i++)
         g_array_index(tape->buffers, Buffer, i).in_use = false;
     if (!tape->device)
-        itinerary_of_pass(tape)->legs = 1;
+        access_schedule_of_pass(tape)->legs = 1;
 }
 
-static void cross_edge(Tape *tape, Node *node)
+static void cross_edge(Tape *tape, TapeNode *node)
 {
     const TapeHooks *hooks = &tape->pass.hooks;
 
     tape->leg++;
     if (!tape->device)
-        itinerary_of_pass(tape)->legs++;
+        access_schedule_of_pass(tape)->legs++;
     if (!tape->skipping && hooks->cross_edge)
         tape->skipping = !hooks->cross_edge(hooks->context);
 }
@@ -97,7 +97,7 @@ void tape_edge(Tape *tape)
 
 static void drop_last_node(Tape *tape)
 {
-    const Node *node = g_ptr_array_index(tape->nodes, --tape->n_nodes);
+    const TapeNode *node = g_ptr_array_index(tape->nodes, --tape->n_nodes);
 
     tape_release(tape, node->output.value.data);
     tape_release(tape, node->output.gradient.data);
@@ -107,7 +107,7 @@ static void drop_last_node(Tape *tape)
 static void run_backward_to(Tape *tape, size_t n_nodes)
 {
     while (tape->n_nodes > n_nodes) {
-        Node *node = g_ptr_array_index(tape->nodes, tape->n_nodes - 1);
+        TapeNode *node = g_ptr_array_index(tape->nodes, tape->n_nodes - 1);
 
         if (tape->n_nodes > tape->first_trained_node || node->backward == cross_edge) {
             g_assert(!node->output.value.columns == !node->output.gradient.data);
@@ -118,7 +118,7 @@ static void run_backward_to(Tape *tape, size_t n_nodes)
 }
 
 /* The same kernels get the same inputs and dropout keys in the same order, so the gradients have the same bits. */
-static void rerun_block(Tape *tape, Node *node)
+static void rerun_block(Tape *tape, TapeNode *node)
 {
     size_t n_nodes = tape->n_nodes;
     Tensor kept = node->output;
@@ -136,7 +136,7 @@ static Tensor *run_block_once(Tape *tape, BlockFunction function, const void *bl
     Tensor *result = function(tape, block, inputs);
 
     for (size_t i = first; i < tape->n_nodes; i++) {
-        Tensor *made = &((Node *)g_ptr_array_index(tape->nodes, i))->output;
+        Tensor *made = &((TapeNode *)g_ptr_array_index(tape->nodes, i))->output;
 
         if (made != result && !made->is_read_backward)
             tape_release(tape, g_steal_pointer(&made->value.data));
@@ -150,7 +150,7 @@ Tensor *tape_block(Tape *tape, BlockFunction function, const void *block, BlockI
     if (tape->pass.training && !tape->recomputes)
         return run_block_once(tape, function, block, inputs);
 
-    Node *node = tape_add_node(tape, rerun_block);
+    TapeNode *node = tape_add_node(tape, rerun_block);
     size_t n_nodes = tape->n_nodes;
 
     node->rerun = (typeof(node->rerun)){function, block, inputs, tape->dropout_sites};
@@ -187,7 +187,7 @@ Matrix weight_values(Tape *tape, Weight *weight, NumberType type)
     if (weight_trains(weight))
         tape->first_trained_node = MIN(tape->first_trained_node, MAX(tape->n_nodes, 1) - 1);
     if (!tape->device)
-        itinerary_note(itinerary_of_pass(tape), weight, type, false);
+        access_schedule_note(access_schedule_of_pass(tape), weight, type, false);
     return weight->values[type];
 }
 
@@ -199,7 +199,7 @@ Matrix weight_gradient(Tape *tape, Weight *weight)
     Matrix destination = weight->gradient;
 
     if (!tape->device)
-        itinerary_note(itinerary_of_pass(tape), weight, TYPE_F32, true);
+        access_schedule_note(access_schedule_of_pass(tape), weight, TYPE_F32, true);
     weight->gradient.accumulate = true;
     return destination;
 }
@@ -219,9 +219,9 @@ Dropout tape_dropout(Tape *tape, double probability)
                       tape->pass.training ? probability : 0);
 }
 
-Node *tape_record_like(Tape *t, void (*backward)(Tape *, Node *), NumberType type, Tensor *x)
+TapeNode *tape_record_like(Tape *t, void (*backward)(Tape *, TapeNode *), NumberType type, Tensor *x)
 {
-    Node *node = tape_record(t, backward, type, x->value.rows, x->value.columns, x->rows);
+    TapeNode *node = tape_record(t, backward, type, x->value.rows, x->value.columns, x->rows);
 
     node->inputs[0] = x;
     return node;

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "trainer/device/device.h"
-#include "trainer/ops/itinerary.h"
+#include "trainer/ops/access_schedule.h"
 
 typedef struct Tape Tape;
 typedef struct Inference Inference;
@@ -31,9 +31,9 @@ typedef struct {
 typedef Tensor *(*BlockFunction)(Tape *tape, const void *block, BlockInputs inputs);
 
 /* One operation of the pass. */
-typedef struct Node Node;
-struct Node {
-    void (*backward)(Tape *tape, Node *node);
+typedef struct TapeNode TapeNode;
+struct TapeNode {
+    void (*backward)(Tape *tape, TapeNode *node);
     Tensor output;
     Tensor *inputs[3];
     void *saved; /* a buffer that lives until the node has run backward */
@@ -66,7 +66,7 @@ struct Node {
             int count;
         } pick;
         AddDropoutArgs add_dropout;
-        RotateArgs rotate;
+        RopeArgs rotate;
         Activation activation;
     };
 };
@@ -105,8 +105,8 @@ struct Tape {
     NumberType compute_type;                 /* of the operands of products */
     int64_t token_capacity, answer_capacity; /* the second is no larger */
     bool on_gpu;                             /* known while measuring too */
-    bool recomputes;          /* keeps only each block's result, and runs the block again on the way back */
-    Itinerary itineraries[2]; /* as measured; by whether the pass trains */
+    bool recomputes;               /* keeps only each block's result, and runs the block again on the way back */
+    AccessSchedule itineraries[2]; /* as measured; by whether the pass trains */
     Pass pass;
     bool skipping; /* launches do nothing */
     int leg, dropout_sites;
@@ -142,12 +142,12 @@ void tape_backward(Tape *tape);
     ((tape)->skipping ? (void)0 : (tape)->device->kernels->kernel((tape)->device, __VA_ARGS__))
 
 /* It has no output. */
-Node *tape_add_node(Tape *tape, void (*backward)(Tape *, Node *));
+TapeNode *tape_add_node(Tape *tape, void (*backward)(Tape *, TapeNode *));
 /* Its output has memory, but no values yet. */
-Node *tape_record(Tape *tape, void (*backward)(Tape *, Node *), NumberType type, int64_t tokens, int64_t columns,
-                  const Rows *rows);
+TapeNode *tape_record(Tape *tape, void (*backward)(Tape *, TapeNode *), NumberType type, int64_t tokens,
+                      int64_t columns, const Rows *rows);
 /* With the shape and the rows of x, its first input. */
-Node *tape_record_like(Tape *t, void (*backward)(Tape *, Node *), NumberType type, Tensor *x);
+TapeNode *tape_record_like(Tape *t, void (*backward)(Tape *, TapeNode *), NumberType type, Tensor *x);
 void *tape_take(Tape *tape, size_t bytes);
 /* With room for the largest batch. */
 Matrix tape_take_matrix(Tape *tape, NumberType type, int64_t rows, int64_t columns);

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "syncset/files.h"
-#include "syncset/python_json.h"
+#include "syncset/base/files.h"
+#include "syncset/base/python_json.h"
 #include "trainer/tokenizer/byte_level.h"
 #include "trainer/tokenizer/special_tokens.h"
 #include "trainer/tokenizer/vocabulary.h"
@@ -123,7 +123,7 @@ static void note_ignored_flag(TokenizerBundle *bundle, const json_t *config, con
 /* People edit these by hand, and some releases of Transformers then depart from tokenizer.json. */
 static void note_ignored_settings(TokenizerBundle *bundle, const json_t *config)
 {
-    const Frame *frame = tokenizer_frame(bundle->tokenizer);
+    const SpecialTokenFrame *frame = tokenizer_frame(bundle->tokenizer);
 
     note_ignored_flag(bundle, config, "add_bos_token", frame->before);
     note_ignored_flag(bundle, config, "add_eos_token", frame->after);

@@ -1,7 +1,7 @@
 /* A tokenizer with the files from which Transformers loads the same one. */
 #pragma once
 
-#include "syncset/blob.h"
+#include "syncset/base/blob.h"
 #include "trainer/tokenizer/tokenizer.h"
 
 #define TOKENIZER_BYTES "bytes"

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "syncset/json.h"
+#include "syncset/base/json.h"
 
 #define NO_TOKEN (-1)
 #define MAX_TOKEN_ID ((1 << 24) - 1)

@@ -1,6 +1,6 @@
 #include "trainer/tokenizer/framing.h"
 
-int framing_tokens(const Frame *frame, bool is_pair)
+int framing_tokens(const SpecialTokenFrame *frame, bool is_pair)
 {
     return is_pair ? (int)frame->pair->len - 2 : (int)(frame->before->len + frame->after->len);
 }
@@ -16,7 +16,7 @@ static bool refuse_types(const char *template, GError **error)
 
 bool framing_check_types(const Tokenizer *tokenizer, bool is_pair, GError **error)
 {
-    const Frame *frame = tokenizer_frame(tokenizer);
+    const SpecialTokenFrame *frame = tokenizer_frame(tokenizer);
     int firsts = 0, seconds = 0;
     int64_t type = 0;
 
@@ -37,12 +37,12 @@ bool framing_check_types(const Tokenizer *tokenizer, bool is_pair, GError **erro
            fail(error, SPIN_ERROR_INPUT, "post_processor: \"pair\" must hold each of the two texts exactly once");
 }
 
-bool framing_pair_has_types(const Frame *frame)
+bool framing_pair_has_types(const SpecialTokenFrame *frame)
 {
     return g_array_index(frame->pair, Slot, frame->pair->len - 1).type > 0;
 }
 
-bool encode_framed(Encoder *encoder, const Frame *frame, Text text, size_t max_length, GArray *ids)
+bool encode_framed(Encoder *encoder, const SpecialTokenFrame *frame, Text text, size_t max_length, GArray *ids)
 {
     g_array_append_vals(ids, frame->before->data, frame->before->len);
 
@@ -64,8 +64,8 @@ static bool cut_longest_first(GArray *first, GArray *second, size_t room)
     return false;
 }
 
-bool encode_pair(Encoder *encoder, const Frame *frame, Text first, Text second, size_t max_length, GArray *ids,
-                 int *type_zero)
+bool encode_pair(Encoder *encoder, const SpecialTokenFrame *frame, Text first, Text second, size_t max_length,
+                 GArray *ids, int *type_zero)
 {
     g_autoptr(GArray) first_ids = g_array_new(false, false, sizeof(int32_t));
     g_autoptr(GArray) second_ids = g_array_new(false, false, sizeof(int32_t));

@@ -6,16 +6,16 @@
     g_array_append_vals(g_array_set_size((frame)->pair, 0), (Slot[]){__VA_ARGS__}, \
                         G_N_ELEMENTS(((Slot[]){__VA_ARGS__})))
 
-Frame frame_new(void)
+SpecialTokenFrame frame_new(void)
 {
-    Frame frame = {g_array_new(false, false, sizeof(int32_t)), g_array_new(false, false, sizeof(int32_t)),
-                   .pair = g_array_new(false, false, sizeof(Slot))};
+    SpecialTokenFrame frame = {g_array_new(false, false, sizeof(int32_t)), g_array_new(false, false, sizeof(int32_t)),
+                               .pair = g_array_new(false, false, sizeof(Slot))};
 
     SET_PAIR(&frame, {FIRST_TEXT, 0}, {SECOND_TEXT, 1});
     return frame;
 }
 
-void frame_clear(Frame *frame)
+void frame_clear(SpecialTokenFrame *frame)
 {
     g_array_unref(frame->before);
     g_array_unref(frame->after);
@@ -52,7 +52,7 @@ static int64_t type_of(const json_t *piece)
     return json_get_int(json_object_get(piece, "Sequence") ?: json_object_get(piece, "SpecialToken"), "type_id");
 }
 
-static void read_pair(const json_t *processor, Frame *frame)
+static void read_pair(const json_t *processor, SpecialTokenFrame *frame)
 {
     json_t *piece;
     size_t index;
@@ -71,7 +71,7 @@ static void read_pair(const json_t *processor, Frame *frame)
     }
 }
 
-static bool read_template(const json_t *processor, Frame *frame, GError **error)
+static bool read_template(const json_t *processor, SpecialTokenFrame *frame, GError **error)
 {
     int texts = 0;
     json_t *piece;
@@ -88,7 +88,7 @@ static bool read_template(const json_t *processor, Frame *frame, GError **error)
     return texts == 1 || fail(error, SPIN_ERROR_INPUT, ROLE ": \"single\" must hold the text exactly once");
 }
 
-static bool read_cls_and_sep(const json_t *processor, Frame *frame, GError **error)
+static bool read_cls_and_sep(const json_t *processor, SpecialTokenFrame *frame, GError **error)
 {
     if (!append_id(frame->before, json_array_get(json_object_get(processor, "cls"), 1), error) ||
         !append_id(frame->after, json_array_get(json_object_get(processor, "sep"), 1), error))
@@ -103,7 +103,7 @@ static bool read_cls_and_sep(const json_t *processor, Frame *frame, GError **err
     return true;
 }
 
-static bool read_sequence(const json_t *sequence, Frame *frame, GError **error)
+static bool read_sequence(const json_t *sequence, SpecialTokenFrame *frame, GError **error)
 {
     json_t *processor;
     size_t index;
@@ -114,7 +114,7 @@ static bool read_sequence(const json_t *sequence, Frame *frame, GError **error)
     return true;
 }
 
-bool post_processor_read(const json_t *processor, Frame *frame, GError **error)
+bool post_processor_read(const json_t *processor, SpecialTokenFrame *frame, GError **error)
 {
     if (!processor || json_is_null(processor))
         return true;

@@ -18,11 +18,11 @@ typedef struct {
     GArray *before, *after; /* int32_t */
     bool single_has_types;  /* other than 0 */
     GArray *pair;           /* Slot. Not checked until it is needed: see framing_check_types() */
-} Frame;
+} SpecialTokenFrame;
 
 /* That of a tokenizer without a post-processor. */
-Frame frame_new(void);
-void frame_clear(Frame *frame);
+SpecialTokenFrame frame_new(void);
+void frame_clear(SpecialTokenFrame *frame);
 
 /* Sets in `frame` what tokenizer.json's `post_processor`, which may be null, says. */
-bool post_processor_read(const json_t *processor, Frame *frame, GError **error);
+bool post_processor_read(const json_t *processor, SpecialTokenFrame *frame, GError **error);

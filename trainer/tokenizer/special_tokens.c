@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "syncset/suggest.h"
+#include "syncset/base/suggest.h"
 
 /* Transformers 5 reads both names, and 4 only the first. */
 #define LIST_ROLE "additional_special_tokens"

@@ -1,7 +1,7 @@
 /* `tokenizer.special_tokens`, as edits of a tokenizer's files that make Transformers load the same ids. */
 #pragma once
 
-#include "syncset/json.h"
+#include "syncset/base/json.h"
 
 typedef struct {
     json_t *definition;       /* tokenizer.json */

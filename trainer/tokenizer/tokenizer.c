@@ -10,7 +10,7 @@ struct Tokenizer {
     Normalizer *normalizer;
     PreTokenizer *pre_tokenizer;
     WordModel model;
-    Frame frame;
+    SpecialTokenFrame frame;
 };
 
 struct Encoder {
@@ -84,7 +84,7 @@ int32_t tokenizer_size(const Tokenizer *tokenizer)
     return size_with(size_with(size, tokenizer->frame.before), tokenizer->frame.after);
 }
 
-const Frame *tokenizer_frame(const Tokenizer *tokenizer)
+const SpecialTokenFrame *tokenizer_frame(const Tokenizer *tokenizer)
 {
     return &tokenizer->frame;
 }

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 
 static char *folder;
 

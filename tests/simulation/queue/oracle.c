@@ -1,12 +1,12 @@
 #include "tests/simulation/queue/oracle.h"
 
-GPtrArray *oracle_holders(const Yard *yard)
+GPtrArray *oracle_holders(const TestCluster *test)
 {
     GPtrArray *holders = g_ptr_array_new();
 
-    FOR_EACH (Job, job, yard->cluster->live)
+    FOR_EACH (Job, job, test->cluster->live)
         if (job->stage != STAGE_CLOSING || (job->ending != ENDING_NONE && job->goal == GOAL_RUN && !job->preempted))
-            g_ptr_array_add(holders, yard_task(yard, job));
+            g_ptr_array_add(holders, test_cluster_task(test, job));
     return holders;
 }
 
@@ -44,13 +44,13 @@ static int64_t ranks_in(const Wish *wish, const Machine *machine, Resources left
     return ranks;
 }
 
-bool oracle_fits(const Yard *yard, const Task *task, const GPtrArray *holders)
+bool oracle_fits(const TestCluster *test, const Task *task, const GPtrArray *holders)
 {
     int64_t ranks = 0;
 
-    for (guint i = 0; i < yard->machines->len; i++) {
-        const Machine *machine = &g_array_index(yard->machines, Machine, i);
-        Resources left = left_on(machine, ((Node *)yard->cluster->nodes->pdata[i])->name, holders);
+    for (guint i = 0; i < test->machines->len; i++) {
+        const Machine *machine = &g_array_index(test->machines, Machine, i);
+        Resources left = left_on(machine, ((Node *)test->cluster->nodes->pdata[i])->name, holders);
 
         if (left.millicpus < 0 || left.memory_bytes < 0)
             return false;
@@ -60,27 +60,27 @@ bool oracle_fits(const Yard *yard, const Task *task, const GPtrArray *holders)
     return !task || ranks >= task->wish.min_ranks;
 }
 
-int64_t oracle_gone_by_ms(const Yard *yard, const Task *task)
+int64_t oracle_gone_by_ms(const TestCluster *test, const Task *task)
 {
     int64_t before_s =
         task->held_s - (task->job->stage != STAGE_NONE && task->attempt == task->job->attempt ? task->attempt_s : 0);
     int64_t left_s = MAX(task->wish.limit_s - before_s, 1) - (task->held_s - before_s);
 
-    return task->wish.limit_s ? yard->cluster->now_ms + 1000 * (left_s + task->wish.grace_s) : NEVER;
+    return task->wish.limit_s ? test->cluster->now_ms + 1000 * (left_s + task->wish.grace_s) : NEVER;
 }
 
-int64_t oracle_start_ms(const Yard *yard, const Task *task, const GPtrArray *holders)
+int64_t oracle_start_ms(const TestCluster *test, const Task *task, const GPtrArray *holders)
 {
     int64_t earliest_ms = NEVER;
 
     FOR_EACH (Task, last, holders) {
-        int64_t time_ms = oracle_gone_by_ms(yard, last);
+        int64_t time_ms = oracle_gone_by_ms(test, last);
         g_autoptr(GPtrArray) staying = g_ptr_array_new();
 
         FOR_EACH (Task, holder, holders)
-            if (oracle_gone_by_ms(yard, holder) > time_ms)
+            if (oracle_gone_by_ms(test, holder) > time_ms)
                 g_ptr_array_add(staying, holder);
-        if (time_ms < earliest_ms && oracle_fits(yard, task, staying))
+        if (time_ms < earliest_ms && oracle_fits(test, task, staying))
             earliest_ms = time_ms;
     }
     return earliest_ms;

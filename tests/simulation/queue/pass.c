@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "tests/simulation/queue/yard.h"
+#include "tests/simulation/queue/test_cluster.h"
 
 enum {
     NODES = 1000,
@@ -56,15 +56,15 @@ static Wish ranked(GRand *rand)
     return wish;
 }
 
-static double settle_ms(Yard *yard)
+static double settle_ms(TestCluster *test)
 {
     struct timespec began, ended;
 
-    yard->cluster->replan = true;
+    test->cluster->replan = true;
     clock_gettime(CLOCK_MONOTONIC, &began);
-    core_settle(yard->cluster);
+    core_settle(test->cluster);
     clock_gettime(CLOCK_MONOTONIC, &ended);
-    changes_free(cluster_take_changes(yard->cluster));
+    changes_free(cluster_take_changes(test->cluster));
     return (double)(ended.tv_sec - began.tv_sec) * 1e3 + (double)(ended.tv_nsec - began.tv_nsec) / 1e6;
 }
 
@@ -77,20 +77,20 @@ static int ascending(const void *a, const void *b)
 static void measure(const Load *load)
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(1);
-    g_auto(Yard) yard = yard_new();
+    g_auto(TestCluster) test = test_cluster_new();
     double times[PASSES];
 
     for (int i = 0; i < NODES; i++)
-        yard_add_machine(&yard, (Machine){32 << i % 2, 256 << i % 3, i % 5 ? 8 : 0, 1 + i * RACKS / NODES});
+        test_cluster_add_machine(&test, (Machine){32 << i % 2, 256 << i % 3, i % 5 ? 8 : 0, 1 + i * RACKS / NODES});
     for (int pass = 0; pass < PASSES; pass++) {
-        while (yard.cluster->queue->len < WAITING)
-            yard_submit(&yard, load->wish(rand));
-        times[pass] = settle_ms(&yard);
-        yard_report(&yard);
-        yard_pass_a_second(&yard);
+        while (test.cluster->queue->len < WAITING)
+            test_cluster_submit(&test, load->wish(rand));
+        times[pass] = settle_ms(&test);
+        test_cluster_report(&test);
+        test_cluster_pass_a_second(&test);
     }
     qsort(times, PASSES, sizeof *times, ascending);
-    printf("%-46s %4u running: median %4.1f ms, longest %4.1f ms (goal: 50)\n", load->name, yard.cluster->live->len,
+    printf("%-46s %4u running: median %4.1f ms, longest %4.1f ms (goal: 50)\n", load->name, test.cluster->live->len,
            times[PASSES / 2], times[PASSES - 1]);
 }
 

@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 #include "tests/simulation/queue/oracle.h"
 
 enum {
@@ -18,12 +18,12 @@ enum {
 
 typedef struct {
     int backfills, preemptions, compared_sets, kept_promises, held_seconds, dependents;
-} Tally;
+} StepStats;
 
 typedef struct {
-    Yard yard;
+    TestCluster test;
     GRand *rand;
-    Tally *tally;
+    StepStats *tally;
 
     /* The first job in the queue that could start, and since when it has been that. */
     const Task *head;
@@ -58,12 +58,12 @@ static void submit_one(Study *study, double limited, double ranked)
     wish.priority = maybe(study, ranked, -1, 3);
     wish.limit_s = maybe(study, limited, 5, 120);
     wish.grace_s = between(study, 1, LONGEST_GRACE_S);
-    wish.after = study->yard.tasks->len ? maybe(study, 0.1, 1, (int)study->yard.tasks->len) : 0;
+    wish.after = study->test.tasks->len ? maybe(study, 0.1, 1, (int)study->test.tasks->len) : 0;
     wish.is_engine = between(study, 0, 1);
     wish.work_s = between(study, 1, wish.limit_s ? wish.limit_s * 5 / 4 : 100);
     wish.stop_s = between(study, 0, wish.grace_s + 2);
     wish.close_s = maybe(study, 0.3, 1, 15);
-    yard_submit(&study->yard, wish);
+    test_cluster_submit(&study->test, wish);
 }
 
 static bool is_ahead(const Task *a, const Task *b)
@@ -71,32 +71,32 @@ static bool is_ahead(const Task *a, const Task *b)
     return a->wish.priority != b->wish.priority ? a->wish.priority > b->wish.priority : a->job->id < b->job->id;
 }
 
-static const Job *job_before(const Yard *yard, const Task *task)
+static const Job *job_before(const TestCluster *test, const Task *task)
 {
-    return task->wish.after ? ((Task *)yard->tasks->pdata[task->wish.after - 1])->job : NULL;
+    return task->wish.after ? ((Task *)test->tasks->pdata[task->wish.after - 1])->job : NULL;
 }
 
-static bool is_free_to_start(const Yard *yard, const Task *task)
+static bool is_free_to_start(const TestCluster *test, const Task *task)
 {
-    return !job_before(yard, task) || job_before(yard, task)->phase == PHASE_SUCCEEDED;
+    return !job_before(test, task) || job_before(test, task)->phase == PHASE_SUCCEEDED;
 }
 
 /* It has its turn as soon as the ranks of the job before it have finished. */
-static bool is_in_line(const Yard *yard, const Task *task)
+static bool is_in_line(const TestCluster *test, const Task *task)
 {
-    return is_free_to_start(yard, task) ||
-           (job_before(yard, task)->stage == STAGE_CLOSING && job_all_ranks_finished(job_before(yard, task)));
+    return is_free_to_start(test, task) ||
+           (job_before(test, task)->stage == STAGE_CLOSING && job_all_ranks_finished(job_before(test, task)));
 }
 
 /* The first behind `before`, or the very first, of the tasks that wait for nothing but room. */
-static const Task *next_blocked(const Yard *yard, const Task *before)
+static const Task *next_blocked(const TestCluster *test, const Task *before)
 {
     g_autoptr(GPtrArray) nobody = g_ptr_array_new();
     const Task *first = NULL;
 
-    FOR_EACH (Task, task, yard->tasks)
+    FOR_EACH (Task, task, test->tasks)
         if (task->job->phase == PHASE_PENDING && (!before || is_ahead(before, task)) &&
-            (!first || is_ahead(task, first)) && is_in_line(yard, task) && oracle_fits(yard, task, nobody))
+            (!first || is_ahead(task, first)) && is_in_line(test, task) && oracle_fits(test, task, nobody))
             first = task;
     return first;
 }
@@ -112,12 +112,12 @@ static GPtrArray *without(const GPtrArray *tasks, const GPtrArray *gone, unsigne
     return rest;
 }
 
-static bool fits_without(const Yard *yard, const Task *task, const GPtrArray *holders, const GPtrArray *gone,
+static bool fits_without(const TestCluster *test, const Task *task, const GPtrArray *holders, const GPtrArray *gone,
                          unsigned mask)
 {
     g_autoptr(GPtrArray) rest = without(holders, gone, mask);
 
-    return oracle_fits(yard, task, rest);
+    return oracle_fits(test, task, rest);
 }
 
 static int64_t cost_of(const GPtrArray *tasks, unsigned mask, int *highest_priority)
@@ -142,7 +142,7 @@ static void compare_victims(Study *study, const Task *task, const GPtrArray *hol
     int64_t chosen_cost = cost_of(victims, ~0U, &chosen_priority);
 
     FOR_EACH (Task, holder, holders) {
-        if (oracle_gone_by_ms(&study->yard, holder) <= study->yard.cluster->now_ms + 1000 * LONGEST_GRACE_S ||
+        if (oracle_gone_by_ms(&study->test, holder) <= study->test.cluster->now_ms + 1000 * LONGEST_GRACE_S ||
             (holder->job->stage != STAGE_RUNNING && !g_ptr_array_find((GPtrArray *)victims, holder, NULL)))
             return;
         if (holder->wish.priority < task->wish.priority)
@@ -155,37 +155,37 @@ static void compare_victims(Study *study, const Task *task, const GPtrArray *hol
         int64_t cost = cost_of(lower, mask, &priority);
 
         if (priority < chosen_priority || (priority == chosen_priority && cost < chosen_cost))
-            g_assert_false(fits_without(&study->yard, task, holders, lower, mask));
+            g_assert_false(fits_without(&study->test, task, holders, lower, mask));
     }
 }
 
 static void check_preemption(Study *study, const Changes *changes, const Task *task)
 {
-    const Yard *yard = &study->yard;
+    const TestCluster *test = &study->test;
     g_autofree char *by = g_strdup_printf("by \"%s\"", task->job->name);
     g_autoptr(GPtrArray) victims = g_ptr_array_new(), holders = g_ptr_array_new();
     bool others_started = false;
 
     FOR_EACH (Event, event, changes->events) {
         if (g_str_equal(event->type, "Preempted") && g_str_has_prefix(event->message, by))
-            g_ptr_array_add(victims, yard->tasks->pdata[event->job - 1]);
+            g_ptr_array_add(victims, test->tasks->pdata[event->job - 1]);
         others_started |= g_str_equal(event->type, "Placed");
     }
     if (!victims->len)
         return;
     study->tally->preemptions++;
-    g_assert_true(is_in_line(yard, task));
+    g_assert_true(is_in_line(test, task));
     g_hash_table_replace(study->owed, (void *)task,
-                         g_memdup2(&(int64_t){yard->cluster->now_ms + 1000 * LONGEST_GRACE_S}, sizeof(int64_t)));
-    g_ptr_array_extend_and_steal(holders, oracle_holders(yard));
+                         g_memdup2(&(int64_t){test->cluster->now_ms + 1000 * LONGEST_GRACE_S}, sizeof(int64_t)));
+    g_ptr_array_extend_and_steal(holders, oracle_holders(test));
     FOR_EACH (Task, victim, victims) {
         g_assert_cmpint(victim->wish.priority, <, task->wish.priority);
         others_started |= !g_ptr_array_find(holders, victim, NULL);
     }
-    if (task != next_blocked(yard, NULL))
+    if (task != next_blocked(test, NULL))
         return;
     for (guint spared = 0; spared < victims->len; spared++)
-        g_assert_false(fits_without(yard, task, holders, victims, ~(1U << spared)) && !others_started);
+        g_assert_false(fits_without(test, task, holders, victims, ~(1U << spared)) && !others_started);
     if (!others_started)
         compare_victims(study, task, holders, victims);
 }
@@ -193,31 +193,31 @@ static void check_preemption(Study *study, const Changes *changes, const Task *t
 /* A job for which others were stopped starts when they are gone, unless one before it in the queue takes the room. */
 static void check_debts(Study *study, const Changes *changes)
 {
-    const Yard *yard = &study->yard;
+    const TestCluster *test = &study->test;
     GHashTableIter debts;
     void *task, *due_ms;
 
     g_hash_table_iter_init(&debts, study->owed);
     while (g_hash_table_iter_next(&debts, &task, &due_ms)) {
-        bool overtaken = next_blocked(yard, NULL) != task || !is_free_to_start(yard, task);
+        bool overtaken = next_blocked(test, NULL) != task || !is_free_to_start(test, task);
 
         FOR_EACH (Event, event, changes->events)
-            overtaken |= g_str_equal(event->type, "Placed") && is_ahead(yard->tasks->pdata[event->job - 1], task);
+            overtaken |= g_str_equal(event->type, "Placed") && is_ahead(test->tasks->pdata[event->job - 1], task);
         if (overtaken)
             g_hash_table_iter_remove(&debts);
         else
-            g_assert_cmpint(yard->cluster->now_ms, <=, *(int64_t *)due_ms + SLACK_MS);
+            g_assert_cmpint(test->cluster->now_ms, <=, *(int64_t *)due_ms + SLACK_MS);
     }
 }
 
 static void note_starts(Study *study, const Changes *changes)
 {
     FOR_EACH (Event, event, changes->events) {
-        const Task *task = study->yard.tasks->pdata[event->job - 1];
+        const Task *task = study->test.tasks->pdata[event->job - 1];
 
         if (!g_str_equal(event->type, "Placed"))
             continue;
-        g_assert_true(is_free_to_start(&study->yard, task));
+        g_assert_true(is_free_to_start(&study->test, task));
         study->tally->dependents += task->wish.after != 0;
         study->tally->kept_promises += task == study->head && study->promise_ms != NEVER;
         if (study->head && is_ahead(study->head, task))
@@ -230,53 +230,53 @@ static void note_starts(Study *study, const Changes *changes)
 /* Jobs that come later never delay the first that is blocked: not past a known time, and not at all without one. */
 static void check_head(Study *study, const GPtrArray *holders)
 {
-    const Yard *yard = &study->yard;
-    const Task *head = next_blocked(yard, NULL);
+    const TestCluster *test = &study->test;
+    const Task *head = next_blocked(test, NULL);
 
     if (head != study->head) {
         study->promise_ms = NEVER;
         g_ptr_array_set_size(study->before_head, 0);
         g_ptr_array_extend(study->before_head, (GPtrArray *)holders, NULL, NULL);
     }
-    if (!(study->head = head && is_free_to_start(yard, head) ? head : NULL))
+    if (!(study->head = head && is_free_to_start(test, head) ? head : NULL))
         return;
-    g_assert_false(oracle_fits(yard, head, holders));
+    g_assert_false(oracle_fits(test, head, holders));
     study->promise_ms =
-        MIN(study->promise_ms, MIN(oracle_start_ms(yard, head, holders), head->job->wait.start_by_ms ?: NEVER));
+        MIN(study->promise_ms, MIN(oracle_start_ms(test, head, holders), head->job->wait.start_by_ms ?: NEVER));
     if (study->promise_ms != NEVER) {
-        g_assert_cmpint(yard->cluster->now_ms, <=, study->promise_ms + SLACK_MS);
+        g_assert_cmpint(test->cluster->now_ms, <=, study->promise_ms + SLACK_MS);
         g_assert_cmpint(head->job->wait.start_by_ms ?: NEVER, <=, study->promise_ms + SLACK_MS);
         return;
     }
     for (guint i = study->before_head->len; i-- > 0;)
         if (!g_ptr_array_find((GPtrArray *)holders, study->before_head->pdata[i], NULL))
             g_ptr_array_remove_index(study->before_head, i);
-    g_assert_false(oracle_fits(yard, head, study->before_head));
+    g_assert_false(oracle_fits(test, head, study->before_head));
     study->tally->held_seconds++;
 }
 
 /* Nor is the queue too careful: the next job takes a gap that it fits, and the first preempts where it may. */
 static void check_nothing_idles(Study *study, const GPtrArray *holders)
 {
-    const Yard *yard = &study->yard;
-    const Task *head = study->head, *second = next_blocked(yard, head);
+    const TestCluster *test = &study->test;
+    const Task *head = study->head, *second = next_blocked(test, head);
     int64_t start_ms = head->job->wait.start_by_ms;
     g_autoptr(GPtrArray) not_lower = g_ptr_array_new();
 
-    if (second && is_free_to_start(yard, second) && oracle_gone_by_ms(yard, second) <= start_ms)
-        g_assert_false(oracle_fits(yard, second, holders));
+    if (second && is_free_to_start(test, second) && oracle_gone_by_ms(test, second) <= start_ms)
+        g_assert_false(oracle_fits(test, second, holders));
     FOR_EACH (Task, holder, holders)
         if (holder->wish.priority >= head->wish.priority)
             g_ptr_array_add(not_lower, holder);
-    if (oracle_fits(yard, head, not_lower))
-        g_assert_cmpint(start_ms ?: NEVER, <=, yard->cluster->now_ms + 1000 * LONGEST_GRACE_S);
+    if (oracle_fits(test, head, not_lower))
+        g_assert_cmpint(start_ms ?: NEVER, <=, test->cluster->now_ms + 1000 * LONGEST_GRACE_S);
 }
 
 /* Shown with --verbose. */
-static void tell(const Yard *yard, const Changes *changes)
+static void tell(const TestCluster *test, const Changes *changes)
 {
     FOR_EACH (Event, event, changes->events) {
-        const Wish *w = &((Task *)yard->tasks->pdata[event->job - 1])->wish;
+        const Wish *w = &((Task *)test->tasks->pdata[event->job - 1])->wish;
 
         g_test_message(
             "%5d j%d %s %s [%d-%d ranks, %d a node, %d CPUs, %d GiB, %d GPUs, rack %d, priority %d, %d+%d s]",
@@ -288,54 +288,55 @@ static void tell(const Yard *yard, const Changes *changes)
 
 static void decide(Study *study)
 {
-    Yard *yard = &study->yard;
+    TestCluster *test = &study->test;
 
-    core_settle(yard->cluster);
+    core_settle(test->cluster);
 
-    g_autoptr(Changes) changes = cluster_take_changes(yard->cluster);
-    g_autoptr(GPtrArray) holders = oracle_holders(yard);
+    g_autoptr(Changes) changes = cluster_take_changes(test->cluster);
+    g_autoptr(GPtrArray) holders = oracle_holders(test);
     if (g_test_verbose())
-        tell(yard, changes);
-    if (!changes->jobs->len && (!study->head || yard->cluster->now_ms <= study->promise_ms))
+        tell(test, changes);
+    if (!changes->jobs->len && (!study->head || test->cluster->now_ms <= study->promise_ms))
         return;
-    g_assert_true(oracle_fits(yard, NULL, holders));
+    g_assert_true(oracle_fits(test, NULL, holders));
     FOR_EACH (Task, holder, holders)
-        g_assert_cmpint(yard->cluster->now_ms - SLACK_MS, <=, oracle_gone_by_ms(yard, holder));
+        g_assert_cmpint(test->cluster->now_ms - SLACK_MS, <=, oracle_gone_by_ms(test, holder));
     note_starts(study, changes);
     check_debts(study, changes);
-    FOR_EACH (Job, job, yard->cluster->queue)
+    FOR_EACH (Job, job, test->cluster->queue)
         if (job->priority > -1)
-            check_preemption(study, changes, yard_task(yard, job));
-    if (yard->cluster->replan)
+            check_preemption(study, changes, test_cluster_task(test, job));
+    if (test->cluster->replan)
         return;
     check_head(study, holders);
     if (study->head)
         check_nothing_idles(study, holders);
 }
 
-static void run_stream(guint32 seed, Tally *tally)
+static void run_stream(guint32 seed, StepStats *tally)
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(seed);
     g_autoptr(GPtrArray) before_head = g_ptr_array_new();
     g_autoptr(GHashTable) owed = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    Study study = {yard_new(), rand, tally, .before_head = before_head, .owed = owed};
+    Study study = {test_cluster_new(), rand, tally, .before_head = before_head, .owed = owed};
     double limited = between(&study, 0, 4) / 4.0, ranked = between(&study, 0, 2) / 3.0;
     double arrivals = between(&study, 3, 15) / 100.0;
 
     for (int count = between(&study, 1, 5); count > 0; count--)
-        yard_add_machine(&study.yard, (Machine){between(&study, 2, 8), between(&study, 4, 24), maybe(&study, 0.7, 1, 4),
-                                                between(&study, 1, 2), maybe(&study, 0.7, 1, 15)});
-    for (int second = 0; second < ARRIVALS_S || study.yard.cluster->live->len; second++) {
+        test_cluster_add_machine(&study.test,
+                                 (Machine){between(&study, 2, 8), between(&study, 4, 24), maybe(&study, 0.7, 1, 4),
+                                           between(&study, 1, 2), maybe(&study, 0.7, 1, 15)});
+    for (int second = 0; second < ARRIVALS_S || study.test.cluster->live->len; second++) {
         g_assert_cmpint(second, <, MOST_SECONDS);
         if (second < ARRIVALS_S && g_rand_double(rand) < arrivals)
             submit_one(&study, limited, ranked);
         do
             decide(&study);
-        while (yard_report(&study.yard) || study.yard.cluster->replan);
-        yard_pass_a_second(&study.yard);
+        while (test_cluster_report(&study.test) || study.test.cluster->replan);
+        test_cluster_pass_a_second(&study.test);
     }
-    g_assert_null(next_blocked(&study.yard, NULL));
-    yard_clear(&study.yard);
+    g_assert_null(next_blocked(&study.test, NULL));
+    test_cluster_clear(&study.test);
 }
 
 static int64_t setting(const char *name, int64_t usual)
@@ -356,7 +357,7 @@ static void name_the_seed(int signal_number)
 static void test_streams(void)
 {
     int64_t first = setting("SPIN_FIRST_SEED", 1), count = MAX(setting("SPIN_SEEDS", 300), 50);
-    Tally tally = {0};
+    StepStats tally = {0};
 
     sigaction(SIGABRT, &(struct sigaction){.sa_handler = name_the_seed, .sa_flags = SA_RESETHAND}, NULL);
     for (int64_t seed = first; seed < first + count; seed++) {

@@ -1,6 +1,6 @@
-#include "agent/inventory.h"
+#include "agent/host/inventory.h"
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "tests/unit/test_folder.h"
 
 #define GIB (INT64_C(1) << 30)

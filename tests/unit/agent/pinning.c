@@ -1,4 +1,4 @@
-#include "agent/pinning.h"
+#include "agent/host/pinning.h"
 
 #include <fcntl.h>
 

@@ -1,4 +1,4 @@
-#include "agent/gang.h"
+#include "agent/gang/gang.h"
 #include "tests/unit/test_folder.h"
 
 static void save(Gang *gang, int step, bool is_best)

@@ -1,9 +1,9 @@
-#include "scheduler/merge.h"
+#include "scheduler/sync/merge.h"
 
 #include <fcntl.h>
 #include <glib/gstdio.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "tests/unit/test_folder.h"
 
 enum {

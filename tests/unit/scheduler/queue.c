@@ -1,4 +1,4 @@
-#include "scheduler/describe.h"
+#include "scheduler/api/describe.h"
 #include "tests/unit/scheduler/support/drive.h"
 
 static Job *running(const char *name, const char *spec)

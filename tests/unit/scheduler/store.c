@@ -1,7 +1,7 @@
 #include <sqlite3.h>
 
-#include "scheduler/store.h"
-#include "syncset/files.h"
+#include "scheduler/store/store.h"
+#include "syncset/base/files.h"
 #include "tests/unit/scheduler/support/drive.h"
 #include "tests/unit/test_folder.h"
 

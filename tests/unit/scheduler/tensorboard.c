@@ -1,12 +1,12 @@
-#include "scheduler/tensorboard.h"
+#include "syncset/run/tensorboard.h"
 
 #include <glob.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "scheduler/metrics.h"
-#include "scheduler/output_dir.h"
-#include "scheduler/tfevents.h"
+#include "syncset/run/metrics.h"
+#include "syncset/run/output_dir.h"
+#include "syncset/run/tfevents.h"
 #include "tests/unit/test_folder.h"
 
 static void assert_bytes(const char *figures, const char *hex)

@@ -3,8 +3,8 @@
 #include <unistd.h>
 #include <utime.h>
 
-#include "syncset/files.h"
-#include "syncset/safetensors.h"
+#include "syncset/base/files.h"
+#include "syncset/checkpoint/safetensors.h"
 #include "tests/unit/syncset/support/checkpoint_sample.h"
 
 static Checkpoint *save_and_open(const char *output_dir, int64_t step, int parts, guint32 seed)

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "tests/unit/syncset/support/checkpoint_sample.h"
 
 #define LIBC(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
@@ -26,7 +26,7 @@ static Fault fault;
 static int calls_to_fault; /* 0: none is due */
 static GPtrArray *journal; /* "fsync NAME" and "rename NAME", while it is kept */
 
-static bool strikes(void)
+static bool failure_count(void)
 {
     if (calls_to_fault == 0 || --calls_to_fault > 0)
         return false;
@@ -48,7 +48,7 @@ ssize_t write(int fd, const void *data, size_t bytes)
 {
     if (calls_to_fault == 1)
         LIBC(write)(fd, data, bytes / 2);
-    return strikes() ? -1 : LIBC(write)(fd, data, bytes);
+    return failure_count() ? -1 : LIBC(write)(fd, data, bytes);
 }
 
 /* A killed process loses nothing that it wrote, so the disk can be spared. The journal shows what was asked for. */
@@ -58,23 +58,23 @@ int fsync(int fd)
     g_autofree char *path = g_file_read_link(link, NULL);
 
     note("fsync", path);
-    return strikes() ? -1 : 0;
+    return failure_count() ? -1 : 0;
 }
 
 int rename(const char *from, const char *to)
 {
     note("rename", to);
-    return strikes() ? -1 : LIBC(rename)(from, to);
+    return failure_count() ? -1 : LIBC(rename)(from, to);
 }
 
 int remove(const char *path)
 {
-    return strikes() ? -1 : LIBC(remove)(path);
+    return failure_count() ? -1 : LIBC(remove)(path);
 }
 
 int mkdir(const char *path, mode_t mode)
 {
-    return strikes() ? -1 : LIBC(mkdir)(path, mode);
+    return failure_count() ? -1 : LIBC(mkdir)(path, mode);
 }
 
 static bool export_step(const char *output, int64_t step)

@@ -1,5 +1,5 @@
 /* What a DeepSpeed config becomes, and how one is refused. */
-#include "syncset/spec.h"
+#include "syncset/spec/spec.h"
 #include "tests/unit/test_folder.h"
 
 #define ADAM(params) "optimizer: {type: Adam, params: {" params "}}"

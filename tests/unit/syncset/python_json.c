@@ -1,4 +1,4 @@
-#include "syncset/python_json.h"
+#include "syncset/base/python_json.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
-#include "syncset/safetensors.h"
+#include "syncset/checkpoint/safetensors.h"
 
 #include <math.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "tests/unit/syncset/support/checkpoint_sample.h"
 
 /* `header` is written with ' for ". */

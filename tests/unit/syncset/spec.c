@@ -1,4 +1,4 @@
-#include "syncset/spec.h"
+#include "syncset/spec/spec.h"
 
 /* What follows each starts on line 5, and inside `args` at column 12 of line 8. */
 #define JOB "apiVersion: spin/v1\nkind: SyncSet\nmetadata: {name: job}\nspec:\n"

@@ -1,4 +1,4 @@
-#include "syncset/spec.h"
+#include "syncset/spec/spec.h"
 
 static Specs *expand(const char *name, const char *sweep, GError **error)
 {

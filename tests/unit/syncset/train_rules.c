@@ -1,5 +1,5 @@
 /* Arguments that imply or exclude each other. */
-#include "syncset/spec.h"
+#include "syncset/spec/spec.h"
 
 #define ONE_SET "validation: v"
 #define TWO_SETS "validation_sets: {in_domain: a, out: b}"

@@ -1,4 +1,4 @@
-#include "syncset/units.h"
+#include "syncset/base/units.h"
 
 #include <glib.h>
 

@@ -2,8 +2,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "syncset/files.h"
-#include "syncset/transfer.h"
+#include "syncset/base/files.h"
+#include "syncset/protocol/transfer.h"
 #include "tests/unit/syncset/support/checkpoint_sample.h"
 #include "tests/unit/test_folder.h"
 

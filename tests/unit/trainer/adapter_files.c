@@ -1,11 +1,11 @@
 /* What `apply` makes of LoRA's settings and of adapters' folders, as people and PEFT write them. */
-#include "syncset/safetensors.h"
+#include "syncset/checkpoint/safetensors.h"
 #include "tests/unit/trainer/data_scratch.h"
 #include "tests/unit/trainer/support/fake_hub.h"
-#include "trainer/forecast.h"
-#include "trainer/loaded_model.h"
+#include "trainer/export/loaded_model.h"
 #include "trainer/model/adapter.h"
 #include "trainer/model/config.h"
+#include "trainer/prepare/memory_estimate.h"
 
 #define GPT2 "model: {config: {n_layer: 2, n_embd: 4, n_head: 1, n_positions: 16}}"
 #define FINAL_NORM "base_model.model.transformer.ln_f."
@@ -147,7 +147,7 @@ static json_t *forecast_7b(const char *model, const char *more)
     g_autoptr(Prepared) prepared = train_prepare(set->train, in_scratch("blobs"), NULL);
 
     set->ranks = (RankRange){4, 4};
-    return train_forecast(set, prepared);
+    return estimate_memory(set, prepared);
 }
 
 static double bytes_a_parameter(const json_t *forecast)

@@ -1,10 +1,10 @@
 /* A gang of three in one process, over loopback. */
-#include "trainer/collectives/collectives.h"
+#include "trainer/comm/collectives.h"
 
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "tests/unit/trainer/support/trial.h"
 #include "trainer/device/random.h"
 
@@ -20,7 +20,7 @@ static const Placement together = {"127.0.0.1", RANKS *RANKS}, apart = {"127.0.0
 
 static Collectives *join_at(const Placement *placement, int rank, int port, const char *token)
 {
-    return collectives_gloo(&(Gang){rank, RANKS, placement->master_address, port, token}, 8);
+    return collectives_gloo(&(ProcessGroup){rank, RANKS, placement->master_address, port, token}, 8);
 }
 
 static Collectives *join(int rank, int port, const char *token)
@@ -76,7 +76,7 @@ static void check_sum(Collectives **gang, int64_t count)
             values[rank * count + i] = (float)(random_bits(rank, i) >> 8) / 7;
             expected[i] += values[rank * count + i];
         }
-        gang[rank]->sum(gang[rank], values + rank * count, count);
+        gang[rank]->all_reduce(gang[rank], values + rank * count, count);
     }
     wait_for_all(gang);
     for (int rank = 0; rank < RANKS; rank++)
@@ -100,7 +100,7 @@ static void test_sums_are_in_rank_order(const void *data)
     check_sum(gang, 2200001);
 
     for (int rank = 0; rank < RANKS; rank++)
-        gang[rank]->sum_on_host(gang[rank], on_host[rank], 2);
+        gang[rank]->all_reduce_on_host(gang[rank], on_host[rank], 2);
     wait_for_all(gang);
     for (int rank = 0; rank < RANKS; rank++) {
         g_assert_cmpfloat(on_host[rank][0], ==, 0);
@@ -132,8 +132,8 @@ static void test_shards(const void *placement)
         for (int64_t i = 0, at = 0; i < ARRAYS; at += lengths[i++])
             arrays[rank][i] = (ShardedArray){values[rank] + at, lengths[i], sizeof(float)};
         gang[rank] = join_at(placement, rank, port, "ours");
-        gang[rank]->sum_shards(gang[rank], arrays[rank], ARRAYS);
-        gang[rank]->gather(gang[rank], arrays[rank], ARRAYS);
+        gang[rank]->reduce_scatter(gang[rank], arrays[rank], ARRAYS);
+        gang[rank]->all_gather(gang[rank], arrays[rank], ARRAYS);
     }
     wait_for_all(gang);
     for (int rank = 0; rank < RANKS; rank++)
@@ -182,7 +182,7 @@ static void test_abandoning_releases_the_peers(void)
 
     wait_for_all(gang);
     for (int rank = 0; rank < 2; rank++)
-        gang[rank]->sum(gang[rank], values[rank], 9);
+        gang[rank]->all_reduce(gang[rank], values[rank], 9);
     gang[2]->abandon(gang[2]);
     for (int rank = 0; rank < 2; rank++) {
         g_autoptr(GError) error = outcome_of(gang[rank]);

@@ -1,11 +1,11 @@
 /* From a spec to what a model is given, for each task. */
 #include <unistd.h>
 
-#include "syncset/spec.h"
+#include "syncset/spec/spec.h"
 #include "tests/unit/trainer/data_scratch.h"
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/loop/batcher.h"
-#include "trainer/prepare.h"
+#include "trainer/prepare/prepare.h"
 
 #define GPT2 "model: {config: {n_layer: 1, n_embd: 4, n_head: 1, n_positions: 32}}, "
 #define T5 "task: seq2seq, model: {config: {model_type: t5, num_layers: 1, d_model: 4, decoder_start_token_id: 35}}, "

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "syncset/files.h"
-#include "syncset/json.h"
+#include "syncset/base/files.h"
+#include "syncset/base/json.h"
 #include "tests/unit/test_folder.h"
 
 /* Lasts until the test ends. */

@@ -5,8 +5,8 @@
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/generate/predictor.h"
 #include "trainer/generate/settings.h"
-#include "trainer/loop/parameters.h"
 #include "trainer/model/config.h"
+#include "trainer/parallel/parameters.h"
 
 #define VOCABULARY 61
 #define LONGEST 300
@@ -139,7 +139,7 @@ static void test_cached_equals_uncached(const void *data)
 static Kernels cpu_kernels;
 static int64_t multiplications;
 
-static void count_product(Device *device, const ProductArgs *args)
+static void count_product(Device *device, const MatmulArgs *args)
 {
     g_assert_cmpint(args->c.rows, >, 0);
     multiplications += args->c.rows * args->c.columns * args->a.columns;

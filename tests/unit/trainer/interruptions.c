@@ -1,6 +1,6 @@
 /* Interruptions leave no trace. Dropout and shuffling are on, and three ranks give a sum more than one order. */
-#include "syncset/checkpoint.h"
-#include "syncset/files.h"
+#include "syncset/base/files.h"
+#include "syncset/checkpoint/checkpoint.h"
 #include "tests/unit/trainer/support/trial.h"
 
 /* 56 rows in batches of 11: six steps an epoch, of which the last leaves two ranks without a row. */

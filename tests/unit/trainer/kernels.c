@@ -253,12 +253,12 @@ static void check_product(Device *device, int form, int64_t m, int64_t n, int64_
     bool a_transposed = form & 1, b_transposed = form & 2, accumulate = form & 4, has_bias = form & 8;
     NumberType type = form & 16 ? TYPE_BF16 : TYPE_F32, c_type = form & 32 ? type : TYPE_F32;
     Matrix bias = operand_new(OF_BIAS, TYPE_F32, 1, n, false), expected = operand_new(OF_C, c_type, m, n, false);
-    ProductArgs args = {operand_new(OF_A, type, m, depth, a_transposed),
-                        operand_new(OF_B, type, n, depth, !b_transposed),
-                        operand_new(OF_C, c_type, m, n, false),
-                        a_transposed,
-                        b_transposed,
-                        has_bias ? bias.data : NULL};
+    MatmulArgs args = {operand_new(OF_A, type, m, depth, a_transposed),
+                       operand_new(OF_B, type, n, depth, !b_transposed),
+                       operand_new(OF_C, c_type, m, n, false),
+                       a_transposed,
+                       b_transposed,
+                       has_bias ? bias.data : NULL};
     size_t bytes = (m * expected.stride - 3) * type_bytes(c_type);
 
     args.c.accumulate = accumulate;
@@ -308,8 +308,8 @@ static void check_threads_ignored(NumberType type)
 
     for (int round = 0; round < 16; round++) {
         g_autoptr(Device) device = open_cpu(instruction_sets[0], 1 + round % 4);
-        ProductArgs args = {matrix_dense(a, type, M, DEPTH), matrix_dense(b, type, DEPTH, N),
-                            matrix_dense(round ? c : first, TYPE_F32, M, N)};
+        MatmulArgs args = {matrix_dense(a, type, M, DEPTH), matrix_dense(b, type, DEPTH, N),
+                           matrix_dense(round ? c : first, TYPE_F32, M, N)};
 
         if (round == 0) {
             device->kernels->fill_normal(device, &(FillNormalArgs){normal, G_N_ELEMENTS(normal), OF_A, 0, 1});

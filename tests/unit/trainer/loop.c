@@ -1,8 +1,8 @@
 /* The training loop's arguments, reports and failures. */
 #include <math.h>
 
-#include "syncset/checkpoint.h"
-#include "syncset/files.h"
+#include "syncset/base/files.h"
+#include "syncset/checkpoint/checkpoint.h"
 #include "tests/unit/trainer/support/trial.h"
 
 /* 56 rows in batches of 16: three and a half an epoch. */

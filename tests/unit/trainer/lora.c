@@ -2,10 +2,10 @@
 #include <math.h>
 #include <sys/wait.h>
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "tests/unit/trainer/support/trial.h"
 #include "trainer/device/cpu/cpu.h"
-#include "trainer/merge.h"
+#include "trainer/export/merge.h"
 
 /* No width is a multiple of 4 or 3, so the words of the codes and the shards end anywhere. */
 #define GPT2 "{'n_embd': 10, 'n_inner': 7, 'n_layer': 2, 'n_head': 2, 'n_positions': 32, 'initializer_range': 0.2}"

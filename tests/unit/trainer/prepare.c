@@ -1,12 +1,12 @@
-#include "trainer/prepare.h"
+#include "trainer/prepare/prepare.h"
 #include "trainer/model/config.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utime.h>
 
-#include "syncset/safetensors.h"
-#include "syncset/spec.h"
+#include "syncset/checkpoint/safetensors.h"
+#include "syncset/spec/spec.h"
 #include "tests/unit/test_folder.h"
 #include "tests/unit/trainer/data_scratch.h"
 #include "tests/unit/trainer/support/fake_hub.h"

@@ -26,8 +26,8 @@ static Matrix weights_new(int64_t columns, int64_t depth, bool transposed)
 static void check_product(Device *device, int64_t columns, int64_t depth, bool transposed, bool adds)
 {
     g_autofree float *a = g_new(float, depth), *bias = g_new(float, columns), *c = g_new(float, columns);
-    ProductArgs args = {matrix_dense(a, TYPE_F32, 1, depth), weights_new(columns, depth, transposed),
-                        matrix_dense(c, TYPE_F32, 1, columns), .b_transposed = transposed, .bias = adds ? bias : NULL};
+    MatmulArgs args = {matrix_dense(a, TYPE_F32, 1, depth), weights_new(columns, depth, transposed),
+                       matrix_dense(c, TYPE_F32, 1, columns), .b_transposed = transposed, .bias = adds ? bias : NULL};
 
     for (int64_t k = 0; k < depth; k++)
         a[k] = entry(0, 0, k);

@@ -1,6 +1,6 @@
 /* ZeRO, offloading and recomputing change where numbers are kept, not what they are. Dropout and shuffling are on. */
-#include "syncset/checkpoint.h"
-#include "syncset/files.h"
+#include "syncset/base/files.h"
+#include "syncset/checkpoint/checkpoint.h"
 #include "tests/unit/trainer/support/trial.h"
 
 #define STAGES 4

@@ -1,11 +1,11 @@
 /* Models' folders that are damaged, unusual, or do not quite match the spec. */
 #include <unistd.h>
 
-#include "syncset/safetensors.h"
+#include "syncset/checkpoint/safetensors.h"
 #include "tests/unit/trainer/data_scratch.h"
 #include "tests/unit/trainer/support/trial.h"
 #include "trainer/model/config.h"
-#include "trainer/prepare.h"
+#include "trainer/prepare/prepare.h"
 
 #define CAUSAL "task: causal_lm, data: {train: rows.jsonl, text: text}"
 #define SEQ2SEQ "task: seq2seq, data: {train: rows.jsonl, text: text, target: second}"

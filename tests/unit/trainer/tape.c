@@ -97,12 +97,12 @@ static Tape *measure(Network *net, bool recomputes)
     return tape;
 }
 
-static void assert_legs(const Itinerary *itinerary, const Weight *weight, const char *expected)
+static void assert_legs(const AccessSchedule *access_schedule, const Weight *weight, const char *expected)
 {
     g_autoptr(GString) legs = g_string_new(NULL);
 
-    for (size_t i = 0; i < itinerary->uses->len; i++) {
-        const Use *use = itinerary_use(itinerary, i);
+    for (size_t i = 0; i < access_schedule->uses->len; i++) {
+        const Use *use = access_schedule_use(access_schedule, i);
 
         if (use->weight == weight)
             g_string_append_printf(legs, "%s%s %d-%d", legs->len ? ", " : "", use->is_gradient ? "gradient" : "values",
@@ -115,12 +115,12 @@ static void test_itinerary(void)
 {
     Network net;
     g_autoptr(Tape) tape = measure(&net, false);
-    const Itinerary *itinerary = &tape->itineraries[true];
+    const AccessSchedule *access_schedule = &tape->itineraries[true];
 
-    g_assert_cmpint(itinerary->legs, ==, 17);
-    assert_legs(itinerary, &net.table, "values 0-0, values 4-4, values 8-8, gradient 8-16");
-    assert_legs(itinerary, &net.bias, "values 1-3, values 13-15, gradient 13-15");
-    assert_legs(itinerary, &net.decoder[0].weights[KEY], "values 5-5, values 11-11, gradient 11-11");
+    g_assert_cmpint(access_schedule->legs, ==, 17);
+    assert_legs(access_schedule, &net.table, "values 0-0, values 4-4, values 8-8, gradient 8-16");
+    assert_legs(access_schedule, &net.bias, "values 1-3, values 13-15, gradient 13-15");
+    assert_legs(access_schedule, &net.decoder[0].weights[KEY], "values 5-5, values 11-11, gradient 11-11");
     g_ptr_array_unref(net.weights);
 }
 
@@ -129,7 +129,7 @@ static void test_frozen_start_is_not_run_backward(void)
     for (int recomputes = 0; recomputes <= 1; recomputes++) {
         Network net;
         g_autoptr(Tape) tape = tape_new(TYPE_F32, TOKENS);
-        const Itinerary *itinerary = &tape->itineraries[true];
+        const AccessSchedule *access_schedule = &tape->itineraries[true];
 
         declare_network(&net);
         for (size_t i = 0; i < net.weights->len; i++)
@@ -137,11 +137,11 @@ static void test_frozen_start_is_not_run_backward(void)
         tape->recomputes = recomputes;
         run_pass(tape, &net);
 
-        g_assert_cmpint(itinerary->legs, ==, 17);
-        assert_legs(itinerary, &net.table, "values 0-0, values 4-4, values 8-8");
-        assert_legs(itinerary, &net.encoder[2].weights[KEY], "values 3-3");
-        assert_legs(itinerary, &net.decoder[0].weights[KEY], "values 5-5, values 11-11, gradient 11-11");
-        assert_legs(itinerary, &net.decoder[1].weights[KEY], "values 6-6, values 10-10");
+        g_assert_cmpint(access_schedule->legs, ==, 17);
+        assert_legs(access_schedule, &net.table, "values 0-0, values 4-4, values 8-8");
+        assert_legs(access_schedule, &net.encoder[2].weights[KEY], "values 3-3");
+        assert_legs(access_schedule, &net.decoder[0].weights[KEY], "values 5-5, values 11-11, gradient 11-11");
+        assert_legs(access_schedule, &net.decoder[1].weights[KEY], "values 6-6, values 10-10");
         g_ptr_array_unref(net.weights);
     }
 }
@@ -156,16 +156,16 @@ static void test_room_is_never_shared_at_once(void)
 {
     Network net;
     g_autoptr(Tape) tape = measure(&net, true);
-    const Itinerary *itinerary = &tape->itineraries[true];
-    size_t bytes = itinerary_assign_room(itinerary, true, true);
+    const AccessSchedule *access_schedule = &tape->itineraries[true];
+    size_t bytes = access_schedule_assign_room(access_schedule, true, true);
 
     /* Two blocks' values and gradients, the bias's, and the table's gradient, which takes two units. */
     g_assert_cmpuint(bytes, <=, (4 * N_PROJECTIONS + 2 + 2) * MATRIX_ALIGNMENT);
-    for (int leg = -1; leg <= itinerary->legs; leg++) {
+    for (int leg = -1; leg <= access_schedule->legs; leg++) {
         g_autofree bool *taken = g_new0(bool, bytes);
 
-        for (size_t i = 0; i < itinerary->uses->len; i++) {
-            const Use *use = itinerary_use(itinerary, i);
+        for (size_t i = 0; i < access_schedule->uses->len; i++) {
+            const Use *use = access_schedule_use(access_schedule, i);
 
             for (size_t at = 0; is_present(use, leg) && at < weight_elements(use->weight) * sizeof(float); at++) {
                 g_assert_cmpuint(use->offset + at, <, bytes);
@@ -183,13 +183,13 @@ typedef float Numbers[N_WEIGHTS][VOCABULARY * WIDTH];
 /* Lays the gradients end to end in the order of their completion, as a rank does. */
 static void lodge_in_gradients(Tape *tape, char *lodgings)
 {
-    const Itinerary *itinerary = &tape->itineraries[true];
+    const AccessSchedule *access_schedule = &tape->itineraries[true];
     g_autoptr(GArray) vacancies = g_array_new(FALSE, FALSE, sizeof(Vacancy));
     size_t end = 0;
 
-    for (int leg = 0; leg < itinerary->legs; leg++)
-        for (size_t i = 0; i < itinerary->uses->len; i++) {
-            const Use *use = itinerary_use(itinerary, i);
+    for (int leg = 0; leg < access_schedule->legs; leg++)
+        for (size_t i = 0; i < access_schedule->uses->len; i++) {
+            const Use *use = access_schedule_use(access_schedule, i);
             Vacancy vacancy = {end, end + 2 * MATRIX_ALIGNMENT, use->first_leg};
 
             if (!use->is_gradient || use->last_leg != leg)

@@ -58,7 +58,7 @@ static Text text_of(const json_t *line, const char *key)
 
 static void check_cut_case(const Tokenizer *tokenizer, Encoder *encoder, const json_t *line)
 {
-    const Frame *frame = tokenizer_frame(tokenizer);
+    const SpecialTokenFrame *frame = tokenizer_frame(tokenizer);
     size_t max_length = json_get_int(line, "max_length");
     bool is_pair = json_object_get(line, "pair");
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(int32_t));
@@ -82,7 +82,7 @@ static void check_cut_case(const Tokenizer *tokenizer, Encoder *encoder, const j
 static void check_case(const Tokenizer *tokenizer, Encoder *encoder, const json_t *line,
                        void (*encode)(const Tokenizer *, Encoder *, Text, GArray *))
 {
-    const Frame *frame = tokenizer_frame(tokenizer);
+    const SpecialTokenFrame *frame = tokenizer_frame(tokenizer);
     const json_t *text = json_object_get(line, "text"), *expected = json_object_get(line, "ids");
     g_autoptr(GArray) ids = g_array_copy(frame->before);
     size_t same = 0;

@@ -1,4 +1,4 @@
-#include "cmd/spinctl/view/table.h"
+#include "cmd/cli/view/table.h"
 #include "tests/unit/views/support/pages.h"
 
 static void assert_escapes(const char *text, Charset charset, const char *expected)

@@ -25,6 +25,6 @@ void onednn_close(Onednn *onednn);
 /* Whether the processor has Intel's matrix units, and oneDNN may use them. */
 bool onednn_has_amx(void);
 /* Of two fp32 matrices into a third, without the bias. */
-void onednn_product_f32(Cpu *cpu, const ProductArgs *args);
+void onednn_product_f32(Cpu *cpu, const MatmulArgs *args);
 /* Returns false, having done nothing, if oneDNN has no tuned code for this product. */
-bool onednn_product_bf16(Cpu *cpu, const ProductArgs *args);
+bool onednn_product_bf16(Cpu *cpu, const MatmulArgs *args);

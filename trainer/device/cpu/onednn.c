@@ -215,7 +215,7 @@ bool onednn_has_amx(void)
 }
 
 /* sgemm needs no primitive, and before AMX it is as quick as oneDNN's matmul or quicker. */
-void onednn_product_f32(Cpu *cpu, const ProductArgs *args)
+void onednn_product_f32(Cpu *cpu, const MatmulArgs *args)
 {
     const Matrix *a = &args->a, *b = &args->b, *c = &args->c;
 
@@ -226,7 +226,7 @@ void onednn_product_f32(Cpu *cpu, const ProductArgs *args)
                   &cpu->failure);
 }
 
-static void execute(Cpu *cpu, const Plan *plan, const ProductArgs *args)
+static void execute(Cpu *cpu, const Plan *plan, const MatmulArgs *args)
 {
     void *scratch = cpu_scratch(cpu, plan->scratch_bytes);
     void *data[N_SLOTS] = {args->a.data, args->b.data, args->c.data, scratch, (void *)args->bias};
@@ -241,7 +241,7 @@ static void execute(Cpu *cpu, const Plan *plan, const ProductArgs *args)
     succeeded(status ?: dnnl_stream_wait(cpu->onednn->stream), &cpu->failure);
 }
 
-bool onednn_product_bf16(Cpu *cpu, const ProductArgs *args)
+bool onednn_product_bf16(Cpu *cpu, const MatmulArgs *args)
 {
     Shape shape = {layout_of(&args->a, args->a_transposed), layout_of(&args->b, args->b_transposed),
                    layout_of(&args->c, false), args->bias != NULL, args->c.accumulate};

@@ -24,7 +24,7 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS *.cu)
 pkg_check_modules(glib REQUIRED IMPORTED_TARGET GLOBAL glib-2.0)
 
 # The tests link this to an emulated GPU.
-add_library(cuda_host OBJECT ${host_sources} ${PROJECT_SOURCE_DIR}/syncset/error.c)
+add_library(cuda_host OBJECT ${host_sources} ${PROJECT_SOURCE_DIR}/syncset/base/error.c)
 set_target_properties(cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_include_directories(cuda_host SYSTEM PUBLIC ${cuda_headers} ${nccl_headers})
 target_link_libraries(cuda_host PUBLIC PkgConfig::glib ${CMAKE_DL_LIBS})

@@ -40,18 +40,18 @@ void cuda_profile(Device *device, bool on);
 extern const Kernels cuda_kernels;
 void cuda_embed(Device *device, const EmbedArgs *args);
 void cuda_embed_backward(Device *device, const EmbedArgs *args);
-void cuda_product(Device *device, const ProductArgs *args);
+void cuda_product(Device *device, const MatmulArgs *args);
 /* Its rows, depth and columns, transposes and type, for people; for g_free. */
-char *cuda_product_name(const ProductArgs *args);
+char *cuda_product_name(const MatmulArgs *args);
 /* For any layout. It is slow unless one of the three sides is only a few elements long. */
-void cuda_plain_product(Device *device, const ProductArgs *args);
+void cuda_plain_product(Device *device, const MatmulArgs *args);
 void cuda_column_sums(Device *device, const ColumnSumsArgs *args);
 void cuda_add_dropout(Device *device, const AddDropoutArgs *args);
 void cuda_layer_norm(Device *device, const NormArgs *args);
 void cuda_layer_norm_backward(Device *device, const NormArgs *args);
 void cuda_activate(Device *device, const ActivateArgs *args);
 void cuda_activate_backward(Device *device, const ActivateArgs *args);
-void cuda_rotate(Device *device, const RotateArgs *args);
+void cuda_rotate(Device *device, const RopeArgs *args);
 void cuda_attention(Device *device, const AttentionArgs *args);
 void cuda_attention_backward(Device *device, const AttentionArgs *args);
 void cuda_cross_entropy(Device *device, const CrossEntropyArgs *args);

@@ -110,7 +110,7 @@ struct Frequencies {
 #define HEADS_PER_THREAD 8
 
 /* A thread turns a pack of the first half of a head, with its partner in the second. */
-static __global__ void rotate(const RotateArgs args, const __grid_constant__ Frequencies frequencies, int head_groups)
+static __global__ void rotate(const RopeArgs args, const __grid_constant__ Frequencies frequencies, int head_groups)
 {
     int half = args.head_width / 2;
     auto [task, pair] = own_pack(half);
@@ -136,7 +136,7 @@ static __global__ void rotate(const RotateArgs args, const __grid_constant__ Fre
     }
 }
 
-void cuda_rotate(Device *device, const RotateArgs *args)
+void cuda_rotate(Device *device, const RopeArgs *args)
 {
     int half = args->head_width / 2, head_groups = (int)divide_up(args->x.columns / args->head_width, HEADS_PER_THREAD);
     Frequencies frequencies = {};

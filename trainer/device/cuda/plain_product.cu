@@ -14,13 +14,13 @@ DEVICE float element_or_zero(const Matrix &m, bool transposed, int64_t i, int64_
     return row < m.rows && column < m.columns ? load_element(m, row, column) : 0;
 }
 
-DEVICE void store_sum(const ProductArgs &args, int64_t row, int64_t column, float sum)
+DEVICE void store_sum(const MatmulArgs &args, int64_t row, int64_t column, float sum)
 {
     store_element(args.c, row, column, args.bias ? sum + args.bias[column] : sum);
 }
 
 /* A block takes a square of c, and a thread an element. */
-static __global__ void multiply_squares(const ProductArgs args)
+static __global__ void multiply_squares(const MatmulArgs args)
 {
     Squares &squares = *shared_memory<Squares>();
     int64_t across = divide_up(args.c.columns, SIDE), depth = product_depth(&args);
@@ -41,7 +41,7 @@ static __global__ void multiply_squares(const ProductArgs args)
 }
 
 /* A warp takes an element, since a few rows or columns make too few squares to fill the GPU. */
-static __global__ void multiply_thin(const ProductArgs args)
+static __global__ void multiply_thin(const MatmulArgs args)
 {
     int64_t element = thread_number() / WARP, row = element / args.c.columns, column = element % args.c.columns;
     float sum = 0;
@@ -57,7 +57,7 @@ static __global__ void multiply_thin(const ProductArgs args)
         store_sum(args, row, column, sum);
 }
 
-void cuda_plain_product(Device *device, const ProductArgs *args)
+void cuda_plain_product(Device *device, const MatmulArgs *args)
 {
     const Matrix &c = args->c;
 

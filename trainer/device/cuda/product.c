@@ -158,7 +158,7 @@ static void plan_free(void *data)
     g_free(plan);
 }
 
-static Plan *plan_for(Cuda *cuda, const ProductArgs *args, const void *bias)
+static Plan *plan_for(Cuda *cuda, const MatmulArgs *args, const void *bias)
 {
     Shape shape = {layout_of(&args->a), layout_of(&args->b), layout_of(&args->c),
                    args->a_transposed,  args->b_transposed,  args->bias != NULL};
@@ -173,14 +173,14 @@ static Plan *plan_for(Cuda *cuda, const ProductArgs *args, const void *bias)
     return plan;
 }
 
-char *cuda_product_name(const ProductArgs *args)
+char *cuda_product_name(const MatmulArgs *args)
 {
     return g_strdup_printf("product %" G_GINT64_FORMAT " x %" G_GINT64_FORMAT " x %" G_GINT64_FORMAT " (%c%c, %s)",
                            args->c.rows, product_depth(args), args->c.columns, args->a_transposed ? 'T' : 'N',
                            args->b_transposed ? 'T' : 'N', type_name(args->a.type));
 }
 
-static void fall_back(Cuda *cuda, Plan *plan, const ProductArgs *args)
+static void fall_back(Cuda *cuda, Plan *plan, const MatmulArgs *args)
 {
     if (!plan->was_logged && !cuda->failure) {
         g_autofree char *name = cuda_product_name(args);
@@ -193,7 +193,7 @@ static void fall_back(Cuda *cuda, Plan *plan, const ProductArgs *args)
 }
 
 /* The library wants the bias in c's type, to which PyTorch's autocast rounds it too, and aligned as it was planned. */
-static void multiply(Cuda *cuda, const ProductArgs *args)
+static void multiply(Cuda *cuda, const MatmulArgs *args)
 {
     const Matrix *c = &args->c;
     const float alpha = 1, beta = c->accumulate ? 1 : 0;
@@ -229,14 +229,14 @@ static Matrix some_rows(Matrix m, bool transposed, int64_t first, int64_t count)
     return (transposed ? matrix_columns : matrix_rows)(m, first, count);
 }
 
-static ProductArgs part_of_rows(ProductArgs args, int64_t first, int64_t count)
+static MatmulArgs part_of_rows(MatmulArgs args, int64_t first, int64_t count)
 {
     args.a = some_rows(args.a, args.a_transposed, first, count);
     args.c = matrix_rows(args.c, first, count);
     return args;
 }
 
-static ProductArgs part_of_columns(ProductArgs args, int64_t first, int64_t count)
+static MatmulArgs part_of_columns(MatmulArgs args, int64_t first, int64_t count)
 {
     args.b = some_rows(args.b, !args.b_transposed, first, count);
     args.c = matrix_columns(args.c, first, count);
@@ -245,7 +245,7 @@ static ProductArgs part_of_columns(ProductArgs args, int64_t first, int64_t coun
 }
 
 /* The first part runs last, so that a 16-bit c is rounded twice only for the small part. */
-static ProductArgs part_of_depth(ProductArgs args, int64_t first, int64_t count)
+static MatmulArgs part_of_depth(MatmulArgs args, int64_t first, int64_t count)
 {
     args.a = some_rows(args.a, !args.a_transposed, first, count);
     args.b = some_rows(args.b, args.b_transposed, first, count);
@@ -261,8 +261,8 @@ static bool rows_start_aligned(const Matrix *m)
 
 /* Where all that keeps a product from the fastest kernels is a length such as GPT-2's 50,257, its end goes to our own
  * kernel. */
-static bool multiply_in_parts(Device *device, const ProductArgs *args, int64_t length,
-                              ProductArgs (*part)(ProductArgs, int64_t, int64_t))
+static bool multiply_in_parts(Device *device, const MatmulArgs *args, int64_t length,
+                              MatmulArgs (*part)(MatmulArgs, int64_t, int64_t))
 {
     int64_t excess = length % (int64_t)(FAST_ROW_BYTES / type_bytes(args->a.type));
 
@@ -270,13 +270,13 @@ static bool multiply_in_parts(Device *device, const ProductArgs *args, int64_t l
         !rows_start_aligned(&args->c))
         return false;
 
-    ProductArgs end = part(*args, length - excess, excess), body = part(*args, 0, length - excess);
+    MatmulArgs end = part(*args, length - excess, excess), body = part(*args, 0, length - excess);
     cuda_plain_product(device, &end);
     cuda_product(device, &body);
     return true;
 }
 
-void cuda_product(Device *device, const ProductArgs *args)
+void cuda_product(Device *device, const MatmulArgs *args)
 {
     bool depth_is_along_rows = !args->a_transposed || args->b_transposed;
 

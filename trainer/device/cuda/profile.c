@@ -29,7 +29,7 @@ static cudaEvent_t record_event(Cuda *cuda)
 #define PLAIN_KERNELS(F) \
     F(embed, EmbedArgs) F(embed_backward, EmbedArgs) F(column_sums, ColumnSumsArgs) F(add_dropout, AddDropoutArgs) \
     F(layer_norm, NormArgs) F(layer_norm_backward, NormArgs) F(activate, ActivateArgs) \
-    F(activate_backward, ActivateArgs) F(rotate, RotateArgs) F(attention, AttentionArgs) \
+    F(activate_backward, ActivateArgs) F(rotate, RopeArgs) F(attention, AttentionArgs) \
     F(attention_backward, AttentionArgs) F(cross_entropy, CrossEntropyArgs) F(copy, CopyArgs) \
     F(dequantize, DequantizeArgs) F(fill_normal, FillNormalArgs)
 // clang-format on
@@ -41,7 +41,7 @@ static cudaEvent_t record_event(Cuda *cuda)
     }
 PLAIN_KERNELS(DEFINE)
 
-static void timed_product(Device *device, const ProductArgs *args)
+static void timed_product(Device *device, const MatmulArgs *args)
 {
     TIME(cuda_product_name(args), product(device, args));
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "scheduler/core/core.h"
-#include "scheduler/plan.h"
+#include "syncset/run/plan.h"
 
 /* The end of a spec, for the two kinds of job. */
 #define COMMAND "command: [work]"
@@ -50,4 +50,4 @@ const char *why_waiting(const Job *job);
 const char *take_commands(void);
 
 #define assert_phase(job, name) g_assert_cmpstr(phase_names[(job)->phase], ==, name)
-#define assert_want(job, name) g_assert_cmpstr(want_names[(job)->want], ==, name)
+#define assert_want(job, name) g_assert_cmpstr(desired_state_names[(job)->desired], ==, name)

@@ -1,6 +1,6 @@
 #include "tests/unit/syncset/support/checkpoint_sample.h"
 
-#include "syncset/files.h"
+#include "syncset/base/files.h"
 #include "tests/unit/test_folder.h"
 
 enum {

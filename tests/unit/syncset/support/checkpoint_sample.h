@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "syncset/checkpoint.h"
+#include "syncset/checkpoint/checkpoint.h"
 
 /* A path in the running test's own folder; for g_free. */
 char *scratch_path(const char *name);

@@ -3,7 +3,7 @@
 #include <gio/gio.h>
 #include <string.h>
 
-#include "syncset/json.h"
+#include "syncset/base/json.h"
 #include "tests/unit/test_folder.h"
 
 enum {

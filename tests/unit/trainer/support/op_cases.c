@@ -30,7 +30,7 @@ static bool is_weight(OperandShape operand)
     return operand.kind == OPERAND_WEIGHT || operand.kind == OPERAND_FROZEN;
 }
 
-static void leaf_backward(Tape *tape, Node *node)
+static void leaf_backward(Tape *tape, TapeNode *node)
 {
     Run *run = tape->pass.hooks.context;
 

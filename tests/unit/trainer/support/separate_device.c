@@ -36,7 +36,7 @@ static void assert_all_on(const Device *side, const void *const *addresses, size
     }
 
 CHECKED(embed, EmbedArgs, a->table.data, a->vectors.data, a->ids)
-CHECKED(product, ProductArgs, a->a.data, a->b.data, a->c.data, a->bias)
+CHECKED(product, MatmulArgs, a->a.data, a->b.data, a->c.data, a->bias)
 CHECKED(layer_norm, NormArgs, a->gain, a->bias)
 CHECKED(copy, CopyArgs, a->from.data, a->to.data)
 CHECKED(fill_normal, FillNormalArgs, a->values)

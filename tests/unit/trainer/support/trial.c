@@ -7,11 +7,11 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "syncset/checkpoint.h"
-#include "syncset/files.h"
+#include "syncset/base/files.h"
+#include "syncset/checkpoint/checkpoint.h"
 #include "tests/unit/trainer/support/separate_device.h"
 #include "trainer/device/module.h"
-#include "trainer/prepare.h"
+#include "trainer/prepare/prepare.h"
 
 #define RANK_TIMEOUT_S 200
 

@@ -1,8 +1,8 @@
 /* Runs the engine as its supervisor would: real inputs, a process for each rank, loopback between them. */
 #pragma once
 
-#include "syncset/spec.h"
-#include "trainer/train.h"
+#include "syncset/spec/spec.h"
+#include "trainer/loop/train.h"
 
 #define MAX_TRIAL_RANKS 4
 

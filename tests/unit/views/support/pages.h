@@ -1,7 +1,7 @@
 /* What the tests of views share. */
 #pragma once
 
-#include "cmd/spinctl/view/jobs.h"
+#include "cmd/cli/view/jobs.h"
 
 #define TERMINAL(columns) ((Screen){(columns), UNLIMITED, CHARSET_UTF8})
 /* Wide characters, a combining accent, a command to clear the screen, its one-byte form, and a line end. */

@@ -90,7 +90,7 @@ void FOR_ISA(add_dropout)(Device *device, const AddDropoutArgs *args)
             add_dropout_piece(args, token, at, MIN(PIECE, x->columns - at));
 }
 
-static void rotate_token(const RotateArgs *args, int64_t token)
+static void rotate_token(const RopeArgs *args, int64_t token)
 {
     int width = args->head_width, half = width / 2, span = SPAN / width * width;
     float position = (float)args->positions[token], direction = args->backward ? -1 : 1;
@@ -117,7 +117,7 @@ static void rotate_token(const RotateArgs *args, int64_t token)
     }
 }
 
-void FOR_ISA(rotate)(Device *device, const RotateArgs *args)
+void FOR_ISA(rotate)(Device *device, const RopeArgs *args)
 {
     g_assert(args->head_width <= MAX_HEAD_WIDTH && args->head_width % 2 == 0);
 #pragma omp parallel for if (is_large(&args->x))

@@ -43,7 +43,7 @@ typedef struct {
 
 /* One thread's work on one patch. */
 typedef struct {
-    const ProductArgs *args;
+    const MatmulArgs *args;
     Workspace *w;
     Patch *patch;
     Block block, next;
@@ -70,7 +70,7 @@ static Range patch_rows(const Patch *patch, int first, int most)
     return (Range){patch->rows.first + first, MIN(most, patch->rows.count - first)};
 }
 
-static Range depth_of(const ProductArgs *args)
+static Range depth_of(const MatmulArgs *args)
 {
     return (Range){0, (int)product_depth(args)};
 }
@@ -146,7 +146,7 @@ static Matrix sums_for(const Worker *me, Matrix c, int row)
 
 static void multiply_rows(Worker *me, int row)
 {
-    const ProductArgs *args = me->args;
+    const MatmulArgs *args = me->args;
     Workspace *w = me->w;
     Matrix c = matrix_part(args->c, patch_rows(me->patch, row, TILE_ROWS), me->block.columns);
     Matrix sums = sums_for(me, c, row);
@@ -196,7 +196,7 @@ static void multiply_block(Worker *me)
     me->packed_slab = block.slab;
 }
 
-static void work_on(Patch *patch, const ProductArgs *args, Workspace *w)
+static void work_on(Patch *patch, const MatmulArgs *args, Workspace *w)
 {
     Worker me = {args, w, patch, .packed_slab = -1};
 
@@ -230,7 +230,7 @@ static Grid grid_for(int64_t m, int64_t n, int threads)
     return grid;
 }
 
-static Patch patch_at(const ProductArgs *args, Grid grid, int64_t number)
+static Patch patch_at(const MatmulArgs *args, Grid grid, int64_t number)
 {
     Range columns = cut((Range){0, (int)args->c.columns}, TILE_COLUMNS, number / grid.down, grid.across);
 
@@ -238,7 +238,7 @@ static Patch patch_at(const ProductArgs *args, Grid grid, int64_t number)
                    (int)parts_of(words_for(&args->a, depth_of(args).count), SLAB), (int)parts_of(columns.count, BAND)};
 }
 
-void FOR_ISA(packed_product)(Device *device, const ProductArgs *args)
+void FOR_ISA(packed_product)(Device *device, const MatmulArgs *args)
 {
     int threads = omp_get_max_threads();
     Grid grid = grid_for(args->c.rows, args->c.columns, threads);

@@ -104,14 +104,14 @@ static void pack_b_transposed(const Packing *p, int first_row, int end_row)
     }
 }
 
-Packing FOR_ISA(packing_of_a)(const ProductArgs *args, Range rows, Range slab, float *to)
+Packing FOR_ISA(packing_of_a)(const MatmulArgs *args, Range rows, Range slab, float *to)
 {
     return args->a_transposed
                ? (Packing){matrix_part(args->a, slab, rows), to, pack_a_transposed, numbers_a_word(&args->a)}
                : (Packing){matrix_part(args->a, rows, slab), to, pack_a, TILE_ROWS};
 }
 
-Packing FOR_ISA(packing_of_b)(const ProductArgs *args, Range slab, Range band, float *to)
+Packing FOR_ISA(packing_of_b)(const MatmulArgs *args, Range slab, Range band, float *to)
 {
     return args->b_transposed ? (Packing){matrix_part(args->b, band, slab), to, pack_b_transposed, LANES}
                               : (Packing){matrix_part(args->b, slab, band), to, pack_b, numbers_a_word(&args->b)};

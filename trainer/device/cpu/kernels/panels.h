@@ -89,8 +89,8 @@ typedef struct Packing {
 } Packing;
 
 /* Of at most a group of rows. */
-Packing FOR_ISA(packing_of_a)(const ProductArgs *args, Range rows, Range slab, float *to);
-Packing FOR_ISA(packing_of_b)(const ProductArgs *args, Range slab, Range band, float *to);
+Packing FOR_ISA(packing_of_a)(const MatmulArgs *args, Range rows, Range slab, float *to);
+Packing FOR_ISA(packing_of_b)(const MatmulArgs *args, Range slab, Range band, float *to);
 
 /* Wishes for the rows up to `part` in `parts` of the block. */
 SCALAR void packing_wish(Packing *p, Wishes *wishes, int part, int parts)

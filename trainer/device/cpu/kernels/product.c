@@ -1,7 +1,7 @@
 /* Chooses who computes a matrix product. The choice depends on its shape alone, so a run repeats. */
 #include "trainer/device/cpu/kernels/kernels.h"
 
-static void product_f32(Device *device, ProductArgs args)
+static void product_f32(Device *device, MatmulArgs args)
 {
     g_assert(args.c.type == TYPE_F32);
     if (args.bias) {
@@ -13,7 +13,7 @@ static void product_f32(Device *device, ProductArgs args)
     onednn_product_f32((Cpu *)device, &args);
 }
 
-void FOR_ISA(product)(Device *device, const ProductArgs *args)
+void FOR_ISA(product)(Device *device, const MatmulArgs *args)
 {
     Cpu *cpu = (Cpu *)device;
     int64_t depth = product_depth(args);

@@ -1,0 +1,47 @@
+#include "agent/host/route.h"
+
+#include <ifaddrs.h>
+#include <netdb.h>
+
+#include "syncset/base/files.h"
+
+static bool same_host(const struct sockaddr *a, const struct sockaddr_storage *b)
+{
+    char first[NI_MAXHOST], second[NI_MAXHOST];
+
+    return a && a->sa_family == b->ss_family &&
+           getnameinfo(a, sizeof *b, first, sizeof first, NULL, 0, NI_NUMERICHOST) == 0 &&
+           getnameinfo((const void *)b, sizeof *b, second, sizeof second, NULL, 0, NI_NUMERICHOST) == 0 &&
+           g_str_equal(first, second);
+}
+
+/* Connecting a UDP socket sends nothing. */
+char *interface_towards(const char *address)
+{
+    struct addrinfo *target, hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_DGRAM};
+    struct sockaddr_storage own = {0};
+    struct ifaddrs *interfaces;
+    char *name = NULL;
+
+    if (getaddrinfo(address, "9", &hints, &target) != 0)
+        return NULL;
+
+    g_auto(Fd) probe = socket(target->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (connect(probe, target->ai_addr, target->ai_addrlen) == 0 &&
+        getsockname(probe, (void *)&own, &(socklen_t){sizeof own}) == 0 && getifaddrs(&interfaces) == 0) {
+        for (const struct ifaddrs *interface = interfaces; interface && !name; interface = interface->ifa_next)
+            if (same_host(interface->ifa_addr, &own))
+                name = g_strdup(interface->ifa_name);
+        freeifaddrs(interfaces);
+    }
+    freeaddrinfo(target);
+    return name;
+}
+
+/* Without the "=", NCCL takes it as a prefix, and eth1 as eth10 too. */
+char *nccl_interface_towards(const char *address)
+{
+    g_autofree char *name = interface_towards(address);
+
+    return name ? g_strconcat("=", name, NULL) : NULL;
+}

@@ -1,0 +1,22 @@
+/* In a supervisor: measures its rank now and then, reports what it has used, and holds it to its memory limit. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "agent/process/usage.h"
+
+typedef struct {
+    int64_t limit_bytes;
+    int64_t started_at_us, due_at_us, report_at_us; /* monotonic */
+    ProcessUsage usage, reported;
+    bool was_over;
+    bool outgrown;
+} Meter;
+
+/* `limit_bytes` is 0 for none. */
+Meter meter_start(int64_t limit_bytes);
+int meter_wait_ms(const Meter *meter);
+/* Measures, if it is time. Returns false once the rank has outgrown its limit. */
+bool meter_tick(Meter *meter);
+/* When every process is gone: reports the totals, and the limit if that was why. */
+void meter_conclude(Meter *meter);

@@ -1,0 +1,90 @@
+#include "cmd/cli/cli.h"
+
+#include <locale.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cmd/cli/download_meter.h"
+#include "cmd/cli/live.h"
+
+int run_program(const char *summary, const Verb *const *verbs, char **argv)
+{
+    /* Specs and messages are UTF-8, whatever the user's locale. */
+    setlocale(LC_CTYPE, "C.UTF-8");
+    terminal_guard();
+    show_downloads();
+
+    int code = run_verb("spinctl", summary, verbs, argv);
+    flush_output();
+    return code;
+}
+
+static void print_labelled(int fd, Ink ink, const char *label, const char *text)
+{
+    g_auto(Page) page = page_new(screen_of(fd));
+
+    live_erase();
+    page_flow(&page, ink, 0, "%s", label);
+    page_flow(&page, INK_PLAIN, 0, "%s%s", *label ? " " : "", text);
+    page_end_line(&page);
+    terminal_write(fd, page.text->str);
+}
+
+void die(int exit_code, const char *format, ...)
+{
+    g_autofree char *message = FORMATTED(format);
+
+    print_labelled(STDERR_FILENO, INK_RED, "spinctl:", message);
+    _Exit(exit_code);
+}
+
+void die_of(const GError *error)
+{
+    die(exit_code_for(error), "%s", error->message);
+}
+
+void print_sentence(FILE *stream, const char *format, ...)
+{
+    g_autofree char *text = FORMATTED(format);
+
+    print_labelled(stream == stderr ? STDERR_FILENO : STDOUT_FILENO, INK_PLAIN, "", text);
+}
+
+void print_note(const char *sentence)
+{
+    print_labelled(STDERR_FILENO, INK_YELLOW, "note:", sentence);
+}
+
+void print_table(const Table *table)
+{
+    g_auto(Page) page = output_page();
+
+    table_draw(table, &page);
+    print_page(&page);
+}
+
+void print_json(const json_t *value)
+{
+    json_dumpf(value, data_stdout(), JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_AS_TYPED);
+    putchar('\n');
+}
+
+static bool output_is_lost(void)
+{
+    FILE *real = unguarded_stdout();
+
+    return fflush(real) != 0 || ferror(real);
+}
+
+void flush_output(void)
+{
+    if (output_is_lost())
+        die(EXIT_JOB_FAILED, "cannot write its output");
+}
+
+void excuse_lost_output(void)
+{
+    if (output_is_lost())
+        print_note("cannot write its output");
+    clearerr(unguarded_stdout());
+}

@@ -1,0 +1,55 @@
+/* What all verbs share. Here, and only here, a failure ends the program. */
+#pragma once
+
+#include "cmd/cli/exit_codes.h"
+#include "cmd/cli/terminal.h"
+#include "cmd/cli/view/table.h"
+#include "syncset/base/json.h"
+
+/* The one description of a verb, with its Syntax: help, completion and the man page all come from it. */
+typedef struct Verb Verb;
+struct Verb {
+    const char *name, *arguments, *summary;    /* without a name, a heading in a list of verbs */
+    int (*run)(const Verb *verb, char **argv); /* argv[0] is the verb */
+    const char *examples;                      /* lines, or NULL */
+    bool acts_on_jobs;                         /* so its exit code is about them, even if its output is lost */
+};
+
+extern const Verb verb_init, verb_apply, verb_plan, verb_run, verb_status, verb_events, verb_logs, verb_metrics,
+    verb_wait, verb_suspend, verb_resume, verb_cancel, verb_delete, verb_checkpoints, verb_export, verb_generate,
+    verb_node, verb_dashboard, verb_shutdown;
+
+/* The whole of main(): run_verb(), with the terminal set up before it and the output checked after. */
+int run_program(const char *summary, const Verb *const *verbs, char **argv);
+/* Runs the one of `verbs` (NULL-terminated) that argv[1] names, or prints the help of `program`. */
+int run_verb(const char *program, const char *summary, const Verb *const *verbs, char **argv);
+
+G_NORETURN void die(int exit_code, const char *format, ...) G_GNUC_PRINTF(2, 3);
+G_NORETURN void die_of(const GError *error);
+G_NORETURN void die_of_usage(const Verb *verb, char **argv);
+
+typedef enum {
+    FORMAT_TEXT,
+    FORMAT_JSON,
+    FORMAT_CSV,
+} Format;
+
+typedef struct {
+    const GOptionEntry *options; /* or NULL */
+    int fewest, most;            /* arguments */
+    Format richest;              /* the last format that -o takes; FORMAT_TEXT for no -o */
+    bool ends_in_command;        /* whose options are not ours */
+} Syntax;
+
+/* Returns the arguments that are not options. A verb calls it first, since help and completion end the program here. */
+GStrv parse_arguments(const Verb *verb, char **argv, const Syntax *syntax, Format *format);
+
+/* A sentence and its line end, for standard output or standard error; on a terminal it wraps between words. */
+void print_sentence(FILE *stream, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void print_note(const char *sentence);
+void print_table(const Table *table);
+void print_json(const json_t *value);
+/* Dies if anything could not be written. */
+void flush_output(void);
+/* Only says so. */
+void excuse_lost_output(void);

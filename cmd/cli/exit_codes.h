@@ -1,0 +1,19 @@
+/* Part of the contract with users. */
+#pragma once
+
+#include "syncset/base/error.h"
+
+enum {
+    EXIT_DONE = 0,
+    EXIT_JOB_FAILED = 1, /* or was cancelled; also any failure of the system */
+    EXIT_BAD_INPUT = 2,
+    EXIT_NO_ANSWER = 3, /* timed out, or no controller */
+};
+
+static inline int exit_code_for(const GError *error)
+{
+    if (g_error_matches(error, SPIN_ERROR, SPIN_ERROR_UNREACHABLE))
+        return EXIT_NO_ANSWER;
+    return error->domain == G_OPTION_ERROR || g_error_matches(error, SPIN_ERROR, SPIN_ERROR_INPUT) ? EXIT_BAD_INPUT
+                                                                                                   : EXIT_JOB_FAILED;
+}

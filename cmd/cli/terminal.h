@@ -1,0 +1,26 @@
+/* Where output goes: what that can show, and the guard that keeps users' text from commanding it. */
+#pragma once
+
+#include <stdio.h>
+
+#include "cmd/cli/view/page.h"
+
+/* Called first. From then on, all that is printed to `stdout` and `stderr` passes through text_escape(). */
+void terminal_guard(void);
+/* Standard output itself, for bytes that must arrive as they are. What was printed to `stdout` comes first. */
+FILE *unguarded_stdout(void);
+/* For what programs read, such as JSON: guarded on a terminal, and as it is elsewhere. */
+FILE *data_stdout(void);
+
+/* As it is now; its rows are UNLIMITED. */
+Screen screen_of(int fd);
+int terminal_rows(int fd);
+/* Whether it is a terminal that can move its cursor, and this program is not in its background. */
+bool terminal_can_redraw(int fd);
+
+/* To standard output or standard error, after what was printed there. */
+void terminal_write(int fd, const char *text);
+
+/* A page for standard output. */
+Page output_page(void);
+void print_page(const Page *page);

@@ -1,0 +1,348 @@
+#include "cmd/cli/view/job.h"
+
+#include <inttypes.h>
+
+#include "cmd/cli/view/table.h"
+#include "syncset/base/units.h"
+#include "syncset/protocol/protocol.h"
+
+enum {
+    VALUE_COLUMN = 13,
+    /* The room that the figures beside a bar may need; the bar keeps its length as they change. */
+    FIGURES_CELLS = 60,
+    LEAST_BAR_CELLS = 12,
+    MOST_BAR_CELLS = 40,
+    MOST_RANKS_IN_TABLE = 8,
+    SMALL_PLOT_ROWS = 12,
+};
+
+Ink phase_ink(Phase phase)
+{
+    static const Ink inks[N_PHASES] = {
+        [PHASE_PENDING] = INK_YELLOW,  [PHASE_STARTING] = INK_CYAN,     [PHASE_RUNNING] = INK_CYAN,
+        [PHASE_STOPPING] = INK_YELLOW, [PHASE_SUSPENDED] = INK_MAGENTA, [PHASE_SUCCEEDED] = INK_GREEN,
+        [PHASE_FAILED] = INK_RED,      [PHASE_CANCELLED] = INK_FAINT,
+    };
+
+    return inks[phase];
+}
+
+static const char *auxiliary(Phase phase)
+{
+    return phase == PHASE_SUCCEEDED || phase == PHASE_FAILED ? "has" : "is";
+}
+
+static char *rest_of_sentence(const json_t *status, const Screen *screen)
+{
+    g_autofree char *reason = text_unfold_returns(json_get_string(status, "reason"));
+    Phase phase = status_phase(status);
+    GString *text = g_string_new(NULL);
+
+    if (phase >= PHASE_SUSPENDED && json_get_int(status, "max_steps") > 0)
+        g_string_append_printf(text, " at step %" PRId64, json_get_int(status, "step"));
+    if (phase < PHASE_SUSPENDED && json_get_int(status, "attempt") > 1)
+        g_string_append_printf(text, " (attempt %" PRId64 ")", json_get_int(status, "attempt"));
+    if (*reason)
+        g_string_append_printf(text, ": %s", reason);
+    if (phase == PHASE_SUSPENDED && json_get_bool(status, "out_of_time"))
+        g_string_append(text, "; `spinctl resume` renews its time limit");
+    if (phase == PHASE_SUCCEEDED)
+        g_string_append_printf(text, "; its results are in %s",
+                               path_on_screen(json_get_string(status, "output_dir"), screen));
+    return g_string_free(text, false);
+}
+
+char *status_sentence(const json_t *status)
+{
+    g_autofree char *rest = rest_of_sentence(status, &PIPE_SCREEN);
+    Phase phase = status_phase(status);
+
+    return g_strdup_printf("%s %s %s%s", json_get_string(status, "name"), auxiliary(phase), phase_names[phase], rest);
+}
+
+int bytes_before_output(const char *text)
+{
+    const char *output = strstr(text, "; its last output:");
+
+    return (int)(output ? (size_t)(output - text) : strlen(text));
+}
+
+void draw_sentence(const json_t *status, Page *page)
+{
+    g_autofree char *rest = rest_of_sentence(status, &page->screen);
+    Phase phase = status_phase(status);
+
+    /* A program's last output would push all else off a live view. */
+    if (page->screen.rows != UNLIMITED)
+        rest[bytes_before_output(rest)] = '\0';
+    page_flow(page, INK_BOLD, 0, "%s", json_get_string(status, "name"));
+    page_flow(page, INK_PLAIN, 0, " %s", auxiliary(phase));
+    page_flow(page, phase_ink(phase), 0, " %s", phase_names[phase]);
+    page_flow(page, INK_PLAIN, 0, "%s", rest);
+    page_end_line(page);
+}
+
+char *status_time_left(const json_t *status)
+{
+    const json_t *seconds = json_object_get(status, "seconds_left");
+
+    return json_is_number(seconds) ? format_duration((int64_t)json_number_value(seconds) * 1000) : NULL;
+}
+
+char *format_seconds(const json_t *object, const char *key)
+{
+    return format_duration((int64_t)(json_get_number(object, key) * 1e3));
+}
+
+char *format_memory(const json_t *object, const char *key)
+{
+    return g_format_size_full(json_get_int(object, key), G_FORMAT_SIZE_IEC_UNITS);
+}
+
+char *status_bar(const json_t *status, int cells, bool done, const Screen *screen)
+{
+    double share = (double)json_get_int(status, "step") / (double)MAX(json_get_int(status, "max_steps"), 1);
+    int filled = (int)(cells * MIN(share, 1));
+    GString *bar = g_string_new(NULL);
+
+    for (int i = 0; i < (done ? filled : cells - filled); i++)
+        g_string_append(bar, done ? screen_glyph(screen, "█", "#") : screen_glyph(screen, "░", "."));
+    return g_string_free(bar, false);
+}
+
+static void add_bar(const json_t *status, Page *page)
+{
+    int beside = page->screen.columns - FIGURES_CELLS;
+    int cells = MIN(beside >= LEAST_BAR_CELLS ? beside : page->screen.columns, MOST_BAR_CELLS);
+    g_autofree char *done = status_bar(status, cells, true, &page->screen);
+    g_autofree char *rest = status_bar(status, cells, false, &page->screen);
+
+    page_add(page, phase_ink(status_phase(status)), "%s", done);
+    page_add(page, INK_FAINT, "%s", rest);
+    if (beside < LEAST_BAR_CELLS)
+        page_end_line(page);
+}
+
+static bool has_figures(const json_t *status)
+{
+    return json_get_number(status, "tokens_per_second") > 0;
+}
+
+void draw_figures(const json_t *status, Page *page)
+{
+    g_autofree char *left = status_time_left(status),
+                    *loss = format_loss(json_get_number(status, "loss"), &page->screen);
+
+    if (screen_is_terminal(&page->screen))
+        add_bar(status, page);
+    page_add_whole(page, INK_PLAIN, 0, 2, "%" PRId64 "/%" PRId64, json_get_int(status, "step"),
+                   json_get_int(status, "max_steps"));
+    if (has_figures(status)) {
+        page_add_whole(page, INK_PLAIN, 0, 2, "loss %s", loss);
+        page_add_whole(page, INK_PLAIN, 0, 2, "%.0f tokens/s", json_get_number(status, "tokens_per_second"));
+    }
+    if (left)
+        page_add_whole(page, INK_PLAIN, 0, 2, "%s left", left);
+    page_end_line(page);
+}
+
+/* The engine's ranks have exit codes of their own for stopping when they are told to. */
+static bool was_stopped(const json_t *status, const json_t *rank)
+{
+    int64_t code = json_get_int(rank, "exit_code");
+
+    return json_get_int(status, "max_steps") && (code == RANK_EXIT_STOPPED || code == RANK_EXIT_HALTED);
+}
+
+static int64_t failure_code(const json_t *status, const json_t *rank)
+{
+    return was_stopped(status, rank) ? 0 : json_get_int(rank, "exit_code");
+}
+
+static bool ranks_are_alike(const json_t *status, const json_t *a, const json_t *b)
+{
+    return json_equal(json_object_get(a, "node"), json_object_get(b, "node")) &&
+           failure_code(status, a) == failure_code(status, b);
+}
+
+/* "0-7 on gpu1, 8 on gpu2 (exit 137), 9-15 on gpu2" */
+static void add_placement(const json_t *status, Page *page)
+{
+    const json_t *ranks = json_object_get(status, "ranks");
+    size_t count = json_array_size(ranks);
+    int indent = page->column;
+
+    for (size_t first = 0, last = 0; first < count; first = ++last) {
+        const json_t *rank = json_array_get(ranks, first);
+        int64_t code = failure_code(status, rank);
+        g_autoptr(GString) text = g_string_new(NULL);
+
+        while (last + 1 < count && ranks_are_alike(status, rank, json_array_get(ranks, last + 1)))
+            last++;
+        g_string_printf(text, last > first ? "%zu-%zu" : "%zu", first, last);
+        g_string_append_printf(text, " on %s", json_get_string(rank, "node"));
+        if (code)
+            g_string_append_printf(text, " (exit %" PRId64 ")", code);
+        /* The page's last line says how many did not fit. */
+        bool is_full = page_rows_left(page) <= 1 && first > 0 && last + 1 < count &&
+                       page->column + text_cells(text->str) + (int)sizeof " and 10000 more," > page->screen.columns;
+        if (is_full) {
+            page_add(page, INK_FAINT, " and %zu more", count - first);
+            break;
+        }
+        page_add_whole(page, code ? INK_RED : INK_PLAIN, indent, 1, "%s%s", text->str, last + 1 < count ? "," : "");
+    }
+    page_end_line(page);
+}
+
+static void add_plot(const Losses *losses, int most_rows, Page *page)
+{
+    if (!losses || losses->training->len < 2 || page_rows_left(page) < PLOT_LEAST_ROWS + 2)
+        return;
+    page_end_line(page);
+    draw_losses(losses, MIN(page_rows_left(page), most_rows), page);
+}
+
+void draw_progress(const json_t *status, const Losses *losses, Page *page)
+{
+    const json_t *ranks = json_object_get(status, "ranks");
+
+    if (json_get_int(status, "max_steps") && (status_phase(status) != PHASE_PENDING || json_get_int(status, "step")))
+        draw_figures(status, page);
+    if (json_array_size(ranks)) {
+        page_add(page, INK_PLAIN, json_array_size(ranks) > 1 ? "ranks " : "rank ");
+        add_placement(status, page);
+    }
+    add_plot(losses, SMALL_PLOT_ROWS, page);
+}
+
+static void start_field(const char *name, Page *page)
+{
+    page_add(page, INK_FAINT, "%s:", name);
+    page_pad_to(page, VALUE_COLUMN);
+}
+
+G_GNUC_PRINTF(3, 4) static void add_field(Page *page, const char *name, const char *format, ...)
+{
+    g_autofree char *text = FORMATTED(format), *line = text_escape_line(text, page->screen.charset);
+
+    start_field(name, page);
+    page_flow(page, INK_PLAIN, VALUE_COLUMN, "%s", line);
+    page_end_line(page);
+}
+
+static void add_training_fields(const json_t *status, Page *page)
+{
+    g_autofree char *left = status_time_left(status),
+                    *loss = format_loss(json_get_number(status, "loss"), &page->screen);
+    g_autoptr(GString) step = g_string_new(NULL);
+
+    g_string_printf(step, "%" PRId64 " of %" PRId64, json_get_int(status, "step"), json_get_int(status, "max_steps"));
+    if (json_get_int(status, "resumed_from_step"))
+        g_string_append_printf(step, ", resumed from %" PRId64, json_get_int(status, "resumed_from_step"));
+    if (left)
+        g_string_append_printf(step, ", %s left", left);
+    add_field(page, "Step", "%s", step->str);
+    if (has_figures(status))
+        add_field(page, "Loss", "%s at %.0f tokens/s", loss, json_get_number(status, "tokens_per_second"));
+}
+
+static void add_usage_fields(const json_t *usage, Page *page)
+{
+    g_autofree char *waited = format_seconds(usage, "waiting_seconds"), *ran = format_seconds(usage, "running_seconds");
+    g_autofree char *memory = format_memory(usage, "peak_memory_bytes");
+    g_autoptr(GString) text = g_string_new(NULL);
+
+    g_string_printf(text, "waited %s, ran %s", waited, ran);
+    /* Before the first step, a share of 0% would only alarm a reader. */
+    if (screen_is_terminal(&page->screen) ? json_get_number(usage, "goodput") > 0
+                                          : json_is_number(json_object_get(usage, "goodput")))
+        g_string_append_printf(text, ", %.0f%% of it on steps that were kept", 100 * json_get_number(usage, "goodput"));
+    add_field(page, "Time", "%s", text->str);
+
+    g_string_printf(text, "%.2f CPU hours", json_get_number(usage, "cpu_hours"));
+    if (json_get_number(usage, "gpu_hours") > 0)
+        g_string_append_printf(text, ", %.2f GPU hours", json_get_number(usage, "gpu_hours"));
+    if (json_get_int(usage, "peak_memory_bytes"))
+        g_string_append_printf(text, ", at most %s a rank", memory);
+    add_field(page, "Used", "%s", text->str);
+}
+
+static void add_labels_field(json_t *labels, Page *page)
+{
+    const char *key;
+    json_t *value;
+
+    start_field("Labels", page);
+    json_object_foreach (labels, key, value)
+        page_add_whole(page, INK_PLAIN, VALUE_COLUMN, 2, "%s=%s", key, json_string_value(value));
+    page_end_line(page);
+}
+
+static void add_integer(Table *table, const json_t *object, const char *key)
+{
+    table_add(table, json_is_integer(json_object_get(object, key)) ? "%" PRId64 : "-", json_get_int(object, key));
+}
+
+static void add_rank_table(const json_t *status, Page *page)
+{
+    g_autoptr(Table) table = table_new("RANK", "NODE", "PID", "EXIT", NULL);
+    json_t *rank;
+    size_t i;
+
+    json_array_foreach (json_object_get(status, "ranks"), i, rank) {
+        add_integer(table, rank, "rank");
+        table_add(table, "%s", json_get_string(rank, "node"));
+        add_integer(table, rank, "pid");
+        if (was_stopped(status, rank) && screen_is_terminal(&page->screen))
+            table_add(table, "stopped");
+        else
+            add_integer(table, rank, "exit_code");
+        table_set_ink(table, failure_code(status, rank) ? INK_RED : INK_PLAIN);
+    }
+    page_end_line(page);
+    table_draw(table, page);
+}
+
+static void add_ranks(const json_t *status, Page *page)
+{
+    const json_t *ranks = json_object_get(status, "ranks");
+    bool is_brief = page->screen.rows != UNLIMITED ||
+                    (screen_is_terminal(&page->screen) && json_array_size(ranks) > MOST_RANKS_IN_TABLE);
+
+    if (is_brief) {
+        start_field("Ranks", page);
+        add_placement(status, page);
+    } else {
+        add_rank_table(status, page);
+    }
+}
+
+void draw_job(const json_t *status, const Losses *losses, Page *page)
+{
+    const json_t *checkpoint = json_object_get(status, "latest_checkpoint"), *usage = json_object_get(status, "usage");
+    bool trains = json_get_int(status, "max_steps"), on_terminal = screen_is_terminal(&page->screen);
+    const char *repository;
+    json_t *commit;
+
+    draw_sentence(status, page);
+    if (trains && on_terminal)
+        draw_figures(status, page);
+    page_end_line(page);
+    if (trains && !on_terminal)
+        add_training_fields(status, page);
+    if (json_get_int(status, "resumed_from_step") && on_terminal)
+        add_field(page, "Resumed", "from step %" PRId64, json_get_int(status, "resumed_from_step"));
+    if (json_is_object(checkpoint))
+        add_field(page, "Checkpoint", "step %" PRId64, json_get_int(checkpoint, "step"));
+    if (json_get_int(usage, "attempts"))
+        add_usage_fields(usage, page);
+    json_object_foreach (json_object_get(status, "hub_commits"), repository, commit)
+        add_field(page, "Hub", on_terminal ? "%s at %.12s" : "%s at %s", repository, json_string_value(commit));
+    if (json_object_size(json_object_get(status, "labels")) && on_terminal)
+        add_labels_field(json_object_get(status, "labels"), page);
+    add_field(page, "Output", "%s", path_on_screen(json_get_string(status, "output_dir"), &page->screen));
+    if (json_array_size(json_object_get(status, "ranks")))
+        add_ranks(status, page);
+    add_plot(losses, UNLIMITED, page);
+}

@@ -1,0 +1,29 @@
+/* Curves against steps, in characters. */
+#pragma once
+
+#include "cmd/cli/view/page.h"
+
+enum {
+    PLOT_LEAST_ROWS = 7,
+    PLOT_LEAST_COLUMNS = 24,
+};
+
+typedef struct {
+    gint64 step;
+    double value; /* NaN if it was not finite */
+} Point;
+
+typedef struct {
+    const GArray *points; /* by step */
+    Ink ink;
+    const char *mark; /* one cell for each point, or NULL for the finest dots that the screen has */
+    bool is_joined;
+} Curve;
+
+/*
+ * Takes `rows` lines, axes included; draws nothing where it has less than the least room, or no finite value. Points
+ * that share a column are drawn as their mean, and a NaN as a "!" at the top. Later curves cover earlier ones.
+ */
+void plot_draw(const Curve *curves, int count, int rows, Page *page);
+/* Whether the values span so many powers of ten that the plot's scale is logarithmic. */
+bool plot_is_logarithmic(const Curve *curves, int count);

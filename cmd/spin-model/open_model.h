@@ -1,0 +1,19 @@
+/* What the verbs that take a model have in common. */
+#pragma once
+
+#include "trainer/export/loaded_model.h"
+
+typedef struct {
+    char *from, *base;
+    GPtrArray *notes;
+    Hub *hub;
+    LoadedModel *loaded;
+} OpenModel;
+
+/* Of a model and a base (or NULL) as they were typed. It prints their notes, and ends the program if it fails. */
+OpenModel open_model(const char *typed, const char *typed_base, bool in_8bit);
+void open_model_clear(OpenModel *model);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OpenModel, open_model_clear)
+
+/* A damaged model is bad input here. */
+G_GNUC_NORETURN void die_of_model(const GError *error);

@@ -1,0 +1,13 @@
+/* What `apply` and the opening of an attempt do under a controller. */
+#pragma once
+
+#include "cmd/spin-train/spec_file.h"
+#include "syncset/run/output_dir.h"
+#include "syncset/run/plan.h"
+
+/*
+ * Prepares the data, judges the spec against the checkpoints, opens output_dir, and puts the inputs where all ranks see
+ * them. Slow. `folder` is initialized if its `token` is set, even after a failure. Adds sentences to the file's notes.
+ */
+bool open_run(OutputDir *folder, const SpecFile *file, ApplyMode mode, GError **error);
+char *inputs_folder(const OutputDir *folder);

@@ -1,0 +1,249 @@
+/*
+ * The login shell, which may be any, only ever runs `sh`. That gets one line at a time, and nothing more until it
+ * answers with a prompt, so it never reads ahead into a file or a frame.
+ */
+#include "scheduler/nodes/connect.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "scheduler/nodes/bundle.h"
+#include "syncset/protocol/gpu_names.h"
+#include "syncset/protocol/protocol.h"
+
+enum {
+    LOGIN_MS = 10000,
+    ANSWER_SECONDS = 60,
+    MOST_NOISE_BYTES = 1 << 20,
+    SHOWN_NOISE_BYTES = 400,
+};
+
+static void explain_silence(const Dial *dial, GString *noise, bool timed_out, GError **error)
+{
+    g_autofree char *errors = stream_errors(&dial->stream);
+    const char *said =
+        *errors ? errors
+                : g_strstrip(g_strdelimit(noise->str + MAX((gssize)noise->len - SHOWN_NOISE_BYTES, 0), "\r\n", ' '));
+
+    if (strstr(errors, "Permission denied ("))
+        fail(error, SPIN_ERROR_INPUT, "the login was refused; is your key in its authorized_keys? (%s)", errors);
+    else if (strstr(errors, "Host key verification failed"))
+        fail(error, SPIN_ERROR_INPUT, "%s", errors);
+    else
+        fail(error, SPIN_ERROR_UNREACHABLE, "%s%s%s", timed_out ? "it does not answer" : "cannot start its agent",
+             *said ? ": " : "", said);
+}
+
+/* Returns the rest of the prompt's line. */
+static char *await_prompt(const Dial *dial, GError **error)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    size_t line_start = 0;
+    ssize_t got = 0;
+    char byte;
+
+    while (text->len < MOST_NOISE_BYTES && (got = read(dial->stream.socket, &byte, 1)) == 1) {
+        g_string_append_c(text, byte);
+        if (byte != '\n')
+            continue;
+        if (g_str_has_prefix(text->str + line_start, PROMPT))
+            return g_strstrip(g_strdup(text->str + line_start + strlen(PROMPT)));
+        line_start = text->len;
+    }
+    explain_silence(dial, text, got < 0 && errno == EAGAIN, error);
+    return NULL;
+}
+
+/* A failure to send shows as the lack of a prompt, together with what the other side said. */
+static char *exchange(const Dial *dial, const void *data, size_t bytes, GError **error)
+{
+    write_fully(dial->stream.socket, data, bytes, "", NULL);
+    return await_prompt(dial, error);
+}
+
+static bool converse(const Dial *dial, const void *data, size_t bytes, GError **error)
+{
+    g_autofree char *answer = exchange(dial, data, bytes, error);
+
+    return answer;
+}
+
+/*
+ * Ranks on GPUs load the node's own libraries: NVIDIA's, and those of its network cards. If they are newer than our
+ * libc they do not load beside it, and a card's driver works only with the node's own libibverbs, though Gloo makes us
+ * carry one. So the module's folder has three folders of links to the agent's libraries: without libc, with it, and
+ * libibverbs with what it needs. The agent runs with the least of them that will do.
+ */
+#define LINK_LIBRARIES                                                                      \
+    "mkdir \"$new/.links\" \"$new/.with-libc\" \"$new/" FALLBACK_FOLDER "\"; "              \
+    "for file in \"$agent\"/lib*; do case ${file##*/} in "                                  \
+    "libibverbs.so*|libnl-*) set -- " FALLBACK_FOLDER ";; "                                 \
+    "libc.so*|libm.so*|libresolv.so*|libstdc++.so*|libgcc_s.so*) set -- .with-libc;; "      \
+    "*) set -- .links .with-libc;; esac; "                                                  \
+    "for links; do ln -s \"../../${agent##*/}/${file##*/}\" \"$new/$links/\"; done; done; " \
+    "for file in \"$new\"/lib*; do ln -s \"../${file##*/}\" \"$new/.with-libc/\"; done; "
+#define HAS_DRIVER "[ -e /dev/nvidiactl ] || [ -e /proc/driver/nvidia ] || [ -e /dev/dxg ]"
+
+/* A loader that is given a path heeds no LD_LIBRARY_PATH, which may be the only way to the driver, so that is added. */
+static char *start_command(const Bundle *bundle, bool has_gpus)
+{
+    g_autofree char *loader = g_shell_quote(bundle->system_loader ?: "false");
+
+    if (!has_gpus)
+        return g_strdup("touch \"$agent\"; exec \"$agent/" BUNDLE_LOADER
+                        "\" --library-path \"$agent\" \"$agent/" BUNDLE_PROGRAM "\"");
+    return g_strdup_printf("touch \"$agent\" \"$cuda\"; more=${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; "
+                           "runs() { loader=$1 path=$cuda/$2$more${3:+:$cuda/$3}; "
+                           "LD_BIND_NOW=1 \"$loader\" --library-path \"$path\" \"$agent/" BUNDLE_PROGRAM
+                           "\" --version >/dev/null 2>&1; }; "
+                           "runs %s .links || runs %s .links " FALLBACK_FOLDER " || "
+                           "runs \"$agent/" BUNDLE_LOADER
+                           "\" .with-libc || runs \"$loader\" .with-libc " FALLBACK_FOLDER "; "
+                           "exec \"$loader\" --library-path \"$path\" \"$agent/" BUNDLE_PROGRAM "\"",
+                           loader, loader);
+}
+
+/* Nodes may share a home folder, so two may install at once. Builds unused for 90 days are removed. */
+static bool install(const Dial *dial, const Crate *crate, const char *folder, const char *finish, GError **error)
+{
+    g_autoptr(GString) script = g_string_new(NULL);
+
+    g_string_append_printf(
+        script,
+        "to=%s; new=$to.%s.$$; (umask 077; mkdir -p \"$new\") || exit; "
+        "put() { echo " PROMPT
+        "; head -c $2 >\"$new/$1\" && [ $(wc -c <\"$new/$1\") -eq $2 ] || { rm -rf \"$new\"; exit; }; }; ",
+        folder, dial->spec->name);
+    for (guint i = 0; i < crate->files->len; i++) {
+        const BundleFile *file = crate->files->pdata[i];
+        g_autofree char *name = g_shell_quote(file->name);
+
+        g_string_append_printf(script, "put %s %zu; ", name, g_mapped_file_get_length(file->contents));
+    }
+    g_string_append_printf(
+        script,
+        "chmod u+x \"$new\"/*; %swhole \"$to\" %" G_GINT64_FORMAT
+        " || { rm -rf \"$to\"; mv \"$new\" \"$to\"; }; rm -rf \"$new\"; "
+        "find \"$root/spin-agents\" -mindepth 1 -maxdepth 1 -mtime +90 -exec rm -rf {} +; echo " PROMPT "\n",
+        finish, crate->bytes);
+    if (!converse(dial, script->str, script->len, error))
+        return false;
+    for (guint i = 0; i < crate->files->len; i++) {
+        GMappedFile *contents = ((const BundleFile *)crate->files->pdata[i])->contents;
+
+        if (!converse(dial, g_mapped_file_get_contents(contents), g_mapped_file_get_length(contents), error))
+            return false;
+    }
+    return true;
+}
+
+static void limit_waiting(const Dial *dial)
+{
+    struct timeval limit = {ANSWER_SECONDS};
+
+    setsockopt(dial->stream.socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    setsockopt(dial->stream.socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+}
+
+static const char *under_home(const char *work_dir)
+{
+    return g_str_equal(work_dir, "~") ? "." : g_str_has_prefix(work_dir, "~/") ? work_dir + 2 : work_dir;
+}
+
+/* The words of the answer to the greeting. The last four are $SSH_CONNECTION, which a server need not set. */
+enum {
+    WORD_MACHINE,
+    WORD_AGENT, /* whole or absent */
+    WORD_CUDA,  /* likewise, or needless */
+    WORD_CLIENT_ADDRESS,
+    WORD_CLIENT_PORT,
+    WORD_SERVER_ADDRESS,
+    WORD_SERVER_PORT,
+    N_WORDS,
+};
+
+/* Sets $root, $agent and $cuda in the node's shell, and returns the words of its answer. */
+static GStrv greet(const Dial *dial, const Bundle *bundle, GError **error)
+{
+    g_autofree char *root = g_shell_quote(under_home(dial->spec->work_dir ?: ".cache/spin"));
+    g_autofree char *greeting = g_strdup_printf(
+        "exec 2>&1; root=%s; case $root in /*) ;; *) root=$HOME/$root;; esac; agent=$root/spin-agents/%s; "
+        "cuda=$agent" CUDA_BUNDLE_SUFFIX "; whole() { wc -c \"$1\"/* 2>/dev/null | grep -q \"^ *$2 \"; }; "
+        "state() { whole \"$@\" && echo whole || echo absent; }; "
+        "echo; echo " PROMPT " $(uname -m) $(state \"$agent\" %" G_GINT64_FORMAT ") "
+        "$(%s && state \"$cuda\" %" G_GINT64_FORMAT " || echo needless) $SSH_CONNECTION\n",
+        root, bundle->id, bundle->agent.bytes, json_array_size(dial->spec->resources.gpu_ids) ? "true" : HAS_DRIVER,
+        bundle->cuda.bytes);
+    g_autofree char *answer = exchange(dial, greeting, strlen(greeting), error);
+    if (!answer)
+        return NULL;
+
+    g_auto(GStrv) words = g_strsplit(answer, " ", -1);
+    if (g_strv_length(words) > WORD_CUDA)
+        return g_steal_pointer(&words);
+    fail(error, SPIN_ERROR_UNREACHABLE, "its shell gave a strange answer: %.100s", answer);
+    return NULL;
+}
+
+static bool install_what_is_absent(const Dial *dial, const Bundle *bundle, char *const *words, bool has_gpus,
+                                   GError **error)
+{
+    if (!g_str_equal(words[WORD_AGENT], "whole") && !install(dial, &bundle->agent, "$agent", "", error))
+        return false;
+    return !has_gpus || g_str_equal(words[WORD_CUDA], "whole") ||
+           install(dial, &bundle->cuda, "$cuda", LINK_LIBRARIES, error);
+}
+
+static bool dial_remote(Dial *dial, const char *folder, GError **error)
+{
+    const Bundle *bundle = bundle_get(dial->agent_path, error);
+    struct utsname here;
+
+    if (!bundle ||
+        !ssh_open_shell(&dial->spec->ssh, dial->ssh_agent, MIN(dial->spec->timeout_ms, LOGIN_MS), &dial->stream, error))
+        return false;
+    limit_waiting(dial);
+
+    g_auto(GStrv) words = greet(dial, bundle, error);
+    if (!words)
+        return false;
+    if (g_strv_length(words) == N_WORDS) {
+        dial->controller_address = g_strdup(words[WORD_CLIENT_ADDRESS]);
+        dial->address = g_strdup(words[WORD_SERVER_ADDRESS]);
+    }
+    uname(&here);
+
+    bool is_alike = g_str_equal(words[WORD_MACHINE], here.machine);
+    bool has_gpus = !g_str_equal(words[WORD_CUDA], "needless") && bundle->cuda.bytes > 0;
+    if (is_alike && !install_what_is_absent(dial, bundle, words, has_gpus, error))
+        return false;
+
+    g_autofree char *start =
+        is_alike ? start_command(bundle, has_gpus) : g_strdup("PATH=$PATH:$HOME/.local/bin; exec spin-agent");
+    g_autofree char *attach = g_strdup_printf("%s attach \"$root/%s\"\n", start, folder);
+    if (converse(dial, attach, strlen(attach), error))
+        return true;
+    if (!is_alike)
+        g_prefix_error(error, "it is %s and this machine is %s, so install Spin %s on it: ", words[WORD_MACHINE],
+                       here.machine, SPIN_VERSION);
+    return false;
+}
+
+bool dial_agent(Dial *dial, GError **error)
+{
+    g_autofree char *folder = g_strdup_printf("%s-%s-v%d", dial->controller_id, dial->spec->name, PROTOCOL_VERSION);
+
+    if (dial->spec->ssh.host)
+        return dial_remote(dial, folder, error);
+
+    g_autofree char *root = dial->spec->work_dir
+                                ? g_canonicalize_filename(under_home(dial->spec->work_dir), g_get_home_dir())
+                                : g_build_filename(dial->home, "agents", NULL);
+    g_autofree char *path = g_build_filename(root, folder, NULL);
+    if (!stream_spawn((const char *[]){dial->agent_path, "attach", path, NULL}, NULL, &dial->stream, error))
+        return false;
+    limit_waiting(dial);
+    return converse(dial, "", 0, error);
+}

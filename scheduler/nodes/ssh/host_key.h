@@ -1,0 +1,17 @@
+/* Meeting a host for the first time. */
+#pragma once
+
+#include "syncset/spec/spec.h"
+
+/* A host's key that the user has yet to accept. */
+typedef struct {
+    char *fingerprint; /* "SHA256:..." */
+    char *type;
+    char *line, *file; /* what accepting it adds, and where */
+} UnknownKey;
+
+/* Sets `key` to NULL if some key is on record for the host already. */
+bool ssh_find_unknown_key(const SshSpec *spec, UnknownKey **key, GError **error);
+bool ssh_accept_key(const UnknownKey *key, GError **error);
+void unknown_key_free(UnknownKey *key);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(UnknownKey, unknown_key_free)

@@ -1,0 +1,57 @@
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "scheduler/nodes/ssh/target.h"
+
+enum {
+    ERROR_BYTES = 600
+};
+
+void ssh_stream_close(SshStream *stream)
+{
+    fd_close(&stream->socket);
+    fd_close(&stream->errors);
+}
+
+bool stream_spawn(const char *const *argv, char **environment, SshStream *stream, GError **error)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return fail_errno(error, "cannot run %s", argv[0]);
+
+    g_auto(Fd) its_end = ends[1];
+    *stream = (SshStream){ends[0], memfd_create("errors", MFD_CLOEXEC)};
+    return g_spawn_async_with_fds(NULL, (char **)argv, environment, G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, its_end,
+                                  its_end, stream->errors, error);
+}
+
+char *stream_errors(const SshStream *stream)
+{
+    char text[ERROR_BYTES + 1];
+    off_t end = lseek(stream->errors, 0, SEEK_END);
+    ssize_t got = pread(stream->errors, text, ERROR_BYTES, MAX(end - ERROR_BYTES, 0));
+
+    text[MAX(got, 0)] = '\0';
+    return g_strdup(g_strstrip(g_strdelimit(text, "\r\n", ' ')));
+}
+
+bool ssh_open_shell(const SshSpec *spec, const char *agent, int64_t timeout_ms, SshStream *stream, GError **error)
+{
+    g_autoptr(Target) target = target_resolve(spec, error);
+
+    if (!target || (!target->needs_openssh && !session_open_shell(target, agent, timeout_ms, &stream->socket, error)))
+        return false;
+    if (stream->socket >= 0)
+        return true;
+
+    /* The keepalives only make it end after we have given up on it. */
+    g_autofree char *timeout = g_strdup_printf("-oConnectTimeout=%d", (int)MAX(timeout_ms / 1000, 1));
+    g_auto(GStrv) argv = openssh_command(spec,
+                                         (const char *[]){"-oStrictHostKeyChecking=yes", "-oUpdateHostKeys=no",
+                                                          "-oServerAliveInterval=60", timeout, NULL},
+                                         "sh");
+    g_auto(GStrv) environment = agent ? g_environ_setenv(g_get_environ(), "SSH_AUTH_SOCK", agent, true) : NULL;
+    return stream_spawn((const char *const *)argv, environment, stream, error);
+}

@@ -1,0 +1,26 @@
+/*
+ * A shell on a node, as a socket. Everything here blocks, and belongs on a thread. OpenSSH's own tools read the user's
+ * configuration and known hosts, since libssh2 reads the first not at all and the second wrongly.
+ *
+ * A SPIN_ERROR_INPUT is a refusal that waiting will not mend; a SPIN_ERROR_UNREACHABLE may pass.
+ */
+#pragma once
+
+#include "syncset/base/files.h"
+#include "syncset/spec/spec.h"
+
+/* A byte stream to a program. */
+typedef struct {
+    Fd socket;
+    Fd errors; /* a file that holds the error output of a local program, or -1 */
+} SshStream;
+
+void ssh_stream_close(SshStream *stream);
+/* Runs a local program on the far end; without `environment`, in ours. */
+bool stream_spawn(const char *const *argv, char **environment, SshStream *stream, GError **error);
+/* The end of the error output so far, on one line; for g_free. */
+char *stream_errors(const SshStream *stream);
+
+/* Logs in through libssh2 where that can serve, and otherwise through the system's `ssh`. `agent` is ssh-agent's
+ * socket, or NULL. */
+bool ssh_open_shell(const SshSpec *spec, const char *agent, int64_t timeout_ms, SshStream *stream, GError **error);

@@ -1,0 +1,181 @@
+#include "scheduler/nodes/ssh/target.h"
+
+#include <string.h>
+
+char *openssh_path_option(const char *name, const char *path)
+{
+    g_autoptr(GString) quoted = g_string_new(path);
+
+    g_string_replace(quoted, "\\", "\\\\", 0);
+    g_string_replace(quoted, "\"", "\\\"", 0);
+    g_string_replace(quoted, "%", "%%", 0);
+    return g_strdup_printf("-o%s=\"%s\"", name, quoted->str);
+}
+
+GStrv openssh_command(const SshSpec *spec, const char *const *options, const char *command)
+{
+    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+    g_autofree char *port = g_strdup_printf("%" G_GINT64_FORMAT, spec->port);
+    g_autofree char *identity = openssh_path_option("IdentityFile", spec->identity_file);
+    g_autofree char *known_hosts = openssh_path_option("UserKnownHostsFile", spec->known_hosts);
+    const char *config = g_getenv("SPIN_SSH_CONFIG");
+
+    g_strv_builder_add_many(words, "ssh", "-T", "-oBatchMode=yes", "-oLogLevel=ERROR", "-oClearAllForwardings=yes",
+                            "-oRemoteCommand=none", "-oControlMaster=no", "-oForwardAgent=no", "-oForwardX11=no", NULL);
+    g_strv_builder_addv(words, (const char **)options);
+    if (config)
+        g_strv_builder_add_many(words, "-F", config, NULL);
+    if (spec->user)
+        g_strv_builder_add_many(words, "-l", spec->user, NULL);
+    if (spec->port != UNSET)
+        g_strv_builder_add_many(words, "-p", port, NULL);
+    if (spec->identity_file)
+        g_strv_builder_add_many(words, identity, "-oIdentitiesOnly=yes", NULL);
+    if (spec->known_hosts)
+        g_strv_builder_add(words, known_hosts);
+    g_strv_builder_add_many(words, "--", spec->host, command, NULL);
+    return g_strv_builder_end(words);
+}
+
+char *run_tool(const char *const *argv, char **complaint, GError **error)
+{
+    g_autofree char *output = NULL, *errors = NULL;
+    int status;
+
+    if (!g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, &output, &errors, &status, error)) {
+        g_prefix_error(error, "SSH nodes need OpenSSH's client tools on this machine: ");
+        return NULL;
+    }
+    g_strdelimit(g_strstrip(errors), "\r\n", ' ');
+    if (complaint) {
+        *complaint = g_steal_pointer(&errors);
+    } else if (status != 0) {
+        fail(error, SPIN_ERROR_INPUT, "%s: %s", argv[0], errors);
+        return NULL;
+    }
+    return g_steal_pointer(&output);
+}
+
+static void known_key_free(void *pointer)
+{
+    g_autofree KnownKey *key = pointer;
+
+    g_free(key->type);
+    g_bytes_unref(key->key);
+}
+
+static char *expand_home(const char *path)
+{
+    return g_str_has_prefix(path, "~/") ? g_build_filename(g_get_home_dir(), path + 2, NULL) : g_strdup(path);
+}
+
+static bool read_known_keys(Target *target, const char *file, GError **error)
+{
+    if (!g_file_test(file, G_FILE_TEST_EXISTS))
+        return true;
+
+    /* It fails when it finds nothing. */
+    g_autofree char *complaint = NULL;
+    g_autofree char *found =
+        run_tool((const char *[]){"ssh-keygen", "-F", target->known_as, "-f", file, NULL}, &complaint, error);
+    g_auto(GStrv) lines = g_strsplit(found ?: "", "\n", -1);
+
+    for (char **line = lines; *line; line++) {
+        g_auto(GStrv) words = g_regex_split_simple("\\s+", g_strstrip(*line), 0, 0);
+        bool marked = **line == '@';
+        size_t bytes;
+
+        if (**line == '#' || g_strv_length(words) < 3U + marked)
+            continue;
+        if (g_str_equal(words[0], "@cert-authority")) {
+            target->needs_openssh = true;
+            continue;
+        }
+
+        guchar *blob = g_base64_decode(words[2 + marked], &bytes);
+        KnownKey key = {g_strdup(words[1 + marked]), g_bytes_new_take(blob, bytes), .revoked = marked};
+        g_ptr_array_add(target->keys, g_memdup2(&key, sizeof key));
+    }
+    return found;
+}
+
+static void take_setting(Target *target, const SshSpec *spec, const char *name, const char *value,
+                         GPtrArray *known_files)
+{
+    static const char *const beyond_libssh2[] = {
+        "proxyjump",       "proxycommand", "controlpath",   "certificatefile", "knownhostscommand",
+        "revokedhostkeys", "bindaddress",  "bindinterface", "identityagent",   NULL};
+
+    if (g_str_equal(name, "hostname")) {
+        target->host = g_strdup(value);
+    } else if (g_str_equal(name, "user")) {
+        target->user = g_strdup(value);
+    } else if (g_str_equal(name, "port")) {
+        target->port = (int)g_ascii_strtoll(value, NULL, 10);
+    } else if (g_str_equal(name, "hostkeyalias")) {
+        target->known_as = g_strdup(value);
+    } else if (g_str_equal(name, "identitiesonly")) {
+        target->identities_only = g_str_equal(value, "yes");
+    } else if (g_str_equal(name, "identityfile") && !spec->identity_file) {
+        g_ptr_array_add(target->identities, expand_home(value));
+    } else if (g_str_equal(name, "globalknownhostsfile") ||
+               (g_str_equal(name, "userknownhostsfile") && !spec->known_hosts)) {
+        g_auto(GStrv) files = g_strsplit(value, " ", -1);
+
+        if (*name == 'u' && files[0])
+            target->known_hosts = expand_home(files[0]);
+        for (char **file = files; *file; file++)
+            g_ptr_array_add(known_files, expand_home(*file));
+    } else if (g_strv_contains(beyond_libssh2, name) && !g_str_equal(value, "none")) {
+        target->needs_openssh = true;
+    }
+}
+
+Target *target_resolve(const SshSpec *spec, GError **error)
+{
+    g_autoptr(Target) target = g_new(Target, 1);
+    g_autoptr(GPtrArray) known_files = g_ptr_array_new_with_free_func(g_free);
+
+    *target = (Target){.known_hosts = g_strdup(spec->known_hosts),
+                       .keys = g_ptr_array_new_with_free_func(known_key_free),
+                       .identities = g_ptr_array_new_with_free_func(g_free)};
+    if (spec->identity_file && !g_file_test(spec->identity_file, G_FILE_TEST_EXISTS)) {
+        fail(error, SPIN_ERROR_INPUT, "the identity_file %s does not exist", spec->identity_file);
+        return NULL;
+    }
+
+    g_auto(GStrv) argv = openssh_command(spec, (const char *[]){"-G", NULL}, NULL);
+    g_autofree char *settings = run_tool((const char *const *)argv, NULL, error);
+    if (!settings)
+        return NULL;
+
+    g_auto(GStrv) lines = g_strsplit(settings, "\n", -1);
+    for (char **line = lines; *line; line++) {
+        g_auto(GStrv) words = g_strsplit(*line, " ", 2);
+
+        if (words[0] && words[1])
+            take_setting(target, spec, words[0], words[1], known_files);
+    }
+    if (spec->identity_file)
+        g_ptr_array_add(target->identities, g_strdup(spec->identity_file));
+    if (spec->known_hosts)
+        g_ptr_array_add(known_files, g_strdup(spec->known_hosts));
+    if (!target->known_as)
+        target->known_as =
+            target->port == 22 ? g_strdup(target->host) : g_strdup_printf("[%s]:%d", target->host, target->port);
+    for (guint i = 0; i < known_files->len; i++)
+        if (!read_known_keys(target, known_files->pdata[i], error))
+            return NULL;
+    return g_steal_pointer(&target);
+}
+
+void target_free(Target *target)
+{
+    g_free(target->host);
+    g_free(target->user);
+    g_free(target->known_as);
+    g_free(target->known_hosts);
+    g_ptr_array_unref(target->keys);
+    g_ptr_array_unref(target->identities);
+    g_free(target);
+}

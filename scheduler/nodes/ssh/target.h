@@ -1,0 +1,35 @@
+/* A host as OpenSSH would see it. */
+#pragma once
+
+#include "scheduler/nodes/ssh/ssh.h"
+
+typedef struct {
+    char *type;
+    GBytes *key;
+    bool revoked;
+} KnownKey;
+
+typedef struct {
+    char *host, *user;
+    int port;
+    char *known_as;        /* its name in known_hosts */
+    char *known_hosts;     /* the file that new keys go to */
+    GPtrArray *keys;       /* KnownKey */
+    GPtrArray *identities; /* paths of private keys */
+    bool identities_only;
+    bool needs_openssh; /* for a proxy, a shared connection or certificates */
+} Target;
+
+Target *target_resolve(const SshSpec *spec, GError **error);
+void target_free(Target *target);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
+
+/* `ssh` with `options` (NULL-terminated), which win over the spec's, then the host and `command`, which may be NULL. */
+GStrv openssh_command(const SshSpec *spec, const char *const *options, const char *command);
+/* "-oNAME=PATH", quoted for OpenSSH; for g_free. */
+char *openssh_path_option(const char *name, const char *path);
+/* Runs one of OpenSSH's tools for its output. Without `complaint`, a failure of the tool is an error. */
+char *run_tool(const char *const *argv, char **complaint, GError **error);
+
+/* session.c: returns true and leaves `*socket` at -1 if libssh2 cannot log in where OpenSSH still might. */
+bool session_open_shell(const Target *target, const char *agent, int64_t timeout_ms, Fd *socket, GError **error);

@@ -1,0 +1,118 @@
+/* Which nodes a gang gets: as few as fit, with consecutive ranks together. */
+#include "scheduler/queue/resource_view.h"
+
+int64_t placement_avoid_failing_nodes(const ResourceRequest *request, int64_t room, int64_t needed)
+{
+    int64_t trusted = room;
+
+    FOR_EACH (NodeAvailability, available, request->pool->nodes)
+        trusted -= available->node->failure_count >= FAILURES_TO_AVOID ? available->room : 0;
+    if (trusted < needed || trusted == room)
+        return room;
+    FOR_EACH (NodeAvailability, available, request->pool->nodes)
+        available->room = available->node->failure_count >= FAILURES_TO_AVOID ? 0 : available->room;
+    return trusted;
+}
+
+static int64_t smallest_gpu_that_will_do(const ResourceRequest *request, const NodeAvailability *available)
+{
+    for (int size = 0; request->each.gpus && size < available->n_gpu_sizes; size++)
+        if (available->gpu_sizes[size].bytes >= request->each.gpu_memory_bytes)
+            return available->gpu_sizes[size].bytes;
+    return 0;
+}
+
+/* Large GPUs are left for the jobs that need them. */
+static bool is_tighter(const ResourceRequest *request, const NodeAvailability *a, const NodeAvailability *b)
+{
+    int64_t of_a = smallest_gpu_that_will_do(request, a), of_b = smallest_gpu_that_will_do(request, b);
+
+    return of_a != of_b ? of_a < of_b : a->room < b->room;
+}
+
+/* The roomiest, except that the last ranks go where they fit most tightly. Whole nodes should be big ones. */
+static NodeAvailability *best_node(const ResourceRequest *request, int64_t ranks_left)
+{
+    NodeAvailability *best = NULL;
+
+    FOR_EACH (NodeAvailability, available, request->pool->nodes) {
+        if (available->room && (!best || (best->room >= ranks_left && !request->whole_nodes
+                                              ? available->room >= ranks_left && is_tighter(request, available, best)
+                                              : available->room > best->room)))
+            best = available;
+    }
+    return best;
+}
+
+/* The offers in the order of their ranks, each with how many it has `taken`. */
+static GPtrArray *choose_nodes(ResourceView *view, const ResourceRequest *request, int64_t world_size)
+{
+    GPtrArray *chosen = g_ptr_array_new();
+
+    while (world_size > 0) {
+        NodeAvailability *available = best_node(request, world_size);
+
+        available->taken = MIN(available->room, world_size);
+        available->room = 0;
+        world_size -= available->taken;
+        view->work += request->pool->nodes->len / 4;
+        g_ptr_array_add(chosen, available);
+    }
+    return chosen;
+}
+
+static uint64_t take_gpus(uint64_t *free, int64_t count)
+{
+    uint64_t before = *free;
+
+    while (count-- > 0)
+        *free &= *free - 1;
+    return before & ~*free;
+}
+
+static uint64_t choose_gpus(const ResourceView *view, const ResourceRequest *request, const NodeAvailability *available)
+{
+    Amount claim = request_claim(request, available, available->taken, view->cluster->now_ms);
+    uint64_t chosen = 0;
+
+    for (int size = 0; size < available->n_gpu_sizes; size++)
+        chosen |= take_gpus(&(uint64_t){available->free_gpus & available->gpu_sizes[size].ids}, claim.gpus[size]);
+    return chosen;
+}
+
+void placement_start(ResourceView *view, const ResourceRequest *request, int64_t world_size)
+{
+    g_autoptr(GPtrArray) chosen = choose_nodes(view, request, world_size);
+    Job *job = request->job;
+    int64_t threads = INT64_MAX;
+
+    if (world_size != job->ranks->len)
+        job->threads = 0;
+    g_ptr_array_set_size(job->ranks, 0);
+    g_ptr_array_set_size(job->members, 0);
+    FOR_EACH (NodeAvailability, available, chosen) {
+        uint64_t gpus = choose_gpus(view, request, available);
+
+        for (int64_t i = 0; i < available->taken; i++) {
+            int64_t millicpus = request->whole_nodes ? (available->capacity.millicpus + i) / available->taken
+                                                     : request_millicpus(request, available);
+
+            job_add_rank(job, available->node->name,
+                         (Resources){millicpus, request->each.memory_bytes, take_gpus(&gpus, request->each.gpus)});
+            threads = MIN(threads, MAX(millicpus / 1000, 1));
+        }
+    }
+    job->threads = job->threads ?: threads;
+    attempt_begin(view->cluster, job);
+    view_book(view, job);
+}
+
+void placement_reserve(ResourceView *view, const ResourceRequest *request, int64_t world_size, int64_t from_ms)
+{
+    g_autoptr(GPtrArray) chosen = choose_nodes(view, request, world_size);
+    Window window = window_of(from_ms, request->length_ms);
+
+    FOR_EACH (NodeAvailability, available, chosen)
+        view_reserve(view, available, request->job, window,
+                     request_claim(request, available, available->taken, from_ms));
+}

@@ -1,0 +1,227 @@
+/* How many of a job's ranks fit where. */
+#include "scheduler/queue/resource_view.h"
+
+/* Comparing with more would cost as much as measuring. */
+enum {
+    MOST_SHORTAGES = 256
+};
+
+static int64_t how_many(int64_t left, int64_t each, int64_t most)
+{
+    return each == 0 || left >= each * most ? most : left < each ? 0 : left / each;
+}
+
+/* Whole cores where there are enough, so that the rank is pinned. */
+int64_t request_millicpus(const ResourceRequest *request, const NodeAvailability *available)
+{
+    if (!request->cpus_go_with_gpus)
+        return request->each.millicpus;
+
+    int64_t gpus = __builtin_popcountll(node_capacity(available->node).gpus);
+    int64_t share = available->capacity.millicpus * request->each.gpus / MAX(gpus, 1);
+    return share >= 1000 ? share - share % 1000 : MAX(share, 1);
+}
+
+static int64_t gpus_that_will_do(const ResourceRequest *request, const NodeAvailability *available, const Amount *left,
+                                 int size)
+{
+    return available->gpu_sizes[size].bytes >= request->each.gpu_memory_bytes ? MAX(left->gpus[size], 0) : 0;
+}
+
+int64_t request_room(const ResourceRequest *request, const NodeAvailability *available, Amount left)
+{
+    int64_t room = request->most_a_node, gpus = 0;
+
+    if (request->whole_nodes && left.millicpus < available->capacity.millicpus)
+        return 0;
+    if (request->ranks_per_core)
+        room = MIN(room, MAX(available->capacity.millicpus / 1000, 1) * request->ranks_per_core);
+    for (int size = 0; size < available->n_gpu_sizes; size++)
+        gpus += gpus_that_will_do(request, available, &left, size);
+    room = how_many(gpus, request->each.gpus, room);
+    room = how_many(left.millicpus, request_millicpus(request, available), room);
+    room = how_many(left.memory_bytes, request->each.memory_bytes, room);
+    return room >= request->fewest_a_node ? room : 0;
+}
+
+int64_t request_room_if_empty(ResourceView *view, const ResourceRequest *request, int64_t enough)
+{
+    int64_t total = 0;
+
+    FOR_EACH (NodeAvailability, available, request->pool->nodes) {
+        view->work++;
+        if ((total += request_room(request, available, available->capacity)) >= enough)
+            break;
+    }
+    return total;
+}
+
+/* `cpus: all` gives a rank at least a core, unless the nodes that have its memory and GPUs have too few. */
+static void share_cores(ResourceView *view, ResourceRequest *request)
+{
+    int64_t room, before = 0;
+
+    request->ranks_per_core = 1;
+    while ((room = request_room_if_empty(view, request, request->ranks.min)) < request->ranks.min && room > before) {
+        request->ranks_per_core++;
+        before = room;
+    }
+}
+
+static RankResources needs_of(const Job *job, const json_t *estimate)
+{
+    RankResources each = job->now.spec->resources;
+
+    if (each.memory_bytes == UNSET)
+        each.memory_bytes =
+            json_get_int(estimate, "memory_per_rank_bytes") ?: json_get_int(job->now.plan, "memory_per_rank_bytes");
+    if (each.gpu_memory_bytes == UNSET)
+        each.gpu_memory_bytes = json_get_int(estimate, "gpu_memory_per_rank_bytes");
+    each.millicpus = MAX(each.millicpus, 0);
+    /* No node has this much, and the products of more would overflow. */
+    each.memory_bytes = MIN(each.memory_bytes, INT64_MAX / MAX_RANKS);
+    return each;
+}
+
+ResourceRequest request_with_estimate(ResourceView *view, Job *job, const json_t *estimate)
+{
+    const SyncSet *spec = job->now.spec;
+    bool is_spread = spec->ranks_per_node != UNSET;
+    ResourceRequest request = {
+        .job = job,
+        .pool = view_pool(view, spec),
+        .each = needs_of(job, estimate),
+        .whole_nodes = spec->resources.millicpus == ALL_CPUS,
+        .cpus_go_with_gpus = spec->resources.millicpus == UNSET,
+        .fewest_a_node = is_spread ? MIN(spec->ranks_per_node, spec->ranks.max) : 1,
+        .most_a_node = is_spread ? spec->ranks_per_node : MAX_RANKS,
+        .ranks = {MAX(spec->ranks.min, json_get_int(estimate, "ranks")), spec->ranks.max},
+        .length_ms = job_longest_stay_ms(job),
+    };
+
+    if (request.whole_nodes && !is_spread)
+        share_cores(view, &request);
+    return request;
+}
+
+/* The ranks that could start now. Failing that, 0 if they could on empty nodes, and else -1. */
+static int64_t prospect_of(ResourceView *view, const ResourceRequest *request)
+{
+    int64_t room = request_measure(view, request, view->cluster->now_ms), fewest = request->ranks.min;
+
+    return room >= fewest                                           ? MIN(room, request->ranks.max)
+           : request_room_if_empty(view, request, fewest) >= fewest ? 0
+                                                                    : -1;
+}
+
+/* Under ZeRO a larger gang fits smaller GPUs, so an elastic job may do better by asking for more than its minimum. */
+ResourceRequest request_of(ResourceView *view, Job *job)
+{
+    const json_t *sizes = json_object_get(job->now.plan, "gang_sizes");
+    ResourceRequest best = request_with_estimate(view, job, json_array_get(sizes, 0));
+
+    if (json_array_size(sizes) < 2)
+        return best;
+
+    int64_t best_prospect = prospect_of(view, &best);
+    for (size_t i = 1; i < json_array_size(sizes) && best_prospect < best.ranks.max; i++) {
+        ResourceRequest request = request_with_estimate(view, job, json_array_get(sizes, i));
+        int64_t prospect = prospect_of(view, &request);
+
+        if (prospect > best_prospect) {
+            best = request;
+            best_prospect = prospect;
+        }
+    }
+    return best;
+}
+
+static Amount claim_of(const ResourceRequest *request, const NodeAvailability *available, int64_t ranks, Amount left,
+                       bool of_every_size)
+{
+    int64_t most = MAX(ranks, request->fewest_a_node), gpus = most * request->each.gpus;
+    Amount claim = {request->whole_nodes ? available->capacity.millicpus : most * request_millicpus(request, available),
+                    most * request->each.memory_bytes};
+
+    for (int size = 0; size < available->n_gpu_sizes; size++) {
+        claim.gpus[size] = (int16_t)MIN(gpus, gpus_that_will_do(request, available, &left, size));
+        gpus -= of_every_size ? 0 : claim.gpus[size];
+    }
+    return claim;
+}
+
+Amount request_claim(const ResourceRequest *request, const NodeAvailability *available, int64_t ranks, int64_t from_ms)
+{
+    return claim_of(request, available, ranks,
+                    timeline_least(&available->timeline, window_of(from_ms, request->length_ms)), false);
+}
+
+Amount request_widest_claim(const ResourceRequest *request, const NodeAvailability *available, int64_t ranks)
+{
+    return claim_of(request, available, ranks, available->capacity, true);
+}
+
+int64_t request_remeasure(ResourceView *view, const ResourceRequest *request, NodeAvailability *available,
+                          int64_t from_ms)
+{
+    int64_t before = available->room;
+
+    view->work++;
+    available->room =
+        request_room(request, available, timeline_least(&available->timeline, window_of(from_ms, request->length_ms)));
+    return available->room - before;
+}
+
+int64_t request_measure(ResourceView *view, const ResourceRequest *request, int64_t from_ms)
+{
+    int64_t total = 0;
+
+    FOR_EACH (NodeAvailability, available, request->pool->nodes) {
+        available->measured_for = request->job;
+        available->room = 0;
+        total += request_remeasure(view, request, available, from_ms);
+    }
+    return total;
+}
+
+/* Whether `a` fits wherever `b` does. */
+static bool asks_no_more(const ResourceRequest *a, const ResourceRequest *b)
+{
+    return a->each.gpus <= b->each.gpus && a->each.millicpus <= b->each.millicpus &&
+           a->each.memory_bytes <= b->each.memory_bytes && a->each.gpu_memory_bytes <= b->each.gpu_memory_bytes &&
+           a->length_ms <= b->length_ms && a->ranks.min <= b->ranks.min && a->fewest_a_node <= b->fewest_a_node &&
+           a->most_a_node >= b->most_a_node && a->whole_nodes == b->whole_nodes &&
+           a->cpus_go_with_gpus == b->cpus_go_with_gpus && a->ranks_per_core == b->ranks_per_core;
+}
+
+/* What is free at once only shrinks during a pass, so one shortage answers for most of a long queue. */
+int64_t request_measure_now(ResourceView *view, const ResourceRequest *request)
+{
+    GArray *shortages = request->pool->shortages;
+
+    for (guint i = 0; i < shortages->len; i++)
+        if (asks_no_more(&g_array_index(shortages, ResourceRequest, i), request))
+            return 0;
+
+    int64_t room = request_measure(view, request, view->cluster->now_ms);
+    if (room >= request->ranks.min)
+        return room;
+
+    ResourceRequest shortage = *request;
+    shortage.ranks.min = room + 1;
+    for (guint i = shortages->len; i-- > 0;)
+        if (asks_no_more(&shortage, &g_array_index(shortages, ResourceRequest, i)))
+            g_array_remove_index_fast(shortages, i);
+    if (shortages->len < MOST_SHORTAGES)
+        g_array_append_val(shortages, shortage);
+    return room;
+}
+
+int64_t core_ranks_that_could_fit(const Cluster *cluster, SyncSet *spec)
+{
+    g_auto(ResourceView) view = view_new(cluster);
+    Job job = {.now.spec = spec};
+    ResourceRequest request = request_of(&view, &job);
+
+    return request_room_if_empty(&view, &request, INT64_MAX);
+}

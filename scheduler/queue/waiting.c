@@ -1,0 +1,186 @@
+/* Why a job is Pending, in words. A pass only notes the facts, since few of them are ever read. */
+#include "scheduler/queue/resource_view.h"
+#include "syncset/base/units.h"
+
+static void add_memory(GString *need, int64_t bytes, const char *kind, bool is_estimated)
+{
+    g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+
+    if (bytes > 0)
+        g_string_append_printf(need, ", %s of %s each%s", size, kind, is_estimated ? " (estimated)" : "");
+}
+
+static char *describe_need(const ResourceRequest *request)
+{
+    const SyncSet *spec = request->job->now.spec;
+    GString *need = g_string_new(NULL);
+
+    g_string_append_printf(need, "%" G_GINT64_FORMAT " rank%s", request->ranks.min, request->ranks.min == 1 ? "" : "s");
+    if (spec->ranks_per_node != UNSET)
+        g_string_append_printf(need, " (%" G_GINT64_FORMAT " a node)", spec->ranks_per_node);
+    if (spec->resources.millicpus == ALL_CPUS)
+        g_string_append(need, " on whole nodes");
+    else if (spec->resources.millicpus != UNSET)
+        g_string_append_printf(need, " of %g CPU%s", spec->resources.millicpus / 1e3,
+                               spec->resources.millicpus == 1000 ? "" : "s");
+    if (spec->resources.gpus > 0)
+        g_string_append_printf(need, ", %" G_GINT64_FORMAT " GPU%s each", spec->resources.gpus,
+                               spec->resources.gpus == 1 ? "" : "s");
+    if (spec->resources.millicpus == UNSET)
+        g_string_append(need, " with its share of the cores");
+    add_memory(need, request->each.gpu_memory_bytes, "GPU memory", spec->resources.gpu_memory_bytes == UNSET);
+    add_memory(need, request->each.memory_bytes, "memory", spec->resources.memory_bytes == UNSET);
+    return g_string_free(need, false);
+}
+
+static void add_busy_gpus(GString *text, const ResourceRequest *request)
+{
+    const Node *first = NULL;
+    int count = 0;
+
+    FOR_EACH (NodeAvailability, available, request->pool->nodes) {
+        int busy = __builtin_popcountll(node_busy_gpus(available->node));
+
+        first = first ?: busy ? available->node : NULL;
+        count += busy;
+    }
+    if (!first || !request->each.gpus)
+        return;
+
+    int id = __builtin_ctzll(node_busy_gpus(first));
+    g_string_append_printf(text,
+                           first->gpu_use.lost >> id & 1 ? "; GPU %d of %s is lost or closed to you"
+                                                         : "; someone else is using GPU %d of %s",
+                           id, first->name);
+    if (count > 1)
+        g_string_append_printf(text, ", and %d more cannot be used", count - 1);
+}
+
+/* Returns whether even that one is too small. */
+static bool add_largest_gpu(GString *text, const ResourceRequest *request)
+{
+    const json_t *sizes = json_object_get(request->job->now.plan, "gang_sizes");
+    int64_t largest = 0;
+
+    FOR_EACH (NodeAvailability, available, request->pool->nodes)
+        for (uint64_t gpus = node_capacity(available->node).gpus & ~available->node->gpu_use.lost; gpus;
+             gpus &= gpus - 1)
+            largest = MAX(largest, available->node->gpu_memory_bytes[__builtin_ctzll(gpus)] ?: INT64_MAX);
+
+    if (largest == 0 || largest >= request->each.gpu_memory_bytes)
+        return false;
+
+    g_autofree char *size = g_format_size_full(largest, G_FORMAT_SIZE_IEC_UNITS);
+    g_autofree char *needed = g_format_size_full(request->each.gpu_memory_bytes, G_FORMAT_SIZE_IEC_UNITS);
+    g_string_append_printf(text, "; the largest GPU has %s", g_str_equal(size, needed) ? "a little less" : size);
+    for (size_t i = 0; request->job->now.spec->resources.gpu_memory_bytes == UNSET && i < json_array_size(sizes); i++) {
+        if (json_get_int(json_array_get(sizes, i), "gpu_memory_per_rank_bytes") <= largest) {
+            g_string_append_printf(text, ", which would do for %" G_GINT64_FORMAT " ranks",
+                                   json_get_int(json_array_get(sizes, i), "ranks"));
+            break;
+        }
+    }
+    return true;
+}
+
+static bool add_lighter_settings(GString *text, ResourceView *view, const ResourceRequest *request)
+{
+    const json_t *options = json_object_get(request->job->now.plan, "lighter");
+    int64_t host_bytes = json_get_int(request->job->now.plan, "memory_per_rank_bytes");
+
+    for (size_t i = 0; i < json_array_size(options); i++) {
+        const json_t *option = json_array_get(options, i);
+        ResourceRequest lighter = request_with_estimate(view, request->job, option);
+        /* Offloading takes more of the host, and a rank that outgrows a stated limit is killed. */
+        bool outgrows_limit =
+            json_get_int(option, "memory_per_rank_bytes") > MAX(host_bytes, lighter.each.memory_bytes);
+
+        if (outgrows_limit)
+            lighter.each.memory_bytes = json_get_int(option, "memory_per_rank_bytes");
+        if (request_room_if_empty(view, &lighter, lighter.ranks.min) >= lighter.ranks.min) {
+            g_string_append_printf(text, "; it would fit with %s", json_get_string(option, "change"));
+            g_string_append(text, outgrows_limit ? ", and a higher resources.memory" : "");
+            return true;
+        }
+    }
+    return false;
+}
+
+static char *explain_impossible(ResourceView *view, const ResourceRequest *request, int64_t would_fit)
+{
+    const Node *absent = NULL;
+    bool any_selected = false;
+
+    if (view->cluster->nodes->len == 0)
+        return g_strdup("there are no nodes; add one with `spinctl node add`");
+    FOR_EACH (Node, node, view->cluster->nodes) {
+        if (!node_is_selected(node, request->job->now.spec->node_selector))
+            continue;
+        any_selected = true;
+        absent = absent ?: node_takes_work(node) ? NULL : node;
+    }
+    if (!any_selected)
+        return g_strdup("no node has the labels of its node_selector");
+
+    g_autofree char *need = describe_need(request);
+    GString *text = g_string_new(NULL);
+    g_string_printf(text, "it needs %s, and the Ready nodes could hold %" G_GINT64_FORMAT, need, would_fit);
+    if (absent)
+        g_string_append_printf(text, "; %s %s", absent->name,
+                               absent->draining    ? "is draining"
+                               : absent->connected ? "has an agent of another release"
+                                                   : "is not connected");
+    add_busy_gpus(text, request);
+
+    bool needs_larger_gpus = add_largest_gpu(text, request);
+    if (!add_lighter_settings(text, view, request) && needs_larger_gpus && job_is_engine(request->job))
+        g_string_append(text, "; `spinctl plan` shows what needs less, and \"resources: {gpus: 0}\" trains on CPUs");
+    return g_string_free(text, false);
+}
+
+static char *explain_obstacle(const Cluster *cluster, const ResourceRequest *request)
+{
+    const Wait *wait = &request->job->wait;
+    const Job *other = cluster_job_by_id(cluster, wait->other_job);
+
+    FOR_EACH (NodeAvailability, available, request->pool->nodes)
+        if (available->node->is_being_checked && request->each.gpus)
+            return g_strdup_printf("`spinctl node check` is testing the GPUs of %s", available->node->name);
+    if (wait->kind == WAIT_FOR_STALE_RANKS)
+        return g_strdup("a node is ending the ranks of an earlier attempt");
+    if (!other)
+        return g_strdup("it is about to be placed");
+
+    g_autofree char *need = describe_need(request);
+    GString *text = g_string_new(NULL);
+    g_string_printf(text, "it needs %s, and there is room for %" G_GINT64_FORMAT "; \"%s\" is %s", need, wait->room,
+                    other->name,
+                    other->preempted        ? "being preempted"
+                    : job_is_leaving(other) ? "stopping"
+                                            : "in the way");
+    add_busy_gpus(text, request);
+    return g_string_free(text, false);
+}
+
+char *core_explain_wait(const Cluster *cluster, const Job *job)
+{
+    if (job->not_before_ms) {
+        g_autofree char *wait = format_duration(MAX(job->not_before_ms - cluster->now_ms + 999, 0) / 1000 * 1000);
+
+        return g_strconcat("it restarts in ", wait, NULL);
+    }
+    if (dependency_readiness(cluster, job) != READY)
+        return dependency_explain(cluster, job);
+    if (job->wait.kind == WAIT_UNKNOWN && nodes_are_settling(cluster))
+        return g_strdup("it waits for the nodes to connect");
+
+    const Job *ahead = job->wait.kind == WAIT_IN_QUEUE ? cluster_job_by_id(cluster, job->wait.other_job) : NULL;
+    if (ahead)
+        return g_strdup_printf("it is behind \"%s\" in the queue", ahead->name);
+
+    g_auto(ResourceView) view = view_new(cluster);
+    ResourceRequest request = request_of(&view, (Job *)job);
+    int64_t would_fit = request_room_if_empty(&view, &request, request.ranks.min);
+    return would_fit < request.ranks.min ? explain_impossible(&view, &request, would_fit)
+                                         : explain_obstacle(cluster, &request);
+}

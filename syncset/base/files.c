@@ -1,0 +1,93 @@
+#include "syncset/base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+void fd_close(Fd *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+bool write_fully(int fd, const void *data, size_t bytes, const char *path, GError **error)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t written = write(fd, (const char *)data + done, bytes - done);
+
+        if (written < 0 && errno != EINTR)
+            return fail_errno(error, "cannot write %s", path);
+        done += MAX(written, 0);
+    }
+    return true;
+}
+
+bool sync_path(const char *path, GError **error)
+{
+    g_auto(Fd) fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    return (fd >= 0 && fsync(fd) == 0) || fail_errno(error, "cannot sync %s", path);
+}
+
+bool make_folder(const char *path, GError **error)
+{
+    return g_mkdir_with_parents(path, 0777) == 0 || fail_errno(error, "cannot create the folder %s", path);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
+{
+    return remove(path) == 0 || errno == ENOENT ? 0 : -1;
+}
+
+bool remove_tree(const char *path, GError **error)
+{
+    return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
+           fail_errno(error, "cannot remove %s", path);
+}
+
+int64_t file_size(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 ? status.st_size : -1;
+}
+
+bool path_stays_inside(const char *path)
+{
+    if (!path || !*path || g_path_is_absolute(path))
+        return false;
+    g_auto(GStrv) parts = g_strsplit(path, "/", -1);
+    return !g_strv_contains((const char *const *)parts, "..");
+}
+
+bool path_is_within(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+
+    while (length > 0 && folder[length - 1] == '/')
+        length--;
+    return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
+}
+
+static int compare_paths(const void *left, const void *right)
+{
+    return strcmp(*(char *const *)left, *(char *const *)right);
+}
+
+void sort_paths(GPtrArray *paths)
+{
+    g_ptr_array_sort(paths, compare_paths);
+}
+
+char *sibling_program(const char *name)
+{
+    g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *folder = g_path_get_dirname(self ?: "/");
+
+    return g_build_filename(folder, name, NULL);
+}

@@ -1,0 +1,111 @@
+/*
+ * A checkpoint is a folder `checkpoint-STEP` of safetensors parts, the files that Transformers needs beside the
+ * weights, and `manifest.json` with every file's checksum. It knows nothing of models or ranks: it holds named fp32
+ * tensors in a few sections, cut into parts anywhere, so any number of readers can take any ranges.
+ *
+ * Writers stage their parts in one folder. The holder of output_dir's lock commits it; the rename is the commit.
+ */
+#pragma once
+
+#include "syncset/base/blob.h"
+
+/* The newest. Only an adapter's checkpoint needs it: older releases would take that for a whole model. */
+#define CHECKPOINT_FORMAT 2
+#define CHECKPOINT_FORMAT_OF_MODELS 1
+#define CHECKPOINT_MANIFEST "manifest.json"
+#define CHECKPOINT_EXPORTED_WEIGHTS "model.safetensors"
+#define CHECKPOINT_MODEL_CONFIG "config.json"
+#define ADAPTER_CONFIG "adapter_config.json"
+#define ADAPTER_WEIGHTS "adapter_model.safetensors"
+#define ADAPTER_BASE "base_model.json" /* see trainer/export/adapter_folder.h */
+#define CHECKPOINT_MAX_MANIFEST_BYTES (16 << 20)
+
+typedef enum {
+    SECTION_WEIGHTS,
+    SECTION_EXP_AVG,
+    SECTION_EXP_AVG_SQ,
+    N_SECTIONS,
+} Section;
+
+/* Writing a part. */
+
+/* Elements [first, first + count) of a flattened tensor, in host memory. */
+typedef struct {
+    Section section;
+    const char *tensor;
+    int64_t first, count;
+    const float *values;
+} TensorSlice;
+
+/* Writes and syncs part `part` of `parts` in `folder`, which it creates, and adds it to the file set `files`. */
+bool checkpoint_write_part(const char *folder, int part, int parts, const TensorSlice *slices, size_t n_slices,
+                           json_t *files, GError **error);
+/* Likewise copies in the file `source` as `name`. Export carries every such file over beside the weights. */
+bool checkpoint_write_asset(const char *folder, const char *name, const char *source, json_t *files, GError **error);
+
+/* Reading. */
+
+typedef struct {
+    char *path;
+    int64_t step;
+    json_t *manifest; /* owns the rest */
+    json_t *files;    /* a file set, without the manifest */
+    json_t *tensors;  /* [{"name": ..., "shape": [...]}], named and laid out as Transformers or PEFT stores them */
+    json_t *state;    /* the engine's: all that it needs to go on, beside the tensors */
+    json_t *job;      /* the committer's: which experiment this is */
+} Checkpoint;
+
+/* Then its tensors are only those that train, and the others are its base's. */
+static inline bool checkpoint_is_of_adapter(const Checkpoint *checkpoint)
+{
+    return json_object_get(checkpoint->files, ADAPTER_CONFIG) != NULL;
+}
+
+/* Reads the manifest alone. A newer format is a SPIN_ERROR_INPUT; a bad or missing manifest, SPIN_ERROR_DAMAGED. */
+Checkpoint *checkpoint_open(const char *path, GError **error);
+void checkpoint_free(Checkpoint *checkpoint);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Checkpoint, checkpoint_free)
+
+/* Checks every file's size and checksum; a mismatch is a SPIN_ERROR_DAMAGED that names the file. */
+bool checkpoint_verify(const Checkpoint *checkpoint, GError **error);
+
+typedef struct CheckpointReader CheckpointReader;
+CheckpointReader *checkpoint_reader_new(const Checkpoint *checkpoint, GError **error);
+bool checkpoint_read(CheckpointReader *reader, Section section, const char *tensor, int64_t first, int64_t count,
+                     float *values, GError **error);
+void checkpoint_reader_free(CheckpointReader *reader);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(CheckpointReader, checkpoint_reader_free)
+
+/*
+ * Verifies the checkpoint, then writes its assets and, last, model.safetensors or an adapter's weights into `folder`,
+ * each atomically. The bytes do not depend on the parts' cuts.
+ */
+bool checkpoint_export(const Checkpoint *checkpoint, const char *folder, GError **error);
+/* The name of the weights that an export or Transformers has left in `folder`, or NULL. */
+const char *exported_weights_in(const char *folder);
+
+/* The checkpoints of an output_dir. All but the first two need its lock. */
+
+/* The steps (int64_t) of its `checkpoint-STEP` folders, ascending; none if it is missing. */
+GArray *checkpoints_list(const char *output_dir);
+char *checkpoint_path(const char *output_dir, int64_t step);
+
+/*
+ * Verifies `staged` against `files`, syncs it, adds the manifest and renames it into place; `staged` is on output_dir's
+ * file system. `description` is {"step", "tensors", "state", "job"}. A checkpoint of that step is superseded first.
+ * The parts must hold every element of every tensor exactly once in each section, or it is a SPIN_ERROR_DAMAGED.
+ */
+bool checkpoints_commit(const char *output_dir, const char *staged, const json_t *files, const json_t *description,
+                        GError **error);
+/*
+ * Deletes all but the `keep` highest steps (none if `keep` < 1); a crash leaves no half-deleted `checkpoint-STEP`. Step
+ * `spared`, if there is one, stays, and counts as one of the `keep` unless that would take the latest.
+ */
+bool checkpoints_rotate(const char *output_dir, int64_t keep, int64_t spared, GError **error);
+/* Moves a checkpoint to `superseded/`, overwriting nothing there. */
+bool checkpoints_supersede(const char *output_dir, int64_t step, GError **error);
+/*
+ * Sets `latest` to the highest checkpoint that verifies, or NULL. Damaged ones above it are superseded, each with a
+ * sentence added to `notes` (strings for g_free). One that cannot be read for another reason is an error, and stays.
+ */
+bool checkpoints_find_latest(const char *output_dir, Checkpoint **latest, GPtrArray *notes, GError **error);

@@ -1,0 +1,102 @@
+/* Turns a checkpoint into a folder that Transformers or PEFT loads, a megabyte at a time. */
+#include <stdio.h>
+
+#include "syncset/base/files.h"
+#include "syncset/checkpoint/internal.h"
+#include "syncset/checkpoint/safetensors.h"
+
+enum {
+    RUN_ELEMENTS = 256 * 1024,
+};
+
+/* Transformers takes a folder with a config.json for a whole model, and would not look for an adapter's base. */
+static bool is_exported(const Checkpoint *checkpoint, const char *name)
+{
+    return !checkpoint_file_is_part(name) &&
+           !(checkpoint_is_of_adapter(checkpoint) && g_str_equal(name, CHECKPOINT_MODEL_CONFIG));
+}
+
+static bool export_assets(const Checkpoint *checkpoint, const char *folder, GError **error)
+{
+    const char *name;
+    json_t *entry;
+
+    json_object_foreach (checkpoint->files, name, entry) {
+        g_autofree char *source = g_build_filename(checkpoint->path, name, NULL);
+        g_autofree char *target = g_build_filename(folder, name, NULL);
+
+        if (is_exported(checkpoint, name) && !checkpoint_copy_asset(source, target, error))
+            return false;
+    }
+    return true;
+}
+
+static bool copy_tensor(CheckpointReader *reader, const StoredTensor *tensor, SafetensorsWriter *writer, GError **error)
+{
+    g_autofree float *values = g_new(float, MIN(tensor->elements, RUN_ELEMENTS));
+
+    for (int64_t first = 0; first < tensor->elements; first += RUN_ELEMENTS) {
+        int64_t count = MIN(tensor->elements - first, RUN_ELEMENTS);
+
+        if (!checkpoint_read(reader, SECTION_WEIGHTS, tensor->name, first, count, values, error) ||
+            !safetensors_writer_add(writer, values, count, error))
+            return false;
+    }
+    return true;
+}
+
+static bool write_weights(const Checkpoint *checkpoint, CheckpointReader *reader, const char *path, GError **error)
+{
+    size_t count = json_array_size(checkpoint->tensors);
+    g_autofree StoredTensor *tensors = g_new0(StoredTensor, count);
+    Blob blob;
+
+    for (size_t i = 0; i < count; i++) {
+        const json_t *entry = json_array_get(checkpoint->tensors, i);
+
+        tensors[i].name = json_get_string(entry, "name");
+        stored_tensor_set_shape(&tensors[i], json_object_get(entry, "shape"));
+    }
+
+    g_autoptr(SafetensorsWriter) writer = safetensors_writer_new(path, tensors, count, error);
+
+    if (!writer)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (!copy_tensor(reader, &tensors[i], writer, error))
+            return false;
+    return safetensors_writer_finish(writer, &blob, error);
+}
+
+bool checkpoint_export(const Checkpoint *checkpoint, const char *folder, GError **error)
+{
+    if (!checkpoint_verify(checkpoint, error))
+        return false;
+
+    g_autoptr(CheckpointReader) reader = checkpoint_reader_new(checkpoint, error);
+    g_autofree char *unfinished = g_build_filename(folder, "." CHECKPOINT_EXPORTED_WEIGHTS ".unfinished", NULL);
+    g_autofree char *path = g_build_filename(
+        folder, checkpoint_is_of_adapter(checkpoint) ? ADAPTER_WEIGHTS : CHECKPOINT_EXPORTED_WEIGHTS, NULL);
+
+    if (!reader || !make_folder(folder, error) || !write_weights(checkpoint, reader, unfinished, error) ||
+        !export_assets(checkpoint, folder, error))
+        return false;
+    if (rename(unfinished, path) != 0)
+        return fail_errno(error, "cannot replace %s", path);
+    return sync_path(folder, error);
+}
+
+const char *exported_weights_in(const char *folder)
+{
+    static const char *const names[] = {CHECKPOINT_EXPORTED_WEIGHTS,    ADAPTER_WEIGHTS,
+                                        "model.safetensors.index.json", "pytorch_model.bin",
+                                        "pytorch_model.bin.index.json", "adapter_model.bin"};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *path = g_build_filename(folder, names[i], NULL);
+
+        if (file_size(path) >= 0)
+            return names[i];
+    }
+    return NULL;
+}

@@ -1,0 +1,19 @@
+/* What the files that implement checkpoint.h share. */
+#pragma once
+
+#include "syncset/checkpoint/checkpoint.h"
+
+/* A checkpoint's file is a part or else an asset. */
+bool checkpoint_file_is_part(const char *name);
+/* True for a name without a folder in it that neither the manifest nor the exported weights have taken. */
+bool checkpoint_file_name_is_allowed(const char *name);
+
+/* "SECTION:TENSOR", for g_free. A part stores a slice as "SECTION:TENSOR:FIRST". */
+char *checkpoint_tensor_key(Section section, const char *tensor);
+
+/* The checkpoint that `folder` will be once it has a manifest. */
+Checkpoint *checkpoint_describe(const char *folder, const json_t *files, const json_t *description, GError **error);
+bool checkpoint_write_manifest(const Checkpoint *checkpoint, GError **error);
+
+/* Copies a small file atomically and durably. */
+bool checkpoint_copy_asset(const char *source, const char *target, GError **error);

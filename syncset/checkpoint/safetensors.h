@@ -1,0 +1,50 @@
+/* The safetensors format: a little-endian header length, a JSON header, then the tensors' bytes. */
+#pragma once
+
+#include "syncset/base/blob.h"
+
+#define SAFETENSORS_MAX_DIMENSIONS 8
+#define SAFETENSORS_MAX_HEADER_BYTES (16 << 20)
+
+typedef struct {
+    const char *name;
+    const char *dtype; /* "F32", "BF16", ... */
+    int dimensions;
+    int64_t shape[SAFETENSORS_MAX_DIMENSIONS];
+    int64_t elements;
+    int64_t file_offset;
+} StoredTensor;
+
+/* Sets dimensions, shape and elements from a JSON array of sizes; false if it is not one, or they overflow. */
+bool stored_tensor_set_shape(StoredTensor *tensor, const json_t *shape);
+
+/* Reading. */
+
+typedef struct Safetensors Safetensors;
+
+/* Reads the header and checks it against the file's size; a fault in either is a SPIN_ERROR_DAMAGED. */
+Safetensors *safetensors_open(const char *path, GError **error);
+void safetensors_close(Safetensors *file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Safetensors, safetensors_close)
+
+size_t safetensors_count(const Safetensors *file);
+const StoredTensor *safetensors_at(const Safetensors *file, size_t index);
+/* NULL if there is none of that name. */
+const StoredTensor *safetensors_find(const Safetensors *file, const char *name);
+/* Elements [first, first + count) as floats, from F32, BF16 or F16. Nothing is mapped, so it costs no memory. */
+bool safetensors_read(const Safetensors *file, const StoredTensor *tensor, int64_t first, int64_t count, float *values,
+                      GError **error);
+
+/* Writing, as F32 in one pass. */
+
+typedef struct SafetensorsWriter SafetensorsWriter;
+
+/* Replaces `path` and writes the header, from each tensor's name and shape. */
+SafetensorsWriter *safetensors_writer_new(const char *path, const StoredTensor *tensors, size_t count, GError **error);
+/* The tensors' values follow one another in the header's order, in pieces of any size. */
+bool safetensors_writer_add(SafetensorsWriter *writer, const float *values, int64_t count, GError **error);
+/* Syncs the file and gives its checksum. */
+bool safetensors_writer_finish(SafetensorsWriter *writer, Blob *blob, GError **error);
+/* Removes the file unless it was finished. */
+void safetensors_writer_free(SafetensorsWriter *writer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(SafetensorsWriter, safetensors_writer_free)

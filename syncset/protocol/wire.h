@@ -1,0 +1,49 @@
+/*
+ * Messages over a stream socket, on the main loop. A frame is two big-endian 32-bit lengths, a JSON object with a
+ * "type", and a payload. Frames without a payload overtake those with one, so bulk data never delays control.
+ */
+#pragma once
+
+#include "syncset/base/json.h"
+
+enum {
+    WIRE_MAX_MESSAGE_BYTES = 16 << 20,
+    WIRE_MAX_PAYLOAD_BYTES = 128 << 10,
+};
+
+typedef struct {
+    json_t *message;
+    const void *payload;
+    size_t payload_bytes;
+    size_t bytes; /* of the whole frame */
+} Frame;
+
+/* Leaves `frame->message` NULL if more bytes are needed; otherwise the caller owns it. */
+bool frame_parse(const void *data, size_t bytes, Frame *frame, GError **error);
+
+typedef struct Wire Wire;
+
+/* Either may free the wire. Neither is called from inside a send, nor after `closed`. */
+typedef struct {
+    void (*received)(const Frame *frame, void *data);
+    void (*closed)(const GError *cause, void *data);
+} WireHandlers;
+
+/* Takes the descriptor. */
+Wire *wire_new(int fd, const WireHandlers *handlers, void *data);
+void wire_free(Wire *wire);
+
+/* Both take the reference. */
+void wire_send(Wire *wire, json_t *message);
+void wire_send_payload(Wire *wire, json_t *message, const void *payload, size_t bytes);
+
+/* Whether earlier control messages are still waiting for the peer to read. */
+bool wire_is_backed_up(const Wire *wire);
+/* Whether any byte has arrived since the last call. */
+bool wire_take_sign_of_life(Wire *wire);
+
+/* Unix sockets, in folders whose paths may be longer than a socket's address. They return -1 on failure. */
+int unix_listen(const char *folder, const char *name, GError **error);
+int unix_connect(const char *folder, const char *name, GError **error);
+/* Turns away any other user. */
+int unix_accept(int listener);

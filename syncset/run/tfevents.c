@@ -1,0 +1,122 @@
+#include "syncset/run/tfevents.h"
+
+#include <math.h>
+#include <string.h>
+
+G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN);
+
+/* A field's first byte: its number, then how it is encoded. */
+enum {
+    EVENT_WALL_TIME = 1 << 3 | 1,
+    EVENT_STEP = 2 << 3 | 0,
+    EVENT_FILE_VERSION = 3 << 3 | 2,
+    EVENT_SUMMARY = 5 << 3 | 2,
+    SUMMARY_VALUE = 1 << 3 | 2,
+    VALUE_TAG = 1 << 3 | 2,
+    VALUE_SIMPLE_VALUE = 2 << 3 | 5,
+};
+
+static void add_varint(GByteArray *bytes, uint64_t value)
+{
+    do {
+        g_byte_array_append(bytes, &(uint8_t){(value & 0x7f) | (value > 0x7f) << 7}, 1);
+    } while (value >>= 7);
+}
+
+static void add_fixed(GByteArray *message, int field, const void *value, guint size)
+{
+    add_varint(message, field);
+    g_byte_array_append(message, value, size);
+}
+
+static void add_sized(GByteArray *message, int field, const void *value, guint size)
+{
+    add_varint(message, field);
+    add_varint(message, size);
+    g_byte_array_append(message, value, size);
+}
+
+/* Followed by their CRC-32C, rotated and offset as TFRecord has it. */
+static void add_checked(GByteArray *file, const void *data, guint size)
+{
+    uint32_t crc = ~0U;
+
+    for (guint i = 0; i < size; i++) {
+        crc ^= ((const uint8_t *)data)[i];
+        for (int bit = 0; bit < 8; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? 0x82f63b78 : 0);
+    }
+    crc = (~crc >> 15 | ~crc << 17) + 0xa282ead8;
+    g_byte_array_append(file, data, size);
+    g_byte_array_append(file, (const uint8_t *)&crc, sizeof crc);
+}
+
+static void add_event(GByteArray *file, double unix_seconds, int64_t step, int field, const void *value, guint size)
+{
+    g_autoptr(GByteArray) event = g_byte_array_new();
+
+    add_fixed(event, EVENT_WALL_TIME, &unix_seconds, sizeof unix_seconds);
+    if (step) {
+        add_varint(event, EVENT_STEP);
+        add_varint(event, step);
+    }
+    add_sized(event, field, value, size);
+    add_checked(file, &(uint64_t){event->len}, sizeof(uint64_t));
+    add_checked(file, event->data, event->len);
+}
+
+void tfevents_add_header(GByteArray *file, double unix_seconds)
+{
+    static const char version[] = "brain.Event:2";
+
+    add_event(file, unix_seconds, 0, EVENT_FILE_VERSION, version, strlen(version));
+}
+
+/* A figure that was not finite is null in its record. */
+static void add_scalar(GByteArray *summary, const char *prefix, const char *name, const json_t *figure)
+{
+    if (!figure)
+        return;
+
+    g_autoptr(GByteArray) value = g_byte_array_new();
+    g_autofree char *tag = g_strconcat(prefix, name, NULL);
+    float number = json_is_number(figure) ? (float)json_number_value(figure) : NAN;
+
+    add_sized(value, VALUE_TAG, tag, strlen(tag));
+    add_fixed(value, VALUE_SIMPLE_VALUE, &number, sizeof number);
+    add_sized(summary, SUMMARY_VALUE, value->data, value->len);
+}
+
+static void add_step(GByteArray *summary, const json_t *record)
+{
+    static const char *const keys[] = {"loss",  "grad_norm",         "learning_rate",
+                                       "epoch", "tokens_per_second", "loss_scale"};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
+        add_scalar(summary, "train/", keys[i], json_object_get(record, keys[i]));
+}
+
+static void add_evaluation(GByteArray *summary, const json_t *record, const char *set)
+{
+    static const char *const keys[] = {"eval_loss", "eval_perplexity", "eval_accuracy", "eval_runtime"};
+    g_autofree char *prefix = g_str_equal(set, "validation") ? g_strdup("eval/") : g_strconcat("eval/", set, "_", NULL);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
+        add_scalar(summary, prefix, keys[i] + strlen("eval_"), json_object_get(record, keys[i]));
+}
+
+void tfevents_add_record(GByteArray *file, const json_t *record)
+{
+    g_autoptr(GByteArray) summary = g_byte_array_new();
+
+    if (json_get_string(record, "eval_set")) {
+        add_evaluation(summary, record, json_get_string(record, "eval_set"));
+    } else if (json_object_get(record, "train_runtime")) {
+        add_scalar(summary, "train/", "epoch_loss", json_object_get(record, "train_loss"));
+        add_scalar(summary, "train/", "epoch_runtime", json_object_get(record, "train_runtime"));
+    } else {
+        add_step(summary, record);
+    }
+    add_event(file, json_get_number(record, "time"), json_get_int(record, "step"), EVENT_SUMMARY, summary->data,
+              summary->len);
+}

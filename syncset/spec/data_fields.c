@@ -1,0 +1,66 @@
+/* The fields of `spec.train.data`, and which of them each task takes. */
+#include "syncset/spec/document.h"
+#include "syncset/spec/field_tables.h"
+
+/* clang-format off */
+const Field data_fields[] = {
+    {"train", FIELD_PATH_LIST, offsetof(DataSpec, train),
+     "Text, CSV, TSV, JSON, JSONL (gzipped too) or Parquet: a path, a glob or a list of them.",
+     .fields = hub_dataset_fields},
+    {"validation", FIELD_PATH_LIST, offsetof(DataSpec, validation), "The same, for validation.",
+     .fields = hub_dataset_fields},
+    {"validation_sets", FIELD_PATHS_MAP, offsetof(DataSpec, validation_sets), "Several of those, by name.",
+     .fields = hub_dataset_fields},
+    {"validation_fraction", FIELD_NUMBER, offsetof(DataSpec, validation_fraction),
+     "The share of `train` to hold out, instead of `validation`.", .max = 0.99},
+    {"max_rows", FIELD_INTEGER, offsetof(DataSpec, max_rows), "Keep a sample of this many rows of each set.",
+     .otherwise = "all", .min = 1},
+    {"split_seed", FIELD_INTEGER, offsetof(DataSpec, split_seed),
+     "Draws the rows for `validation_fraction` and `max_rows`.", "0"},
+    {"field", FIELD_TEXT, offsetof(DataSpec, field), "The key under which a JSON file has its records.",
+     .otherwise = "the only list of records"},
+    {"text", FIELD_TEXT, offsetof(DataSpec, text), "The column to read, or a template such as `\"Q: {question}\"`.",
+     .otherwise = "`text`, or the only column"},
+    {"target", FIELD_TEXT, offsetof(DataSpec, target),
+     "Likewise, what `seq2seq` should write; for `causal_lm`, the answer to `text`, which alone is scored."},
+    {"text_pair", FIELD_TEXT, offsetof(DataSpec, text_pair), "Likewise, a second text for `classification`."},
+    {"label", FIELD_TEXT, offsetof(DataSpec, label), "Likewise, the class: a string or a whole number.",
+     .otherwise = "`label`, for `classification`"},
+    {"max_length", FIELD_INTEGER, offsetof(DataSpec, max_length), "Tokens at which a row is cut.",
+     .otherwise = "the model's limit, at most 1024", .min = 2, .max = 1 << 20},
+    {"max_target_length", FIELD_INTEGER, offsetof(DataSpec, max_target_length), "Tokens at which `target` is cut.",
+     .otherwise = "`max_length`", .min = 1, .max = 1 << 20},
+    {"packing", FIELD_BOOL, offsetof(DataSpec, packing), "Join the rows and cut them into blocks of `max_length`.",
+     "false"},
+    {"shuffle", FIELD_BOOL, offsetof(DataSpec, shuffle), "A new seeded order of rows each epoch.", "true",
+     .edit = EDIT_EXPERIMENT},
+    {0},
+};
+/* clang-format on */
+
+#define DATA "spec.train.data"
+
+bool check_task(const Document *document, const TrainSpec *train)
+{
+    const DataSpec *data = &train->data;
+    bool classifies = train->task == TASK_CLASSIFICATION;
+
+    if (!classifies && (data->label || data->text_pair))
+        return REFUSE(document, data->label ? DATA ".label" : DATA ".text_pair",
+                      "this goes with \"task: classification\"; %s",
+                      data->label ? "to have a model write the label, name it as \"target\""
+                                  : "to join two columns, make \"text\" a template such as \"{first} {second}\"");
+    if (classifies && data->target)
+        return REFUSE(document, DATA ".target", "classification has no target text; name the class as \"label\"");
+    if (train->task == TASK_SEQ2SEQ && !data->target)
+        return REFUSE(document, DATA, "seq2seq needs \"target\", the column of what the model should write");
+    if (data->max_target_length != UNSET && !data->target)
+        return REFUSE(document, DATA ".max_target_length", "this goes with \"target\"");
+    if (data->packing && (classifies || data->target))
+        return REFUSE(document, DATA ".packing", "rows with a %s cannot be packed; they are never padded in any case",
+                      classifies ? "label" : "target");
+    if (classifies && g_str_has_suffix(train->args.metric_for_best_model ?: "", "perplexity"))
+        return REFUSE(document, "spec.train.args.metric_for_best_model",
+                      "classification has no perplexity; use loss or accuracy");
+    return true;
+}

@@ -1,0 +1,31 @@
+/* `spec.train.data`. */
+#pragma once
+
+#include "syncset/spec/fields.h"
+
+typedef struct {
+    json_t *train;              /* an array of paths and globs, or an object that names a data set on the Hub */
+    json_t *validation;         /* the same, or NULL; this set is named "validation" */
+    json_t *validation_sets;    /* an object of such arrays, or NULL */
+    double validation_fraction; /* of `train`, held out as the set "validation"; 0 or UNSET for none */
+    int64_t split_seed;
+    int64_t max_rows;                       /* of each set, or UNSET */
+    const char *field;                      /* the key that a JSON file has its records under, or NULL */
+    const char *text;                       /* a column or a template; NULL for "text", or the only column */
+    int64_t max_length;                     /* UNSET: the model's limit, at most 1024 */
+    const char *target, *text_pair, *label; /* like `text`, or NULL; for classification a NULL label is "label" */
+    int64_t max_target_length;              /* UNSET: max_length */
+    bool packing;
+    bool shuffle;
+} DataSpec;
+
+static inline bool data_names_rows(const json_t *source)
+{
+    return json_array_size(source) || json_is_object(source);
+}
+
+static inline bool data_has_validation(const DataSpec *data)
+{
+    return data_names_rows(data->validation) || json_object_size(data->validation_sets) ||
+           data->validation_fraction > 0;
+}

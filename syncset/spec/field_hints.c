@@ -1,0 +1,94 @@
+/* The way out of a slip in a spec. */
+#include <string.h>
+
+#include "syncset/base/suggest.h"
+#include "syncset/spec/field_reading.h"
+
+enum {
+    MOST_KEYS_LISTED = 16,
+    LONGEST_EXAMPLE = 80,
+};
+
+/* What Slurm, torchrun, Kubernetes and training scripts call our keys. The first that a section has counts. */
+static const struct {
+    const char *ours, *theirs;
+} synonyms[] = {
+    {"ranks", " nodes nnodes ntasks replicas workers world_size num_processes "},
+    {"ranks_per_node", " nproc_per_node ntasks_per_node "},
+    {"time_limit", " time timeout walltime "},
+    {"resources", " cpus gpus gres mem memory "},
+    {"after", " dependency depends_on "},
+    {"command", " cmd entrypoint run script "},
+    {"cpus", " cores cpus_per_task "},
+    {"memory", " mem ram "},
+    {"gpus", " gres nvidia.com/gpu "},
+    {"from", " name id path model model_name model_name_or_path pretrained "},
+    {"train", " file files path dataset train_file data_files "},
+    {"validation", " dev eval val valid test eval_file validation_file "},
+    {"text", " column input prompt source text_column dataset_text_field "},
+    {"target", " answer completion output response "},
+    {"max_length", " block_size max_seq_length max_source_length seq_len "},
+    {"data", " dataset "},
+    {"args", " training_args "},
+    {"lora", " peft "},
+    {"learning_rate", " lr "},
+    {"per_device_train_batch_size", " batch batch_size train_batch_size micro_batch_size "},
+    {"num_train_epochs", " epochs num_epochs max_epochs "},
+    {"max_steps", " steps num_steps max_iters "},
+    {"r", " rank "},
+    {"lora_alpha", " alpha "},
+    {"lora_dropout", " dropout "},
+};
+
+/* Those that are honoured; with `all`, also those that are only known. */
+static GPtrArray *list_keys(const Field *fields, bool all)
+{
+    GPtrArray *keys = g_ptr_array_new();
+
+    for (; fields->key; fields++)
+        if (!fields->derived && (all || (fields->type != FIELD_INERT && fields->type != FIELD_PLANNED)))
+            g_ptr_array_add(keys, (char *)fields->key);
+    g_ptr_array_add(keys, NULL);
+    return keys;
+}
+
+char *hint_for_unknown_key(const Field *fields, const char *key)
+{
+    g_autoptr(GPtrArray) known = list_keys(fields, true), honoured = list_keys(fields, false);
+    g_autofree char *word = g_strdelimit(g_strconcat(" ", key, " ", NULL), "-", '_');
+    g_autofree char *near = suggestion(key, (const char *const *)known->pdata);
+    g_autofree char *listed = g_strjoinv(", ", (char **)honoured->pdata);
+
+    if (strchr(key, ':'))
+        return g_strdup("; a key's colon needs a space after it");
+    for (size_t i = 0; i < G_N_ELEMENTS(synonyms); i++)
+        if (strstr(synonyms[i].theirs, word) && g_strv_contains((const char *const *)known->pdata, synonyms[i].ours))
+            return g_strdup_printf("; did you mean \"%s\"?", synonyms[i].ours);
+    return *near || honoured->len > MOST_KEYS_LISTED + 1 ? g_steal_pointer(&near)
+                                                         : g_strconcat("; the keys here are ", listed, NULL);
+}
+
+static bool can_stand_in_a_flow(const char *text)
+{
+    return *text && strlen(text) <= LONGEST_EXAMPLE && !strpbrk(text, "[]{},:#&*!|<>'\"%@`;\n");
+}
+
+char *hint_for_scalar_section(const Field *fields, const char *text)
+{
+    static const char *const leading[] = {"from", "train", "host", "name", NULL};
+
+    return can_stand_in_a_flow(text) && g_strv_contains(leading, fields->key)
+               ? g_strdup_printf("a map such as {%s: %s}", fields->key, text)
+               : NULL;
+}
+
+char *hint_for_scalar_list(const char *text)
+{
+    g_auto(GStrv) words = NULL;
+
+    if (!can_stand_in_a_flow(text) || !g_shell_parse_argv(text, NULL, &words, NULL))
+        return NULL;
+
+    g_autofree char *items = g_strjoinv(", ", words);
+    return g_strdup_printf("a list such as [%s]", items);
+}

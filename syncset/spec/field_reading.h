@@ -1,0 +1,52 @@
+/* Shared by the files behind syncset/spec/fields.h. A reader gives canonical JSON, or fails at its place and gives
+ * NULL. */
+#pragma once
+
+#include "syncset/spec/fields.h"
+
+/* Up to here a double holds every integer. */
+#define LARGEST_INTEGER 9007199254740992.0
+
+/* A value being read. */
+typedef struct {
+    const Source *source;
+    const YamlNode *node;
+    const char *path;
+    GError **error;
+} Place;
+
+static inline const char *scalar(const Place *at)
+{
+    return at->node->kind == YAML_SCALAR ? at->node->text : "";
+}
+
+static inline char *join_path(const char *path, const char *key)
+{
+    return g_strconcat(path, *path ? "." : "", key, NULL);
+}
+
+/* In any letter case; -1 if it is not among them. */
+int word_index(const char *const *words, const char *text);
+
+/* field_scalars.c */
+json_t *refuse(const Place *at, const char *format, ...) G_GNUC_PRINTF(2, 3);
+json_t *refuse_kind(const Place *at, const char *expected);
+json_t *read_bool(const Place *at);
+json_t *read_number(const Field *field, const Place *at, bool whole);
+json_t *read_duration(const Field *field, const Place *at);
+json_t *read_size(const Place *at);
+json_t *read_cpus(const Place *at);
+json_t *read_choice(const Field *field, const Place *at);
+json_t *read_text(const Field *field, const Place *at);
+json_t *read_name(const Field *field, const Place *at);
+json_t *read_path(const Field *field, const Place *at);
+
+/* field_sections.c */
+json_t *read_value(const Field *field, const Place *at);
+
+/* field_hints.c; all for g_free. */
+/* An ending for the refusal, perhaps empty. */
+char *hint_for_unknown_key(const Field *fields, const char *key);
+/* What is expected, shown with the user's own text; or NULL. */
+char *hint_for_scalar_section(const Field *fields, const char *text);
+char *hint_for_scalar_list(const char *text);

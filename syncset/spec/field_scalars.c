@@ -1,0 +1,185 @@
+/* Reading one value as it was typed. */
+#include <math.h>
+#include <pwd.h>
+#include <string.h>
+
+#include "syncset/base/suggest.h"
+#include "syncset/base/units.h"
+#include "syncset/spec/field_reading.h"
+
+static void refuse_with(const Place *at, const char *format, va_list arguments)
+{
+    g_autofree char *problem = g_strdup_vprintf(format, arguments);
+
+    fail(at->error, SPIN_ERROR_INPUT, "%s:%d:%d: %s%s%s", at->source->file, at->node->line, at->node->column, at->path,
+         *at->path ? ": " : "", problem);
+}
+
+json_t *refuse(const Place *at, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    refuse_with(at, format, arguments);
+    va_end(arguments);
+    return NULL;
+}
+
+bool fail_at_field(GError **error, const Source *source, const YamlNode *root, const char *path, const char *format,
+                   ...)
+{
+    g_auto(GStrv) keys = g_strsplit(path, ".", -1);
+    va_list arguments;
+
+    for (char **key = keys; *key && yaml_lookup(root, *key); key++)
+        root = yaml_lookup(root, *key);
+    va_start(arguments, format);
+    refuse_with(&(Place){source, root, path, error}, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+json_t *refuse_kind(const Place *at, const char *expected)
+{
+    if (at->node->kind == YAML_SCALAR)
+        return refuse(at, "expected %s, not \"%.80s\"", expected, at->node->text);
+    return refuse(at, "expected %s, not %s", expected,
+                  at->node->kind == YAML_MAP    ? "a map"
+                  : at->node->kind == YAML_LIST ? "a list"
+                                                : "an empty value");
+}
+
+json_t *read_bool(const Place *at)
+{
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", NULL};
+    int index = word_index(words, scalar(at));
+
+    return index < 0 ? refuse_kind(at, "true or false") : json_boolean(index % 2);
+}
+
+static bool in_range(const Field *field, const Place *at, double value)
+{
+    if (field->max && (value < field->min || value > field->max))
+        return refuse(at, "%s is not between %.10g and %.10g", scalar(at), field->min, field->max);
+    return value >= field->min || refuse(at, "%s is less than %.10g", scalar(at), field->min);
+}
+
+json_t *read_number(const Field *field, const Place *at, bool whole)
+{
+    double value;
+
+    if (!parse_number(scalar(at), &value) || (whole && (value != floor(value) || fabs(value) > LARGEST_INTEGER)))
+        return refuse_kind(at, whole                     ? "a whole number"
+                               : strchr(scalar(at), ',') ? "a number with a decimal point"
+                                                         : "a number");
+    if (!in_range(field, at, value))
+        return NULL;
+    return whole ? json_integer((json_int_t)value) : json_real(value);
+}
+
+json_t *read_duration(const Field *field, const Place *at)
+{
+    int64_t ms;
+
+    if (!parse_duration(scalar(at), &ms))
+        return refuse_kind(at, "a duration such as 30s, 10m, 1h30m or 1:30:00");
+    return ms >= field->min * 1e3 ? json_integer(ms) : refuse(at, "%s is less than %gs", scalar(at), field->min);
+}
+
+json_t *read_size(const Place *at)
+{
+    int64_t bytes;
+
+    if (!parse_size(scalar(at), &bytes))
+        return refuse_kind(at, "a size such as 512Mi or 4Gi");
+    return bytes >= 1 << 20 ? json_integer(bytes) : refuse(at, "%s is under 1Mi; give a unit, as in 4Gi", scalar(at));
+}
+
+json_t *read_cpus(const Place *at)
+{
+    double cpus;
+
+    if (g_ascii_strcasecmp(scalar(at), "all") == 0)
+        return json_integer(ALL_CPUS);
+    if (!parse_number(scalar(at), &cpus))
+        return refuse_kind(at, "a number of cores, or \"all\"");
+    return in_range(&(Field){.min = 0.001, .max = 65536}, at, cpus) ? json_integer(llround(cpus * 1000)) : NULL;
+}
+
+json_t *read_choice(const Field *field, const Place *at)
+{
+    int index = word_index(field->words, scalar(at));
+
+    if (index >= 0)
+        return json_string(field->words[index]);
+    if (at->node->kind != YAML_SCALAR)
+        return refuse_kind(at, "a word");
+
+    g_autofree char *choices = g_strjoinv(", ", (char **)field->words);
+    g_autofree char *hint = suggestion(scalar(at), field->words);
+    return refuse(at, "\"%.80s\" is not supported; the choices are: %s%s", scalar(at), choices, hint);
+}
+
+json_t *read_text(const Field *field, const Place *at)
+{
+    const char *text = scalar(at);
+
+    if (at->node->kind != YAML_SCALAR)
+        return refuse_kind(at, at->node->kind == YAML_MAP ? "text (in quotes, if it begins with \"{\")" : "text");
+    if (!at->node->quoted && g_regex_match_simple("\\A(“.*”|‘.*’)\\z", text, 0, 0))
+        g_ptr_array_add(at->source->notes,
+                        g_strdup_printf("%s:%d:%d: curly quotes do not quote in YAML, so they are part of %s",
+                                        at->source->file, at->node->line, at->node->column, at->path));
+    return json_string(text);
+}
+
+json_t *read_name(const Field *field, const Place *at)
+{
+    if (!name_is_valid(scalar(at)))
+        return refuse_kind(
+            at, "a name of up to 63 letters, digits, \".\", \"_\" and \"-\" that starts with a letter or digit");
+    return json_string(at->node->text);
+}
+
+/* An accent is one character or two, and a file that came from a Mac may have it the other way than a keyboard. */
+static char *find_as_spelt_on_disk(const char *text, const char *folder)
+{
+    static const GNormalizeMode forms[] = {G_NORMALIZE_NFC, G_NORMALIZE_NFD};
+    g_autofree char *typed = g_canonicalize_filename(text, folder);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(forms) && !g_str_is_ascii(text) && !g_file_test(typed, G_FILE_TEST_EXISTS);
+         i++) {
+        g_autofree char *form = g_utf8_normalize(text, -1, forms[i]);
+        g_autofree char *path = form ? g_canonicalize_filename(form, folder) : NULL;
+
+        if (path && g_file_test(path, G_FILE_TEST_EXISTS))
+            return g_steal_pointer(&path);
+    }
+    return g_steal_pointer(&typed);
+}
+
+json_t *read_path(const Field *field, const Place *at)
+{
+    const char *text = scalar(at);
+    int word = word_index(field->words, text);
+    g_autofree char *expanded = NULL;
+
+    if (word >= 0)
+        return json_string(field->words[word]);
+    if (!*text)
+        return refuse_kind(at, "a path");
+    if (*text == '~') {
+        const char *rest = strchrnul(text, '/');
+        g_autofree char *user = g_strndup(text + 1, rest - text - 1);
+        const struct passwd *entry = *user ? getpwnam(user) : NULL;
+
+        if (*user && !entry)
+            return refuse(at, "there is no user \"%s\"", user);
+        text = expanded = g_strconcat(entry ? entry->pw_dir : g_get_home_dir(), rest, NULL);
+    }
+
+    g_autofree char *absolute = find_as_spelt_on_disk(text, at->source->folder);
+    if (field->or_name && field->or_name(text) && !g_file_test(absolute, G_FILE_TEST_EXISTS))
+        return json_string(text);
+    return json_string(absolute) ?: refuse(at, "the path is not UTF-8");
+}

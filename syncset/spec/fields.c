@@ -1,0 +1,104 @@
+/* What is done with canonical JSON. */
+#include "syncset/spec/field_reading.h"
+
+#include <string.h>
+
+int word_index(const char *const *words, const char *text)
+{
+    for (int i = 0; words && words[i]; i++)
+        if (g_ascii_strcasecmp(words[i], text) == 0)
+            return i;
+    return -1;
+}
+
+bool name_is_valid(const char *name)
+{
+    size_t length = strspn(name, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-");
+
+    return g_ascii_isalnum(*name) && length <= MAX_NAME_LENGTH && !name[length];
+}
+
+static json_t *value_or_default(const Field *field, json_t *section)
+{
+    if (section && !json_object_get(section, field->key)) {
+        YamlNode typed = {.kind = YAML_SCALAR, .text = (char *)field->fallback};
+
+        if (field->fallback)
+            json_object_set_new(section, field->key, read_value(field, &(Place){&(Source){""}, &typed, ""}));
+        else if (field->type == FIELD_SECTION && !field->optional)
+            json_object_set_new(section, field->key, json_object());
+    }
+    return json_object_get(section, field->key);
+}
+
+void fields_decode(const Field *fields, json_t *json, void *target)
+{
+    for (const Field *field = fields; field->key; field++) {
+        json_t *value = value_or_default(field, json);
+        void *member = (char *)target + field->offset;
+
+        switch (field->type) {
+        case FIELD_SECTION:
+        case FIELD_RANKS:
+            if (field->stays_json)
+                *(json_t **)member = value;
+            else
+                fields_decode(field->fields, value, member);
+            break;
+        case FIELD_BOOL:
+            *(bool *)member = json_is_true(value);
+            break;
+        case FIELD_INTEGER:
+        case FIELD_DURATION:
+        case FIELD_SIZE:
+        case FIELD_CPUS:
+            *(int64_t *)member = value ? json_integer_value(value) : UNSET;
+            break;
+        case FIELD_NUMBER:
+            *(double *)member = value ? json_number_value(value) : UNSET;
+            break;
+        case FIELD_CHOICE:
+            *(int *)member = json_is_string(value) ? word_index(field->words, json_string_value(value)) : UNSET;
+            break;
+        case FIELD_TEXT:
+        case FIELD_NAME:
+        case FIELD_PATH:
+            *(const char **)member = json_string_value(value);
+            break;
+        case FIELD_TEXT_LIST:
+        case FIELD_TEXT_OR_LIST:
+        case FIELD_CHOICE_LIST:
+        case FIELD_NAME_LIST:
+        case FIELD_PATH_LIST:
+        case FIELD_INDEX_LIST:
+        case FIELD_TEXT_MAP:
+        case FIELD_PATHS_MAP:
+        case FIELD_ANY_MAP:
+        case FIELD_PATH_OR_MAP:
+            *(json_t **)member = value;
+            break;
+        case FIELD_INERT:
+        case FIELD_PLANNED:
+            break;
+        }
+    }
+}
+
+static void visit_section(const Field *fields, const json_t *json, const char *section, EditKind inherited,
+                          FieldVisitor visit, void *data)
+{
+    for (const Field *field = fields; field->key; field++) {
+        g_autofree char *path = join_path(section, field->key);
+        json_t *value = json_object_get(json, field->key);
+
+        if (field->type == FIELD_SECTION)
+            visit_section(field->fields, value, path, field->edit ?: inherited, visit, data);
+        else if (field->type != FIELD_INERT && field->type != FIELD_PLANNED)
+            visit(path, field->edit ?: inherited, value, data);
+    }
+}
+
+void fields_visit(const Field *fields, const json_t *json, FieldVisitor visit, void *data)
+{
+    visit_section(fields, json, "", EDIT_RESTART, visit, data);
+}

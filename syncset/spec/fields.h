@@ -1,0 +1,100 @@
+/*
+ * One table of fields drives everything that is done with a spec: reading YAML into canonical JSON (one spelling, one
+ * unit, absolute paths), filling C structs from that JSON, judging edits, the JSON Schema and the reference page.
+ * Canonical JSON is what the database and the wire carry.
+ */
+#pragma once
+
+#include "syncset/base/json.h"
+#include "syncset/spec/yaml.h"
+
+/* With the C type that each fills. What is left out and has no default is NULL, false or UNSET. */
+typedef enum {
+    FIELD_SECTION,      /* a nested struct */
+    FIELD_BOOL,         /* bool */
+    FIELD_INTEGER,      /* int64_t */
+    FIELD_NUMBER,       /* double */
+    FIELD_DURATION,     /* int64_t, milliseconds */
+    FIELD_SIZE,         /* int64_t, bytes */
+    FIELD_CPUS,         /* int64_t, thousandths; `all` is ALL_CPUS */
+    FIELD_RANKS,        /* RankRange */
+    FIELD_CHOICE,       /* int, an index into `words` */
+    FIELD_TEXT,         /* const char * */
+    FIELD_NAME,         /* const char *, safe as a file name */
+    FIELD_PATH,         /* const char *; one of `words` stands for itself */
+    FIELD_TEXT_LIST,    /* json_t * */
+    FIELD_TEXT_OR_LIST, /* json_t *, a string or an array of them */
+    FIELD_CHOICE_LIST,  /* json_t *, of `words`; one word is a list of one */
+    FIELD_NAME_LIST,    /* json_t *; one name is a list of one */
+    FIELD_PATH_LIST,    /* json_t *; one path is a list of one. With `fields`, a map of those may stand instead */
+    FIELD_INDEX_LIST,   /* json_t *, of distinct small integers */
+    FIELD_TEXT_MAP,     /* json_t * */
+    FIELD_PATHS_MAP,    /* json_t *, of path lists under names */
+    FIELD_ANY_MAP,      /* json_t * */
+    FIELD_PATH_OR_MAP,  /* json_t *, a string or an object */
+    FIELD_INERT,        /* nothing: it cannot affect the result, and is accepted with a note */
+    FIELD_PLANNED,      /* nothing: refused, unless its value is one of `words`, which ask for nothing */
+} FieldType;
+
+/* What changing a field of an applied SyncSet takes, least first. */
+typedef enum {
+    EDIT_NONE,
+    EDIT_IN_PLACE,
+    EDIT_RESTART,    /* checkpoint and go on */
+    EDIT_EXPERIMENT, /* --continue or --fresh */
+    EDIT_MODEL,      /* --fresh */
+} EditKind;
+
+/* A number that the user left out and that has no default. */
+#define UNSET (-1)
+
+#define ALL_CPUS 0
+/* `ranks: all`, until the rules have counted the GPUs. */
+#define ALL_RANKS 0
+
+typedef struct {
+    int64_t min, max;
+} RankRange;
+
+typedef struct Field Field;
+struct Field {
+    const char *key; /* NULL ends a table */
+    FieldType type;
+    size_t offset;
+    const char *doc;
+    const char *fallback;  /* the default, as a user would type it */
+    const char *otherwise; /* in words, where no one value is the default */
+    EditKind edit;         /* EDIT_NONE: the section's */
+    double min, max;       /* max 0: no upper bound */
+    const char *const *words;
+    bool (*or_name)(const char *text); /* a path that does not exist stays as it was typed, if this accepts it */
+    const char *old_key;
+    const Field *fields;
+    bool required;
+    bool derived;    /* written by the rules, never by users */
+    bool optional;   /* a section that is absent unless it is written */
+    bool stays_json; /* a section that fills a json_t *, with only what was written */
+};
+
+/* Where a document came from, and what reading it has to say. */
+typedef struct {
+    const char *file;   /* for messages */
+    const char *folder; /* that relative paths start from */
+    GPtrArray *notes;
+} Source;
+
+json_t *fields_read(const Field *fields, const YamlNode *map, const Source *source, GError **error);
+/* Adds missing defaults to `json`, and fills `target`, which borrows from it. */
+void fields_decode(const Field *fields, json_t *json, void *target);
+
+/* Calls `visit` for each field that holds a value, with its dotted path and its value, NULL if it is left out. */
+typedef void (*FieldVisitor)(const char *path, EditKind edit, json_t *value, void *data);
+void fields_visit(const Field *fields, const json_t *json, FieldVisitor visit, void *data);
+
+/* Fails with "FILE:LINE:COLUMN: PATH: ...", at the deepest part of the dotted `path` that `root` has. */
+bool fail_at_field(GError **error, const Source *source, const YamlNode *root, const char *path, const char *format,
+                   ...) G_GNUC_PRINTF(5, 6);
+
+#define MAX_NAME_LENGTH 63
+#define NAME_PATTERN "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
+bool name_is_valid(const char *name);

@@ -1,0 +1,60 @@
+/* The fields that name a model, a tokenizer or a data set on the Hub. */
+#include <string.h>
+
+#include "syncset/spec/field_tables.h"
+
+#define ID_PART "[A-Za-z0-9_]([A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
+
+bool is_hub_id(const char *text)
+{
+    return g_regex_match_simple("\\A(" ID_PART "/)?" ID_PART "\\z", text, 0, 0) && !strstr(text, "--") &&
+           !strstr(text, "..");
+}
+
+static bool names_a_repository(const char *text)
+{
+    return is_hub_id(text) && !g_str_has_suffix(text, ".json") && !g_str_has_suffix(text, ".safetensors");
+}
+
+/* clang-format off */
+/* These change the experiment only through the files that they produce, which are compared by content. */
+const Field model_fields[] = {
+    {"from", FIELD_PATH, offsetof(ModelSpec, from),
+     "A Transformers folder with safetensors weights or, if there is no such folder, an id on the Hub.",
+     .or_name = names_a_repository},
+    {"revision", FIELD_TEXT, offsetof(ModelSpec, revision), "A branch, tag or commit on the Hub.",
+     .otherwise = "`main`"},
+    {"init", FIELD_CHOICE, offsetof(ModelSpec, init), "Where the weights start.",
+     .otherwise = "`pretrained` with `from` or `adapter`, else `random`", .edit = EDIT_MODEL, WORDS("pretrained", "random")},
+    {"config", FIELD_ANY_MAP, offsetof(ModelSpec, config),
+     "Keys of `config.json`; they replace those of `from`."},
+    {"load_in_8bit", FIELD_BOOL, offsetof(ModelSpec, load_in_8bit),
+     "Keeps the frozen weights of linear layers in 8 bits. Training then needs an adapter.", "false",
+     .edit = EDIT_EXPERIMENT},
+    {"adapter", FIELD_PATH, offsetof(ModelSpec, adapter),
+     "A [LoRA adapter](lora.md) to start from: a PEFT folder, a finished run, or an id on the Hub.",
+     .or_name = names_a_repository},
+    {0},
+};
+
+const Field tokenizer_fields[] = {
+    {"from", FIELD_PATH, offsetof(TokenizerSpec, from),
+     "A folder with `tokenizer.json`, that file, an id on the Hub, or `bytes`.",
+     .otherwise = "`model.adapter` if it has one, else `model.from`, else `bytes`", WORDS("bytes"), .or_name = names_a_repository},
+    {"revision", FIELD_TEXT, offsetof(TokenizerSpec, revision), "A branch, tag or commit on the Hub.",
+     .otherwise = "the model's for the same id, else `main`"},
+    {"special_tokens", FIELD_ANY_MAP, offsetof(TokenizerSpec, special_tokens),
+     "Tokens by role, such as `pad_token`. New ones get the next ids, and the embeddings grow."},
+    {0},
+};
+
+/* They stay JSON, so they have no offsets. */
+const Field hub_dataset_fields[] = {
+    {"dataset", FIELD_TEXT, 0, "The id of a data set on the Hub.", .required = true},
+    {"name", FIELD_TEXT, 0, "One of its configurations.", .otherwise = "its default"},
+    {"data_dir", FIELD_TEXT, 0, "One of its folders, in place of a configuration."},
+    {"split", FIELD_TEXT, 0, "One of its splits.", .otherwise = "`train` for training, else `validation`"},
+    {"revision", FIELD_TEXT, 0, "A branch, tag or commit.", .otherwise = "`main`"},
+    {0},
+};
+/* clang-format on */

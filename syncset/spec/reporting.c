@@ -1,0 +1,47 @@
+#include "syncset/spec/reporting.h"
+
+static bool names(const json_t *report_to, const char *word)
+{
+    for (size_t i = 0; i < json_array_size(report_to); i++)
+        if (g_str_equal(json_string_value(json_array_get(report_to, i)), word))
+            return true;
+    return false;
+}
+
+void reporting_settle(json_t *args)
+{
+    const json_t *given = json_object_get(args, "report_to");
+    const char *most = names(given, "wandb") || names(given, "all") ? "wandb"
+                       : names(given, "tensorboard")                ? "tensorboard"
+                                                                    : NULL;
+
+    json_object_set_new(args, "report_to", given ? json_pack("[s*]", most) : json_null());
+}
+
+char *reporting_folder(const SyncSet *spec)
+{
+    const TrainArgs *args = spec->train ? &spec->train->args : NULL;
+
+    /* A job that an earlier release stored has no `report_to` at all, and goes on without events until it is edited. */
+    if (!args || !(json_is_null(args->report_to) || json_array_size(args->report_to)))
+        return NULL;
+    return args->logging_dir ? g_build_filename(args->logging_dir, spec->name, NULL)
+                             : g_build_filename(spec->output_dir, "tensorboard", NULL);
+}
+
+char *reporting_wandb_advice(const SyncSet *spec)
+{
+    if (!spec->train || !names(spec->train->args.report_to, "wandb"))
+        return NULL;
+
+    g_autofree char *folder = reporting_folder(spec), *quoted = g_shell_quote(folder);
+    return g_strdup_printf("Spin sends nothing to Weights & Biases. With tensorboard and wandb 0.29 or earlier, this "
+                           "uploads the metrics of %s: wandb sync --sync-tensorboard %s",
+                           spec->name, quoted);
+}
+
+bool reporting_went_unstored(const SyncSet *stored, const SyncSet *spec, const char *path)
+{
+    return stored->train && !stored->train->args.report_to && !json_array_size(spec->train->args.report_to) &&
+           (g_str_equal(path, "spec.train.args.report_to") || g_str_equal(path, "spec.train.args.logging_dir"));
+}

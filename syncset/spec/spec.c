@@ -1,0 +1,301 @@
+/* Rules and defaults that involve more than one field. */
+#include "syncset/spec/spec.h"
+
+#include <gio/gio.h>
+#include <string.h>
+
+#include "syncset/base/suggest.h"
+#include "syncset/spec/document.h"
+#include "syncset/spec/reporting.h"
+#include "syncset/spec/sweep.h"
+
+SyncSet *syncset_from_json(json_t *json)
+{
+    SyncSet *set = g_new0(SyncSet, 1);
+
+    fields_decode(syncset_fields, json, set);
+    set->json = json_incref(json);
+    set->name = set->header.metadata.name;
+    set->train = json_object_get(json_object_get(json, "spec"), "train") ? &set->train_section : NULL;
+    return set;
+}
+
+NodeSpec *node_spec_from_json(json_t *json)
+{
+    NodeSpec *node = g_new0(NodeSpec, 1);
+
+    fields_decode(node_fields, json, node);
+    node->json = json_incref(json);
+    node->name = node->header.metadata.name;
+    return node;
+}
+
+void syncset_free(SyncSet *set)
+{
+    json_decref(set->json);
+    g_free(set);
+}
+
+void node_spec_free(NodeSpec *node)
+{
+    json_decref(node->json);
+    g_free(node);
+}
+
+static bool check_syncset(const Document *document, const SyncSet *set)
+{
+    const char *name;
+    json_t *value;
+
+    if (set->train && set->command)
+        return REFUSE(document, "spec.command", "give \"command\" or \"train\", not both");
+    if (!set->train && !set->command)
+        return REFUSE(document, "spec", "give a \"command\" to run, or \"train\" for the built-in engine");
+    if (set->command && json_string_length(json_array_get(set->command, 0)) == 0)
+        return REFUSE(document, "spec.command", "names no program");
+    if (set->files && set->workdir)
+        return REFUSE(document, "spec.workdir",
+                      "give \"files\" to copy or a \"workdir\" that is there already, not both");
+    if (set->workdir && *set->workdir == '~' && set->workdir[1] && set->workdir[1] != '/')
+        return REFUSE(document, "spec.workdir", "only ~ and ~/ work here; write another user's folder in full");
+    json_object_foreach (set->env, name, value)
+        if (!*name || strchr(name, '='))
+            return REFUSE(document, "spec.env", "\"%s\" cannot be the name of a variable", name);
+    return !set->train || check_train(document, set);
+}
+
+/* Each member of a sweep gets a folder in the sweep's. */
+static void settle_output_dir(const Document *document, json_t *spec, const char *name, const char *sweep)
+{
+    g_autofree char *usual = g_build_filename(document->source.folder, "runs", sweep ?: name, NULL);
+    g_autofree char *path = g_build_filename(json_get_string(spec, "output_dir") ?: usual, sweep ? name : NULL, NULL);
+
+    json_object_set_new(spec, "output_dir", json_string(path));
+}
+
+static void settle_resources(const Specs *specs, const SyncSet *given, bool states_gpus, json_t *resources)
+{
+    if (given->train && !states_gpus && specs->offers_gpus && specs->offers_gpus(given, specs->notes)) {
+        json_object_set_new(resources, "gpus", json_integer(1));
+        g_ptr_array_add(specs->notes,
+                        g_strdup_printf("%s: each rank trains on a GPU; \"resources: {gpus: 0}\" uses CPUs",
+                                        syncset_sweep_name(given) ?: given->name));
+    }
+    if (!given->train || json_get_int(resources, "gpus") == 0)
+        set_default(resources, "cpus", json_integer(given->train ? ALL_CPUS : 1000));
+}
+
+static bool check_gpu_memory(const Document *document, const json_t *resources)
+{
+    return !json_object_get(resources, "gpu_memory") || json_get_int(resources, "gpus") > 0 ||
+           REFUSE(document, "spec.resources.gpu_memory", "the job has no GPU; set resources.gpus too");
+}
+
+static SyncSet *settle_syncset(const Specs *specs, const Document *document, json_t *json, json_t *membership)
+{
+    json_t *spec = json_object_get(json, "spec");
+    bool states_gpus = json_object_get(json_object_get(spec, "resources"), "gpus");
+    g_autoptr(SyncSet) given = syncset_from_json(json);
+
+    if (!check_syncset(document, given))
+        return NULL;
+    if (given->train)
+        settle_train_defaults(given, spec);
+    if (given->workdir && *given->workdir != '~') {
+        g_autofree char *workdir = g_canonicalize_filename(given->workdir, document->source.folder);
+
+        json_object_set_new(spec, "workdir", json_string(workdir));
+    }
+    settle_output_dir(document, spec, given->name, json_get_string(membership, "of"));
+    json_object_del(spec, "sweep");
+    if (membership)
+        json_object_set(spec, "sweep", membership);
+    given->sweep = membership;
+    settle_resources(specs, given, states_gpus, json_object_get(spec, "resources"));
+    if (!check_gpu_memory(document, json_object_get(spec, "resources")))
+        return NULL;
+
+    SyncSet *set = syncset_from_json(json);
+    char *advice = reporting_wandb_advice(set);
+    if (advice)
+        g_ptr_array_add(specs->notes, advice);
+    return set;
+}
+
+/* GPUs with less than `gpu_bytes` do not count, unless the spec says what it needs. */
+static int64_t count_all_ranks(const Specs *specs, const json_t *json, int64_t gpu_bytes)
+{
+    g_autoptr(json_t) probe = json_deep_copy(json);
+    json_t *spec = json_object_get(probe, "spec");
+
+    json_object_set_new(spec, "ranks", json_pack("{s:i, s:i}", "min", 1, "max", MAX_RANKS));
+    set_default(json_object_get(spec, "resources"), "cpus", json_integer(1000));
+    set_default(json_object_get(spec, "resources"), "gpu_memory", json_integer(gpu_bytes));
+    return specs->count_ranks(probe);
+}
+
+/* The engine's estimate depends on the number of ranks, so that is lowered until each has a large enough GPU. */
+static SyncSet *settle_on_all_gpus(const Specs *specs, const Document *document, const json_t *json, json_t *membership,
+                                   json_int_t ranks)
+{
+    for (int n_notes = (int)specs->notes->len;; g_ptr_array_set_size(specs->notes, n_notes)) {
+        g_autoptr(json_t) counted = json_deep_copy(json);
+
+        json_object_set_new(json_object_get(counted, "spec"), "ranks",
+                            json_pack("{s:I, s:I}", "min", ranks, "max", ranks));
+        g_ptr_array_add(specs->notes, g_strdup_printf("%s: \"ranks: all\" is %lld", document->source.file, ranks));
+
+        g_autoptr(SyncSet) set = settle_syncset(specs, document, counted, membership);
+        int64_t gpu_bytes = set && set->train ? specs->estimate_gpu_memory(set) : 0;
+        int64_t fitting = gpu_bytes ? count_all_ranks(specs, json, gpu_bytes) : 0;
+        if (fitting == 0 || fitting >= ranks)
+            return g_steal_pointer(&set);
+        ranks = fitting;
+    }
+}
+
+static SyncSet *read_syncset(const Specs *specs, const Document *document, json_t *membership)
+{
+    g_autoptr(json_t) json = fields_read(syncset_fields, document->root, &document->source, document->error);
+    json_t *spec = json_object_get(json, "spec");
+
+    if (!json_object_get(spec, "ranks") || json_get_int(json_object_get(spec, "ranks"), "max") != ALL_RANKS)
+        return json ? settle_syncset(specs, document, json, membership) : NULL;
+    set_default(spec, "resources", json_object());
+    set_default(json_object_get(spec, "resources"), "gpus", json_integer(1));
+
+    int64_t gpus = json_get_int(json_object_get(spec, "resources"), "gpus");
+    int64_t ranks = specs->count_ranks && gpus ? count_all_ranks(specs, json, 0) : 0;
+    if (ranks > 0 && ranks <= MAX_RANKS)
+        return settle_on_all_gpus(specs, document, json, membership, ranks);
+    if (!specs->count_ranks || !gpus)
+        REFUSE(document, "spec.ranks", "\"all\" is one for each GPU of the cluster, %s; give a number",
+               gpus ? "and there is no controller to ask" : "but resources.gpus is 0");
+    else
+        REFUSE(document, "spec.ranks", "\"all\" is one for each GPU, and the Ready nodes %s",
+               ranks ? "have more than a job can use"
+                     : "could hold no such rank; apply new Nodes first, and see `spinctl node list`");
+    return NULL;
+}
+
+/* `ssh` puts hosts and users into the ProxyCommand that it gives to a shell. */
+static bool is_plain_word(const char *word)
+{
+    return *word && *word != '-' && !word[strspn(word, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-:@%")];
+}
+
+static bool check_node(const Document *document, const NodeSpec *node)
+{
+    if (node->ssh.host && !is_plain_word(node->ssh.host))
+        return REFUSE(document, "spec.ssh.host", "\"%s\" is not a host name or an address", node->ssh.host);
+    if (node->ssh.user && !is_plain_word(node->ssh.user))
+        return REFUSE(document, "spec.ssh.user", "\"%s\" is not a user name", node->ssh.user);
+    if (node->address && !g_hostname_is_ip_address(node->address))
+        return REFUSE(document, "spec.address", "\"%s\" is not an IP address", node->address);
+    if (node->work_dir && (!*node->work_dir || strpbrk(node->work_dir, ":;\n")))
+        return REFUSE(document, "spec.work_dir", "the path cannot be empty, or hold \":\", \";\" or a line end");
+    return true;
+}
+
+static NodeSpec *read_node(const Document *document)
+{
+    g_autoptr(json_t) json = fields_read(node_fields, document->root, &document->source, document->error);
+    g_autoptr(NodeSpec) node = json ? node_spec_from_json(json) : NULL;
+
+    return node && check_node(document, node) ? g_steal_pointer(&node) : NULL;
+}
+
+/* `spec` begins with a Header, and now belongs to `list`. */
+static bool add_unique(const Document *document, GPtrArray *list, void *spec)
+{
+    if (!spec)
+        return false;
+
+    const char *name = ((Header *)spec)->metadata.name;
+    g_ptr_array_add(list, spec);
+    for (guint i = 0; i + 1 < list->len; i++)
+        if (g_str_equal(((Header *)list->pdata[i])->metadata.name, name))
+            return REFUSE(document, "metadata.name", "\"%s\" is defined twice", name);
+    return true;
+}
+
+typedef struct {
+    Specs *specs;
+    const Document *document;
+} Reading;
+
+static bool add_syncset(const SweepMember *member, void *data)
+{
+    Specs *specs = ((Reading *)data)->specs;
+    Document document = *((Reading *)data)->document;
+
+    document.root = member->root;
+    g_ptr_array_add(specs->folders, g_strdup(document.source.folder));
+    return add_unique(&document, specs->syncsets, read_syncset(specs, &document, member->membership));
+}
+
+static bool add_document(Specs *specs, const Document *document)
+{
+    static const char *const kinds[] = {"SyncSet", "Node", NULL};
+    const YamlNode *kind = yaml_lookup(document->root, "kind");
+
+    if (!kind || kind->kind != YAML_SCALAR)
+        return REFUSE(document, "kind", "a document is a map with \"kind: SyncSet\" or \"kind: Node\"");
+    if (g_ascii_strcasecmp(kind->text, "Node") == 0)
+        return add_unique(document, specs->nodes, read_node(document));
+    if (g_ascii_strcasecmp(kind->text, "SyncSet") == 0)
+        return document_is_sweep(document) ? sweep_expand(document, add_syncset, &(Reading){specs, document})
+                                           : add_syncset(&(SweepMember){document->root}, &(Reading){specs, document});
+
+    g_autofree char *hint = suggestion(kind->text, kinds);
+    return REFUSE(document, "kind", "\"%.80s\" is neither SyncSet nor Node%s", kind->text, hint);
+}
+
+bool specs_add_yaml(Specs *specs, const char *file, const char *folder, const char *text, size_t bytes, GError **error)
+{
+    if (bytes >= 2 && memcmp(text, "#!", 2) == 0 && !g_strstr_len(text, (gssize)bytes, "apiVersion"))
+        return fail(error, SPIN_ERROR_INPUT,
+                    "%s is a script, not a spec; `spinctl init command` writes a spec that runs one", file);
+
+    g_autoptr(YamlFile) yaml = yaml_file_parse(file, text, bytes, error);
+    if (!yaml)
+        return false;
+    if (!g_utf8_validate(folder, -1, NULL))
+        return fail(error, SPIN_ERROR_INPUT, "%s: the path of its folder is not UTF-8", file);
+    for (guint i = 0; i < yaml->documents->len; i++)
+        if (!add_document(specs, &(Document){{file, folder, specs->notes}, yaml->documents->pdata[i], error}))
+            return false;
+    return yaml->documents->len > 0 || fail(error, SPIN_ERROR_INPUT, "%s: holds no SyncSet and no Node", file);
+}
+
+Specs *specs_new(void)
+{
+    Specs *specs = g_new0(Specs, 1);
+
+    specs->syncsets = g_ptr_array_new_with_free_func((GDestroyNotify)syncset_free);
+    specs->nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_spec_free);
+    specs->folders = g_ptr_array_new_with_free_func(g_free);
+    specs->notes = g_ptr_array_new_with_free_func(g_free);
+    return specs;
+}
+
+void specs_free(Specs *specs)
+{
+    g_ptr_array_unref(specs->syncsets);
+    g_ptr_array_unref(specs->nodes);
+    g_ptr_array_unref(specs->folders);
+    g_ptr_array_unref(specs->notes);
+    g_free(specs);
+}
+
+SyncSet *syncset_from_yaml(const char *text, const char *folder, GError **error)
+{
+    g_autoptr(Specs) specs = specs_new();
+
+    if (!specs_add_yaml(specs, "spec.yaml", folder, text, strlen(text), error))
+        return NULL;
+    if (specs->syncsets->len > 0)
+        return g_ptr_array_steal_index(specs->syncsets, 0);
+    fail(error, SPIN_ERROR_INPUT, "spec.yaml: holds no SyncSet");
+    return NULL;
+}

@@ -1,0 +1,127 @@
+/* The two kinds that users write. A struct borrows its strings and JSON from its `json`, the canonical form. */
+#pragma once
+
+#include "syncset/spec/fields.h"
+#include "syncset/spec/train_spec.h"
+
+enum {
+    MAX_RANKS = 4096,
+    MAX_GPUS = 64,
+};
+
+typedef struct {
+    int api_version, kind;
+    struct Metadata {
+        const char *name;
+        json_t *labels;
+    } metadata;
+} Header;
+
+typedef struct {
+    int64_t millicpus; /* or ALL_CPUS; or UNSET, for the GPUs' share of their node's */
+    int64_t memory_bytes;
+    int64_t gpus;
+    int64_t gpu_memory_bytes;
+} RankResources;
+
+typedef struct {
+    int64_t max_restarts;
+    int64_t grace_period_ms;
+    int64_t hang_timeout_ms;
+} RestartPolicy;
+
+typedef struct {
+    Header header;
+    const char *name;
+    json_t *json;
+
+    RankRange ranks;
+    int64_t ranks_per_node;
+    RankResources resources;
+    json_t *node_selector;
+    int64_t priority;
+    int64_t time_limit_ms;
+    json_t *after;
+    json_t *sweep; /* of a member: {"of": the sweep's name, "values": {field: value as typed}} */
+    RestartPolicy restart;
+    json_t *env;
+    const char *output_dir;
+
+    json_t *command; /* either this, */
+    json_t *files;
+    const char *workdir, *setup;
+    TrainSpec *train; /* or this, which points at `train_section` */
+    TrainSpec train_section;
+} SyncSet;
+
+typedef struct {
+    const char *host; /* NULL: this machine */
+    const char *user;
+    int64_t port;
+    const char *identity_file;
+    const char *known_hosts;
+} SshSpec;
+
+/* When Spin uses a GPU that other programs have open. */
+enum {
+    SHARE_GPUS_IDLE,
+    SHARE_GPUS_NEVER,
+    SHARE_GPUS_ALWAYS,
+};
+
+typedef struct {
+    int64_t millicpus;
+    int64_t memory_bytes;
+    json_t *gpu_ids;
+    int share_gpus;
+} NodeResources;
+
+typedef struct {
+    Header header;
+    const char *name;
+    json_t *json;
+
+    SshSpec ssh;
+    NodeResources resources;
+    const char *work_dir;
+    const char *address;
+    int64_t timeout_ms;
+} NodeSpec;
+
+extern const Field syncset_fields[], node_fields[];
+
+/* These take canonical JSON, and a reference to it. */
+SyncSet *syncset_from_json(json_t *json);
+NodeSpec *node_spec_from_json(json_t *json);
+void syncset_free(SyncSet *set);
+void node_spec_free(NodeSpec *node);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(SyncSet, syncset_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(NodeSpec, node_spec_free)
+
+/* Of the sweep that it is a member of, or NULL. */
+static inline const char *syncset_sweep_name(const SyncSet *set)
+{
+    return json_get_string(set->sweep, "of");
+}
+
+/* All that some files define. A sweep is here as its members. */
+typedef struct {
+    GPtrArray *syncsets, *nodes;
+    GPtrArray *folders; /* of each SyncSet's file */
+    GPtrArray *notes;
+    /* For `ranks: all`: how many ranks of that spec the cluster could hold. NULL without a cluster. */
+    int64_t (*count_ranks)(json_t *spec);
+    /* With it: what a rank of the engine needs of its GPU, or 0 if that would not tell the cluster's GPUs apart. */
+    int64_t (*estimate_gpu_memory)(const SyncSet *spec);
+    /* For the engine, where resources.gpus is left out: whether the job gets one. NULL for no. */
+    bool (*offers_gpus)(const SyncSet *spec, GPtrArray *notes);
+} Specs;
+
+Specs *specs_new(void);
+/* `file` is for messages; relative paths start from `folder`. */
+bool specs_add_yaml(Specs *specs, const char *file, const char *folder, const char *text, size_t bytes, GError **error);
+void specs_free(Specs *specs);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Specs, specs_free)
+
+/* The first SyncSet of `text`. */
+SyncSet *syncset_from_yaml(const char *text, const char *folder, GError **error);

@@ -1,0 +1,65 @@
+#include "syncset/spec/syntax_hints.h"
+
+#include <glib.h>
+#include <stdbool.h>
+#include <string.h>
+
+enum {
+    LONGEST_LINE = 1000,
+};
+
+typedef struct {
+    const char *pattern, *cause;
+} Slip;
+
+static const Slip slips_in_a_value[] = {
+    {"^[^#'\"]*" NO_BREAK_SPACE, NO_BREAK_SPACE_SLIP},
+    {"^[^#'\"]*(“|‘)", "curly quotes do not quote in YAML; use \" or '"},
+    {"\"[^\"]*\\\\[^\\\\\"nt]", "between double quotes, \\ begins an escape; use single quotes, and / in paths"},
+    {"^\\s*[\\w.]+: +[^'\"{[#&\\s][^#]*: ", "quote a value that holds \": \""},
+    {0},
+};
+
+/* Such a line may read as the start of a longer text, and then only the next key fails. */
+static const Slip slips_of_a_whole_line[] = {
+    {"^\\s*[\\w.]+:" NO_BREAK_SPACE, NO_BREAK_SPACE_SLIP},
+    {"^\\s*[\\w.]+:[^\\s]", "a key's colon needs a space after it"},
+    {"^\\s*[\\w.]+ *=", "YAML has \"key: value\", not \"key = value\""},
+    {"^\\s*```", "this is Markdown's fence; remove it, and the closing one"},
+    {"^\\w[^:]*$", "this line is not \"key: value\"; begin a title or a comment with #"},
+    {0},
+};
+
+static const char *first_match(const Slip *slips, const char *line)
+{
+    for (; line && slips->pattern; slips++)
+        if (g_regex_match_simple(slips->pattern, line, G_REGEX_RAW, 0))
+            return slips->cause;
+    return NULL;
+}
+
+const char *yaml_find_syntax_hint(const char *text, size_t bytes, const char *problem, int *line)
+{
+    g_autofree char *here = NULL, *before = NULL;
+    const char *end = text + bytes;
+    int line_before = 0;
+
+    for (int number = 1; number <= *line; number++) {
+        const char *line_end = memchr(text, '\n', end - text) ?: end;
+
+        if (here && here[strspn(here, " \t\r")]) {
+            g_free(before);
+            before = g_steal_pointer(&here);
+            line_before = number - 1;
+        }
+        g_free(here);
+        here = g_strndup(text, MIN(line_end - text, LONGEST_LINE));
+        text = line_end + (line_end < end);
+    }
+
+    bool is_about_a_key = strstr(problem, "mapping values") || strstr(problem, "':'");
+    const char *earlier = is_about_a_key ? first_match(slips_of_a_whole_line, before) : NULL;
+    if (earlier)
+        *line = line_before;
+    return earlier ?: first_match(slips_in_a_value, here) ?: first_match(slips_of_a_whole_line, here);
+}

@@ -1,0 +1,51 @@
+#include "syncset/spec/train_spec.h"
+
+#include <math.h>
+
+int64_t train_global_batch_size(const TrainArgs *args, int64_t ranks)
+{
+    return args->train_batch_size != UNSET
+               ? args->train_batch_size
+               : args->per_device_train_batch_size * args->gradient_accumulation_steps * ranks;
+}
+
+int64_t train_steps_per_epoch(const TrainArgs *args, int64_t rows, int64_t global_batch_size)
+{
+    return (rows + (args->dataloader_drop_last ? 0 : global_batch_size - 1)) / global_batch_size;
+}
+
+int64_t train_max_steps(const TrainArgs *args, int64_t rows, int64_t global_batch_size)
+{
+    if (!args->do_train)
+        return 0;
+    if (args->max_steps != UNSET)
+        return args->max_steps;
+    return (int64_t)ceil(args->num_train_epochs * (double)train_steps_per_epoch(args, rows, global_batch_size));
+}
+
+static int64_t interval(Strategy strategy, int64_t steps, int64_t epochs_in_steps)
+{
+    return strategy == EVERY_STEPS ? steps : strategy == EVERY_EPOCH ? epochs_in_steps : 0;
+}
+
+int64_t train_save_interval(const TrainArgs *args, int64_t steps_per_epoch)
+{
+    return interval(args->save_strategy, args->save_steps, args->save_epochs * steps_per_epoch);
+}
+
+int64_t train_eval_interval(const TrainArgs *args, int64_t steps_per_epoch)
+{
+    return interval(args->eval_strategy, args->eval_steps, args->eval_epochs * steps_per_epoch);
+}
+
+bool train_merit(const char *metric, bool greater_is_better, const json_t *record, double *merit)
+{
+    const char *set = json_get_string(record, "eval_set"), *figure = strrchr(metric, '_');
+
+    if (!set || !figure || strlen(set) != (size_t)(figure - metric) || !g_str_has_prefix(metric, set))
+        return false;
+
+    g_autofree char *key = g_strconcat("eval", figure, NULL);
+    *merit = json_get_number(record, key) * (greater_is_better ? 1 : -1);
+    return json_is_number(json_object_get(record, key));
+}

@@ -1,0 +1,129 @@
+/* `spec.train`, checked and with its defaults. Strings and JSON belong to the spec that holds it; paths are absolute.
+ */
+#pragma once
+
+#include "syncset/spec/data_spec.h"
+#include "syncset/spec/model_spec.h"
+
+#define MOST_STEPS 1e12
+#define MOST_ROWS 1e6
+#define MOST_BETA 0.999999999
+#define MAX_GLOBAL_BATCH (1 << 24)
+
+typedef enum {
+    TASK_CAUSAL_LM,
+    TASK_SEQ2SEQ,
+    TASK_CLASSIFICATION,
+} TrainTask;
+
+typedef enum {
+    SCHEDULE_LINEAR,
+    SCHEDULE_COSINE,
+    SCHEDULE_CONSTANT,
+    SCHEDULE_CONSTANT_WITH_WARMUP,
+} Schedule;
+
+typedef enum {
+    EVERY_NO,
+    EVERY_STEPS,
+    EVERY_EPOCH,
+} Strategy;
+
+typedef enum {
+    SCHEDULER_TRAINER, /* lr_scheduler_type alone */
+    SCHEDULER_WARMUP,
+    SCHEDULER_WARMUP_DECAY,
+    SCHEDULER_WARMUP_COSINE,
+} SchedulerType;
+
+typedef enum {
+    RAMP_LOG,
+    RAMP_LINEAR,
+} Ramp;
+
+/* DeepSpeed's scheduler. Its peak is learning_rate, and its warm-up is that of the arguments. */
+typedef struct {
+    int type;            /* SchedulerType */
+    int ramp;            /* Ramp */
+    int64_t total_steps; /* UNSET: the run's */
+    double warmup_min_lr, warmup_min_ratio, cos_min_ratio;
+} SchedulerArgs;
+
+/* For fp16. */
+typedef struct {
+    double fixed; /* 0: dynamic */
+    int64_t initial_power, window, hysteresis;
+    bool consecutive_hysteresis;
+    double least;
+} LossScaleArgs;
+
+/* The Trainer's TrainingArguments. */
+typedef struct {
+    bool do_train;
+    int64_t max_steps; /* UNSET: by num_train_epochs */
+    double num_train_epochs;
+    int64_t per_device_train_batch_size; /* the most rows that a rank takes through the model at once */
+    int64_t per_device_eval_batch_size;
+    int64_t gradient_accumulation_steps;
+    bool dataloader_drop_last;
+    int64_t seed;
+    bool bf16, fp16;
+    bool gradient_checkpointing;
+
+    /* From the DeepSpeed config. */
+    int zero_stage;
+    bool offload_optimizer, offload_param;
+    bool decays_every_parameter;  /* norms and biases too */
+    bool decays_through_gradient; /* Adam's L2 penalty in place of AdamW's decay */
+    int64_t train_batch_size;     /* the global batch whatever the ranks, or UNSET */
+    SchedulerArgs scheduler;
+    LossScaleArgs loss_scale;
+
+    double learning_rate;
+    double adam_beta1, adam_beta2, adam_epsilon;
+    double weight_decay;
+    double max_grad_norm;  /* 0: no clipping */
+    int lr_scheduler_type; /* Schedule */
+    int64_t warmup_steps;  /* if 0, ceil(warmup_ratio * steps) */
+    double warmup_ratio;
+
+    int logging_strategy; /* Strategy; the last step is logged whatever it says */
+    int64_t logging_steps;
+    bool logging_first_step;
+    json_t *report_to; /* see syncset/spec/reporting.h */
+    const char *logging_dir;
+    int eval_strategy; /* Strategy; validation data is evaluated at the end whatever it says */
+    int64_t eval_steps, eval_epochs;
+    bool eval_on_start;
+    int save_strategy; /* Strategy; the last step is saved whatever it says */
+    int64_t save_steps, save_epochs;
+    int64_t save_total_limit; /* UNSET: keep all */
+    bool load_best_model_at_end;
+    const char *metric_for_best_model; /* SET_FIGURE, such as "validation_loss", or NULL */
+    bool greater_is_better;
+    const char *resume_from_checkpoint; /* a checkpoint folder, "false", or NULL */
+    const char *output_dir;
+    json_t *deepspeed; /* NULL once it is resolved, as is TrainSpec's */
+} TrainArgs;
+
+typedef struct {
+    int task; /* TrainTask */
+    ModelSpec model;
+    TokenizerSpec tokenizer;
+    DataSpec data;
+    TrainArgs args;
+    json_t *deepspeed;
+    json_t *lora; /* the keys of lora_spec.h that were written, or NULL */
+} TrainSpec;
+
+/* Of a run that starts anew on that many ranks. */
+int64_t train_global_batch_size(const TrainArgs *args, int64_t ranks);
+int64_t train_steps_per_epoch(const TrainArgs *args, int64_t rows, int64_t global_batch_size);
+/* 0 with `do_train: false`. */
+int64_t train_max_steps(const TrainArgs *args, int64_t rows, int64_t global_batch_size);
+/* In steps; 0 for only at the end. */
+int64_t train_save_interval(const TrainArgs *args, int64_t steps_per_epoch);
+int64_t train_eval_interval(const TrainArgs *args, int64_t steps_per_epoch);
+
+/* Whether a record of an evaluation has `metric`, a metric_for_best_model. A higher `merit` is better. */
+bool train_merit(const char *metric, bool greater_is_better, const json_t *record, double *merit);

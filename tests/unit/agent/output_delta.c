@@ -1,0 +1,251 @@
+#include "agent/files/output_delta.h"
+
+#include <fcntl.h>
+#include <glib/gstdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "syncset/base/files.h"
+#include "tests/unit/test_folder.h"
+
+/* An output folder, with a home at which every parcel arrives. */
+typedef struct {
+    Packer packer;
+    json_t *at_home;
+    int64_t now_us;
+} Node;
+
+static void set_up(Node *node, const void *unused)
+{
+    *node = (Node){.at_home = json_object(), .now_us = 1};
+    g_assert_true(g_chdir(test_folder()) == 0 && make_folder("output", NULL) && g_chdir("output") == 0);
+}
+
+static void tear_down(Node *node, const void *unused)
+{
+    packer_clear(&node->packer);
+    json_decref(node->at_home);
+}
+
+static void put(const char *name, const char *text)
+{
+    g_autofree char *folder = g_path_get_dirname(name);
+
+    g_assert_true(make_folder(folder, NULL));
+    g_assert_true(g_file_set_contents_full(name, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+}
+
+static pid_t fork_sleeper(void)
+{
+    pid_t child = fork();
+
+    if (child == 0) {
+        sleep(60);
+        _exit(0);
+    }
+    return child;
+}
+
+/* A child that has the file open until `release`. */
+static pid_t hold_open(const char *name, int flags)
+{
+    g_auto(Fd) fd = open(name, flags);
+
+    g_assert_cmpint(fd, >=, 0);
+    return fork_sleeper();
+}
+
+static pid_t hold_mapped(const char *name)
+{
+    Fd fd = open(name, O_RDWR);
+    void *pages = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    g_assert_true(pages != MAP_FAILED);
+    fd_close(&fd);
+
+    pid_t child = fork_sleeper();
+    munmap(pages, 1);
+    return child;
+}
+
+static void release(pid_t child)
+{
+    kill(child, SIGKILL);
+    waitpid(child, NULL, 0);
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* One look, a second after the last. `expected` has "-NAME" for a deletion, and "NAME=TEXT" for a copy. */
+static void look(Node *node, const char *expected)
+{
+    g_autoptr(GArray) supervisors = g_array_new(false, false, sizeof(pid_t));
+    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
+    pid_t self = getpid();
+    atomic_bool cancelled = false;
+    const char *name;
+    json_t *entry;
+
+    g_array_append_val(supervisors, self);
+    node->now_us += G_USEC_PER_SEC;
+
+    g_autoptr(json_t) files = parcel_pack(
+        &node->packer, &(Packing){".", "../parcel", node->at_home, supervisors, &cancelled, node->now_us}, NULL);
+    g_assert_nonnull(files);
+    json_object_foreach (files, name, entry) {
+        g_autofree char *path = g_build_filename("../parcel", name, NULL), *text = NULL;
+        bool deleted = json_get_bool(entry, "deleted");
+
+        g_assert_true(deleted || g_file_get_contents(path, &text, NULL, NULL));
+        g_ptr_array_add(words, deleted ? g_strconcat("-", name, NULL) : g_strconcat(name, "=", text, NULL));
+        if (deleted)
+            json_object_del(node->at_home, name);
+        else
+            json_object_set(node->at_home, name, entry);
+    }
+    g_ptr_array_sort(words, by_name);
+    g_ptr_array_add(words, NULL);
+
+    g_autofree char *packed = g_strjoinv(" ", (char **)words->pdata);
+    g_assert_cmpstr(packed, ==, expected);
+    g_assert_true(remove_tree("../parcel", NULL));
+}
+
+static void settle(Node *node, const char *expected)
+{
+    look(node, "");
+    look(node, expected);
+}
+
+static void test_changes_go_once_they_have_settled(Node *node, const void *unused)
+{
+    put("a", "1");
+    look(node, "");
+    put("deep/b", "2");
+    settle(node, "a=1 deep/b=2");
+    settle(node, "");
+    g_assert_cmpint(g_rename("deep", "moved"), ==, 0);
+    put("a", "longer");
+    settle(node, "-deep/b a=longer moved/b=2");
+}
+
+static void test_a_restless_folder_goes_in_the_end(Node *node, const void *unused)
+{
+    for (int length = 1; length <= 6; length++) {
+        g_autofree char *text = g_strnfill(length, 'x');
+
+        put("state", text);
+        look(node, length < 6 ? "" : "state=xxxxxx");
+    }
+}
+
+static void test_a_save_goes_whole_and_before_the_last_is_deleted(Node *node, const void *unused)
+{
+    put("saves/1/model", "old");
+    settle(node, "saves/1/model=old");
+    g_assert_true(remove_tree("saves/1", NULL));
+    put("saves/2/model", "new");
+    put("saves/2/shards/optimizer", "half");
+    put("unrelated", "u");
+
+    pid_t writer = hold_open("saves/2/shards/optimizer", O_WRONLY), reader = hold_open("unrelated", O_RDONLY);
+    settle(node, "unrelated=u");
+    settle(node, "");
+    put("saves/2/shards/optimizer", "whole");
+    release(writer);
+    release(reader);
+    settle(node, "-saves/1/model saves/2/model=new saves/2/shards/optimizer=whole");
+}
+
+static void test_a_file_that_stays_open_stops_holding_back_others(Node *node, const void *unused)
+{
+    put("run/database", "d");
+    put("run/model", "m");
+
+    pid_t writer = hold_open("run/database", O_RDWR);
+    settle(node, "");
+    node->now_us += INT64_C(300) * G_USEC_PER_SEC;
+    look(node, "run/model=m");
+    release(writer);
+}
+
+static void test_logs_go_while_they_are_open(Node *node, const void *unused)
+{
+    put("train.log", "l");
+    put("history", "h");
+
+    pid_t first = hold_open("train.log", O_WRONLY), second = hold_open("history", O_WRONLY | O_APPEND);
+    look(node, "history=h train.log=l");
+    put("train.log", "ll");
+    look(node, "train.log=ll");
+    g_assert_cmpint(truncate("train.log", 64 << 20), ==, 0);
+    settle(node, "");
+    release(first);
+    release(second);
+}
+
+static void test_a_change_that_keeps_size_and_time_is_seen(Node *node, const void *unused)
+{
+    const struct timespec times[] = {{1}, {1}};
+
+    put("a", "1");
+    put("b", "2");
+    g_assert_true(utimensat(AT_FDCWD, "a", times, 0) == 0 && utimensat(AT_FDCWD, "b", times, 0) == 0);
+    settle(node, "a=1 b=2");
+    g_assert_cmpint(g_rename("b", "a"), ==, 0);
+    settle(node, "-b a=2");
+    g_assert_cmpint(g_chmod("a", 0700), ==, 0);
+    settle(node, "a=2");
+    g_assert_true(json_get_bool(json_object_get(node->at_home, "a"), "executable"));
+    g_assert_cmpint(link("a", "../elsewhere"), ==, 0);
+    settle(node, "");
+}
+
+/* Later writes through the mapping would not change its time. */
+static void test_a_mapped_file_counts_as_open(Node *node, const void *unused)
+{
+    put("array", "0");
+
+    pid_t writer = hold_mapped("array");
+    settle(node, "");
+    release(writer);
+    look(node, "array=0");
+}
+
+static void test_a_file_that_is_ever_rewritten_stops_holding_back_others(Node *node, const void *unused)
+{
+    put("run/progress", "p");
+    put("run/model", "m");
+
+    pid_t writer = hold_open("run/progress", O_WRONLY);
+    settle(node, "");
+    release(writer);
+    put("run/progress", "pp");
+    look(node, "");
+    writer = hold_open("run/progress", O_WRONLY);
+    node->now_us += INT64_C(300) * G_USEC_PER_SEC;
+    look(node, "run/model=m");
+    release(writer);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    g_test_add("/parcel/settled", Node, NULL, set_up, test_changes_go_once_they_have_settled, tear_down);
+    g_test_add("/parcel/restless", Node, NULL, set_up, test_a_restless_folder_goes_in_the_end, tear_down);
+    g_test_add("/parcel/whole-save", Node, NULL, set_up, test_a_save_goes_whole_and_before_the_last_is_deleted,
+               tear_down);
+    g_test_add("/parcel/always-open", Node, NULL, set_up, test_a_file_that_stays_open_stops_holding_back_others,
+               tear_down);
+    g_test_add("/parcel/logs", Node, NULL, set_up, test_logs_go_while_they_are_open, tear_down);
+    g_test_add("/parcel/same-size-and-time", Node, NULL, set_up, test_a_change_that_keeps_size_and_time_is_seen,
+               tear_down);
+    g_test_add("/parcel/mapped", Node, NULL, set_up, test_a_mapped_file_counts_as_open, tear_down);
+    g_test_add("/parcel/ever-rewritten", Node, NULL, set_up,
+               test_a_file_that_is_ever_rewritten_stops_holding_back_others, tear_down);
+    return g_test_run();
+}

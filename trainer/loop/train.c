@@ -1,0 +1,93 @@
+/* The life of a rank: it joins its gang, trains, and leaves or halts. */
+#include "trainer/loop/train.h"
+
+#include "trainer/device/module.h"
+#include "trainer/loop/training_loop.h"
+
+#define ORDER_POLL_US 1000
+
+/* No rank ends before all have saved: if one dies first, another can still rescue the step. */
+static bool leave_gang(Trainer *rank, GError **error)
+{
+    rank->collectives->leave(rank->collectives);
+    rank->progress.collectives++;
+    rank->progress.has_news = true;
+    return rank_wait_for_peers(rank, error);
+}
+
+static RankEnd halt(Trainer *rank, const GError *cause, GError **error)
+{
+    const RankSetup *setup = rank->setup;
+    bool holds_a_shard = sharding_splits_state(&rank->parameters->sharding);
+    json_int_t step = has_unsaved_steps(rank) && !holds_a_shard ? rank->state.step : -1;
+    RankOrder order;
+
+    rank->collectives->abandon(rank->collectives);
+    say("step %" G_GINT64_FORMAT ": halted: %s", rank->state.step, cause->message);
+    if (rank->save)
+        save_hurry(rank->save);
+    /* A save in progress is then the newest state that can be had, since the lost peer may have written its part. */
+    if (holds_a_shard && rank->save && !save_end(g_steal_pointer(&rank->save), error))
+        return RANK_FAILED;
+    setup->report(json_pack("{ss sI}", "type", "halted", "step", step));
+    while ((order = setup->order()) < ORDER_RESCUE)
+        g_usleep(ORDER_POLL_US);
+    if (order == ORDER_LEAVE || step < 0)
+        return RANK_HALTED;
+
+    Save *rescue = save_begin(setup, rank->parameters, &rank->state, SAVE_RESCUE, error);
+    return rescue && save_end(rescue, error) ? RANK_HALTED : RANK_FAILED;
+}
+
+/*
+ * A fault that all ranks find at once, such as a NaN, must not look like a lost peer to the slower ones. One of the
+ * device, such as too little memory, may be this rank's alone.
+ */
+static void fail_together(Trainer *rank)
+{
+    rank_wait_for_save(rank, NULL);
+    leave_gang(rank, NULL);
+}
+
+RankSetup rank_setup_from_json(const json_t *json, const TrainSpec *spec)
+{
+    int64_t gpus =
+        json_get_int(json_object_get(json_object_get(json_object_get(json, "spec"), "spec"), "resources"), "gpus");
+
+    return (RankSetup){
+        .world_size = (int)json_get_int(json, "world_size"),
+        .threads = (int)json_get_int(json, "threads"),
+        .open_device = gpus > 0 ? cuda_device_open : NULL,
+        .master_address = json_get_string(json, "master_address"),
+        .master_port = (int)json_get_int(json, "master_port"),
+        .gang_token = json_get_string(json, "token"),
+        .spec = spec,
+        .global_batch_size = json_get_int(json, "global_batch_size"),
+        .inputs = json_get_string(json, "inputs"),
+        .resume = json_get_string(json, "resume"),
+        .staging = json_get_string(json, "staging"),
+        .verdicts = json_get_string(json, "verdicts"),
+    };
+}
+
+RankEnd train_rank(const RankSetup *setup, GError **error)
+{
+    /* Static, since after a halt or a failure other threads may use it until the process ends. */
+    static Trainer rank;
+    g_autoptr(GError) cause = NULL;
+
+    g_assert(!rank.setup);
+    bool opened = rank_open(&rank, setup, &cause);
+    if (opened && rank_test_sums(&rank, &cause) && run_training_loop(&rank, &cause) && leave_gang(&rank, &cause)) {
+        bool finished = !has_steps_left(&rank) && !rank.state.evaluation_due;
+
+        rank_close(&rank);
+        return finished ? RANK_FINISHED : RANK_STOPPED;
+    }
+    if (g_error_matches(cause, SPIN_ERROR, SPIN_ERROR_UNREACHABLE))
+        return halt(&rank, cause, error);
+    if (opened && g_error_matches(cause, SPIN_ERROR, SPIN_ERROR_INPUT) && rank.device->check(rank.device, NULL))
+        fail_together(&rank);
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return RANK_FAILED;
+}

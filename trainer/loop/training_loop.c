@@ -1,0 +1,215 @@
+#include "trainer/loop/training_loop.h"
+
+#include <math.h>
+
+#include "trainer/loop/schedule.h"
+#include "trainer/loop/step.h"
+
+/* Counts the time of steps alone, not that of evaluating or saving. */
+typedef struct {
+    int64_t tokens, elapsed_us;
+} Pace;
+
+static double tokens_per_second(Pace pace)
+{
+    return (double)pace.tokens * G_USEC_PER_SEC / (double)MAX(pace.elapsed_us, 1);
+}
+
+static bool is_due(const TrainState *state, Strategy strategy, int64_t steps, int64_t epochs)
+{
+    return (strategy == EVERY_STEPS && state->step % steps == 0) ||
+           (strategy == EVERY_EPOCH && state->cursor.rows == 0 && state->cursor.epoch % epochs == 0);
+}
+
+static bool refuse_step(const Trainer *rank, const Step *step, double loss_scale, GError **error)
+{
+    Moment moment = {rank->state.step + 1, rank->max_steps, sampler_epochs(rank->sampler, step->cursor)};
+
+    report_training(rank->setup, moment,
+                    (TrainingFigures){step->loss, step->learning_rate, step->gradient_norm, NAN, loss_scale});
+    if (rank->args->fp16 && isfinite(step->loss))
+        return fail(error, SPIN_ERROR_INPUT,
+                    "the gradient overflows at step %" G_GINT64_FORMAT
+                    " even with the minimum loss scale, %g; try bf16, or a lower learning_rate",
+                    moment.step, loss_scale);
+    return fail(error, SPIN_ERROR_INPUT,
+                "training diverged at step %" G_GINT64_FORMAT
+                ": the loss is %g and the gradient's norm %g; try %sa lower learning_rate",
+                moment.step, fabs(step->loss), fabs(step->gradient_norm), rank->args->fp16 ? "bf16, or " : "");
+}
+
+/* An overflow skips the update, and with it the schedule. No scale mends a loss that is not finite. */
+static bool update_or_skip(Trainer *rank, const Step *step, double loss_scale, GError **error)
+{
+    TrainState *state = &rank->state;
+    bool overflowed = !isfinite(step->gradient_norm);
+
+    if (!isfinite(step->loss) || !loss_scaler_update(&state->scaler, rank->args, overflowed))
+        return refuse_step(rank, step, loss_scale, error);
+    if (!overflowed) {
+        step_apply(rank, step);
+        state->updates++;
+    } else if (rank->setup->rank == 0) {
+        say("step %" G_GINT64_FORMAT ": overflow at loss scale %.10g; the update is skipped", state->step + 1,
+            loss_scale);
+    }
+    return true;
+}
+
+static void log_if_due(Trainer *rank, const Step *step, double loss_scale, Pace *unlogged)
+{
+    const TrainArgs *args = rank->args;
+    TrainState *state = &rank->state;
+
+    if (!is_due(state, args->logging_strategy, args->logging_steps, 1) && has_steps_left(rank) &&
+        !(args->logging_first_step && state->step == 1))
+        return;
+    report_training(rank->setup, rank_moment(rank),
+                    (TrainingFigures){state->unlogged_loss / (double)state->unlogged_steps, step->learning_rate,
+                                      step->gradient_norm, tokens_per_second(*unlogged), loss_scale});
+    state->unlogged_loss = 0;
+    state->unlogged_steps = 0;
+    *unlogged = (Pace){0};
+}
+
+static void add_to_epoch(EpochSums *sums, const Step *step, Pace pace)
+{
+    int64_t epoch = step->cursor.epoch - (step->cursor.rows == 0);
+
+    if (sums->epoch != epoch)
+        *sums = (EpochSums){epoch};
+    sums->steps++;
+    sums->loss += step->loss;
+    sums->seconds += (double)pace.elapsed_us / G_USEC_PER_SEC;
+}
+
+static void report_epoch_if_over(const Trainer *rank)
+{
+    const EpochSums *sums = &rank->state.epoch_sums;
+
+    if (rank->args->do_train && sums->steps > 0 && !sums->is_incomplete &&
+        (rank->state.cursor.rows == 0 || !has_steps_left(rank)))
+        report_epoch(rank->setup, rank_moment(rank), sums->loss / (double)sums->steps, sums->seconds,
+                     rank->progress.has_stepped);
+}
+
+static void note_step(Trainer *rank, const Step *step, Pace pace)
+{
+    Progress *progress = &rank->progress;
+    bool urgent = !progress->has_stepped || !has_steps_left(rank) || rank->stopping;
+
+    progress->step = rank->state.step;
+    progress->has_stepped = progress->has_news = true;
+    progress->loss = step->loss;
+    progress->tokens_per_second = tokens_per_second(pace);
+    report_progress(rank->setup, progress, urgent);
+}
+
+static bool take_step(Trainer *rank, Pace *unlogged, GError **error)
+{
+    int64_t began_us = g_get_monotonic_time();
+    TrainState *state = &rank->state;
+    double loss_scale = loss_scaler_scale(&state->scaler, rank->args);
+    bool is_profiled = state->step + 1 == rank->profiled_step;
+    Step step;
+
+    if (is_profiled)
+        rank->device->profile(rank->device, true);
+    if (!step_compute(rank, loss_scale, &step, error))
+        return false;
+    step.learning_rate = schedule_learning_rate(rank->args, state->warmup_steps, rank->max_steps, state->updates);
+    if (!update_or_skip(rank, &step, loss_scale, error))
+        return false;
+    if (is_profiled)
+        rank->device->profile(rank->device, false);
+    state->step++;
+    state->cursor = step.cursor;
+    state->unlogged_loss += step.loss;
+    state->unlogged_steps++;
+    state->evaluation_due = is_due(state, rank->args->eval_strategy, rank->args->eval_steps, rank->args->eval_epochs);
+
+    Pace pace = {step.tokens, g_get_monotonic_time() - began_us};
+    unlogged->tokens += pace.tokens;
+    unlogged->elapsed_us += pace.elapsed_us;
+    note_step(rank, &step, pace);
+    log_if_due(rank, &step, loss_scale, unlogged);
+    add_to_epoch(&state->epoch_sums, &step, pace);
+    report_epoch_if_over(rank);
+    return true;
+}
+
+static bool evaluate_if_due(Trainer *rank, GError **error)
+{
+    TrainState *state = &rank->state;
+
+    /* Also when resumed at the end, since the validation data may be new. */
+    if (!has_steps_left(rank))
+        state->evaluation_due = true;
+    return !state->evaluation_due || evaluate(rank, error);
+}
+
+/* One at a time, which bounds the memory for copies. */
+static bool begin_save(Trainer *rank, SaveKind kind, GError **error)
+{
+    if (!rank_wait_for_save(rank, error))
+        return false;
+    rank->save = save_begin(rank->setup, rank->parameters, &rank->state, kind, error);
+    return rank->save && rank_advance(rank, error);
+}
+
+static bool goes_on(const Trainer *rank)
+{
+    return has_steps_left(rank) && !rank->stopping;
+}
+
+/* Of the evaluation just made. Every rank has the same figures, and so the same answer. */
+static bool improves_on(const Trainer *rank, double *best_merit)
+{
+    const TrainArgs *args = rank->args;
+
+    for (guint i = 0; i < rank->validation_sets->len; i++) {
+        const ValidationSet *set = &g_array_index(rank->validation_sets, ValidationSet, i);
+        g_autoptr(json_t) record = evaluation_record(rank_moment(rank), set->name, set->figures);
+        double merit;
+
+        if (train_merit(args->metric_for_best_model, args->greater_is_better, record, &merit) && merit > *best_merit) {
+            *best_merit = merit;
+            return true;
+        }
+    }
+    return false;
+}
+
+/*
+ * Whoever commits picks the best checkpoint by the metrics. Saving each best of this attempt makes sure that the best
+ * of all has one, and waiting for it, that a failure in the next step cannot lose it.
+ */
+static bool save_if_due(Trainer *rank, bool evaluated, double *best_merit, GError **error)
+{
+    const TrainArgs *args = rank->args;
+
+    if (evaluated && args->load_best_model_at_end && improves_on(rank, best_merit))
+        return begin_save(rank, SAVE_BEST, error) && rank_wait_for_save(rank, error);
+    return !is_due(&rank->state, args->save_strategy, args->save_steps, args->save_epochs) ||
+           begin_save(rank, SAVE_AND_GO_ON, error);
+}
+
+bool run_training_loop(Trainer *rank, GError **error)
+{
+    Pace unlogged = {0};
+    double best_merit = -INFINITY;
+
+    /* Again, in case the rank that should have reported it died first. */
+    report_epoch_if_over(rank);
+    if (!rank_wait_for_peers(rank, error) || !evaluate_if_due(rank, error))
+        return false;
+    while (goes_on(rank)) {
+        if (!take_step(rank, &unlogged, error))
+            return false;
+
+        bool evaluates = rank->state.evaluation_due;
+        if (!evaluate_if_due(rank, error) || (goes_on(rank) && !save_if_due(rank, evaluates, &best_merit, error)))
+            return false;
+    }
+    return !has_unsaved_steps(rank) || (begin_save(rank, SAVE_AND_END, error) && rank_wait_for_save(rank, error));
+}

@@ -1,0 +1,17 @@
+/* When to step, log, evaluate and save. */
+#pragma once
+
+#include "trainer/loop/rank.h"
+
+/* Until the last step is saved, or the gang has agreed to stop and has saved. */
+bool run_training_loop(Trainer *rank, GError **error);
+
+static inline bool has_steps_left(const Trainer *rank)
+{
+    return rank->state.step < rank->max_steps;
+}
+
+static inline bool has_unsaved_steps(const Trainer *rank)
+{
+    return rank->state.step > rank->start_step;
+}

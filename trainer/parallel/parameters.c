@@ -1,0 +1,177 @@
+#include "trainer/parallel/parameters.h"
+
+#include "trainer/ops/quantized.h"
+
+/* Where a store that is only measured seems to be; NULL would read as missing. */
+#define NOWHERE MATRIX_ALIGNMENT
+
+static void *take(Store *store, int64_t count, size_t element_bytes)
+{
+    uintptr_t address = ((uintptr_t)store->base ?: NOWHERE) + store->bytes;
+
+    store->bytes += round_up(count * (int64_t)element_bytes, MATRIX_ALIGNMENT);
+    return (void *)address;
+}
+
+static Matrix whole_matrix(Parameters *p, const Weight *w, NumberType type, bool is_sharded)
+{
+    void *data = is_sharded ? NULL : take(&p->on_device, weight_held_elements(w), type_bytes(type));
+
+    return w->is_quantized ? matrix_dense(data, type, 1, weight_held_elements(w))
+                           : matrix_dense(data, type, w->rows, w->columns);
+}
+
+static void lay_out_values(Parameters *p, ParamShard *h, NumberType type)
+{
+    Matrix *whole = &h->weight->values[type];
+
+    *whole = whole_matrix(p, h->weight, type, p->sharding.values);
+    h->values[type] =
+        whole->data ? matrix_at(whole, 0, h->shard.first) : take(p->values_store, h->shard.count, type_bytes(type));
+}
+
+static void lay_out_weight(Parameters *p, ParamShard *h)
+{
+    for (NumberType type = 0; type < N_NUMBER_TYPES; type++)
+        if (h->is_read_as[type])
+            lay_out_values(p, h, type);
+    for (Section section = 0; p->trains && weight_trains(h->weight) && section < N_SECTIONS; section++) {
+        bool is_shared = section == SECTION_WEIGHTS && h->is_read_as[TYPE_F32] && p->optimizer_store == p->values_store;
+
+        h->sections[section] =
+            is_shared ? h->values[TYPE_F32] : take(p->optimizer_store, h->shard.count, sizeof(float));
+    }
+}
+
+static void lay_out_gradient(Parameters *p, const Use *use)
+{
+    ParamShard *h = &p->holdings[use->weight->index];
+    Matrix *whole = &h->weight->gradient;
+    Vacancy vacancy = {p->on_device.bytes, .until_leg = p->sharding.gradients ? use->last_leg : use->first_leg};
+
+    *whole = whole_matrix(p, h->weight, TYPE_F32, p->sharding.gradients);
+    h->gradient = whole->data && p->optimizer_store == &p->on_device
+                      ? matrix_at(whole, 0, h->shard.first)
+                      : take(p->optimizer_store, h->shard.count, sizeof(float));
+    vacancy.end = p->on_device.bytes;
+    g_array_append_val(p->vacancies, vacancy);
+}
+
+/* Whole gradients that one leg completes lie side by side, so that one sum covers them. */
+static void lay_out(Parameters *p)
+{
+    const AccessSchedule *training = &p->tape->itineraries[true];
+
+    p->on_device.bytes = p->on_host.bytes = 0;
+    g_array_set_size(p->vacancies, 0);
+    for (size_t i = 0; i < p->model->weights->len; i++)
+        lay_out_weight(p, &p->holdings[i]);
+    for (int leg = 0; leg < training->legs; leg++)
+        for (size_t i = 0; i < training->uses->len; i++) {
+            const Use *use = access_schedule_use(training, i);
+
+            if (use->is_gradient && use->last_leg == leg)
+                lay_out_gradient(p, use);
+        }
+    p->squares = take(p->optimizer_store, 1, sizeof(double));
+}
+
+static void note_readings(Parameters *p, const AccessSchedule *access_schedule)
+{
+    for (size_t i = 0; i < access_schedule->uses->len; i++) {
+        const Use *use = access_schedule_use(access_schedule, i);
+
+        if (!use->is_gradient)
+            p->holdings[use->weight->index].is_read_as[use->type] = true;
+    }
+}
+
+Parameters *parameters_new(const Model *model, const Tape *tape, Sharding sharding)
+{
+    Parameters *p = g_new(Parameters, 1);
+
+    *p = (Parameters){.model = model,
+                      .tape = tape,
+                      .sharding = sharding,
+                      .trains = tape->itineraries[true].legs > 0,
+                      .holdings = g_new0(ParamShard, model->weights->len),
+                      .vacancies = g_array_new(FALSE, FALSE, sizeof(Vacancy)),
+                      .optimizer_store = sharding.optimizer_on_host ? &p->on_host : &p->on_device,
+                      .values_store = sharding.values_on_host ? &p->on_host : &p->on_device};
+    for (size_t i = 0; i < model->weights->len; i++) {
+        Weight *w = model_weight(model, i);
+        bool is_sharded = p->trains && weight_trains(w) ? sharding.optimizer : sharding.values;
+        int64_t elements = weight_held_elements(w);
+
+        p->holdings[i] =
+            (ParamShard){w, is_sharded ? shard_of(elements, sharding.rank, sharding.world_size) : (Shard){0, elements}};
+    }
+    p->lists.gradients = g_new(Floats, model->weights->len);
+    p->lists.holdings = g_new(ParamShard *, model->weights->len);
+    p->lists.updates = g_new(AdamwArgs, model->weights->len);
+    note_readings(p, &tape->itineraries[false]);
+    note_readings(p, &tape->itineraries[true]);
+    lay_out(p);
+    return p;
+}
+
+/* A ring as large as a weight is plenty for a small model. */
+size_t parameters_ring_bytes(const Parameters *parameters)
+{
+    size_t largest = 0;
+
+    for (size_t i = 0; parameters->on_host.bytes > 0 && i < parameters->model->weights->len; i++)
+        largest = MAX(largest, parameters->holdings[i].shard.count * sizeof(float));
+    return MIN(largest, OFFLOAD_RING_BYTES);
+}
+
+bool parameters_attach(Parameters *p, Device *device, GError **error)
+{
+    p->on_device.device = device;
+    p->on_host.device = device->host;
+    if (p->on_device.bytes > 0 && !(p->on_device.base = device->allocate(device, p->on_device.bytes, error)))
+        return false;
+    if (p->on_host.bytes > 0) {
+        p->on_host.base = device->streams->allocate_pinned(device->streams, p->on_host.bytes, error);
+        p->copier = p->on_host.base ? offload_copier_new(device, parameters_ring_bytes(p), error) : NULL;
+        if (!p->copier)
+            return false;
+    }
+    lay_out(p);
+    return true;
+}
+
+void parameters_free(Parameters *p)
+{
+    Device *device = p->on_device.device;
+
+    g_clear_pointer(&p->copier, offload_copier_free);
+    if (p->on_device.base)
+        device->release(device, p->on_device.base, p->on_device.bytes);
+    if (p->on_host.base)
+        device->streams->release_pinned(device->streams, p->on_host.base);
+    if (p->snapshot.base)
+        device->streams->release_pinned(device->streams, p->snapshot.base);
+    g_free(p->holdings);
+    g_array_unref(p->vacancies);
+    g_free(p->lists.gradients);
+    g_free(p->lists.holdings);
+    g_free(p->lists.updates);
+    g_free(p);
+}
+
+void parameters_publish(Parameters *p, ParamShard *h, NumberType done)
+{
+    Located weights = located(p->optimizer_store->device, h->sections[SECTION_WEIGHTS], TYPE_F32, h->shard.count);
+
+    if (p->sharding.values_on_host && !p->sharding.optimizer_on_host)
+        stream_follow(weights.device->streams, STREAM_OUT, STREAM_COMPUTE);
+    for (NumberType type = 0; type < N_NUMBER_TYPES; type++) {
+        bool is_current = type == TYPE_F32 ? p->optimizer_store == p->values_store : type == done;
+
+        if (h->is_read_as[type] && !is_current)
+            offload_copy_async(p->copier, located(p->values_store->device, h->values[type], type, h->shard.count),
+                               weights);
+        h->is_stale[type] = p->sharding.optimizer;
+    }
+}

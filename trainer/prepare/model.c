@@ -1,0 +1,159 @@
+#include <inttypes.h>
+
+#include "trainer/model/config.h"
+#include "trainer/prepare/preparation.h"
+
+static bool find_model(Preparation *work, GError **error)
+{
+    ModelSpec *model = &work->spec.model;
+
+    if (!model->from && model->revision)
+        return fail(error, SPIN_ERROR_INPUT, "model.revision needs model.from");
+    if (model->from && !model_folder_open(&work->model, work->hub, "model", model->from, model->revision, error))
+        return false;
+    if (model->from && model_folder_has(&work->model, ADAPTER_WEIGHTS) &&
+        !model_folder_has(&work->model, CHECKPOINT_MODEL_CONFIG))
+        return fail(error, SPIN_ERROR_INPUT, "model.from: %s holds an adapter; name it in model.adapter",
+                    work->model.label);
+    return adapter_work_open(&work->adapter, work->hub, model, &work->model, error);
+}
+
+/* It has the tokens that were added for the adapter. */
+bool preparation_takes_tokenizer_of_adapter(const Preparation *work)
+{
+    const ModelFolder *files = &work->adapter.start.files;
+
+    return !work->spec.tokenizer.from && !work->spec.tokenizer.revision && files->path &&
+           model_folder_has(files, TOKENIZER_FILE);
+}
+
+static bool find_tokenizer(Preparation *work, GError **error)
+{
+    const TokenizerSpec *tokenizer = &work->spec.tokenizer;
+    const char *from = tokenizer->from ?: work->spec.model.from;
+    ModelFolder *source = &work->tokenizer_source;
+
+    if (preparation_takes_tokenizer_of_adapter(work))
+        *source = work->adapter.start.files;
+    else if (!from || g_strcmp0(tokenizer->from, TOKENIZER_BYTES) == 0)
+        return !tokenizer->revision || fail(error, SPIN_ERROR_INPUT, "tokenizer.revision goes with an id on the Hub");
+    else if (!tokenizer->revision && g_strcmp0(from, work->spec.model.from) == 0)
+        *source = work->model;
+    else if (!model_folder_open(source, work->hub, "tokenizer", from, tokenizer->revision, error))
+        return false;
+    if (source->repo && !model_folder_has(source, TOKENIZER_FILE))
+        return fail(error, SPIN_ERROR_INPUT, "%s has no " TOKENIZER_FILE "; set tokenizer.from to a model that has one",
+                    source->label);
+    return model_folder_fetch(source, TOKENIZER_FILE, error) &&
+           model_folder_fetch(source, TOKENIZER_CONFIG_FILE, error) &&
+           model_folder_fetch(source, SPECIAL_TOKENS_FILE, error);
+}
+
+/* Only the tokens that the spec adds may lack an embedding: any others show a tokenizer of another model. */
+static bool check_tokenizer_fits(const Preparation *work, const json_t *stored, GError **error)
+{
+    int64_t tokens = tokenizer_size(work->tokenizer->tokenizer), embedded = json_get_int(stored, "vocab_size");
+
+    return work->spec.model.init != INIT_PRETRAINED || embedded <= 0 || tokens <= embedded ||
+           preparation_takes_tokenizer_of_adapter(work) ||
+           fail(error, SPIN_ERROR_INPUT,
+                "the tokenizer (%s) has %" PRId64 " tokens, but the weights in %s have a vocab_size of %" PRId64
+                "; use the model's own tokenizer, or set model.init to random",
+                work->tokenizer_source.label ?: TOKENIZER_BYTES, tokens, work->model.label, embedded);
+}
+
+static bool open_tokenizer(Preparation *work, const json_t *stored, GError **error)
+{
+    const json_t *special_tokens = work->spec.tokenizer.special_tokens;
+
+    work->tokenizer = tokenizer_bundle_open(work->tokenizer_source.path ?: TOKENIZER_BYTES, error);
+    if (!work->tokenizer || !check_tokenizer_fits(work, stored, error))
+        return false;
+    if (g_strcmp0(work->tokenizer_source.path, work->model.path) != 0)
+        tokenizer_bundle_name_class(work->tokenizer);
+    if (work->spec.lora || work->spec.model.adapter)
+        adapter_name_tokenizer_class(work->tokenizer, json_get_string(stored, "model_type"));
+    if (work->spec.data.text_pair)
+        tokenizer_bundle_ask_for_types(work->tokenizer);
+    for (size_t i = 0; i < work->tokenizer->notes->len; i++)
+        g_ptr_array_add(work->result->notes, g_strdup(work->tokenizer->notes->pdata[i]));
+    return json_object_size(special_tokens) == 0 ||
+           (work->special_ids = tokenizer_bundle_add_special(work->tokenizer, special_tokens, error));
+}
+
+void preparation_adopt_special_ids(const Preparation *work, json_t *config)
+{
+    static const char *const roles[] = {"bos_token", "eos_token", "pad_token"};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(roles); i++) {
+        g_autofree char *key = g_strconcat(roles[i], "_id", NULL);
+        json_t *id = json_object_get(work->special_ids, roles[i]);
+
+        if (id)
+            json_object_set(config, key, json_object_get(work->spec.model.config, key) ?: id);
+    }
+}
+
+/* An adapter's record comes first, wherever its base is now. Sets `stored` to NULL if there is only the spec's. */
+static bool read_stored_config(const Preparation *work, json_t **stored, GError **error)
+{
+    *stored = json_incref(json_object_get(work->adapter.start.base, "config"));
+    return *stored || !work->model.path || (*stored = model_folder_config(&work->model, error));
+}
+
+static void note_frozen_tokens(const Preparation *work, const json_t *stored)
+{
+    int64_t added = json_get_int(work->config, "vocab_size") - json_get_int(stored, "vocab_size");
+
+    if (work->spec.lora && work->special_ids && work->spec.model.init == INIT_PRETRAINED && added > 0 &&
+        !json_object_get(work->spec.lora, "modules_to_save"))
+        g_ptr_array_add(work->result->notes,
+                        g_strdup("lora: the embeddings are frozen, so each added token keeps the mean of the others"));
+}
+
+bool preparation_resolve_model(Preparation *work, GError **error)
+{
+    g_autoptr(json_t) stored = NULL;
+
+    if (!find_model(work, error) || !read_stored_config(work, &stored, error) || !find_tokenizer(work, error) ||
+        !open_tokenizer(work, stored, error))
+        return false;
+
+    int32_t end_of_text = work->tokenizer->end_of_text;
+    Vocabulary vocabulary = {tokenizer_size(work->tokenizer->tokenizer), end_of_text == NO_TOKEN ? UNSET : end_of_text};
+
+    work->config = model_config_resolve(stored, work->spec.model.config, &vocabulary, error);
+    if (!work->config) {
+        g_prefix_error(error, "model: ");
+        return false;
+    }
+    work->stored_config = json_incref(stored);
+    preparation_adopt_special_ids(work, work->config);
+    note_frozen_tokens(work, stored);
+    return model_check_spec(work->config, &work->spec, error);
+}
+
+bool preparation_fit_weights(Preparation *work, GError **error)
+{
+    /* An adapter's record has the vocabulary that it trained, which may have grown. */
+    if (work->weights && !work->adapter.start.base)
+        model_note_other_vocabulary(work->config, work->stored_config, (const char *const *)work->weights,
+                                    work->result->notes);
+    if (work->weights && work->spec.task == TASK_CLASSIFICATION)
+        model_note_moved_labels(work->config, work->stored_config, work->result->notes);
+    if (work->weights && work->spec.task == TASK_CLASSIFICATION && !work->adapter.start_weights)
+        work->result->stored_labels = model_stored_label_count(work->config, (const char *const *)work->weights);
+    return (!work->weights ||
+            model_fit_weights(work->config, work->spec.model.config, (const char *const *)work->weights,
+                              work->adapter.start_weights, work->result->notes, error)) &&
+           adapter_work_resolve(&work->adapter, &work->spec, work->config, work->weights, work->result, error);
+}
+
+/* The shape of a classifier's head may depend on the data, so its weights are fitted after that. */
+bool preparation_find_weights(Preparation *work, GError **error)
+{
+    if (work->model.path && work->spec.model.init != INIT_RANDOM &&
+        !(work->weights = model_folder_weights(&work->model, error)))
+        return false;
+    return work->spec.task == TASK_CLASSIFICATION || preparation_fit_weights(work, error);
+}

@@ -1,0 +1,40 @@
+/* The work behind trainer/prepare/prepare.h, which prepare.c puts in order. */
+#pragma once
+
+#include "trainer/hub/model_folder.h"
+#include "trainer/prepare/adapter.h"
+#include "trainer/prepare/data.h"
+#include "trainer/tokenizer/bundle.h"
+
+typedef struct {
+    TrainSpec spec; /* a copy, whose data sets become paths */
+    const char *blob_folder;
+    Prepared *result;
+
+    Hub *hub;
+    ModelFolder model, tokenizer_source; /* without a path for a model from scratch, and for bytes */
+    TokenizerBundle *tokenizer;
+    json_t *special_ids; /* by role, or NULL */
+    json_t *data_paths;
+    json_t *stored_config, *config; /* the first is NULL for a model that has only the spec's */
+    GStrv weights;                  /* NULL for a model that starts at random */
+    AdapterWork adapter;
+    DataWork *data;
+    GPtrArray *assets;
+} Preparation;
+
+/* prepare_model.c */
+/* Finds the model and the tokenizer, and settles the configuration. */
+bool preparation_resolve_model(Preparation *work, GError **error);
+/* Also fits them, unless that must wait for the data's labels. */
+bool preparation_find_weights(Preparation *work, GError **error);
+bool preparation_fit_weights(Preparation *work, GError **error);
+bool preparation_takes_tokenizer_of_adapter(const Preparation *work);
+/* A model's configurations repeat the ids of some roles. Those that the spec's `model.config` gives stay. */
+void preparation_adopt_special_ids(const Preparation *work, json_t *config);
+
+/* prepare_inputs.c, which fills the blob folder */
+/* The tokenizer's files and their companions, partly in the background. */
+bool preparation_begin_inputs(Preparation *work, GError **error);
+/* The configuration and the weights; then waits for all. */
+bool preparation_finish_inputs(Preparation *work, GError **error);

@@ -1,0 +1,82 @@
+/* What is quick to check comes first, so that a slip in the spec is reported before the long downloads and tokenizing.
+ */
+#include "trainer/prepare/prepare.h"
+
+#include "syncset/base/files.h"
+#include "trainer/hub/datasets.h"
+#include "trainer/prepare/preparation.h"
+
+static void preparation_clear(Preparation *work)
+{
+    g_clear_pointer(&work->assets, g_ptr_array_unref);
+    prepared_free(work->result);
+    tokenizer_bundle_free(work->tokenizer);
+    json_decref(work->stored_config);
+    json_decref(work->config);
+    g_strfreev(work->weights);
+    data_work_free(work->data);
+    json_decref(work->data_paths);
+    json_decref(work->special_ids);
+    adapter_work_clear(&work->adapter);
+    hub_free(work->hub);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Preparation, preparation_clear)
+
+static bool find_data(Preparation *work, GError **error)
+{
+    TrainSpec *spec = &work->spec;
+    bool reads_train = spec->args.do_train || spec->data.validation_fraction > 0;
+
+    work->data_paths = hub_localize_data(work->hub, &spec->data, reads_train, work->result->notes, error);
+    return work->data_paths && (work->data = data_work_new(spec, work->tokenizer, work->config, error));
+}
+
+static Prepared *prepared_new(void)
+{
+    Prepared *prepared = g_new0(Prepared, 1);
+
+    prepared->inputs = json_object();
+    prepared->data = json_pack("{s:i, s:i, s:{}, s:i, s:i}", "rows_read", 0, "rows_kept", 0, "rows_dropped",
+                               "rows_truncated", 0, "tokens", 0);
+    prepared->validation_rows = json_object();
+    prepared->notes = g_ptr_array_new_with_free_func(g_free);
+    return prepared;
+}
+
+Prepared *train_prepare(const TrainSpec *spec, const char *blob_folder, GError **error)
+{
+    g_auto(Preparation) work = {
+        .spec = *spec,
+        .blob_folder = blob_folder,
+        .result = prepared_new(),
+    };
+
+    work.hub = hub_new(NULL, work.result->notes);
+    if (!preparation_resolve_model(&work, error) || !find_data(&work, error) ||
+        !preparation_find_weights(&work, error) || !make_folder(blob_folder, error) ||
+        !preparation_begin_inputs(&work, error))
+        return NULL;
+    work.result->hub = hub_finish(work.hub);
+    if (!data_work_store(work.data, blob_folder, work.result, error) ||
+        (spec->task == TASK_CLASSIFICATION && !preparation_fit_weights(&work, error)) ||
+        !preparation_finish_inputs(&work, error))
+        return NULL;
+    work.result->config = json_incref(work.config);
+    return g_steal_pointer(&work.result);
+}
+
+void prepared_free(Prepared *prepared)
+{
+    if (!prepared)
+        return;
+    json_decref(prepared->inputs);
+    json_decref(prepared->data);
+    json_decref(prepared->validation_rows);
+    json_decref(prepared->config);
+    json_decref(prepared->lora);
+    json_decref(prepared->adapter);
+    json_decref(prepared->hub);
+    g_ptr_array_unref(prepared->notes);
+    g_free(prepared);
+}
