@@ -101,7 +101,7 @@ bool open_run(OutputDir *folder, const SpecFile *file, ApplyMode mode, GError **
     if (!plan)
         return false;
 
-    char *disk_warning = disk_warning(spec, forecast);
+    char *disk_warning = disk_estimate_warning(spec, forecast);
     if (disk_warning)
         g_ptr_array_add(file->all->notes, disk_warning);
     output_dir_init(folder, &(Definition){spec, plan}, token, false);

@@ -68,7 +68,7 @@ static json_t *snapshot_training(const SyncSet *spec, const char *blob_folder, G
         g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, (char *)prepared->notes->pdata[i]));
 
     json_t *forecast = estimate_memory(spec, prepared);
-    g_autofree char *warning = disk_warning(spec, forecast);
+    g_autofree char *warning = disk_estimate_warning(spec, forecast);
     if (warning)
         g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, warning));
     return forecast;

@@ -4,12 +4,6 @@
 #include "syncset/protocol/protocol.h"
 #include "syncset/spec/spec.h"
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): a type and a name cannot be in parentheses. */
-#define FOR_EACH(type, item, array)                          \
-    for (type * item, **item##_at = (type **)(array)->pdata; \
-         item##_at && item##_at < (type **)(array)->pdata + (array)->len && (item = *item##_at, true); item##_at++)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
 typedef struct {
     int64_t millicpus, memory_bytes;
     uint64_t gpus; /* a bit for each id */
@@ -290,11 +284,4 @@ static inline bool phase_is_active(Phase phase)
 static inline bool phase_is_live(Phase phase)
 {
     return phase != PHASE_PENDING && phase_is_active(phase);
-}
-
-/* Replaces a string that its holder owns, taking `value`. */
-static inline void replace_text(char **holder, char *value)
-{
-    g_free(*holder);
-    *holder = value;
 }

@@ -3,8 +3,8 @@
 #include "syncset/base/files.h"
 
 typedef struct {
-    bool (*work)(void *data, GError **error);
-    void (*done)(void *data, const GError *error);
+    TaskWork work;
+    TaskDone done;
     void *data;
     GError *error;
 } Task;
@@ -27,16 +27,40 @@ static void run(void *pointer, void *unused)
     g_idle_add_full(G_PRIORITY_DEFAULT, finish, task, NULL);
 }
 
-void run_in_background(bool (*work)(void *data, GError **error), void (*done)(void *data, const GError *error),
-                       void *data)
+/* GLib's pools share their idle threads, so a worker has no thread while it has no task. */
+static GThreadPool *pool_new(int most_threads)
 {
-    /* Unbounded, unlike GTask's: one job's stuck disk must not hold up the others. */
-    static GThreadPool *pool;
-    Task *task = g_new(Task, 1);
+    return g_thread_pool_new(run, NULL, most_threads, false, NULL);
+}
 
-    pool = pool ?: g_thread_pool_new(run, NULL, -1, false, NULL);
-    *task = (Task){work, done, data};
-    g_thread_pool_push(pool, task, NULL);
+static void push(GThreadPool *pool, Task task)
+{
+    g_thread_pool_push(pool, g_memdup2(&task, sizeof task), NULL);
+}
+
+void run_in_background(TaskWork work, TaskDone done, void *data)
+{
+    /* It is unbounded, unlike GTask's, since one job's stuck disk must not hold up the others. */
+    static GThreadPool *pool;
+
+    if (g_once_init_enter(&pool))
+        g_once_init_leave(&pool, pool_new(-1));
+    push(pool, (Task){work, done, data});
+}
+
+Worker *worker_new(void)
+{
+    return (Worker *)pool_new(1);
+}
+
+void worker_run(Worker *worker, TaskWork work, TaskDone done, void *data)
+{
+    push((GThreadPool *)worker, (Task){work, done, data});
+}
+
+void worker_free(Worker *worker)
+{
+    g_thread_pool_free((GThreadPool *)worker, false, false);
 }
 
 static bool remove_path(void *path, GError **error)

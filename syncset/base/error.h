@@ -1,8 +1,7 @@
 /* The one error domain. A code says who can mend the fault, which decides exit codes and restarts. */
 #pragma once
 
-#include <glib.h>
-#include <stdbool.h>
+#include "syncset/base/common.h"
 
 #define SPIN_ERROR spin_error_quark()
 GQuark spin_error_quark(void);

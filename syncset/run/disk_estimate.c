@@ -71,7 +71,7 @@ DiskEstimate estimate_disk(const SyncSet *spec, const json_t *plan)
     return disk;
 }
 
-char *disk_warning(const SyncSet *spec, const json_t *prepared)
+char *disk_estimate_warning(const SyncSet *spec, const json_t *prepared)
 {
     g_autoptr(json_t) plan = plan_preview(spec, prepared, NULL);
     DiskEstimate disk = plan ? estimate_disk(spec, plan) : (DiskEstimate){0};

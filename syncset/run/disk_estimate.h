@@ -15,4 +15,4 @@ typedef struct {
 /* `plan` is plan_preview's. */
 DiskEstimate estimate_disk(const SyncSet *spec, const json_t *plan);
 /* A sentence for g_free if the disk is too small, else NULL. `prepared` is estimate_memory's. */
-char *disk_warning(const SyncSet *spec, const json_t *prepared);
+char *disk_estimate_warning(const SyncSet *spec, const json_t *prepared);

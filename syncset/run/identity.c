@@ -1,6 +1,5 @@
 #include "syncset/run/identity.h"
 
-#include "scheduler/core/cluster.h"
 #include "syncset/protocol/input_names.h"
 
 /* Keys of an identity. They are stored in checkpoints, and shown to users. */

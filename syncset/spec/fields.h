@@ -45,9 +45,6 @@ typedef enum {
     EDIT_MODEL,      /* --fresh */
 } EditKind;
 
-/* A number that the user left out and that has no default. */
-#define UNSET (-1)
-
 #define ALL_CPUS 0
 /* `ranks: all`, until the rules have counted the GPUs. */
 #define ALL_RANKS 0

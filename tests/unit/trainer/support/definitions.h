@@ -4,7 +4,7 @@
 #include "tests/unit/trainer/support/exact_ops.h"
 
 #define AT(m, row, column) (m).values[(row) * (m).columns + (column)]
-#define FOR_EACH(row, column, m)                     \
+#define FOR_ENTRIES(row, column, m)                  \
     for (int64_t row = 0; (row) < (m).rows; (row)++) \
         for (int64_t column = 0; (column) < (m).columns; (column)++)
 

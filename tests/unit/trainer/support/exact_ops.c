@@ -14,7 +14,7 @@ static Exact define_embed(const ExactOperands *o)
 {
     Exact y = exact_zeros(o->queries.rows.tokens, o->x[0].columns);
 
-    FOR_EACH (token, i, y)
+    FOR_ENTRIES (token, i, y)
         AT(y, token, i) = AT(o->x[0], o->queries.ids[token], i);
     return y;
 }
@@ -36,7 +36,7 @@ static Exact define_padded_embed(const ExactOperands *o)
 {
     Exact y = define_embed(o);
 
-    FOR_EACH (token, i, y)
+    FOR_ENTRIES (token, i, y)
         if (o->queries.ids[token] == 1)
             AT(y, token, i) = constant(AT(y, token, i));
     return y;
@@ -52,7 +52,7 @@ static Exact define_linear(const ExactOperands *o)
 {
     Exact x = o->x[0], w = o->x[1], y = exact_zeros(x.rows, o->of->transposed ? w.rows : w.columns);
 
-    FOR_EACH (token, j, y) {
+    FOR_ENTRIES (token, j, y) {
         AT(y, token, j) = has_operand(o->of, 2) ? o->x[2].values[j] : 0;
         for (int64_t k = 0; k < x.columns; k++)
             AT(y, token, j) += AT(x, token, k) * (o->of->transposed ? AT(w, j, k) : AT(w, k, j));
@@ -99,7 +99,7 @@ static Exact define_post_norm(const ExactOperands *o)
 {
     Exact y = define_layer_norm(o);
 
-    FOR_EACH (token, i, y)
+    FOR_ENTRIES (token, i, y)
         AT(y, token, i) *= 1.3;
     return y;
 }
@@ -130,7 +130,7 @@ static Exact define_activate(const ExactOperands *o)
 {
     Exact y = exact_zeros(o->x[0].rows, o->x[0].columns);
 
-    FOR_EACH (token, i, y)
+    FOR_ENTRIES (token, i, y)
         AT(y, token, i) = activation_at(o->of->activation, AT(o->x[0], token, i)) *
                           (has_operand(o->of, 1) ? AT(o->x[1], token, i) : 1);
     return y;
@@ -155,7 +155,7 @@ static Exact define_rotate(const ExactOperands *o)
     Exact x = o->x[0], y = exact_zeros(x.rows, x.columns);
     int half = o->of->head_width / 2;
 
-    FOR_EACH (token, i, y) {
+    FOR_ENTRIES (token, i, y) {
         double angle = (float)o->queries.rows.positions[token] * frequency(o->of, (int)i % half);
         double other = i / half % 2 ? AT(x, token, i - half) : -AT(x, token, i + half);
 
@@ -175,7 +175,7 @@ static Exact define_pick(const ExactOperands *o)
     const Rows *picked = &o->keys.rows;
     Exact y = exact_zeros(picked->tokens, o->x[0].columns);
 
-    FOR_EACH (token, i, y)
+    FOR_ENTRIES (token, i, y)
         AT(y, token, i) = token < picked->count ? AT(o->x[0], picked->row_of[token], i) : constant(AT(o->x[0], 0, i));
     return y;
 }
@@ -189,7 +189,7 @@ static Exact define_add_dropout(const ExactOperands *o)
 {
     Exact y = exact_zeros(o->x[0].rows, o->x[0].columns);
 
-    FOR_EACH (token, i, y) {
+    FOR_ENTRIES (token, i, y) {
         Dropout dropout = token_dropout(o->of, o->queries.rows.row_of[token], o->queries.rows.positions[token]);
 
         AT(y, token, i) = AT(o->x[0], token, i) * dropout_factor(dropout, i) * (o->of->factor ?: 1);
@@ -213,7 +213,7 @@ static Exact define_shared(const ExactOperands *o)
 {
     Exact y = define_linear(o);
 
-    FOR_EACH (token, i, y)
+    FOR_ENTRIES (token, i, y)
         AT(y, token, i) =
             2 * AT(y, token, i) + AT(o->x[0], token, i) + activation_at(o->of->activation, AT(o->x[0], token, i));
     return y;
