@@ -1,19 +1,6 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2016,SC2154 # the scripts are for the ranks' shells; helpers is set by start_sshd
+# shellcheck disable=SC2016 # the scripts are for the ranks' shells
 # A command's SPIN_OUTPUT_DIR while it runs, on nodes that do not see output_dir.
-
-# An sshd to which ./runs looks empty; the rest of this folder is shared, for the tests' signals.
-start_blind_sshd() {
-  unshare --mount true || skip "hiding a folder from an sshd needs root"
-  mkdir runs
-  local usual
-  usual=$(declare -f run_sshd)
-  # shellcheck disable=SC2317 # start_sshd calls it
-  run_sshd() {
-    scratch=$scratch port=$port exec unshare --mount bash -ec "mount -t tmpfs hidden runs; $usual; run_sshd"
-  }
-  start_sshd
-}
 
 home_holds() { [[ $(cd runs/job && grep -r '' --exclude-dir=.spin . | sort | xargs) == "$1" ]]; }
 

@@ -39,6 +39,19 @@ start_sshd() {
   echo "[127.0.0.1]:$port $(cut -d' ' -f1,2 host_key.pub)" >>known_hosts
 }
 
+# start_blind_sshd [OPTION...]: an sshd to which ./runs looks empty; the rest of this folder is shared, for the tests' signals.
+start_blind_sshd() {
+  unshare --mount true || skip "hiding a folder from an sshd needs root"
+  mkdir -p runs
+  local usual
+  usual=$(declare -f run_sshd)
+  # shellcheck disable=SC2317 # start_sshd calls it
+  run_sshd() {
+    scratch=$scratch port=$port exec unshare --mount bash -ec "mount -t tmpfs hidden runs; $usual; run_sshd"
+  }
+  start_sshd "$@"
+}
+
 # node NAME SSH_KEYS LINE...: writes NAME.yaml, a Node on the last sshd. SSH_KEYS replace the usual ones.
 node() {
   printf 'apiVersion: spin/v1\nkind: Node\nmetadata: {name: %s}\nspec:\n' "$1" >"$1.yaml"
