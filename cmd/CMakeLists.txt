@@ -5,7 +5,7 @@ file(GLOB views CONFIGURE_DEPENDS cli/view/*.c)
 add_library(views STATIC ${views})
 target_link_libraries(views PUBLIC scheduler)
 
-# What the verbs in spinctl and those in spin-train share.
+# What the verbs in spinctl and those in spin-model share.
 file(GLOB cli CONFIGURE_DEPENDS cli/*.c)
 add_library(cli STATIC ${cli})
 target_link_libraries(cli PUBLIC views trainer)
@@ -20,9 +20,13 @@ target_link_libraries(spind PRIVATE scheduler)
 add_executable(spin-agent spin-agent/main.c)
 target_link_libraries(spin-agent PRIVATE agent)
 
-file(GLOB standalone CONFIGURE_DEPENDS spin-train/*.c spin-model/*.c)
+file(GLOB standalone CONFIGURE_DEPENDS spin-train/*.c)
 add_executable(spin-train ${standalone})
-target_link_libraries(spin-train PRIVATE cli scheduler agent)
+target_link_libraries(spin-train PRIVATE scheduler agent)
+
+file(GLOB model_verbs CONFIGURE_DEPENDS spin-model/*.c)
+add_executable(spin-model ${model_verbs})
+target_link_libraries(spin-model PRIVATE cli agent)
 
 pkg_check_modules(dashboard_needs REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
 
@@ -42,5 +46,6 @@ add_executable(spin-dashboard ${dashboard})
 target_include_directories(spin-dashboard PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(spin-dashboard PRIVATE scheduler PkgConfig::dashboard_needs)
 
-set_target_properties(spinctl spind spin-agent spin-train spin-dashboard PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-add_custom_target(programs DEPENDS spinctl spind spin-agent spin-train spin-dashboard)
+set(programs spinctl spind spin-agent spin-train spin-model spin-dashboard)
+set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+add_custom_target(programs DEPENDS ${programs})

@@ -1,5 +1,5 @@
 #include "cmd/spin-model/open_model.h"
-#include "cmd/spinctl/engine_verbs.h"
+#include "cmd/spin-model/verbs.h"
 #include "syncset/base/files.h"
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/export/merge.h"
@@ -70,6 +70,6 @@ static int run(const Verb *verb, char **argv)
     return EXIT_DONE;
 }
 
-const Verb engine_verb_export = {EXPORT_VERB, run,
+const Verb verb_export = {EXPORT_VERB, run,
                                  "spinctl export runs/wikitext/checkpoint-500 step500\n"
                                  "spinctl export runs/lora merged --merge"};

@@ -2,7 +2,7 @@
 
 #include "agent/host/inventory.h"
 #include "cmd/spin-model/open_model.h"
-#include "cmd/spinctl/engine_verbs.h"
+#include "cmd/spin-model/verbs.h"
 #include "syncset/base/units.h"
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/generate/settings.h"
@@ -182,6 +182,6 @@ static int run(const Verb *verb, char **argv)
     return EXIT_DONE;
 }
 
-const Verb engine_verb_generate = {GENERATE_VERB, run,
+const Verb verb_generate = {GENERATE_VERB, run,
                                    "spinctl generate runs/wikitext --prompt 'The river'\n"
                                    "spinctl generate runs/wikitext/checkpoint-500 --prompt The --temperature 0.7"};

@@ -1,8 +1,11 @@
-#include "cmd/spinctl/engine_verbs.h"
+/* spin-model VERB...: what spinctl turns into for the verbs that run a model. */
+#include "cmd/spin-model/verbs.h"
 
-int run_engine_verb(char **argv)
+int main(int argc, char **argv)
 {
-    static const Verb *const verbs[] = {&engine_verb_export, &engine_verb_generate, NULL};
+    static const Verb *const verbs[] = {&verb_export, &verb_generate, NULL};
 
-    return run_program("", verbs, argv);
+    if (argc == 2 && g_str_equal(argv[1], "--version"))
+        return puts("spin-model " SPIN_VERSION) < 0;
+    return run_program("spin-model is a part of Spin, and runs these verbs of spinctl.", verbs, argv);
 }

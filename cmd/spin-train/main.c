@@ -7,7 +7,6 @@
 
 #include "cmd/cli/exit_codes.h"
 #include "cmd/spin-train/roles.h"
-#include "cmd/spinctl/engine_verbs.h"
 #include "syncset/base/units.h"
 #include "syncset/protocol/gpu_names.h"
 
@@ -106,8 +105,6 @@ int main(int argc, char **argv)
     Run run = {0};
 
     setlocale(LC_CTYPE, "C.UTF-8");
-    if (g_strcmp0(argv[0], STANDING_IN) == 0)
-        return run_engine_verb(argv);
     if (argc == 2 && g_str_equal(argv[1], "--version"))
         return puts("spin-train " SPIN_VERSION) < 0;
     signal(SIGPIPE, SIG_IGN);

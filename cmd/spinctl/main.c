@@ -1,4 +1,5 @@
 #include "cmd/cli/cli.h"
+#include "cmd/spin-model/verbs.h"
 
 #define HEADING(text) (&(const Verb){.summary = (text)})
 

@@ -1,20 +1,19 @@
-#include "cmd/spinctl/engine_verbs.h"
-
+/* export and generate, which spin-model runs. */
 #include <errno.h>
 #include <unistd.h>
 
+#include "cmd/spin-model/verbs.h"
 #include "syncset/base/files.h"
 
-int hand_over(const Verb *verb, char **argv)
+static int hand_over(const Verb *verb, char **argv)
 {
-    g_autofree char *program = sibling_program("spin-train");
+    g_autofree char *program = sibling_program("spin-model");
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 
-    g_strv_builder_add_many(builder, STANDING_IN, verb->name, NULL);
+    g_strv_builder_add_many(builder, program, verb->name, NULL);
     g_strv_builder_addv(builder, (const char **)argv + 1);
 
     g_auto(GStrv) words = g_strv_builder_end(builder);
-
     execv(program, words);
     die(EXIT_JOB_FAILED, "cannot run %s: %s", program, g_strerror(errno));
 }
