@@ -1,0 +1,187 @@
+#include "syncset/protocol/messages.h"
+
+#include "syncset/base/files.h"
+
+/* clang-format off */
+#define GANG_ID(Type) REQUIRED(Type, job), REQUIRED(Type, attempt)
+
+CODEC(gang_id_codec, GangId, MEMBERS(GANG_ID(GangId)));
+
+static CODEC(controller_hello_codec, ControllerHello, MEMBERS(
+    REQUIRED(ControllerHello, protocol),
+    REQUIRED(ControllerHello, heartbeat_ms)));
+
+CODEC(rank_booking_codec, RankBooking, MEMBERS(
+    REQUIRED(RankBooking, rank),
+    REQUIRED(RankBooking, millicpus),
+    REQUIRED(RankBooking, gpus)));
+
+CODEC(launch_codec, Launch, MEMBERS(
+    GANG_ID(Launch),
+    REQUIRED(Launch, token),
+    REQUIRED(Launch, spec),
+    REQUIRED(Launch, world_size),
+    REQUIRED(Launch, threads),
+    REQUIRED(Launch, global_batch_size),
+    REQUIRED(Launch, master_address),
+    REQUIRED(Launch, ranks, .of = &rank_booking_codec),
+    REQUIRED(Launch, group_rank),
+    REQUIRED(Launch, group_count),
+    REQUIRED(Launch, node_millicpus),
+    REQUIRED(Launch, local),
+    REQUIRED(Launch, blob_folder),
+    REQUIRED(Launch, staging),
+    NULLABLE(Launch, resume_path),
+    REQUIRED(Launch, inputs),
+    NULLABLE(Launch, resume),
+    NULLABLE(Launch, restore)));
+
+static CODEC(want_codec, Want, MEMBERS(
+    GANG_ID(Want),
+    REQUIRED(Want, desired, .key = "want", .names = desired_state_names),
+    DEFAULTED(Want, master_port),
+    DEFAULTED(Want, rescuer, .absent = UNSET),
+    DEFAULTED(Want, hung, .absent = UNSET),
+    OPTIONAL(Want, launch, .of = &launch_codec)));
+
+static bool check_release(const void *value, GError **error)
+{
+    const ReleaseRequest *release = value;
+
+    return (release->folder ? path_stays_inside(release->folder) : release->delta > 0) ||
+           fail(error, SPIN_ERROR_INPUT, "it names neither a spooled checkpoint nor an output delta");
+}
+
+static CODEC(release_codec, ReleaseRequest, MEMBERS(
+    GANG_ID(ReleaseRequest),
+    OPTIONAL(ReleaseRequest, folder),
+    OPTIONAL(ReleaseRequest, delta, .key = "parcel"),
+    OPTIONAL(ReleaseRequest, delivered)), .check = check_release);
+
+CODEC(check_request_codec, CheckRequest, MEMBERS(
+    REQUIRED(CheckRequest, id),
+    OPTIONAL(CheckRequest, env),
+    REQUIRED(CheckRequest, gpus),
+    REQUIRED(CheckRequest, free_gpus),
+    REQUIRED(CheckRequest, lost_gpus)));
+
+UNION(to_agent,
+    [TO_AGENT_HELLO] = {"hello", &controller_hello_codec},
+    [TO_AGENT_WANT] = {"want", &want_codec},
+    [TO_AGENT_RELEASE] = {"release", &release_codec},
+    [TO_AGENT_KEEP] = {"keep", &gang_id_codec},
+    [TO_AGENT_CHECK] = {"check", &check_request_codec});
+
+static CODEC(gpu_use_codec, GpuUseReport, MEMBERS(
+    REQUIRED(GpuUseReport, lost, .key = "lost_gpus"),
+    REQUIRED(GpuUseReport, busy, .key = "busy_gpus"),
+    REQUIRED(GpuUseReport, idle, .key = "idle_gpus")));
+
+CODEC(agent_hello_codec, AgentHello, MEMBERS(
+    REQUIRED(AgentHello, protocol),
+    REQUIRED(AgentHello, release),
+    REQUIRED(AgentHello, millicpus),
+    REQUIRED(AgentHello, memory_bytes),
+    REQUIRED(AgentHello, gpus),
+    DEFAULTED(AgentHello, gpu_memory_bytes),
+    OPTIONAL(AgentHello, gpu_model),
+    OPTIONAL(AgentHello, gpu_use, .of = &gpu_use_codec),
+    REQUIRED(AgentHello, gangs, .of = &gang_id_codec)));
+
+static CODEC(beat_codec, Beat, MEMBERS(OPTIONAL(Beat, gpu_use, .of = &gpu_use_codec)));
+
+CODEC(rank_report_codec, RankReport, MEMBERS(
+    REQUIRED(RankReport, rank),
+    OPTIONAL(RankReport, pid, .absent = UNSET),
+    OPTIONAL(RankReport, beats),
+    OPTIONAL(RankReport, step),
+    OPTIONAL(RankReport, collectives),
+    OPTIONAL(RankReport, loss, .absent = NAN),
+    OPTIONAL(RankReport, tokens_per_second),
+    OPTIONAL(RankReport, cpu_ms),
+    OPTIONAL(RankReport, peak_memory_bytes),
+    OPTIONAL(RankReport, frozen),
+    OPTIONAL(RankReport, halted_step, .key = "halted", .absent = NOT_HALTED),
+    OPTIONAL(RankReport, error),
+    OPTIONAL(RankReport, exit_code, .absent = UNSET),
+    OPTIONAL(RankReport, signal),
+    OPTIONAL(RankReport, ordered),
+    OPTIONAL(RankReport, tail)));
+
+static bool check_sizes(const void *value, GError **error)
+{
+    const char *name;
+    json_t *size;
+
+    json_object_foreach (((const GangReport *)value)->files, name, size)
+        if (!json_is_integer(size) || json_integer_value(size) < 0)
+            return fail(error, SPIN_ERROR_INPUT, "files.%s is not a size", name);
+    return true;
+}
+
+CODEC(gang_report_codec, GangReport, MEMBERS(
+    GANG_ID(GangReport),
+    REQUIRED(GangReport, state, .names = gang_state_names),
+    OPTIONAL(GangReport, error),
+    OPTIONAL(GangReport, interrupted),
+    OPTIONAL(GangReport, port),
+    OPTIONAL(GangReport, ranks, .of = &rank_report_codec),
+    OPTIONAL(GangReport, files),
+    OPTIONAL(GangReport, shared),
+    OPTIONAL(GangReport, delta, .key = "parcel")), .check = check_sizes);
+
+CODEC(finding_codec, Finding, MEMBERS(
+    REQUIRED(Finding, item),
+    REQUIRED(Finding, state, .names = finding_state_names),
+    REQUIRED(Finding, detail)));
+
+CODEC(check_result_codec, CheckResult, MEMBERS(
+    REQUIRED(CheckResult, id),
+    REQUIRED(CheckResult, findings, .of = &finding_codec)));
+
+UNION(to_controller,
+    [TO_CONTROLLER_HELLO] = {"hello", &agent_hello_codec},
+    [TO_CONTROLLER_BEAT] = {"beat", &beat_codec},
+    [TO_CONTROLLER_GANG] = {"gang", &gang_report_codec},
+    [TO_CONTROLLER_CHECKED] = {"checked", &check_result_codec});
+
+static bool check_changes(const void *value, GError **error)
+{
+    const OutputChanges *changes = value;
+
+    return changes->error || json_is_object(changes->files) || fail(error, SPIN_ERROR_INPUT, "files is missing");
+}
+
+CODEC(output_changes_codec, OutputChanges, MEMBERS(
+    OPTIONAL(OutputChanges, number),
+    OPTIONAL(OutputChanges, files),
+    OPTIONAL(OutputChanges, error)), .check = check_changes);
+
+static const Codec empty_codec = {0, (const CodecMember[]){{0}}};
+
+static const Codec exited_codec = {sizeof(RankReport), MEMBERS(
+    {"status", 0, MEMBER_STRUCT, PRESENCE_REQUIRED, .of = &rank_report_codec})};
+
+static CODEC(gang_end_codec, GangEnd, MEMBERS(
+    NULLABLE(GangEnd, error),
+    REQUIRED(GangEnd, interrupted)));
+
+UNION(journal_entry,
+    [JOURNAL_RUNNING] = {"running", &empty_codec},
+    [JOURNAL_METRIC] = {"metric", &metric_report_codec},
+    [JOURNAL_SAVED] = {"saved", &saved_report_codec},
+    [JOURNAL_DELTA] = {"parcel", &output_changes_codec},
+    [JOURNAL_OUTPUTS] = {"outputs", &output_changes_codec},
+    [JOURNAL_EXITED] = {"exited", &exited_codec},
+    [JOURNAL_ENDED] = {"ended", &gang_end_codec});
+/* clang-format on */
+
+Finding *finding_printf(const char *item, FindingState state, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    Finding finding = {g_strdup(item), state, g_strdup_vprintf(format, arguments)};
+    va_end(arguments);
+    return g_memdup2(&finding, sizeof finding);
+}

@@ -1,0 +1,234 @@
+/*
+ * All that the controller and an agent say to each other, but for the pieces of files (transfer.h). Both sides send
+ * states, not steps: the controller what it wants of a gang, and the agent how the gang stands. So any message may be
+ * repeated, and after a lost connection each side simply says it all again.
+ *
+ * To add a message, add its struct and its place in a union here, and its table in messages.c. A key that is added to
+ * an existing message must be optional.
+ */
+#pragma once
+
+#include "syncset/protocol/protocol.h"
+#include "syncset/protocol/rank_messages.h"
+
+/* Names one attempt of one job. */
+typedef struct {
+    int64_t job, attempt;
+} GangId;
+DECLARE_CODEC(GangId, gang_id)
+
+/* From the controller to an agent. */
+
+typedef struct {
+    int protocol;
+    int64_t heartbeat_ms;
+} ControllerHello;
+
+/* What the controller has set aside for one rank. */
+typedef struct {
+    int rank;
+    int64_t millicpus;
+    uint64_t gpus; /* It has a bit for each GPU's id. */
+} RankBooking;
+DECLARE_CODEC(RankBooking, rank_booking)
+
+/* All that a node needs to run its part of an attempt. The agent keeps it as launch.json. */
+typedef struct {
+    int64_t job, attempt;
+    char *token; /* It is unique to the attempt, also among controllers. */
+    json_t *spec;
+    int world_size, threads;
+    int64_t global_batch_size; /* It is 0 for a command. */
+    char *master_address;
+    GPtrArray *ranks;            /* This node's RankBookings, in order. */
+    int group_rank, group_count; /* This node's place among the attempt's nodes, and their number. */
+    int64_t node_millicpus;
+
+    bool local; /* The node is the controller's machine, so it can read the three paths below. */
+    char *blob_folder, *staging;
+    char *resume_path; /* It is NULL unless the engine resumes. */
+    /* These are file sets. `restore` is a command's earlier output; it is NULL if no node needs a copy of its own. */
+    json_t *inputs, *resume, *restore;
+} Launch;
+DECLARE_CODEC(Launch, launch)
+
+typedef struct {
+    int64_t job, attempt;
+    DesiredState desired;
+    int master_port;
+    int rescuer;    /* This rank saves the whole state before it leaves. It may be UNSET. */
+    int hung;       /* This rank is to be killed at once. It may be UNSET. */
+    Launch *launch; /* It comes with DESIRED_PREPARE only. */
+} Want;
+
+/* The controller no longer needs the spooled checkpoint `folder`, or else the output delta of that number. */
+typedef struct {
+    int64_t job, attempt;
+    char *folder;
+    int64_t delta;
+    bool delivered; /* The delta's files have reached output_dir. */
+} ReleaseRequest;
+
+/* `spinctl node check`. The masks have a bit for each GPU's id. */
+typedef struct {
+    char *id;
+    json_t *env; /* It maps names to values, and may be NULL. */
+    uint64_t gpus, free_gpus, lost_gpus;
+} CheckRequest;
+DECLARE_CODEC(CheckRequest, check_request)
+
+typedef struct {
+    enum {
+        TO_AGENT_OTHER,
+        TO_AGENT_HELLO,
+        TO_AGENT_WANT,
+        TO_AGENT_RELEASE,
+        TO_AGENT_KEEP, /* A command's output did not reach output_dir, so it must outlast its gang. */
+        TO_AGENT_CHECK,
+    } type;
+    union {
+        char body;
+        ControllerHello hello;
+        Want want;
+        ReleaseRequest release;
+        GangId keep;
+        CheckRequest check;
+    };
+} ToAgent;
+DECLARE_UNION(ToAgent, to_agent)
+
+/* From an agent to the controller. */
+
+/* What programs other than Spin do to a node's GPUs. The masks have a bit for each id. */
+typedef struct {
+    uint64_t lost, busy;
+    uint64_t idle; /* Another program has it open, but hardly uses it. */
+} GpuUseReport;
+
+typedef struct {
+    int protocol;
+    char *release;
+    int64_t millicpus, memory_bytes;
+    int gpus;
+    GArray *gpu_memory_bytes; /* It has an int64_t for each GPU. */
+    char *gpu_model;          /* It may be NULL. */
+    GpuUseReport *gpu_use;    /* It is NULL without GPUs. */
+    GPtrArray *gangs;         /* These are the GangIds of all that the node has. */
+} AgentHello;
+DECLARE_CODEC(AgentHello, agent_hello)
+
+typedef struct {
+    GpuUseReport *gpu_use; /* It is NULL unless it has changed. */
+} Beat;
+
+#define NOT_HALTED (-2)
+
+/* Start from RANK_REPORT_INIT or codec_new, since not every absent value is 0. */
+typedef struct {
+    int rank;
+    int pid;       /* It is UNSET until the rank has started. */
+    int64_t beats; /* It counts the rank's signs of life: output and reports. */
+    int64_t step, collectives;
+    double loss; /* It is NAN before the first step. */
+    double tokens_per_second;
+    int64_t cpu_ms, peak_memory_bytes;
+    bool frozen;         /* A signal has stopped it. */
+    int64_t halted_step; /* It is NOT_HALTED, or the step of its HaltedReport. */
+    char *error;         /* It may be NULL. */
+
+    int exit_code; /* It is UNSET until the rank has ended; the rest is set with it. */
+    int signal;
+    bool ordered; /* It ended because it was told to. */
+    char *tail;   /* These are its last lines of output. */
+} RankReport;
+DECLARE_CODEC(RankReport, rank_report)
+#define RANK_REPORT_INIT(number) \
+    ((RankReport){number, .pid = UNSET, .loss = NAN, .halted_step = NOT_HALTED, .exit_code = UNSET})
+
+/* In GANG_MISSING only the first three members are set. */
+typedef struct {
+    int64_t job, attempt;
+    GangState state;
+    char *error;      /* It is NULL unless the node cannot run the gang. */
+    bool interrupted; /* The agent was killed while the gang was live. */
+    int port;         /* The node of rank 0 offers this one for the rendezvous. */
+    GPtrArray *ranks; /* These are RankReports. */
+    json_t *files;    /* It maps JOURNAL_FILE and the names of the logs to their sizes so far. */
+    bool shared;      /* The node sees output_dir. */
+    int64_t delta;    /* It is the number of the output delta that awaits its ReleaseRequest, or 0. */
+} GangReport;
+DECLARE_CODEC(GangReport, gang_report)
+
+/* What `spinctl node check` says of one thing on a node. */
+typedef struct {
+    char *item;
+    FindingState state;
+    char *detail;
+} Finding;
+DECLARE_CODEC(Finding, finding)
+Finding *finding_printf(const char *item, FindingState state, const char *format, ...) G_GNUC_PRINTF(3, 4);
+
+typedef struct {
+    char *id;
+    GPtrArray *findings;
+} CheckResult;
+DECLARE_CODEC(CheckResult, check_result)
+
+typedef struct {
+    enum {
+        TO_CONTROLLER_OTHER,
+        TO_CONTROLLER_HELLO,
+        TO_CONTROLLER_BEAT,
+        TO_CONTROLLER_GANG,
+        TO_CONTROLLER_CHECKED,
+    } type;
+    union {
+        char body;
+        AgentHello hello;
+        Beat beat;
+        GangReport gang;
+        CheckResult checked;
+    };
+} ToController;
+DECLARE_UNION(ToController, to_controller)
+
+/*
+ * What must not be lost goes into a gang's journal, an entry to a line. The controller reads that file by offset, so no
+ * entry is lost or doubled when either side restarts.
+ */
+#define JOURNAL_FILE "journal"
+
+/* Changes to a command's output folder, on a node that does not see output_dir. */
+typedef struct {
+    int64_t number; /* A delta's files are in OUTPUT_DELTA_FOLDER with this number. The last changes have none. */
+    json_t *files;  /* This file set may be NULL if there is an error. */
+    char *error;
+} OutputChanges;
+DECLARE_CODEC(OutputChanges, output_changes)
+
+typedef struct {
+    char *error;
+    bool interrupted;
+} GangEnd;
+
+typedef struct {
+    enum {
+        JOURNAL_OTHER,
+        JOURNAL_RUNNING,
+        JOURNAL_METRIC,
+        JOURNAL_SAVED,
+        JOURNAL_DELTA,   /* These changes were copied aside while the command ran. */
+        JOURNAL_OUTPUTS, /* These are all that output_dir may still lack, once the ranks have ended. */
+        JOURNAL_EXITED,
+        JOURNAL_ENDED,
+    } type;
+    union {
+        char body;
+        MetricReport metric;
+        SavedReport saved;
+        OutputChanges delta, outputs;
+        RankReport exited;
+        GangEnd ended;
+    };
+} JournalEntry;
+DECLARE_UNION(JournalEntry, journal_entry)
