@@ -60,11 +60,21 @@ test_readme() {
   exits 0 'titles: created' spinctl apply --dry-run titles.yaml
 }
 
+test_first_job() {
+  each_block "$root/docs/jobs.md" follow_block
+  holds hello '.phase == "Succeeded" and .world_size == 2'
+}
+
 test_whole_specs_are_valid() {
   each_block "$root/docs/clusters.md" save_block
   exits 0 'node gpu1: created' spinctl apply --dry-run gpu1.yaml
-  each_block "$root/docs/migrating.md" save_block
+  each_block "$root/docs/slurm.md" save_block
   exits 0 'ported-3: created' spinctl apply --dry-run ported.yaml
+  each_block "$root/docs/commands.md" save_block
+  mkdir conf
+  touch train.py conf/base.yaml
+  exits 0 'script: created' spinctl apply --dry-run script.yaml
+  each_block "$root/docs/training.md" save_block
   # The spec is read before the model is fetched.
   exits 2 't5-small at main is not in the cache' spinctl plan trainer.yaml
 }
@@ -100,7 +110,7 @@ test_links_lead_somewhere() {
   local page
   printf '%s\n' '# A rank'\''s `share`' '[a](#a-ranks-share) [b](#rank) [c](missing.md) `tests/none` `tests/e2e`' >page.md
   same "$(broken_links ./page.md && missing_paths page.md)" $'./page.md: #rank\n./page.md: missing.md\npage.md: tests/none'
-  same "$(for page in "$root"/README.md "$root"/docs/*.md; do broken_links "$page" && missing_paths "$page"; done)" ''
+  same "$(for page in "$root"/{README,CHANGELOG}.md "$root"/docs/*.md; do broken_links "$page" && missing_paths "$page"; done)" ''
   for page in "$root"/docs/*.md; do
     grep -q "(docs/${page##*/}" "$root/README.md" || die "the README does not list ${page##*/}"
   done
