@@ -5,6 +5,7 @@
 
 #include "scheduler/controller.h"
 #include "syncset/base/background.h"
+#include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 #include "syncset/base/units.h"
 
@@ -15,13 +16,11 @@ enum {
     UNUSED_SECONDS = 2 * 86400
 };
 
-static void note_inputs(GHashTable *needed, const json_t *plan)
+static void note_inputs(GHashTable *needed, const Plan *plan)
 {
-    const char *name;
-    json_t *file;
-
-    json_object_foreach (json_object_get(plan, "inputs"), name, file)
-        g_hash_table_add(needed, (char *)json_get_string(file, "checksum"));
+    FOR_FILES (file, plan ? plan->inputs : NULL)
+        if (file.checksum)
+            g_hash_table_add(needed, (char *)file.checksum);
 }
 
 static void tidy_blobs(const char *folder, GHashTable *needed, int64_t now_seconds)

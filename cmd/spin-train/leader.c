@@ -6,6 +6,7 @@
 #include "cmd/spin-train/results.h"
 #include "cmd/spin-train/roles.h"
 #include "syncset/base/background.h"
+#include "syncset/protocol/protocol.h"
 #include "syncset/protocol/wire.h"
 
 /* What is known of why the gang broke, least telling first. */
@@ -220,11 +221,10 @@ static void announce(const Leader *leader, int64_t threads)
     if (ranks < spec->ranks.min || ranks > spec->ranks.max)
         g_printerr("note: the launcher started %d rank%s; here spec.ranks only sets the global batch\n", ranks,
                    ranks == 1 ? "" : "s");
-    g_print("%s: %d rank%s of %" G_GINT64_FORMAT " thread%s, %" G_GINT64_FORMAT " steps of %" G_GINT64_FORMAT
-            " rows%s%s\n",
-            spec->name, ranks, ranks == 1 ? "" : "s", threads, threads == 1 ? "" : "s",
-            json_get_int(folder->plan, "max_steps"), json_get_int(folder->plan, "global_batch_size"),
-            folder->resume_path ? "; it goes on from " : "", folder->resume_path ?: "");
+    g_print(
+        "%s: %d rank%s of %" G_GINT64_FORMAT " thread%s, %" G_GINT64_FORMAT " steps of %" G_GINT64_FORMAT " rows%s%s\n",
+        spec->name, ranks, ranks == 1 ? "" : "s", threads, threads == 1 ? "" : "s", folder->plan->max_steps,
+        folder->plan->global_batch_size, folder->resume_path ? "; it goes on from " : "", folder->resume_path ?: "");
 }
 
 static void start(Leader *leader)
@@ -234,11 +234,11 @@ static void start(Leader *leader)
     json_int_t threads = millicpus == ALL_CPUS || millicpus == UNSET ? leader->meeting.cores : MAX(millicpus / 1000, 1);
     g_autofree char *inputs = inputs_folder(folder);
     g_autoptr(json_t) message =
-        json_pack("{s:s, s:O, s:i, s:I, s:s?, s:i, s:s, s:O, s:s, s:s?, s:s}", "type", "start", "spec",
+        json_pack("{s:s, s:O, s:i, s:I, s:s?, s:i, s:s, s:o, s:s, s:s?, s:s}", "type", "start", "spec",
                   leader->run->file.spec->json, "world_size", leader->run->launcher.world_size, "threads", threads,
                   "master_address", leader->meeting.address, "master_port", leader->meeting.port, "token",
-                  folder->token, "global_batch_size", json_object_get(folder->plan, "global_batch_size"), "inputs",
-                  inputs, "resume", folder->resume_path, "staging", folder->staging);
+                  folder->token, "global_batch_size", json_integer(folder->plan->global_batch_size), "inputs", inputs,
+                  "resume", folder->resume_path, "staging", folder->staging);
 
     announce(leader, threads);
     leader->stage = TRAINING;

@@ -3,6 +3,7 @@
 #include <gio/gio.h>
 #include <unistd.h>
 
+#include "syncset/base/file_set.h"
 #include "syncset/checkpoint/checkpoint.h"
 #include "syncset/protocol/home.h"
 #include "syncset/run/disk_estimate.h"
@@ -16,12 +17,10 @@ char *inputs_folder(const OutputDir *folder)
 static bool place_inputs(const OutputDir *folder, const char *blob_folder, GError **error)
 {
     g_autofree char *inputs = inputs_folder(folder);
-    const char *name;
-    json_t *file;
 
-    json_object_foreach (json_object_get(folder->plan, "inputs"), name, file) {
-        g_autofree char *blob = g_build_filename(blob_folder, json_get_string(file, "checksum"), NULL);
-        g_autofree char *path = g_build_filename(inputs, name, NULL), *parent = g_path_get_dirname(path);
+    FOR_FILES (file, folder->plan->inputs) {
+        g_autofree char *blob = g_build_filename(blob_folder, file.checksum, NULL);
+        g_autofree char *path = g_build_filename(inputs, file.name, NULL), *parent = g_path_get_dirname(path);
         g_autoptr(GFile) from = g_file_new_for_path(blob), to = g_file_new_for_path(path);
 
         if (!make_folder(parent, error) ||
@@ -31,7 +30,7 @@ static bool place_inputs(const OutputDir *folder, const char *blob_folder, GErro
     return true;
 }
 
-static bool latest_checkpoint_has(const char *output_dir, const json_t *origin)
+static bool latest_checkpoint_has(const char *output_dir, const char *origin)
 {
     g_autoptr(GArray) steps = checkpoints_list(output_dir);
 
@@ -40,7 +39,7 @@ static bool latest_checkpoint_has(const char *output_dir, const json_t *origin)
         g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, NULL);
 
         if (checkpoint)
-            return json_equal(json_object_get(checkpoint->job, "origin"), origin);
+            return g_strcmp0(json_get_string(checkpoint->job, "origin"), origin) == 0;
     }
     return false;
 }
@@ -49,22 +48,18 @@ static bool latest_checkpoint_has(const char *output_dir, const json_t *origin)
  * `resume_from_checkpoint` holds until a checkpoint has its origin. With no database to remember a random origin, its
  * own value serves, so that running the same command again goes on instead of going back.
  */
-static json_t *make_plan(const SyncSet *spec, const json_t *forecast, ApplyMode mode, GError **error)
+static Plan *make_plan(const SyncSet *spec, const Plan *estimated, ApplyMode mode, GError **error)
 {
     const char *start = spec->train->args.resume_from_checkpoint;
-    g_autoptr(json_t) origin = start ? json_string(start) : NULL;
     g_autoptr(SyncSet) judged = syncset_from_json(spec->json);
-    g_autoptr(Cluster) nobody = cluster_new();
-    Verdict verdict;
+    g_auto(Verdict) verdict = {0};
 
-    if (origin && mode != APPLY_FRESH && latest_checkpoint_has(spec->output_dir, origin))
+    if (start && mode != APPLY_FRESH && latest_checkpoint_has(spec->output_dir, start))
         judged->train->args.resume_from_checkpoint = NULL;
-    if (!judge_apply(nobody, judged, forecast, mode, &verdict, error))
+    if (!judge_apply(NULL, judged, estimated, mode, &verdict, error))
         return NULL;
-    if (origin)
-        json_object_set(verdict.plan, "origin", origin);
-    g_free(verdict.summary);
-    return verdict.plan;
+    replace_text(&verdict.plan->origin, g_strdup(start));
+    return g_steal_pointer(&verdict.plan);
 }
 
 static bool check_folder(const SpecFile *file, const char *home, ApplyMode mode, GError **error)
@@ -97,11 +92,11 @@ bool open_run(OutputDir *folder, const SpecFile *file, ApplyMode mode, GError **
         return false;
     add_notes(file, prepared->notes);
 
-    g_autoptr(json_t) forecast = estimate_memory(spec, prepared), plan = make_plan(spec, forecast, mode, error);
+    g_autoptr(Plan) estimated = plan_training(spec, prepared), plan = make_plan(spec, estimated, mode, error);
     if (!plan)
         return false;
 
-    char *disk_warning = disk_estimate_warning(spec, forecast);
+    char *disk_warning = disk_estimate_warning(spec, estimated);
     if (disk_warning)
         g_ptr_array_add(file->all->notes, disk_warning);
     output_dir_init(folder, &(Definition){spec, plan}, token, false);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cmd/spin-train/spec_file.h"
+#include "syncset/run/judge.h"
 #include "syncset/run/output_dir.h"
-#include "syncset/run/plan.h"
 
 /*
  * Prepares the data, judges the spec against the checkpoints, opens output_dir, and puts the inputs where all ranks see

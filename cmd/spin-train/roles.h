@@ -7,7 +7,7 @@
 
 #include "cmd/spin-train/launcher.h"
 #include "cmd/spin-train/spec_file.h"
-#include "syncset/run/plan.h"
+#include "syncset/run/judge.h"
 
 typedef struct {
     Launcher launcher;

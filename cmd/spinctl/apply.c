@@ -8,7 +8,7 @@
 #include "cmd/spinctl/node.h"
 #include "cmd/spinctl/snapshot.h"
 #include "cmd/spinctl/spec_input.h"
-#include "syncset/run/plan.h"
+#include "syncset/run/judge.h"
 
 /* After the last, returns whether any job of the cluster is Pending. */
 static bool apply_job(const SyncSet *spec, json_t *request, bool dry_run, bool is_last)

@@ -13,34 +13,30 @@ static const char *precision(const TrainArgs *args)
     return args->bf16 ? "bf16" : args->fp16 ? "fp16" : "fp32";
 }
 
-static json_t *describe(const SyncSet *spec, const json_t *plan)
+/* The view of `-o json`. */
+static json_t *describe(const SyncSet *spec, const Plan *plan, const RunPreview *run)
 {
-    static const char *const copied[] = {"rows",
-                                         "global_batch_size",
-                                         "max_steps",
-                                         "start_step",
-                                         "validation_rows",
-                                         "parameters",
-                                         "memory_per_rank_bytes",
-                                         "gpu_memory_per_rank_bytes",
-                                         "lighter"};
     const TrainArgs *args = &spec->train->args;
-    DiskEstimate disk = estimate_disk(spec, plan);
-    json_t *result = json_pack("{s:s, s:i, s:i, s:{}, s:i, s:i}", "name", spec->name, "rows_read", 0, "rows_kept", 0,
-                               "rows_dropped", "rows_truncated", 0, "tokens", 0);
+    DiskEstimate disk = estimate_disk(spec, plan, run);
+    json_t *result = json_pack("{s:s}", "name", spec->name), *lighter = json_array();
 
-    json_object_update(result, json_object_get(plan, "data"));
-    for (size_t i = 0; i < G_N_ELEMENTS(copied); i++)
-        json_object_set(result, copied[i], json_object_get(plan, copied[i]));
-    json_object_update_new(result, json_pack("{s:I, s:s, s:i, s:O, s:I, s:I, s:I, s:I, s:o}", "steps_per_epoch",
-                                             (json_int_t)train_steps_per_epoch(args, json_get_int(plan, "rows"),
-                                                                               json_get_int(plan, "global_batch_size")),
-                                             "precision", precision(args), "zero_stage", args->zero_stage,
-                                             "trainable_parameters", json_object_get(plan, "trainable_parameters"),
-                                             "checkpoint_bytes", (json_int_t)disk.checkpoint_bytes, "saves",
-                                             (json_int_t)disk.saves, "checkpoints_at_once", (json_int_t)disk.at_once,
-                                             "disk_bytes", (json_int_t)disk.peak_bytes, "disk_free_bytes",
-                                             disk.free_bytes == UNSET ? json_null() : json_integer(disk.free_bytes)));
+    FOR_EACH (LighterSettings, settings, plan->lighter)
+        json_array_append_new(lighter, codec_encode(&lighter_settings_codec, settings));
+    json_object_update_new(result, data_summary_encode(plan->data));
+    json_object_update_new(result, json_pack("{s:I, s:I, s:I, s:I, s:O, s:I}", "rows", (json_int_t)plan->rows,
+                                             "global_batch_size", (json_int_t)run->global_batch_size, "max_steps",
+                                             (json_int_t)run->max_steps, "start_step", (json_int_t)run->start_step,
+                                             "validation_rows", plan->validation_rows, "parameters",
+                                             (json_int_t)plan->parameters));
+    json_object_update_new(result, codec_encode(&rank_memory_codec, &plan->memory));
+    json_object_update_new(
+        result, json_pack("{s:o, s:I, s:s, s:i, s:I, s:I, s:I, s:I, s:I, s:o}", "lighter", lighter, "steps_per_epoch",
+                          (json_int_t)train_steps_per_epoch(args, plan->rows, run->global_batch_size), "precision",
+                          precision(args), "zero_stage", args->zero_stage, "trainable_parameters",
+                          (json_int_t)plan->trainable_parameters, "checkpoint_bytes", (json_int_t)disk.checkpoint_bytes,
+                          "saves", (json_int_t)disk.saves, "checkpoints_at_once", (json_int_t)disk.at_once,
+                          "disk_bytes", (json_int_t)disk.peak_bytes, "disk_free_bytes",
+                          disk.free_bytes == UNSET ? json_null() : json_integer(disk.free_bytes)));
     return result;
 }
 
@@ -55,45 +51,40 @@ G_GNUC_PRINTF(2, 3) static void print_line(const char *heading, const char *form
     print_page(&page);
 }
 
-static void print_labels(const json_t *names, const json_t *rows)
+static void print_labels(const DataSummary *data)
 {
-    size_t count = json_array_size(names), shown = count > MOST_LABELS_SHOWN ? MOST_LABELS_SHOWN - 1 : count;
+    size_t count = data->label_rows->len, shown = count > MOST_LABELS_SHOWN ? MOST_LABELS_SHOWN - 1 : count;
 
-    for (size_t i = 0; i < shown; i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-
-        print_line(i == 0 ? "Labels" : "", "%zu = \"%s\", in %lld rows", i, name,
-                   json_integer_value(json_array_get(rows, i)));
-    }
+    for (size_t i = 0; i < shown; i++)
+        print_line(i == 0 ? "Labels" : "", "%zu = \"%s\", in %" PRId64 " rows", i, data->labels[i],
+                   g_array_index(data->label_rows, int64_t, i));
     if (shown < count)
         print_line("", "and %zu more", count - shown);
 }
 
-static void print_rows(const json_t *result)
+static void print_rows(const Plan *plan)
 {
+    const DataSummary *data = plan->data;
     g_autoptr(GString) dropped = g_string_new(NULL);
     const char *reason;
     json_t *count;
 
-    json_object_foreach (json_object_get(result, "rows_dropped"), reason, count)
+    json_object_foreach (data->rows_dropped, reason, count)
         g_string_append_printf(dropped, " + %lld dropped (%s)", json_integer_value(count), reason);
-    print_line("Rows", "%" PRId64 " read = %" PRId64 " kept%s; %" PRId64 " cut short by max_length",
-               json_get_int(result, "rows_read"), json_get_int(result, "rows_kept"), dropped->str,
-               json_get_int(result, "rows_truncated"));
-    print_line("Tokens", "%" PRId64 " in %" PRId64 " training rows", json_get_int(result, "tokens"),
-               json_get_int(result, "rows"));
-    if (json_object_get(result, "target_tokens"))
-        print_line("", "%" PRId64 " of them are targets", json_get_int(result, "target_tokens"));
-    if (json_object_get(result, "labels"))
-        print_labels(json_object_get(result, "labels"), json_object_get(result, "label_rows"));
+    print_line("Rows", "%" PRId64 " read = %" PRId64 " kept%s; %" PRId64 " cut short by max_length", data->rows_read,
+               data->rows_kept, dropped->str, data->rows_truncated);
+    print_line("Tokens", "%" PRId64 " in %" PRId64 " training rows", data->tokens, plan->rows);
+    if (data->target_tokens != UNSET)
+        print_line("", "%" PRId64 " of them are targets", data->target_tokens);
+    print_labels(data);
 }
 
-static void print_validation(const json_t *plan)
+static void print_validation(const Plan *plan)
 {
     const char *heading = "Validation", *set;
     json_t *rows;
 
-    json_object_foreach (json_object_get(plan, "validation_rows"), set, rows) {
+    json_object_foreach (plan->validation_rows, set, rows) {
         print_line(heading, "%lld rows in the set \"%s\"", json_integer_value(rows), set);
         heading = "";
     }
@@ -112,57 +103,52 @@ static void print_batch(const SyncSet *spec, int64_t batch)
                    args->train_batch_size != UNSET ? "train_batch_size says" : "when the run began", micro);
 }
 
-static void print_steps(const TrainArgs *args, const json_t *plan, const json_t *result)
+static void print_steps(const TrainArgs *args, const Plan *plan, const RunPreview *run)
 {
-    int64_t epoch = json_get_int(result, "steps_per_epoch"), steps = json_get_int(result, "max_steps");
+    int64_t epoch = train_steps_per_epoch(args, plan->rows, run->global_batch_size), steps = run->max_steps;
 
     print_line("Epoch", "%" PRId64 " step%s = %" PRId64 " rows / %" PRId64 ", rounded %s", epoch, epoch == 1 ? "" : "s",
-               json_get_int(result, "rows"), json_get_int(result, "global_batch_size"),
-               args->dataloader_drop_last ? "down (dataloader_drop_last)" : "up");
+               plan->rows, run->global_batch_size, args->dataloader_drop_last ? "down (dataloader_drop_last)" : "up");
     if (args->max_steps == UNSET)
         print_line("Steps", "%" PRId64 " = %" PRId64 " × %g (num_train_epochs)%s", steps, epoch, args->num_train_epochs,
                    (double)steps > (double)epoch * args->num_train_epochs ? ", rounded up" : "");
     else
         print_line("Steps", "%" PRId64 " (max_steps), which is %.3g epochs", steps, (double)steps / (double)epoch);
-    if (json_get_int(result, "start_step"))
+    if (run->start_step)
         print_line("", "%s a checkpoint of step %" PRId64,
-                   json_get_bool(plan, "goes_back") ? "resume_from_checkpoint names" : "output_dir has",
-                   json_get_int(result, "start_step"));
+                   run->goes_back ? "resume_from_checkpoint names" : "output_dir has", run->start_step);
     if (args->scheduler.total_steps != UNSET && args->scheduler.total_steps != steps)
         print_line("", "the learning rate's schedule is %" PRId64 " steps long (total_num_steps)",
                    args->scheduler.total_steps);
 }
 
-static char *describe_memory(const json_t *estimate)
+static char *describe_memory(RankMemory estimate)
 {
-    g_autofree char *host = g_format_size(json_get_int(estimate, "memory_per_rank_bytes"));
-    int64_t gpu_bytes = json_get_int(estimate, "gpu_memory_per_rank_bytes");
-    g_autofree char *gpu = g_format_size(gpu_bytes);
+    g_autofree char *host = g_format_size(estimate.host_bytes);
+    g_autofree char *gpu = g_format_size(estimate.gpu_bytes);
 
-    return gpu_bytes ? g_strdup_printf("%s on the GPU and %s on the host", gpu, host) : g_steal_pointer(&host);
+    return estimate.gpu_bytes ? g_strdup_printf("%s on the GPU and %s on the host", gpu, host) : g_steal_pointer(&host);
 }
 
-static void print_memory(const SyncSet *spec, const json_t *result)
+static void print_memory(const SyncSet *spec, const Plan *plan)
 {
     const TrainArgs *args = &spec->train->args;
-    g_autofree char *memory = describe_memory(result);
-    json_t *option;
-    size_t i;
+    g_autofree char *memory = describe_memory(plan->memory);
 
-    print_line("Model", "%" PRId64 " parameters, computed in %s", json_get_int(result, "parameters"), precision(args));
+    print_line("Model", "%" PRId64 " parameters, computed in %s", plan->parameters, precision(args));
     if (spec->train->lora || spec->train->model.adapter)
         print_line("LoRA", "%" PRId64 " of them are the adapter's, and only those are trained and saved",
-                   json_get_int(result, "trainable_parameters"));
+                   plan->trainable_parameters);
     if (spec->train->model.load_in_8bit)
         print_line("8 bits", "for the frozen weights of linear layers");
     print_line("Memory", "%s%s a rank on %" PRId64 " rank%s, at ZeRO stage %d%s", memory,
                spec->resources.gpus ? " for" : "", spec->ranks.min, spec->ranks.min == 1 ? "" : "s", args->zero_stage,
                args->gradient_checkpointing ? ", with gradient checkpointing" : "");
-    json_array_foreach (json_object_get(result, "lighter"), i, option) {
-        g_autofree char *less = describe_memory(option);
+    FOR_EACH (LighterSettings, option, plan->lighter) {
+        g_autofree char *less = describe_memory(option->memory);
 
         if (!g_str_equal(less, memory))
-            print_line("", "or %s: %s", less, json_get_string(option, "change"));
+            print_line("", "or %s: %s", less, option->change);
         g_free(memory);
         memory = g_steal_pointer(&less);
     }
@@ -172,9 +158,9 @@ static void print_memory(const SyncSet *spec, const json_t *result)
         print_line("Failures", "go back to the last checkpoint, since under ZeRO no rank holds the whole state");
 }
 
-static void print_disk(const SyncSet *spec, const json_t *plan)
+static void print_disk(const SyncSet *spec, const Plan *plan, const RunPreview *run)
 {
-    DiskEstimate disk = estimate_disk(spec, plan);
+    DiskEstimate disk = estimate_disk(spec, plan, run);
     g_autofree char *peak = g_format_size(disk.peak_bytes), *each = g_format_size(disk.checkpoint_bytes);
     g_autofree char *model = g_format_size(disk.model_bytes);
     g_autofree char *available = disk.free_bytes == UNSET ? NULL : g_format_size(disk.free_bytes);
@@ -186,23 +172,23 @@ static void print_disk(const SyncSet *spec, const json_t *plan)
         print_line("", "%s is free for %s", available, spec->output_dir);
 }
 
-static void print_text(const SyncSet *spec, const json_t *plan, const json_t *result)
+static void print_text(const SyncSet *spec, const Plan *plan, const RunPreview *run)
 {
     const TrainArgs *args = &spec->train->args;
 
     puts(spec->name);
     if (args->do_train) {
-        print_rows(result);
+        print_rows(plan);
         print_validation(plan);
-        print_batch(spec, json_get_int(result, "global_batch_size"));
-        print_steps(args, plan, result);
+        print_batch(spec, run->global_batch_size);
+        print_steps(args, plan, run);
     } else {
         print_line("Steps", "none: do_train is false, so it only evaluates");
         print_validation(plan);
     }
-    print_memory(spec, result);
+    print_memory(spec, plan);
     if (args->do_train)
-        print_disk(spec, plan);
+        print_disk(spec, plan, run);
 }
 
 static json_t *plan_job(const Specs *specs, Snapshots *snapshots, guint index, Format format)
@@ -210,15 +196,14 @@ static json_t *plan_job(const Specs *specs, Snapshots *snapshots, guint index, F
     const SyncSet *spec = specs->syncsets->pdata[index];
     g_autoptr(json_t) request = make_apply_request(snapshots, index, APPLY_PLAIN);
     g_autoptr(GError) error = NULL;
-    g_autoptr(json_t) plan = plan_preview(spec, json_object_get(request, "prepared"), &error);
+    g_autoptr(Plan) plan = plan_decode(json_object_get(request, "prepared"), &error);
+    RunPreview preview;
 
-    if (!plan)
+    if (!plan || !preview_run(spec, plan, &preview, &error))
         die(exit_code_for(error), "%s: %s", spec->name, error->message);
-
-    json_t *result = describe(spec, plan);
     if (format == FORMAT_TEXT)
-        print_text(spec, plan, result);
-    return result;
+        print_text(spec, plan, &preview);
+    return describe(spec, plan, &preview);
 }
 
 static int run(const Verb *verb, char **argv)

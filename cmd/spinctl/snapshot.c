@@ -20,7 +20,7 @@ typedef struct {
 static bool take_file(const char *path, const char *name, const struct stat *status, void *data, GError **error)
 {
     const Snapshot *snapshot = data;
-    const char *earlier = json_get_string(json_object_get(snapshot->files, name), "checksum");
+    const char *earlier = file_set_get(snapshot->files, name).checksum;
     Blob blob;
 
     if (!blob_store_file(snapshot->blob_folder, path, &blob, error))
@@ -40,8 +40,8 @@ static char *name_in_working_folder(const char *path, const char *folder)
                                             : g_path_get_basename(path);
 }
 
-static json_t *snapshot_files(const SyncSet *spec, const char *folder, const char *const *skipped,
-                              const char *blob_folder, GError **error)
+static Plan *snapshot_files(const SyncSet *spec, const char *folder, const char *const *skipped,
+                            const char *blob_folder, GError **error)
 {
     g_autoptr(json_t) files = json_object();
 
@@ -55,10 +55,10 @@ static json_t *snapshot_files(const SyncSet *spec, const char *folder, const cha
             return NULL;
         }
     }
-    return json_pack("{s:O}", "inputs", files);
+    return plan_new(g_steal_pointer(&files));
 }
 
-static json_t *snapshot_training(const SyncSet *spec, const char *blob_folder, GPtrArray *notes, GError **error)
+static Plan *snapshot_training(const SyncSet *spec, const char *blob_folder, GPtrArray *notes, GError **error)
 {
     g_autoptr(Prepared) prepared = train_prepare(spec->train, blob_folder, error);
 
@@ -67,11 +67,11 @@ static json_t *snapshot_training(const SyncSet *spec, const char *blob_folder, G
     for (guint i = 0; i < prepared->notes->len; i++)
         g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, (char *)prepared->notes->pdata[i]));
 
-    json_t *forecast = estimate_memory(spec, prepared);
-    g_autofree char *warning = disk_estimate_warning(spec, forecast);
+    Plan *plan = plan_training(spec, prepared);
+    g_autofree char *warning = disk_estimate_warning(spec, plan);
     if (warning)
         g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, warning));
-    return forecast;
+    return plan;
 }
 
 static void refuse_clashes(const Specs *specs)
@@ -144,10 +144,10 @@ json_t *make_apply_request(Snapshots *snapshots, guint index, ApplyMode mode)
         die(EXIT_BAD_INPUT, "%s: its output_dir, %s, is a file", spec->name, spec->output_dir);
 
     const char *const *skipped = json_array_size(spec->files) ? result_folders(snapshots, folder) : NULL;
-    json_t *prepared = spec->train ? snapshot_training(spec, blob_folder, specs->notes, &error)
-                                   : snapshot_files(spec, folder, skipped, blob_folder, &error);
+    g_autoptr(Plan) prepared = spec->train ? snapshot_training(spec, blob_folder, specs->notes, &error)
+                                           : snapshot_files(spec, folder, skipped, blob_folder, &error);
     if (error)
         die(exit_code_for(error), "%s: %s", spec->name, error->message);
-    return json_pack("{s:O, s:o, s:s, s:b}", "spec", spec->json, "prepared", prepared, "mode", apply_mode_names[mode],
-                     "dry_run", true);
+    return json_pack("{s:O, s:o, s:s, s:b}", "spec", spec->json, "prepared", plan_encode(prepared), "mode",
+                     apply_mode_names[mode], "dry_run", true);
 }

@@ -1,7 +1,7 @@
 /* Taking a job's files as they are at `apply`. It is slow work, so spinctl does it, and the controller stays free. */
 #pragma once
 
-#include "syncset/run/plan.h"
+#include "syncset/run/judge.h"
 
 typedef struct Snapshots Snapshots;
 

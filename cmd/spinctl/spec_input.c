@@ -33,9 +33,9 @@ static int64_t estimate_gpu_memory(const SyncSet *spec)
 {
     g_autofree char *blob_folder = home_blobs(client_home());
     g_autoptr(Prepared) prepared = gpus_differ_in_size() ? train_prepare(spec->train, blob_folder, NULL) : NULL;
-    g_autoptr(json_t) forecast = prepared ? estimate_memory(spec, prepared) : NULL;
+    g_autoptr(Plan) plan = prepared ? plan_training(spec, prepared) : NULL;
 
-    return json_get_int(forecast, "gpu_memory_per_rank_bytes");
+    return plan ? plan->memory.gpu_bytes : 0;
 }
 
 Specs *specs_for_cluster(void)

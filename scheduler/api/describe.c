@@ -88,8 +88,7 @@ static json_t *seconds_left(const Job *job)
 
     if (job->stage != STAGE_RUNNING || !job->paced_step || steps <= 0 || elapsed_ms <= 0)
         return json_null();
-    return json_real((double)(json_get_int(job->now.plan, "max_steps") - job->step) * (double)elapsed_ms / 1e3 /
-                     (double)steps);
+    return json_real((double)(job->now.plan->max_steps - job->step) * (double)elapsed_ms / 1e3 / (double)steps);
 }
 
 json_t *describe_job(const Cluster *cluster, const Job *job)
@@ -108,21 +107,22 @@ json_t *describe_job(const Cluster *cluster, const Job *job)
     }
 
     json_t *status =
-        json_pack("{s:s, s:s, s:o, s:I, s:I, s:I, s:O?, s:I, s:s}", "name", job->name, "phase", phase_names[job->phase],
+        json_pack("{s:s, s:s, s:o, s:I, s:I, s:I, s:o?, s:I, s:s}", "name", job->name, "phase", phase_names[job->phase],
                   "reason", reason(cluster, job), "attempt", (json_int_t)MAX(job->attempt, 1), "world_size",
                   (json_int_t)(json_array_size(ranks) ?: (size_t)spec->ranks.max), "step", (json_int_t)job->step,
-                  "max_steps", json_object_get(latest->plan, "max_steps"), "resumed_from_step",
+                  "max_steps", spec->train ? json_integer(latest->plan->max_steps) : NULL, "resumed_from_step",
                   (json_int_t)MAX(job->resumed_from_step, 0), "output_dir", spec->output_dir);
     json_object_set_new(status, "latest_checkpoint",
                         job->checkpoint_step == UNSET
                             ? json_null()
                             : json_pack("{s:I, s:s}", "step", (json_int_t)job->checkpoint_step, "path", path));
-    json_object_update_new(
-        status, json_pack("{s:o, s:o, s:o, s:O?, s:I, s:o, s:f, s:I}", "ranks", ranks, "loss",
-                          number_or_null(job->loss), "tokens_per_second", number_or_null(job->tokens_per_second),
-                          "global_batch_size", json_object_get(latest->plan, "global_batch_size"), "threads",
-                          (json_int_t)job->threads, "labels", json_copy(spec->header.metadata.labels) ?: json_object(),
-                          "created", job->created_ms / 1e3, "id", (json_int_t)job->id));
+    json_object_update_new(status, json_pack("{s:o, s:o, s:o, s:o?, s:I, s:o, s:f, s:I}", "ranks", ranks, "loss",
+                                             number_or_null(job->loss), "tokens_per_second",
+                                             number_or_null(job->tokens_per_second), "global_batch_size",
+                                             spec->train ? json_integer(latest->plan->global_batch_size) : NULL,
+                                             "threads", (json_int_t)job->threads, "labels",
+                                             json_copy(spec->header.metadata.labels) ?: json_object(), "created",
+                                             job->created_ms / 1e3, "id", (json_int_t)job->id));
     json_object_update_new(status, json_pack("{s:o, s:o, s:s}", "failed_rank", integer_or_null(job->culprit),
                                              "seconds_left", seconds_left(job), "goal", goal_names[job->goal]));
     json_object_update_new(
@@ -131,7 +131,7 @@ json_t *describe_job(const Cluster *cluster, const Job *job)
                           "out_of_time", job->out_of_time, "expected_start",
                           job->wait.start_by_ms ? seconds(job->wait.start_by_ms) : json_null(), "after", spec->after,
                           "sweep", json_object_get(spec->sweep, "of"), "sweep_values",
-                          json_object_get(spec->sweep, "values"), "hub_commits", json_object_get(latest->plan, "hub")));
+                          json_object_get(spec->sweep, "values"), "hub_commits", latest->plan->hub));
     json_object_set_new(status, "after_failed", json_boolean(spec->after && core_is_stranded(cluster, job)));
     return status;
 }
@@ -144,7 +144,7 @@ static json_t *hours(int64_t ms)
 json_t *describe_usage(const Cluster *cluster, const Job *job)
 {
     Usage usage = core_usage(cluster, job);
-    bool has_steps = json_get_int(job->now.plan, "max_steps") && usage.running_ms;
+    bool has_steps = job->now.plan->max_steps && usage.running_ms;
 
     /* It was stored by a release that did not count, and has not moved since. */
     if (!job->counted_until_ms)

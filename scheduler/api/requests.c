@@ -4,7 +4,6 @@
 #include "scheduler/api/overview.h"
 #include "scheduler/nodes/link.h"
 #include "syncset/base/suggest.h"
-#include "syncset/run/plan.h"
 
 enum {
     JOBS_PER_PAGE = 500
@@ -102,27 +101,29 @@ static json_t *apply_job(Client *client, Cluster *cluster, const json_t *request
 {
     g_autoptr(SyncSet) spec = syncset_from_json(json_object_get(request, "spec"));
     ApplyMode mode = json_get_enum(request, "mode", apply_mode_names);
-    Verdict verdict;
+    g_autoptr(Plan) prepared = plan_decode(json_object_get(request, "prepared"), error);
+    const Job *job = cluster_job(cluster, spec->name);
+    PriorJob prior = job ? core_prior_job(job) : (PriorJob){0};
+    g_auto(Verdict) verdict = {0};
 
     core_expect_more(cluster, json_get_bool(request, "more"));
-    if (!check_name_is_free(cluster, spec, mode, error) ||
-        !judge_apply(cluster, spec, json_object_get(request, "prepared"), mode, &verdict, error)) {
+    if (!prepared || !plan_check(prepared, spec, error) || !check_name_is_free(cluster, spec, mode, error) ||
+        !judge_apply(job ? &prior : NULL, spec, prepared, mode, &verdict, error) ||
+        !core_admit(cluster, spec, mode, verdict.edit, error)) {
         g_prefix_error(error, "%s: ", spec->name);
         return NULL;
     }
 
-    json_t *reply = json_pack("{s:o, s:b, s:O?, s:O?}", "summary", json_text(verdict.summary), "changed",
-                              verdict.edit != EDIT_NONE, "max_steps", json_object_get(verdict.plan, "max_steps"),
-                              "global_batch_size", json_object_get(verdict.plan, "global_batch_size"));
+    json_t *reply = json_pack("{s:o, s:b, s:I, s:I}", "summary", json_text(verdict.summary), "changed",
+                              verdict.edit != EDIT_NONE, "max_steps", (json_int_t)verdict.plan->max_steps,
+                              "global_batch_size", (json_int_t)verdict.plan->global_batch_size);
     if (verdict.edit != EDIT_NONE && !json_get_bool(request, "dry_run"))
-        core_apply(cluster, (Definition){g_steal_pointer(&spec), json_incref(verdict.plan)}, verdict.edit,
+        core_apply(cluster, (Definition){g_steal_pointer(&spec), g_steal_pointer(&verdict.plan)}, verdict.edit,
                    verdict.summary);
     if (!json_get_bool(request, "dry_run") && !json_get_bool(request, "more")) {
         core_settle(cluster);
         json_object_set_new(reply, "queued", json_integer(cluster->queue->len));
     }
-    json_decref(verdict.plan);
-    g_free(verdict.summary);
     return reply;
 }
 

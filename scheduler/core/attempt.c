@@ -73,7 +73,8 @@ void core_attempt_opened(Cluster *cluster, Job *job, const Opening *opening)
     usage_resume_from(job, job->step);
     job->checkpoint_step = opening->latest_step;
     job->metrics_bytes = opening->metrics_bytes;
-    job->redefined |= json_object_del(job->now.plan, "fresh") == 0;
+    job->redefined |= job->now.plan->fresh;
+    job->now.plan->fresh = false;
     if (opening->resume_path)
         job_event(cluster, job, "Resuming", "from %s", opening->resume_path);
     enter(cluster, job, STAGE_PREPARING, DESIRED_PREPARE);

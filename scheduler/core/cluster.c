@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-const char *const phase_names[] = {"Pending",   "Starting", "Running",   "Stopping", "Suspended",
-                                   "Succeeded", "Failed",   "Cancelled", NULL};
-const char *const goal_names[] = {"run", "suspend", "cancel", "delete", NULL};
 const char *const stage_names[] = {"none", "opening", "preparing", "running", "ending", "closing", NULL};
 const char *const ending_names[] = {"none", "moved", "broken", "lost", "failed", "hopeless", NULL};
 
@@ -20,12 +17,6 @@ static void node_free(void *pointer)
     g_free(node->controller_address);
     g_hash_table_unref(node->stale);
     g_free(node);
-}
-
-void definition_clear(Definition *definition)
-{
-    g_clear_pointer(&definition->spec, syncset_free);
-    g_clear_pointer(&definition->plan, json_decref);
 }
 
 static void job_free(void *pointer)

@@ -1,8 +1,9 @@
 /* All that the controller knows. Only the core writes it; the store and the shell read it. */
 #pragma once
 
+#include "syncset/protocol/phase.h"
 #include "syncset/protocol/protocol.h"
-#include "syncset/spec/spec.h"
+#include "syncset/run/plan.h"
 
 typedef struct {
     int64_t millicpus, memory_bytes;
@@ -39,26 +40,6 @@ typedef struct {
     bool changed;
 } Node;
 
-typedef enum {
-    PHASE_PENDING,
-    PHASE_STARTING,
-    PHASE_RUNNING,
-    PHASE_STOPPING,
-    PHASE_SUSPENDED,
-    PHASE_SUCCEEDED,
-    PHASE_FAILED,
-    PHASE_CANCELLED,
-    N_PHASES,
-} Phase;
-
-/* What the user last asked for. */
-typedef enum {
-    GOAL_RUN,
-    GOAL_SUSPEND,
-    GOAL_CANCEL,
-    GOAL_DELETE,
-} Goal;
-
 /* What a live attempt waits for. */
 typedef enum {
     STAGE_NONE,
@@ -79,7 +60,7 @@ typedef enum {
     ENDING_NOT_RETRYABLE, /* no restart can help */
 } Ending;
 
-extern const char *const phase_names[], *const goal_names[], *const stage_names[], *const ending_names[];
+extern const char *const stage_names[], *const ending_names[];
 
 /* A node's part in an attempt. */
 typedef struct {
@@ -100,12 +81,6 @@ typedef struct {
     int64_t halted_step;
     int64_t beats, collectives;
 } Rank;
-
-/* What `apply` gave: the spec, and the plan that syncset/run/plan.h describes. */
-typedef struct {
-    SyncSet *spec;
-    json_t *plan;
-} Definition;
 
 typedef enum {
     WAIT_UNKNOWN,
@@ -262,7 +237,6 @@ bool node_takes_work(const Node *node);
 const char *node_label(const Node *node, const char *label);
 bool node_is_selected(const Node *node, const json_t *selector);
 
-void definition_clear(Definition *definition);
 /* The definition that the job has or is about to have. */
 const Definition *job_latest_definition(const Job *job);
 Member *job_member(const Job *job, const char *node);
@@ -274,14 +248,4 @@ bool job_all_ranks_finished(const Job *job);
 static inline bool job_is_engine(const Job *job)
 {
     return job->now.spec->train;
-}
-
-static inline bool phase_is_active(Phase phase)
-{
-    return phase < PHASE_SUSPENDED;
-}
-
-static inline bool phase_is_live(Phase phase)
-{
-    return phase != PHASE_PENDING && phase_is_active(phase);
 }

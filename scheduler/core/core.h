@@ -7,6 +7,7 @@
 #pragma once
 
 #include "scheduler/core/cluster.h"
+#include "syncset/run/judge.h"
 
 void core_set_time(Cluster *cluster, int64_t now_ms);
 /* Acts on deadlines and places what can be placed. Also to be called a few times a second. */
@@ -19,6 +20,10 @@ void core_wake(Cluster *cluster);
 
 /* From users. The core takes specs and definitions. */
 
+/* For judge_apply. The result borrows the job's definition. */
+PriorJob core_prior_job(const Job *job);
+/* Refuses a spec that judge_apply has allowed, if it clashes with other jobs. */
+bool core_admit(const Cluster *cluster, const SyncSet *spec, ApplyMode mode, EditKind edit, GError **error);
 /* Creates the job or, as `edit` says, moves it to the definition. */
 Job *core_apply(Cluster *cluster, Definition definition, EditKind edit, const char *summary);
 /* While more jobs of one `apply` follow, none is placed, so that their order in the files does not matter. */

@@ -69,7 +69,7 @@ static bool same_layout(const SyncSet *a, const SyncSet *b)
 
 static void redefine(Cluster *cluster, Job *job, Definition definition)
 {
-    bool fresh = job->stage == STAGE_NONE && json_get_bool(definition.plan, "fresh");
+    bool fresh = job->stage == STAGE_NONE && definition.plan->fresh;
 
     if (fresh || !same_layout(job->now.spec, definition.spec))
         job->threads = 0;
@@ -86,7 +86,7 @@ static void redefine(Cluster *cluster, Job *job, Definition definition)
 
 static void queue_afresh(Cluster *cluster, Job *job)
 {
-    bool has_new_time = !phase_is_active(job->phase) || json_get_bool(job->now.plan, "fresh");
+    bool has_new_time = !phase_is_active(job->phase) || job->now.plan->fresh;
 
     job->goal = GOAL_RUN;
     job->out_of_time = false;

@@ -68,22 +68,21 @@ static void share_cores(ResourceView *view, ResourceRequest *request)
     }
 }
 
-static RankResources needs_of(const Job *job, const json_t *estimate)
+static RankResources needs_of(const Job *job, RankMemory estimate)
 {
     RankResources each = job->now.spec->resources;
 
     if (each.memory_bytes == UNSET)
-        each.memory_bytes =
-            json_get_int(estimate, "memory_per_rank_bytes") ?: json_get_int(job->now.plan, "memory_per_rank_bytes");
+        each.memory_bytes = estimate.host_bytes;
     if (each.gpu_memory_bytes == UNSET)
-        each.gpu_memory_bytes = json_get_int(estimate, "gpu_memory_per_rank_bytes");
+        each.gpu_memory_bytes = estimate.gpu_bytes;
     each.millicpus = MAX(each.millicpus, 0);
     /* No node has this much, and the products of more would overflow. */
     each.memory_bytes = MIN(each.memory_bytes, INT64_MAX / MAX_RANKS);
     return each;
 }
 
-ResourceRequest request_with_estimate(ResourceView *view, Job *job, const json_t *estimate)
+ResourceRequest request_with_estimate(ResourceView *view, Job *job, RankMemory estimate, int64_t fewest_ranks)
 {
     const SyncSet *spec = job->now.spec;
     bool is_spread = spec->ranks_per_node != UNSET;
@@ -95,7 +94,7 @@ ResourceRequest request_with_estimate(ResourceView *view, Job *job, const json_t
         .cpus_go_with_gpus = spec->resources.millicpus == UNSET,
         .fewest_a_node = is_spread ? MIN(spec->ranks_per_node, spec->ranks.max) : 1,
         .most_a_node = is_spread ? spec->ranks_per_node : MAX_RANKS,
-        .ranks = {MAX(spec->ranks.min, json_get_int(estimate, "ranks")), spec->ranks.max},
+        .ranks = {MAX(spec->ranks.min, fewest_ranks), spec->ranks.max},
         .length_ms = job_longest_stay_ms(job),
     };
 
@@ -114,18 +113,24 @@ static int64_t prospect_of(ResourceView *view, const ResourceRequest *request)
                                                                     : -1;
 }
 
+static ResourceRequest request_at_size(ResourceView *view, Job *job, const GangSize *size)
+{
+    return request_with_estimate(view, job, (RankMemory){job->now.plan->memory.host_bytes, size->gpu_bytes},
+                                 size->ranks);
+}
+
 /* Under ZeRO a larger gang fits smaller GPUs, so an elastic job may do better by asking for more than its minimum. */
 ResourceRequest request_of(ResourceView *view, Job *job)
 {
-    const json_t *sizes = json_object_get(job->now.plan, "gang_sizes");
-    ResourceRequest best = request_with_estimate(view, job, json_array_get(sizes, 0));
+    const GPtrArray *sizes = job->now.plan->gang_sizes;
+    ResourceRequest best = request_at_size(view, job, sizes->len ? sizes->pdata[0] : &(GangSize){0});
 
-    if (json_array_size(sizes) < 2)
+    if (sizes->len < 2)
         return best;
 
     int64_t best_prospect = prospect_of(view, &best);
-    for (size_t i = 1; i < json_array_size(sizes) && best_prospect < best.ranks.max; i++) {
-        ResourceRequest request = request_with_estimate(view, job, json_array_get(sizes, i));
+    for (size_t i = 1; i < sizes->len && best_prospect < best.ranks.max; i++) {
+        ResourceRequest request = request_at_size(view, job, sizes->pdata[i]);
         int64_t prospect = prospect_of(view, &request);
 
         if (prospect > best_prospect) {
@@ -220,7 +225,8 @@ int64_t request_measure_now(ResourceView *view, const ResourceRequest *request)
 int64_t core_ranks_that_could_fit(const Cluster *cluster, SyncSet *spec)
 {
     g_auto(ResourceView) view = view_new(cluster);
-    Job job = {.now.spec = spec};
+    g_autoptr(Plan) plan = plan_new(NULL);
+    Job job = {.now = {spec, plan}};
     ResourceRequest request = request_of(&view, &job);
 
     return request_room_if_empty(&view, &request, INT64_MAX);

@@ -86,8 +86,8 @@ void view_reserve(ResourceView *view, NodeAvailability *available, const Job *jo
 
 /* demand.c */
 ResourceRequest request_of(ResourceView *view, Job *job);
-/* `estimate` is one of the plan's "lighter" or "gang_sizes", or NULL. What the spec states replaces it. */
-ResourceRequest request_with_estimate(ResourceView *view, Job *job, const json_t *estimate);
+/* What the spec states replaces the estimate. */
+ResourceRequest request_with_estimate(ResourceView *view, Job *job, RankMemory estimate, int64_t fewest_ranks);
 /* For a rank on that offer, without `whole_nodes`. */
 int64_t request_millicpus(const ResourceRequest *request, const NodeAvailability *available);
 /* How many ranks an offer has room for, out of `left`. */

@@ -59,7 +59,6 @@ static void add_busy_gpus(GString *text, const ResourceRequest *request)
 /* Returns whether even that one is too small. */
 static bool add_largest_gpu(GString *text, const ResourceRequest *request)
 {
-    const json_t *sizes = json_object_get(request->job->now.plan, "gang_sizes");
     int64_t largest = 0;
 
     FOR_EACH (NodeAvailability, available, request->pool->nodes)
@@ -73,10 +72,9 @@ static bool add_largest_gpu(GString *text, const ResourceRequest *request)
     g_autofree char *size = g_format_size_full(largest, G_FORMAT_SIZE_IEC_UNITS);
     g_autofree char *needed = g_format_size_full(request->each.gpu_memory_bytes, G_FORMAT_SIZE_IEC_UNITS);
     g_string_append_printf(text, "; the largest GPU has %s", g_str_equal(size, needed) ? "a little less" : size);
-    for (size_t i = 0; request->job->now.spec->resources.gpu_memory_bytes == UNSET && i < json_array_size(sizes); i++) {
-        if (json_get_int(json_array_get(sizes, i), "gpu_memory_per_rank_bytes") <= largest) {
-            g_string_append_printf(text, ", which would do for %" G_GINT64_FORMAT " ranks",
-                                   json_get_int(json_array_get(sizes, i), "ranks"));
+    FOR_EACH (GangSize, gang, request->job->now.plan->gang_sizes) {
+        if (request->job->now.spec->resources.gpu_memory_bytes == UNSET && gang->gpu_bytes <= largest) {
+            g_string_append_printf(text, ", which would do for %" G_GINT64_FORMAT " ranks", gang->ranks);
             break;
         }
     }
@@ -85,20 +83,17 @@ static bool add_largest_gpu(GString *text, const ResourceRequest *request)
 
 static bool add_lighter_settings(GString *text, ResourceView *view, const ResourceRequest *request)
 {
-    const json_t *options = json_object_get(request->job->now.plan, "lighter");
-    int64_t host_bytes = json_get_int(request->job->now.plan, "memory_per_rank_bytes");
+    const Plan *plan = request->job->now.plan;
 
-    for (size_t i = 0; i < json_array_size(options); i++) {
-        const json_t *option = json_array_get(options, i);
-        ResourceRequest lighter = request_with_estimate(view, request->job, option);
+    FOR_EACH (LighterSettings, option, plan->lighter) {
+        ResourceRequest lighter = request_with_estimate(view, request->job, option->memory, 0);
         /* Offloading takes more of the host, and a rank that outgrows a stated limit is killed. */
-        bool outgrows_limit =
-            json_get_int(option, "memory_per_rank_bytes") > MAX(host_bytes, lighter.each.memory_bytes);
+        bool outgrows_limit = option->memory.host_bytes > MAX(plan->memory.host_bytes, lighter.each.memory_bytes);
 
         if (outgrows_limit)
-            lighter.each.memory_bytes = json_get_int(option, "memory_per_rank_bytes");
+            lighter.each.memory_bytes = option->memory.host_bytes;
         if (request_room_if_empty(view, &lighter, lighter.ranks.min) >= lighter.ranks.min) {
-            g_string_append_printf(text, "; it would fit with %s", json_get_string(option, "change"));
+            g_string_append_printf(text, "; it would fit with %s", option->change);
             g_string_append(text, outgrows_limit ? ", and a higher resources.memory" : "");
             return true;
         }

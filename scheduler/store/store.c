@@ -166,11 +166,12 @@ static json_t *parse_spec(const json_t *row, const char *column)
 static bool load_definition(const json_t *row, const char *spec_column, const char *plan_column, Definition *definition)
 {
     g_autoptr(json_t) spec = parse_spec(row, spec_column);
-    g_autoptr(json_t) plan = parse_column(row, plan_column);
+    g_autoptr(json_t) json = parse_column(row, plan_column);
+    Plan *plan = spec ? plan_decode(json, NULL) : NULL;
 
-    if (spec && plan)
-        *definition = (Definition){syncset_from_json(spec), json_incref(plan)};
-    return spec && plan;
+    if (plan)
+        *definition = (Definition){syncset_from_json(spec), plan};
+    return plan;
 }
 
 /* The core takes for granted that a live attempt has ranks, on nodes that it knows. */
@@ -261,8 +262,9 @@ static bool save_job(Store *store, Job *job, GError **error)
     return execute(store,
                    "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE"
                    " SET spec = ?3, plan = ?4, next_spec = ?5, next_plan = ?6, state = ?7",
-                   json_pack("[I, s, O, O, O?, O?, o]", id, job->name, job->now.spec->json, job->now.plan,
-                             job->next.spec ? job->next.spec->json : NULL, job->next.plan, job_state_to_json(job)),
+                   json_pack("[I, s, O, o, O?, o?, o]", id, job->name, job->now.spec->json, plan_encode(job->now.plan),
+                             job->next.spec ? job->next.spec->json : NULL,
+                             job->next.plan ? plan_encode(job->next.plan) : NULL, job_state_to_json(job)),
                    error);
 }
 

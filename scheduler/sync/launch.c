@@ -99,13 +99,12 @@ static json_t *make_launch(Courier *courier, const Job *job, const Node *node, G
     json_t *launch = json_pack("{s:I, s:I, s:s, s:O, s:i, s:I, s:I, s:s, s:o}", "job", (json_int_t)job->id, "attempt",
                                (json_int_t)job->attempt, "token", courier->folder.token, "spec", job->now.spec->json,
                                "world_size", job->ranks->len, "threads", (json_int_t)job->threads, "global_batch_size",
-                               (json_int_t)json_get_int(job->now.plan, "global_batch_size"), "master_address", master,
-                               "ranks", ranks);
+                               (json_int_t)job->now.plan->global_batch_size, "master_address", master, "ranks", ranks);
     json_object_update_new(launch, json_pack("{s:b, s:s, s:s, s:O, s:s?, s:o, s:O}", "local", !node->spec->ssh.host,
                                              "blob_folder", courier->controller->blob_folder, "staging",
-                                             courier->folder.staging, "inputs",
-                                             json_object_get(job->now.plan, "inputs"), "resume_path", job->resume_path,
-                                             "resume", resume, "restore", courier->folder.restore ?: json_null()));
+                                             courier->folder.staging, "inputs", job->now.plan->inputs, "resume_path",
+                                             job->resume_path, "resume", resume, "restore",
+                                             courier->folder.restore ?: json_null()));
     guint group_rank = 0;
     g_ptr_array_find(job->members, job_member(job, node->name), &group_rank);
     json_object_update_new(launch,

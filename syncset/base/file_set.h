@@ -1,4 +1,4 @@
-/* File sets (see blob.h) of users' own files, whose entries also keep "executable" and, if asked, "modified_us". */
+/* A file set is a JSON object that maps relative paths to entries. It describes inputs, outputs and checkpoints. */
 #pragma once
 
 #include <sys/stat.h>
@@ -11,6 +11,29 @@ enum {
 
 /* The folder in an output_dir that is Spin's own. */
 #define PRIVATE_FOLDER ".spin"
+
+/* An entry of a file set. It borrows its strings from the set, and what it does not state is NULL, false or UNSET. */
+typedef struct {
+    const char *name; /* This is only set by FOR_FILES and file_set_get. */
+    const char *checksum;
+    int64_t bytes, modified_us;
+    bool executable;
+    const char *link; /* The target, if it is a symbolic link. */
+    bool deleted;     /* In a set of changes, the file is gone. */
+    json_t *json;     /* The entry itself; NULL if there is none. */
+} FileEntry;
+
+FileEntry file_entry(const json_t *entry);
+FileEntry file_set_get(const json_t *set, const char *name);
+
+/* Declares `file` as each entry of `set` in turn. A NULL set is empty. */
+#define FOR_FILES(file, set) \
+    for (FileEntry file = file_set_next(set, NULL); (file).name; (file) = file_set_next(set, (file).name))
+FileEntry file_set_next(const json_t *set, const char *name);
+
+/* For a set from outside: checks that each name stays inside its folder, and that each entry is a blob's or a link's.
+ */
+bool file_set_check(const json_t *set, GError **error);
 
 typedef bool (*FileVisitor)(const char *path, const char *name, const struct stat *status, void *data, GError **error);
 

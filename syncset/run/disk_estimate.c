@@ -2,19 +2,17 @@
 
 #include <sys/statvfs.h>
 
+#include "syncset/base/file_set.h"
 #include "syncset/checkpoint/checkpoint.h"
 #include "syncset/protocol/input_names.h"
-#include "syncset/run/plan.h"
 
-static int64_t assets_bytes(const json_t *plan)
+static int64_t assets_bytes(const Plan *plan)
 {
     int64_t bytes = 0;
-    const char *name;
-    json_t *file;
 
-    json_object_foreach (json_object_get(plan, "inputs"), name, file)
-        if (g_str_has_prefix(name, INPUT_ASSETS "/"))
-            bytes += json_get_int(file, "bytes");
+    FOR_FILES (file, plan->inputs)
+        if (g_str_has_prefix(file.name, INPUT_ASSETS "/"))
+            bytes += file.bytes;
     return bytes;
 }
 
@@ -35,10 +33,10 @@ static int64_t count_between(int64_t interval, int64_t start, int64_t end)
     return interval ? (end - 1) / interval - start / interval : 0;
 }
 
-static int64_t count_saves(const TrainArgs *args, const json_t *plan)
+static int64_t count_saves(const TrainArgs *args, const Plan *plan, const RunPreview *run)
 {
-    int64_t start = json_get_int(plan, "start_step"), end = json_get_int(plan, "max_steps");
-    int64_t epoch = train_steps_per_epoch(args, json_get_int(plan, "rows"), json_get_int(plan, "global_batch_size"));
+    int64_t start = run->start_step, end = run->max_steps;
+    int64_t epoch = train_steps_per_epoch(args, plan->rows, run->global_batch_size);
     int64_t saving = train_save_interval(args, epoch), evaluating = train_eval_interval(args, epoch);
 
     if (start >= end)
@@ -49,15 +47,15 @@ static int64_t count_saves(const TrainArgs *args, const json_t *plan)
     return 1 + count_between(evaluating, start, end) + (saving % evaluating ? count_between(saving, start, end) : 0);
 }
 
-DiskEstimate estimate_disk(const SyncSet *spec, const json_t *plan)
+DiskEstimate estimate_disk(const SyncSet *spec, const Plan *plan, const RunPreview *run)
 {
     const TrainArgs *args = &spec->train->args;
-    int64_t weights_bytes = json_get_int(plan, "trainable_parameters") * (int64_t)sizeof(float);
+    int64_t weights_bytes = plan->trainable_parameters * (int64_t)sizeof(float);
     g_autoptr(GArray) steps = checkpoints_list(spec->output_dir);
-    int64_t present = json_get_int(plan, "start_step") ? steps->len : 0;
+    int64_t present = run->start_step ? steps->len : 0;
     DiskEstimate disk = {.checkpoint_bytes = N_SECTIONS * weights_bytes + assets_bytes(plan),
                          .model_bytes = args->do_train ? weights_bytes + assets_bytes(plan) : 0,
-                         .saves = count_saves(args, plan),
+                         .saves = count_saves(args, plan, run),
                          .free_bytes = free_bytes(spec->output_dir)};
 
     disk.at_once = present + disk.saves;
@@ -71,10 +69,10 @@ DiskEstimate estimate_disk(const SyncSet *spec, const json_t *plan)
     return disk;
 }
 
-char *disk_estimate_warning(const SyncSet *spec, const json_t *prepared)
+char *disk_estimate_warning(const SyncSet *spec, const Plan *plan)
 {
-    g_autoptr(json_t) plan = plan_preview(spec, prepared, NULL);
-    DiskEstimate disk = plan ? estimate_disk(spec, plan) : (DiskEstimate){0};
+    RunPreview run;
+    DiskEstimate disk = preview_run(spec, plan, &run, NULL) ? estimate_disk(spec, plan, &run) : (DiskEstimate){0};
 
     if (disk.free_bytes == UNSET || disk.more_bytes <= disk.free_bytes)
         return NULL;

@@ -1,7 +1,7 @@
 /* What a run of the engine will take of output_dir's disk. */
 #pragma once
 
-#include "syncset/spec/spec.h"
+#include "syncset/run/judge.h"
 
 typedef struct {
     int64_t checkpoint_bytes, model_bytes;
@@ -12,7 +12,6 @@ typedef struct {
     int64_t free_bytes; /* or UNSET */
 } DiskEstimate;
 
-/* `plan` is plan_preview's. */
-DiskEstimate estimate_disk(const SyncSet *spec, const json_t *plan);
-/* A sentence for g_free if the disk is too small, else NULL. `prepared` is estimate_memory's. */
-char *disk_estimate_warning(const SyncSet *spec, const json_t *prepared);
+DiskEstimate estimate_disk(const SyncSet *spec, const Plan *plan, const RunPreview *run);
+/* A sentence for g_free if the disk is too small, else NULL. */
+char *disk_estimate_warning(const SyncSet *spec, const Plan *plan);

@@ -1,5 +1,6 @@
 #include "syncset/run/identity.h"
 
+#include "syncset/base/file_set.h"
 #include "syncset/protocol/input_names.h"
 
 /* Keys of an identity. They are stored in checkpoints, and shown to users. */
@@ -49,41 +50,40 @@ bool states_global_batch(const SyncSet *spec)
     return spec->train && spec->train->args.train_batch_size != UNSET;
 }
 
-static void add_adapter(json_t *identity, const json_t *adapter, const json_t *inputs)
+static void add_adapter(json_t *identity, const AdapterSummary *adapter, const json_t *inputs)
 {
     json_object_update_new(json_object_get(identity, "model"),
-                           json_pack("{s:b, s:O, s:O, s:O?, s:O?}", LORA, true, LORA_RANK,
-                                     json_object_get(adapter, "r"), LORA_TENSORS, json_object_get(adapter, "tensors"),
-                                     STARTING_ADAPTER, json_object_get(inputs, INPUT_ADAPTER), BASE_SEED,
-                                     json_object_get(adapter, "base_seed")));
+                           json_pack("{s:b, s:I, s:s, s:O?, s:o}", LORA, true, LORA_RANK, (json_int_t)adapter->r,
+                                     LORA_TENSORS, adapter->tensors, STARTING_ADAPTER,
+                                     json_object_get(inputs, INPUT_ADAPTER), BASE_SEED,
+                                     adapter->base_seed == UNSET ? json_null() : json_integer(adapter->base_seed)));
     json_object_update_new(json_object_get(identity, "experiment"),
-                           json_pack("{s:O, s:O, s:O, s:O*}", "lora.lora_alpha", json_object_get(adapter, "lora_alpha"),
-                                     "lora.lora_dropout", json_object_get(adapter, "lora_dropout"), "lora.use_rslora",
-                                     json_object_get(adapter, "use_rslora"), "lora.init_lora_weights",
-                                     json_object_get(adapter, "is_gaussian")));
+                           json_pack("{s:f, s:f, s:b, s:b}", "lora.lora_alpha", adapter->lora_alpha,
+                                     "lora.lora_dropout", adapter->lora_dropout, "lora.use_rslora", adapter->use_rslora,
+                                     "lora.init_lora_weights", adapter->is_gaussian));
 }
 
 /* The configuration goes in by its values: its file's bytes depend on the release and its JSON library. */
-json_t *identity_new(const SyncSet *spec, const json_t *plan)
+json_t *identity_new(const SyncSet *spec, const Plan *plan)
 {
-    json_t *inputs = json_object_get(plan, "inputs"), *weights = json_object(), *value;
+    json_t *inputs = plan->inputs, *weights = json_object(), *value;
     const char *name;
 
-    json_object_foreach (inputs, name, value)
-        if (g_str_has_prefix(name, INPUT_WEIGHTS "/"))
-            json_object_set(weights, json_get_string(value, "checksum"), json_true());
+    FOR_FILES (file, inputs)
+        if (g_str_has_prefix(file.name, INPUT_WEIGHTS "/"))
+            json_object_set(weights, file.checksum, json_true());
 
     json_t *identity =
         json_pack("{s:{s:O?, s:o}, s:{s:O?}}", "model", TOKENIZER, json_object_get(inputs, INPUT_TOKENIZER),
                   PRETRAINED_WEIGHTS, weights, "experiment", TRAINING_DATA, json_object_get(inputs, INPUT_TRAIN));
-    json_object_foreach (json_object_get(plan, "config"), name, value) {
+    json_object_foreach (plan->config, name, value) {
         g_autofree char *key = g_strconcat(MODEL_CONFIG, name, NULL);
 
         json_object_set(json_object_get(identity, "model"), key, value);
     }
     fields_visit(syncset_fields, spec->json, add_to_identity, identity);
-    if (json_object_get(plan, "adapter"))
-        add_adapter(identity, json_object_get(plan, "adapter"), inputs);
+    if (plan->adapter)
+        add_adapter(identity, plan->adapter, inputs);
     if (states_global_batch(spec))
         json_object_update_new(json_object_get(identity, "experiment"),
                                json_pack("{s:n, s:n}", MICRO_BATCH, ACCUMULATION));

@@ -1,9 +1,9 @@
 /* What checkpoints must agree on to be of one run: {"model": {...}, "experiment": {...}}, by the settings' names. */
 #pragma once
 
-#include "syncset/spec/spec.h"
+#include "syncset/run/plan.h"
 
-json_t *identity_new(const SyncSet *spec, const json_t *plan);
+json_t *identity_new(const SyncSet *spec, const Plan *plan);
 /* How far two identities differ. The names of what differs are added to `names`, unless they are there. */
 EditKind identities_compare(const json_t *a, const json_t *b, GPtrArray *names);
 /* Whether a checkpoint with the one identity has weights that mean the same under the other. */

@@ -9,14 +9,15 @@
 #include "syncset/base/file_set.h"
 #include "syncset/checkpoint/checkpoint.h"
 #include "syncset/protocol/input_names.h"
+#include "syncset/protocol/protocol.h"
+#include "syncset/run/identity.h"
 #include "syncset/run/metrics.h"
-#include "syncset/run/plan.h"
 
 void output_dir_init(OutputDir *folder, const Definition *definition, const char *token, bool remote)
 {
     *folder = (OutputDir){
         .spec = syncset_from_json(definition->spec->json),
-        .plan = json_copy(definition->plan),
+        .plan = codec_copy(&plan_codec, definition->plan),
         .token = g_strdup(token),
         .staging = g_build_filename(definition->spec->output_dir, PRIVATE_FOLDER, token, NULL),
         .remote = remote,
@@ -41,7 +42,7 @@ void output_dir_clear(OutputDir *folder)
     unlock(folder);
     tensorboard_clear(&folder->board);
     syncset_free(folder->spec);
-    json_decref(folder->plan);
+    plan_free(folder->plan);
     json_decref(folder->restore);
     g_ptr_array_unref(folder->notes);
     g_free(folder->token);
@@ -134,10 +135,9 @@ static void disown_earlier_attempts(const OutputDir *folder)
 static bool check_is_ours(const OutputDir *folder, const Checkpoint *latest, GError **error)
 {
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-    EditKind edit =
-        identities_compare(json_object_get(latest->job, "identity"), json_object_get(folder->plan, "identity"), names);
+    EditKind edit = identities_compare(json_object_get(latest->job, "identity"), folder->plan->identity, names);
 
-    return edit <= (json_get_bool(folder->plan, "continues") ? EDIT_EXPERIMENT : EDIT_NONE) ||
+    return edit <= (folder->plan->continues ? EDIT_EXPERIMENT : EDIT_NONE) ||
            fail(error, SPIN_ERROR_INPUT, "%s is of another experiment, which differs in %s", latest->path,
                 (char *)names->pdata[0]);
 }
@@ -210,8 +210,7 @@ static json_t *rule_for_best(const OutputDir *folder)
     g_autofree char *rows =
         g_strdup_printf(INPUT_VALIDATION "/%.*s.rows", (int)(strrchr(metric, '_') - metric), metric);
     return json_pack("{s:s, s:b, s:O*}", "metric_for_best_model", metric, "greater_is_better", args->greater_is_better,
-                     "eval_checksum",
-                     json_object_get(json_object_get(json_object_get(folder->plan, "inputs"), rows), "checksum"));
+                     "eval_checksum", json_object_get(json_object_get(folder->plan->inputs, rows), "checksum"));
 }
 
 /* Sets `best` to UNSET if there is no metric to go by, or no checkpoint has been evaluated on today's rows. */
@@ -272,8 +271,7 @@ static bool open_for_engine(OutputDir *folder, GError **error)
     if (!checkpoints_find_latest(folder->spec->output_dir, &latest, folder->notes, error) ||
         (latest && !check_is_ours(folder, latest, error)))
         return false;
-    if (start &&
-        !(latest && json_equal(json_object_get(latest->job, "origin"), json_object_get(folder->plan, "origin")))) {
+    if (start && !(latest && g_strcmp0(json_get_string(latest->job, "origin"), folder->plan->origin) == 0)) {
         if (!rewind_to(folder, start, error))
             return false;
     } else if (latest) {
@@ -297,7 +295,7 @@ static bool list_for_restoring(const char *path, const char *name, const struct 
 
 bool output_dir_open(OutputDir *folder, GError **error)
 {
-    if (json_get_bool(folder->plan, "fresh") && !move_aside(folder, error))
+    if (folder->plan->fresh && !move_aside(folder, error))
         return false;
     if (folder->spec->train)
         return open_for_engine(folder, error);
@@ -366,11 +364,11 @@ bool output_dir_commit(const OutputDir *folder, const char *name, const json_t *
     g_autofree char *metrics = metrics_path(output_dir);
 
     json_object_set_new(description, "job",
-                        json_pack("{s:s, s:s, s:O, s:O, s:O*, s:O*, s:s*}", "name", folder->spec->name, "attempt",
-                                  folder->token, "identity", json_object_get(folder->plan, "identity"),
-                                  "global_batch_size", json_object_get(folder->plan, "global_batch_size"), "origin",
-                                  json_object_get(folder->plan, "origin"), "hub", json_object_get(folder->plan, "hub"),
-                                  "resume_from_checkpoint", folder->spec->train->args.resume_from_checkpoint));
+                        json_pack("{s:s, s:s, s:O, s:I, s:s*, s:O*, s:s*}", "name", folder->spec->name, "attempt",
+                                  folder->token, "identity", folder->plan->identity, "global_batch_size",
+                                  (json_int_t)folder->plan->global_batch_size, "origin", folder->plan->origin, "hub",
+                                  folder->plan->hub, "resume_from_checkpoint",
+                                  folder->spec->train->args.resume_from_checkpoint));
     json_object_update_new(json_object_get(description, "job"), rule_for_best(folder));
     /* Steps that a checkpoint covers are never run again, so their metrics must last as well as it does. */
     return sync_path(metrics, error) && checkpoints_commit(output_dir, staged, files, description, error) &&
@@ -385,7 +383,7 @@ bool output_dir_export(const OutputDir *folder, GError **error)
 
     if (!spec->train->args.do_train)
         return true;
-    if (MAX(latest, folder->resume_step) < json_get_int(folder->plan, "max_steps"))
+    if (MAX(latest, folder->resume_step) < folder->plan->max_steps)
         return fail(error, SPIN_ERROR_SYSTEM, "the last checkpoint did not reach %s", spec->output_dir);
     if (spec->train->args.load_best_model_at_end && !find_best(folder, &best, error))
         return false;

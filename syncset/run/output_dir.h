@@ -5,13 +5,13 @@
  */
 #pragma once
 
-#include "scheduler/core/core.h"
 #include "syncset/base/files.h"
+#include "syncset/run/plan.h"
 #include "syncset/run/tensorboard.h"
 
 typedef struct {
     SyncSet *spec;
-    json_t *plan;
+    Plan *plan;
     char *token;   /* of the attempt, unique among all controllers */
     char *staging; /* its own folder in output_dir */
     bool remote;   /* some node is not this machine */

@@ -1,338 +1,77 @@
 #include "syncset/run/plan.h"
 
 #include "syncset/base/file_set.h"
-#include "syncset/base/files.h"
-#include "syncset/checkpoint/checkpoint.h"
-#include "syncset/protocol/input_names.h"
-#include "syncset/run/output_dir.h"
-#include "syncset/spec/reporting.h"
 
-const char *const apply_mode_names[] = {"plain", "continue", "fresh", NULL};
+/* Far more than any disk holds, and small enough that counting steps cannot overflow. */
+#define MAX_PLANNED_ROWS ((int64_t)1 << 40)
 
-/* The gravest differences found so far. */
-typedef struct {
-    EditKind edit;
-    GPtrArray *names;
-    json_t *old_values; /* by path */
-    const SyncSet *old, *spec;
-} Difference;
+CODEC(data_summary_codec, DataSummary,
+      MEMBERS(REQUIRED(DataSummary, rows_read), REQUIRED(DataSummary, rows_kept), REQUIRED(DataSummary, rows_dropped),
+              REQUIRED(DataSummary, rows_truncated), REQUIRED(DataSummary, tokens),
+              OPTIONAL(DataSummary, target_tokens, .absent = UNSET), OPTIONAL(DataSummary, labels),
+              OPTIONAL(DataSummary, label_rows)));
 
-static void note(Difference *difference, EditKind edit, const char *name)
+CODEC(adapter_summary_codec, AdapterSummary,
+      MEMBERS(REQUIRED(AdapterSummary, r), REQUIRED(AdapterSummary, tensors), REQUIRED(AdapterSummary, lora_alpha),
+              REQUIRED(AdapterSummary, lora_dropout), REQUIRED(AdapterSummary, use_rslora),
+              REQUIRED(AdapterSummary, is_gaussian), OPTIONAL(AdapterSummary, base_seed, .absent = UNSET)));
+
+CODEC(rank_memory_codec, RankMemory,
+      MEMBERS(OPTIONAL(RankMemory, host_bytes, .key = "memory_per_rank_bytes"),
+              OPTIONAL(RankMemory, gpu_bytes, .key = "gpu_memory_per_rank_bytes")));
+
+CODEC(lighter_settings_codec, LighterSettings,
+      MEMBERS(REQUIRED(LighterSettings, change), EMBEDDED(LighterSettings, memory, &rank_memory_codec)));
+
+static CODEC(gang_size_codec, GangSize,
+             MEMBERS(REQUIRED(GangSize, ranks), REQUIRED(GangSize, gpu_bytes, .key = "gpu_memory_per_rank_bytes")));
+
+CODEC(plan_codec, Plan,
+      MEMBERS(REQUIRED(Plan, inputs), OPTIONAL(Plan, fresh), OPTIONAL(Plan, config), OPTIONAL(Plan, hub),
+              OPTIONAL(Plan, data, .of = &data_summary_codec), OPTIONAL(Plan, adapter, .of = &adapter_summary_codec),
+              OPTIONAL(Plan, rows, .absent = UNSET), OPTIONAL(Plan, validation_rows), OPTIONAL(Plan, stored_labels),
+              OPTIONAL(Plan, parameters), OPTIONAL(Plan, trainable_parameters),
+              EMBEDDED(Plan, memory, &rank_memory_codec), OPTIONAL(Plan, lighter, .of = &lighter_settings_codec),
+              OPTIONAL(Plan, gang_sizes, .of = &gang_size_codec), OPTIONAL(Plan, identity),
+              OPTIONAL(Plan, global_batch_size), OPTIONAL(Plan, max_steps), OPTIONAL(Plan, continues),
+              OPTIONAL(Plan, origin)));
+
+Plan *plan_new(json_t *inputs)
 {
-    if (edit > difference->edit)
-        g_ptr_array_set_size(difference->names, 0);
-    if (edit >= difference->edit)
-        add_setting_name(difference->names, name);
-    difference->edit = MAX(difference->edit, edit);
+    Plan *plan = codec_new(&plan_codec);
+
+    plan->inputs = inputs;
+    return plan;
 }
 
-static void remember_field(const char *path, EditKind edit, json_t *value, void *difference)
+static bool memory_is_sound(RankMemory memory)
 {
-    json_object_set(((Difference *)difference)->old_values, path, value ?: json_null());
+    return memory.host_bytes > 0 && memory.gpu_bytes >= 0;
 }
 
-static void compare_field(const char *path, EditKind edit, json_t *value, void *data)
+bool plan_check(const Plan *plan, const SyncSet *spec, GError **error)
 {
-    Difference *difference = data;
-    const char *name = setting_name(path);
+    bool is_sound = json_is_object(plan->config) && plan->data && plan->rows >= 0 && plan->rows <= MAX_PLANNED_ROWS &&
+                    plan->parameters > 0 && memory_is_sound(plan->memory);
 
-    if (!json_equal(value ?: json_null(), json_object_get(difference->old_values, path)) &&
-        !reporting_went_unstored(difference->old, difference->spec, path))
-        note(difference, states_global_batch(difference->spec) && setting_divides_the_batch(name) ? EDIT_RESTART : edit,
-             name);
+    FOR_EACH (LighterSettings, lighter, plan->lighter)
+        is_sound &= memory_is_sound(lighter->memory);
+    FOR_EACH (GangSize, size, plan->gang_sizes)
+        is_sound &= size->ranks >= spec->ranks.min && size->ranks <= spec->ranks.max && size->gpu_bytes >= 0;
+    if (spec->train && (!is_sound || (spec->train->args.do_train && plan->rows == 0)))
+        return fail(error, SPIN_ERROR_INPUT, "its plan lacks the model, the rows or a sound estimate of its memory");
+    if (!spec->train && (plan->config || plan->memory.host_bytes || plan->lighter->len || plan->gang_sizes->len))
+        return fail(error, SPIN_ERROR_INPUT, "it is a command, but its plan is for training");
+    return file_set_check(plan->inputs, error);
 }
 
-static void compare_identity(Difference *difference, const json_t *old, const json_t *plan)
+Definition definition_copy(const Definition *definition)
 {
-    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-    EditKind edit = identities_compare(json_object_get(old, "identity"), json_object_get(plan, "identity"), names);
-
-    FOR_EACH (char, name, names)
-        note(difference, edit, name);
+    return (Definition){syncset_from_json(definition->spec->json), codec_copy(&plan_codec, definition->plan)};
 }
 
-/* The releases that stored no `report_to` took no chat template either. */
-static bool has_same_inputs(const Definition *old, const json_t *plan)
+void definition_clear(Definition *definition)
 {
-    g_autoptr(json_t) inputs = json_copy(json_object_get(plan, "inputs"));
-
-    if (old->spec->train && !old->spec->train->args.report_to)
-        json_object_del(inputs, INPUT_CHAT_TEMPLATE);
-    return json_equal(json_object_get(old->plan, "inputs"), inputs);
-}
-
-static void compare_with_job(Difference *difference, const Definition *old, const SyncSet *spec, const json_t *plan)
-{
-    if (!old->spec->train != !spec->train) {
-        note(difference, EDIT_MODEL, "what it runs");
-        return;
-    }
-    difference->old = old->spec;
-    difference->spec = spec;
-    fields_visit(syncset_fields, old->spec->json, remember_field, difference);
-    fields_visit(syncset_fields, spec->json, compare_field, difference);
-    if (!has_same_inputs(old, plan))
-        note(difference, EDIT_RESTART, "the contents of its files");
-    compare_identity(difference, old->plan, plan);
-}
-
-/* The latest whose manifest can be read; damage is for the attempt to find and report. */
-static bool peek_at_checkpoints(const SyncSet *spec, Checkpoint **latest, GError **error)
-{
-    const char *output_dir = spec->output_dir;
-    g_autoptr(GArray) steps = checkpoints_list(output_dir);
-
-    for (guint i = steps->len; i-- > 0 && !*latest;) {
-        g_autofree char *path = checkpoint_path(output_dir, g_array_index(steps, int64_t, i));
-        g_autoptr(GError) fault = NULL;
-
-        *latest = checkpoint_open(path, &fault);
-        if (fault && !g_error_matches(fault, SPIN_ERROR, SPIN_ERROR_DAMAGED))
-            return fail(error, SPIN_ERROR_INPUT, "%s", fault->message);
-    }
-
-    g_autofree char *private = g_build_filename(output_dir, PRIVATE_FOLDER, NULL);
-    if (!*latest && steps->len && file_size(private) < 0)
-        return fail(error, SPIN_ERROR_INPUT,
-                    "%s holds checkpoints that Spin did not write; choose another output_dir, or move this one aside "
-                    "with --fresh",
-                    output_dir);
-    return *latest || output_dir_check_no_model(spec, error);
-}
-
-static bool check_holds_no_other_job(const Cluster *cluster, const SyncSet *spec, GError **error)
-{
-    g_autoptr(GList) jobs = g_hash_table_get_values(cluster->jobs_by_id);
-
-    for (GList *item = jobs; item; item = item->next) {
-        const Job *job = item->data;
-        const char *other = job->now.spec->output_dir;
-
-        if (!g_str_equal(job->name, spec->name) && path_is_within(other, spec->output_dir))
-            return fail(error, SPIN_ERROR_INPUT, "--fresh would move %s, the output_dir of \"%s\"", other, job->name);
-    }
-    return true;
-}
-
-/* The adapter would name itself as its base. */
-static bool check_base_stays(const SyncSet *spec, GError **error)
-{
-    const TrainSpec *train = spec->train;
-
-    return !train || !(train->lora || train->model.adapter) || !train->model.from || train->model.init == INIT_RANDOM ||
-           !path_is_within(train->model.from, spec->output_dir) ||
-           fail(error, SPIN_ERROR_INPUT, "--fresh would move %s, the base of its adapter; choose another output_dir",
-                train->model.from);
-}
-
-/* A run cannot end at a step that it has passed, unless it is told where to go back to. */
-static bool check_end_is_ahead(const SyncSet *spec, const json_t *earlier, const json_t *plan, int64_t step,
-                               GError **error)
-{
-    int64_t max_steps = json_get_int(plan, "max_steps");
-    bool rewinds = json_object_get(plan, "origin") &&
-                   !json_equal(json_object_get(plan, "origin"), json_object_get(earlier, "origin"));
-
-    return step <= max_steps || !spec->train->args.do_train || rewinds ||
-           max_steps == json_get_int(earlier, "max_steps") ||
-           fail(error, SPIN_ERROR_INPUT,
-                "it is past step %" G_GINT64_FORMAT ", with a checkpoint at %" G_GINT64_FORMAT
-                "; `spinctl export` or resume_from_checkpoint goes back to an earlier one",
-                max_steps, step);
-}
-
-/* `step` is that of the checkpoint that it would go on from, whose classifier replaces the stored one. */
-static bool check_has_a_classifier(const SyncSet *spec, const json_t *plan, int64_t step, GError **error)
-{
-    const TrainArgs *args = &spec->train->args;
-    int64_t stored = json_get_int(plan, "stored_labels");
-    int64_t labels = json_get_int(json_object_get(plan, "config"), "num_labels");
-    bool resumes = args->resume_from_checkpoint ? !g_str_equal(args->resume_from_checkpoint, "false") : step > 0;
-
-    return args->do_train || resumes || !stored || stored == labels ||
-           fail(error, SPIN_ERROR_INPUT,
-                "do_train is false, but the stored classifier has %" G_GINT64_FORMAT
-                " labels and this job has %" G_GINT64_FORMAT ", so a random one would be evaluated; name the stored "
-                "one's labels in model.config.label2id, or train it",
-                stored, labels);
-}
-
-static bool check_output_dir_is_free(const Cluster *cluster, const SyncSet *spec, GError **error)
-{
-    FOR_EACH (Job, job, cluster->active) {
-        const SyncSet *other = job_latest_definition(job)->spec;
-
-        if ((spec->train || other->train) && !g_str_equal(job->name, spec->name) &&
-            g_str_equal(other->output_dir, spec->output_dir))
-            return fail(error, SPIN_ERROR_INPUT, "%s is the output_dir of \"%s\", which is %s", spec->output_dir,
-                        job->name, phase_names[job->phase]);
-    }
-    return true;
-}
-
-/* `old` is the job's earlier plan or a checkpoint's record of one, or NULL if the run starts anew. */
-static bool plan_steps(const SyncSet *spec, const json_t *old, json_t *plan, GError **error)
-{
-    const TrainArgs *args = &spec->train->args;
-    int64_t rows = json_get_int(plan, "rows");
-    int64_t batch = !states_global_batch(spec) && identities_share_a_batch(json_object_get(old, "identity"),
-                                                                           json_object_get(plan, "identity"))
-                        ? json_get_int(old, "global_batch_size")
-                        : train_global_batch_size(args, spec->ranks.max);
-
-    if (args->do_train && train_steps_per_epoch(args, rows, batch) == 0)
-        return fail(error, SPIN_ERROR_INPUT,
-                    "dataloader_drop_last leaves no step: there are %" G_GINT64_FORMAT
-                    " rows, and the global batch is %" G_GINT64_FORMAT,
-                    rows, batch);
-    json_object_set_new(plan, "global_batch_size", json_integer(batch));
-    json_object_set_new(plan, "max_steps", json_integer(train_max_steps(args, rows, batch)));
-    return true;
-}
-
-json_t *plan_preview(const SyncSet *spec, const json_t *prepared, GError **error)
-{
-    g_autoptr(json_t) plan = json_deep_copy(prepared);
-    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(Checkpoint) found = NULL;
-    json_t *identity = identity_new(spec, plan);
-
-    json_object_set_new(plan, "identity", identity);
-    /* What else output_dir may hold is for `apply` to refuse. */
-    peek_at_checkpoints(spec, &found, NULL);
-
-    bool goes_on = found && identities_compare(json_object_get(found->job, "identity"), identity, names) == EDIT_NONE;
-    const char *start = spec->train->args.resume_from_checkpoint;
-    bool is_past_start =
-        goes_on && (!start || g_strcmp0(start, json_get_string(found->job, "resume_from_checkpoint")) == 0);
-    g_autoptr(Checkpoint) named = start && !g_str_equal(start, "false") ? checkpoint_open(start, NULL) : NULL;
-    int64_t step = is_past_start ? found->step : named ? named->step : 0;
-
-    json_object_set_new(plan, "start_step", json_integer(step));
-    json_object_set_new(plan, "goes_back", json_boolean(named && !is_past_start));
-    return check_has_a_classifier(spec, plan, step, error) && plan_steps(spec, goes_on ? found->job : NULL, plan, error)
-               ? g_steal_pointer(&plan)
-               : NULL;
-}
-
-static bool plan_origin(const SyncSet *spec, const Definition *old, json_t *plan, GError **error)
-{
-    const char *start = spec->train->args.resume_from_checkpoint;
-
-    if (!start)
-        return true;
-    if (old && g_strcmp0(start, old->spec->train->args.resume_from_checkpoint) == 0) {
-        json_object_set(plan, "origin", json_object_get(old->plan, "origin"));
-        return true;
-    }
-
-    g_autofree char *origin = g_uuid_string_random();
-    json_object_set_new(plan, "origin", json_string(origin));
-    if (g_str_equal(start, "false"))
-        return true;
-
-    g_autoptr(GError) fault = NULL;
-    g_autoptr(Checkpoint) checkpoint = checkpoint_open(start, &fault);
-    if (!checkpoint)
-        return fail(error, SPIN_ERROR_INPUT, "resume_from_checkpoint: %s", fault->message);
-    return identities_share_a_model(json_object_get(checkpoint->job, "identity"), json_object_get(plan, "identity")) ||
-           fail(error, SPIN_ERROR_INPUT, "resume_from_checkpoint: %s is of another model or tokenizer%s", start,
-                json_object_get(plan, "adapter") || checkpoint_is_of_adapter(checkpoint)
-                    ? ", or differs in its adapter's shape or base"
-                    : "");
-}
-
-static char *join(GPtrArray *names)
-{
-    GString *text = g_string_new(NULL);
-
-    for (guint i = 0; i < names->len; i++)
-        g_string_append_printf(text, "%s%s",
-                               i == 0               ? ""
-                               : i + 1 < names->len ? ", "
-                                                    : " and ",
-                               (char *)names->pdata[i]);
-    return g_string_free(text, false);
-}
-
-static bool check_is_allowed(const Job *job, const SyncSet *spec, const Difference *difference, ApplyMode mode,
-                             GError **error)
-{
-    if (mode == APPLY_FRESH || difference->edit <= (mode == APPLY_CONTINUE ? EDIT_EXPERIMENT : EDIT_RESTART))
-        return true;
-
-    g_autofree char *names = join(difference->names);
-    g_autofree char *problem = job ? g_strdup_printf("changing %s makes it another experiment", names)
-                                   : g_strdup_printf("%s holds checkpoints of another experiment, which differs in %s",
-                                                     spec->output_dir, names);
-    return fail(error, SPIN_ERROR_INPUT, "%s; %s--fresh moves the old output_dir aside and starts again", problem,
-                difference->edit == EDIT_EXPERIMENT ? "--continue keeps the weights, optimizer and step, and " : "");
-}
-
-static char *summarize(const Job *job, const Difference *difference, ApplyMode mode, const Checkpoint *found,
-                       const SyncSet *spec)
-{
-    g_autofree char *names = join(difference->names);
-    bool rewinds = spec->train && spec->train->args.resume_from_checkpoint;
-
-    if (mode == APPLY_FRESH)
-        return g_strdup_printf("%s afresh; what is in its output_dir moves aside%s", job ? "starts" : "created",
-                               job && job->phase == PHASE_SUSPENDED ? " when it is resumed" : "");
-    if (!job && found && !rewinds)
-        return g_strdup_printf("created; it goes on from %s", found->path);
-    if (!job)
-        return g_strdup("created");
-    if (difference->edit == EDIT_NONE)
-        return g_strdup(job->phase == PHASE_SUSPENDED || job->phase > PHASE_SUCCEEDED
-                            ? "unchanged; `spinctl resume` runs it again"
-                            : "unchanged");
-    return g_strdup_printf("changed %s%s", names,
-                           difference->edit == EDIT_IN_PLACE ? " in place"
-                           : job->phase == PHASE_SUSPENDED   ? "; it stays Suspended until it is resumed"
-                           : !spec->train                    ? "; it runs again"
-                           : job->stage != STAGE_NONE        ? "; it checkpoints and goes on"
-                                                             : "; it goes on");
-}
-
-bool judge_apply(const Cluster *cluster, const SyncSet *spec, const json_t *prepared, ApplyMode mode, Verdict *verdict,
-                 GError **error)
-{
-    const Job *job = cluster_job(cluster, spec->name);
-    const Definition *old = job ? job_latest_definition(job) : NULL;
-    g_autoptr(json_t) plan = json_deep_copy(prepared), old_values = json_object();
-    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(Checkpoint) found = NULL;
-    Difference difference = {EDIT_NONE, names, old_values};
-
-    if (job && job->goal == GOAL_DELETE)
-        return fail(error, SPIN_ERROR_INPUT, "it is being deleted");
-    if (mode == APPLY_FRESH && (!check_holds_no_other_job(cluster, spec, error) || !check_base_stays(spec, error)))
-        return false;
-    if (spec->train)
-        json_object_set_new(plan, "identity", identity_new(spec, plan));
-    if (mode == APPLY_FRESH)
-        old = NULL;
-    else if (old)
-        compare_with_job(&difference, old, spec, plan);
-    else if (spec->train && !peek_at_checkpoints(spec, &found, error))
-        return false;
-    if (found)
-        compare_identity(&difference, found->job, plan);
-    if (!check_is_allowed(job, spec, &difference, mode, error) ||
-        ((!old || difference.edit) && !check_output_dir_is_free(cluster, spec, error)))
-        return false;
-
-    const json_t *earlier = old ? old->plan : found ? found->job : NULL;
-    int64_t step = old ? job->checkpoint_step : found ? found->step : 0;
-    if (spec->train && (!plan_steps(spec, earlier, plan, error) || !plan_origin(spec, old, plan, error) ||
-                        !check_end_is_ahead(spec, earlier, plan, step, error) ||
-                        ((!old || difference.edit) && !check_has_a_classifier(spec, plan, step, error))))
-        return false;
-    if (mode == APPLY_FRESH || json_get_bool(earlier, "fresh"))
-        json_object_set_new(plan, "fresh", json_true());
-    if (difference.edit == EDIT_EXPERIMENT || json_get_bool(earlier, "continues"))
-        json_object_set_new(plan, "continues", json_true());
-    *verdict = (Verdict){g_steal_pointer(&plan), old ? difference.edit : EDIT_MODEL,
-                         summarize(job, &difference, mode, found, spec)};
-    return true;
+    g_clear_pointer(&definition->spec, syncset_free);
+    g_clear_pointer(&definition->plan, plan_free);
 }

@@ -1,45 +1,87 @@
 /*
- * What `apply` means for a job: whether the edit is allowed, and the plan that goes with the spec. A plan holds
- *
- *   inputs              a file set: the snapshots that ranks get
- *   fresh               until the next attempt has moved the old output_dir aside
- *
- * and for the engine
- *
- *   config, adapter, rows, data, validation_rows, stored_labels: as trainer/prepare/prepare.h found them
- *   parameters, trainable_parameters, memory_per_rank_bytes, and on GPUs gpu_memory_per_rank_bytes
- *   lighter, gang_sizes ways to need less memory (trainer/prepare/memory_estimate.h)
- *   global_batch_size, max_steps
- *   identity            see syncset/run/identity.h
- *   continues           checkpoints of another experiment with this model may be resumed
- *   origin              a token that is new whenever `resume_from_checkpoint` is; it holds until a checkpoint has it
+ * The plan goes with a spec: it names the snapshots of the job's files and, for the engine, holds what preparing found
+ * and what `apply` settled. The client makes it, judge_apply completes it, and the database stores it.
  */
 #pragma once
 
-#include "scheduler/core/cluster.h"
-#include "syncset/run/identity.h"
+#include "syncset/base/codec.h"
+#include "syncset/spec/spec.h"
 
-typedef enum {
-    APPLY_PLAIN,
-    APPLY_CONTINUE,
-    APPLY_FRESH,
-} ApplyMode;
+/* What became of the training data. */
+typedef struct {
+    int64_t rows_read, rows_kept, rows_truncated, tokens;
+    json_t *rows_dropped;  /* A count under each reason. */
+    int64_t target_tokens; /* UNSET unless the rows have targets. */
+    GStrv labels;          /* The classes, and how many rows each has. */
+    GArray *label_rows;
+} DataSummary;
 
-extern const char *const apply_mode_names[];
+/* What makes two runs of an adapter the same run. */
+typedef struct {
+    int64_t r;
+    char *tensors; /* A checksum of the names and shapes of what it trains. */
+    double lora_alpha, lora_dropout;
+    bool use_rslora, is_gaussian;
+    int64_t base_seed; /* It drew the frozen weights; UNSET if they are pretrained. */
+} AdapterSummary;
+
+/* The estimate for one rank. */
+typedef struct {
+    int64_t host_bytes;
+    int64_t gpu_bytes; /* 0 on CPUs. */
+} RankMemory;
+
+/* Settings that need less memory, in words such as "ZeRO stage 2". */
+typedef struct {
+    char *change;
+    RankMemory memory;
+} LighterSettings;
+
+/* What any gang of at least so many ranks needs of each GPU. */
+typedef struct {
+    int64_t ranks, gpu_bytes;
+} GangSize;
 
 typedef struct {
-    json_t *plan;
-    EditKind edit; /* EDIT_NONE: nothing is to be done */
-    char *summary; /* for the user */
-} Verdict;
+    json_t *inputs; /* The file set that ranks get. */
+    bool fresh;     /* The next attempt moves the old output_dir aside, and then clears this. */
 
-/* `prepared` has the plan's inputs and what trainer/prepare/prepare.h found. A refusal is a SPIN_ERROR_INPUT. */
-bool judge_apply(const Cluster *cluster, const SyncSet *spec, const json_t *prepared, ApplyMode mode, Verdict *verdict,
-                 GError **error);
+    /* Preparing finds these for the engine. A command has no `config`. */
+    json_t *config; /* The model's config.json, resolved. */
+    json_t *hub;    /* The commit of each repository that came from the Hub, or NULL. */
+    DataSummary *data;
+    AdapterSummary *adapter; /* NULL without LoRA. */
+    int64_t rows;
+    json_t *validation_rows; /* A count under the name of each set. */
+    int64_t stored_labels;   /* The size of the pretrained classifier, if the job has no other to start from; or 0. */
+    int64_t parameters, trainable_parameters;
+    RankMemory memory;     /* This is for the fewest ranks that the spec allows. */
+    GPtrArray *lighter;    /* LighterSettings, the least drastic first. */
+    GPtrArray *gang_sizes; /* GangSizes of a job on GPUs, the smallest gang first. */
 
-/*
- * The plan as far as it can be known without a controller, for the engine. If output_dir has a checkpoint that the run
- * would go on from, that gives the global batch and "start_step"; "goes_back" says that it is the one that
- * `resume_from_checkpoint` names.
- */
-json_t *plan_preview(const SyncSet *spec, const json_t *prepared, GError **error);
+    /* judge_apply settles these for the engine. */
+    json_t *identity; /* See identity.h. */
+    int64_t global_batch_size, max_steps;
+    bool continues; /* It may resume the checkpoints of another experiment with this model. */
+    char *origin; /* A token that is new whenever `resume_from_checkpoint` is. That holds until a checkpoint has it. */
+} Plan;
+
+DECLARE_CODEC(Plan, plan)
+DECLARE_CODEC(DataSummary, data_summary)
+DECLARE_CODEC(AdapterSummary, adapter_summary)
+extern const Codec rank_memory_codec, lighter_settings_codec;
+
+/* Takes `inputs`. */
+Plan *plan_new(json_t *inputs);
+/* Checks that a plan from outside has all that the spec's kind of job needs. */
+bool plan_check(const Plan *plan, const SyncSet *spec, GError **error);
+
+/* What `apply` gave. It owns both. */
+typedef struct {
+    SyncSet *spec;
+    Plan *plan;
+} Definition;
+
+Definition definition_copy(const Definition *definition);
+void definition_clear(Definition *definition);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Definition, definition_clear)

@@ -140,8 +140,8 @@ static guint64 fingerprint(const Job *job)
                         job->threads, job->checkpoint_step, text_hash(job->cause), text_hash(job->warning),
                         job->attempt, job->stage, job->desired, job->ending, text_hash(job->resume_path),
                         job->resumed_from_step, job->metrics_bytes, job->master_port, job->culprit, job->rescuer,
-                        job->hung, json_object_size(job->now.plan), job->next.spec != NULL, job->priority,
-                        job->preempted, job->is_new_work, job->out_of_time, job->limit_spent_ms, job->counted_until_ms,
+                        job->hung, job->now.plan->fresh, job->next.spec != NULL, job->priority, job->preempted,
+                        job->is_new_work, job->out_of_time, job->limit_spent_ms, job->counted_until_ms,
                         job->usage.waiting_ms, job->usage.running_ms, job->usage.kept_ms, job->usage.kept_until_step);
 
     FOR_EACH (Rank, rank, job->ranks)
@@ -167,7 +167,9 @@ void check_saved(World *world, const Changes *changes)
 
 static bool same_definition(const Definition *a, const Definition *b)
 {
-    return a->spec && b->spec ? json_equal(a->spec->json, b->spec->json) && json_equal(a->plan, b->plan)
+    g_autoptr(json_t) plan_a = a->plan ? plan_encode(a->plan) : NULL, plan_b = b->plan ? plan_encode(b->plan) : NULL;
+
+    return a->spec && b->spec ? json_equal(a->spec->json, b->spec->json) && json_equal(plan_a, plan_b)
                               : a->spec == b->spec;
 }
 

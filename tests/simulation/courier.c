@@ -18,7 +18,7 @@ void courier_open(Courier *courier, const Job *job)
     if (courier->opened)
         return;
     courier->opened = true;
-    courier->fresh = json_get_bool(job->now.plan, "fresh");
+    courier->fresh = job->now.plan->fresh;
     courier->chore = CHORE_OPEN;
 }
 

@@ -1,5 +1,4 @@
 /* Requests, as scheduler/api/clients.c serves them. Specs go through the real parser and the real rules for edits. */
-#include "syncset/run/plan.h"
 #include "tests/simulation/world.h"
 
 static void commit(World *world)
@@ -123,19 +122,21 @@ static void apply_job(World *world, Slot *slot, const char *name)
     g_autofree char *text = write_spec(&wish, name);
     g_autoptr(GError) error = NULL;
     g_autoptr(SyncSet) spec = syncset_from_yaml(text, "/nowhere", &error);
-    g_autoptr(json_t) prepared = json_pack("{s:{}, s:i}", "inputs", "rows", 1000);
-    Verdict verdict;
+    g_autoptr(Plan) prepared = plan_new(json_object());
+    PriorJob prior = exists ? core_prior_job(cluster_job(world->cluster, name)) : (PriorJob){0};
+    g_auto(Verdict) verdict = {0};
 
     require(spec, "%s", error->message);
     trace(world, "apply (%s) %s", apply_mode_names[mode], text);
-    if (!judge_apply(world->cluster, spec, prepared, mode, &verdict, NULL))
+    prepared->rows = 1000;
+    if (!judge_apply(exists ? &prior : NULL, spec, prepared, mode, &verdict, NULL) ||
+        !core_admit(world->cluster, spec, mode, verdict.edit, NULL))
         return;
 
-    g_autoptr(json_t) plan = verdict.plan;
-    g_autofree char *summary = verdict.summary;
     g_autoptr(json_t) applied = json_incref(spec->json);
     if (verdict.edit != EDIT_NONE)
-        core_apply(world->cluster, (Definition){g_steal_pointer(&spec), json_incref(plan)}, verdict.edit, summary);
+        core_apply(world->cluster, (Definition){g_steal_pointer(&spec), g_steal_pointer(&verdict.plan)}, verdict.edit,
+                   verdict.summary);
 
     Changes *changes = shell_save(world);
     if (changes) {

@@ -15,21 +15,13 @@ typedef struct {
     int64_t global_batch_size;
     bool batch_divides_evenly; /* else no micro batch and accumulation multiply to it */
     int64_t least_bytes;       /* of the memory that it computes in */
-    json_t *lighter;
+    GPtrArray *lighter;
 } Search;
 
 static MemoryEstimate estimate(const Search *search)
 {
     return rank_memory_estimate(search->model, &search->args, search->longest, search->global_batch_size, search->ranks,
                                 search->on_gpu);
-}
-
-static json_t *with_memory(json_t *object, MemoryEstimate memory)
-{
-    json_object_set_new(object, "memory_per_rank_bytes", json_integer(memory.host_bytes));
-    if (memory.gpu_bytes > 0)
-        json_object_set_new(object, "gpu_memory_per_rank_bytes", json_integer(memory.gpu_bytes));
-    return object;
 }
 
 /* Lists the change just made to the arguments, on top of `earlier` (or NULL), if it saves memory. Returns its name. */
@@ -45,10 +37,12 @@ G_GNUC_PRINTF(3, 4) static const char *offer(Search *search, const char *earlier
     g_autofree char *change = g_strdup_vprintf(format, arguments);
     va_end(arguments);
 
-    json_t *name = earlier ? json_sprintf("%s + %s", earlier, change) : json_string(change);
-    json_array_append_new(search->lighter, with_memory(json_pack("{s:o}", "change", name), memory));
+    LighterSettings *lighter = g_new(LighterSettings, 1);
+    *lighter = (LighterSettings){earlier ? g_strconcat(earlier, " + ", change, NULL) : g_strdup(change),
+                                 {memory.host_bytes, memory.gpu_bytes}};
+    g_ptr_array_add(search->lighter, lighter);
     search->least_bytes = bytes;
-    return json_string_value(name);
+    return lighter->change;
 }
 
 /* Each keeps the best of the changes before it, and none changes the global batch. */
@@ -96,9 +90,8 @@ static void find_lighter(Search *search)
 }
 
 /* From the largest down, since a second rank adds NCCL's share. Among large sizes it takes steps of an eighth. */
-static json_t *list_gang_sizes(Search search, int most_ranks)
+static void list_gang_sizes(Search search, int most_ranks, GPtrArray *sizes)
 {
-    json_t *sizes = json_array();
     int fewest_ranks = search.ranks;
     int64_t most_bytes = 0;
 
@@ -106,13 +99,11 @@ static json_t *list_gang_sizes(Search search, int most_ranks)
         int64_t bytes = estimate(&search).gpu_bytes;
 
         if (bytes <= most_bytes)
-            json_array_remove(sizes, 0);
+            g_free(g_ptr_array_remove_index(sizes, 0));
         most_bytes = MAX(bytes, most_bytes);
-        json_array_insert_new(
-            sizes, 0,
-            json_pack("{s:i, s:I}", "ranks", search.ranks, "gpu_memory_per_rank_bytes", (json_int_t)most_bytes));
+        g_ptr_array_insert(sizes, 0, g_memdup2(&(GangSize){search.ranks, most_bytes}, sizeof(GangSize)));
         if (search.ranks == fewest_ranks)
-            return sizes;
+            return;
     }
 }
 
@@ -139,33 +130,36 @@ static int64_t count_parameters(const Model *model)
     return parameters;
 }
 
-json_t *estimate_memory(const SyncSet *spec, const Prepared *prepared)
+Plan *plan_training(const SyncSet *spec, const Prepared *prepared)
 {
     g_autoptr(Model) model = adapted_model_new(prepared->config, prepared->lora, spec->train->model.load_in_8bit, NULL);
-    int64_t parameters = count_parameters(model);
+    Plan *plan = plan_new(json_incref(prepared->inputs));
     Search search = {batch_longest(spec->train, prepared->longest_row),
                      model,
                      args_in_steps(spec, prepared->rows),
                      (int)spec->ranks.min,
                      spec->resources.gpus > 0,
                      train_global_batch_size(&spec->train->args, spec->ranks.max),
-                     .lighter = json_array()};
+                     .lighter = plan->lighter};
     MemoryEstimate memory = estimate(&search);
-    json_t *gang_sizes = search.on_gpu ? list_gang_sizes(search, (int)spec->ranks.max) : NULL;
 
+    if (search.on_gpu)
+        list_gang_sizes(search, (int)spec->ranks.max, plan->gang_sizes);
     search.least_bytes = memory.gpu_bytes ?: memory.host_bytes;
     search.batch_divides_evenly =
         search.global_batch_size % (search.args.gradient_accumulation_steps * spec->ranks.max) == 0;
     if (search.args.do_train)
         find_lighter(&search);
 
-    json_t *forecast =
-        json_pack("{s:O, s:O, s:O?, s:O*, s:O*, s:I, s:I, s:I, s:o}", "inputs", prepared->inputs, "config",
-                  prepared->config, "data", prepared->data, "hub", prepared->hub, "adapter", prepared->adapter, "rows",
-                  (json_int_t)prepared->rows, "parameters", (json_int_t)parameters, "trainable_parameters",
-                  (json_int_t)model_trained_parameters(model), "lighter", search.lighter);
-    json_object_set_new(forecast, "gang_sizes", gang_sizes);
-    json_object_set(forecast, "validation_rows", prepared->validation_rows);
-    json_object_set_new(forecast, "stored_labels", json_integer(prepared->stored_labels));
-    return with_memory(forecast, memory);
+    plan->config = json_incref(prepared->config);
+    plan->hub = json_incref(prepared->hub);
+    plan->data = data_summary_decode(prepared->data, NULL);
+    plan->adapter = adapter_summary_decode(prepared->adapter, NULL);
+    plan->rows = prepared->rows;
+    plan->validation_rows = json_incref(prepared->validation_rows);
+    plan->stored_labels = prepared->stored_labels;
+    plan->parameters = count_parameters(model);
+    plan->trainable_parameters = model_trained_parameters(model);
+    plan->memory = (RankMemory){memory.host_bytes, memory.gpu_bytes};
+    return plan;
 }

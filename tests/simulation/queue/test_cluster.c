@@ -57,7 +57,7 @@ Task *test_cluster_submit(TestCluster *test, Wish wish)
     Task *task = g_new(Task, 1);
 
     *task =
-        (Task){wish, core_apply(test->cluster, (Definition){syncset_from_json(spec), json_object()}, EDIT_MODEL, "")};
+        (Task){wish, core_apply(test->cluster, (Definition){syncset_from_json(spec), plan_new(json_object())}, EDIT_MODEL, "")};
     g_ptr_array_add(test->tasks, task);
     return task;
 }

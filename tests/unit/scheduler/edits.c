@@ -1,4 +1,5 @@
 /* What `apply` makes of each kind of edit. */
+#include "syncset/run/identity.h"
 #include "tests/unit/scheduler/support/drive.h"
 
 #define TRAIN(args) "train: {model: {config: {}}, data: {train: text}, args: {" args "}}"
@@ -43,7 +44,7 @@ static void assert_goes_on_from(Job *job, int64_t step)
     assert_phase(job, "Starting");
     g_assert_cmpint(job->attempt, ==, 2);
     g_assert_cmpint(job->checkpoint_step, ==, step);
-    g_assert_cmpint(json_get_bool(job->now.plan, "fresh"), ==, step == UNSET);
+    g_assert_cmpint(job->now.plan->fresh, ==, step == UNSET);
 }
 
 static void test_same_again(void)
@@ -61,16 +62,6 @@ static void test_reporting(void)
     assert_answer(
         &(Edit){TRAIN("report_to: none, logging_dir: logs"), SAME_FILES, "args.report_to and args.logging_dir"},
         APPLY_PLAIN, "changed ", "; it checkpoints and goes on");
-
-    /* As an earlier release stored it, whichever of these the file was. */
-    Job *job = run_job(TRAIN(""));
-    job->now.spec->train->args.report_to = NULL;
-    json_object_del(json_object_get(json_object_get(json_object_get(job->now.spec->json, "spec"), "train"), "args"),
-                    "report_to");
-    assert_answer(&(Edit){TRAIN(""), SAME_FILES, ""}, APPLY_PLAIN, "unchanged", "");
-    assert_answer(&(Edit){TRAIN("report_to: [], logging_dir: logs"), SAME_FILES, ""}, APPLY_PLAIN, "unchanged", "");
-    assert_answer(&(Edit){TRAIN("report_to: tensorboard"), SAME_FILES, "args.report_to"}, APPLY_PLAIN, "changed ",
-                  "; it checkpoints and goes on");
 }
 
 static void test_in_place(void)
@@ -103,7 +94,7 @@ static void test_checkpoint_and_go_on(void)
 
         assert_answer(&edits[i], APPLY_PLAIN, "changed ", "; it checkpoints and goes on");
         assert_goes_on_from(job, 10);
-        g_assert_cmpint(json_get_int(job->now.plan, "global_batch_size"), ==, 8);
+        g_assert_cmpint(job->now.plan->global_batch_size, ==, 8);
     }
 }
 
@@ -118,7 +109,7 @@ static void test_stated_batch_outlasts_the_ranks(void)
                           "ranks and args.per_device_train_batch_size"},
                   APPLY_PLAIN, "changed ", "; it checkpoints and goes on");
     assert_goes_on_from(job, 10);
-    g_assert_cmpint(json_get_int(job->now.plan, "global_batch_size"), ==, 8);
+    g_assert_cmpint(job->now.plan->global_batch_size, ==, 8);
 }
 
 static void test_settings_of_a_later_release(void)
@@ -160,7 +151,7 @@ static void test_more_steps_after_success(void)
                   "; it goes on");
     start(job);
     g_assert_cmpint(job->resumed_from_step, ==, 10);
-    g_assert_cmpint(json_get_int(job->now.plan, "max_steps"), ==, 20);
+    g_assert_cmpint(job->now.plan->max_steps, ==, 20);
 }
 
 static void test_suspended_stays(void)
@@ -184,7 +175,7 @@ static void assert_fresh_works(const Edit *edit)
                     "starts afresh; what is in its output_dir moves aside");
     assert_goes_on_from(job, UNSET);
     open_folder(job);
-    g_assert_null(json_object_get(job->now.plan, "fresh"));
+    g_assert_false(job->now.plan->fresh);
 }
 
 static void test_experiment(void)
@@ -211,7 +202,7 @@ static void test_experiment(void)
         assert_phase(job, "Running");
         assert_answer(&edits[i], APPLY_CONTINUE, "changed ", "; it checkpoints and goes on");
         assert_goes_on_from(job, 10);
-        g_assert_true(json_get_bool(job->now.plan, "continues"));
+        g_assert_true(job->now.plan->continues);
         assert_fresh_works(&edits[i]);
     }
 }

@@ -261,7 +261,7 @@ static void test_elastic(void)
     wind_up(job);
     g_assert_cmpstr(nodes_of(job), ==, "a1 a1 a2 a2");
     g_assert_cmpint(job->restarts, ==, 0);
-    g_assert_cmpint(json_get_int(job->now.plan, "global_batch_size"), ==, 32);
+    g_assert_cmpint(job->now.plan->global_batch_size, ==, 32);
 }
 
 static void test_drain_and_remove(void)

@@ -89,7 +89,7 @@ static void assert_holds_story(void)
     g_assert_cmpint(((Rank *)engine->ranks->pdata[1])->booked.memory_bytes, ==, 1 << 30);
     g_assert_cmpint(engine->checkpoint_step, ==, 40);
     g_assert_cmpint(engine->master_port, ==, 20000);
-    g_assert_cmpint(json_get_int(engine->now.plan, "max_steps"), ==, 180);
+    g_assert_cmpint(engine->now.plan->max_steps, ==, 180);
     g_assert_cmpuint(json_array_size(events), ==, 4);
     g_assert_cmpuint(json_array_size(later), ==, 1);
     g_assert_cmpstr(json_get_string(json_array_get(later, 0), "message"), ==, "step 40 is in output_dir");

@@ -55,7 +55,7 @@ static void take_up(const char *args)
                                             "{model: {from: m}, data: {train: t}, args: {%s}}}}",
                                             args);
     g_autoptr(SyncSet) spec = syncset_from_yaml(text, test_folder(), NULL);
-    g_autoptr(json_t) plan = json_object();
+    g_autoptr(Plan) plan = plan_new(json_object());
 
     if (folder.spec)
         output_dir_clear(&folder);

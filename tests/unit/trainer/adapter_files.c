@@ -137,7 +137,7 @@ static void test_only_embeddings_with_one_use_can_train(void)
 }
 
 /* Of Llama-7B, on four ranks. */
-static json_t *forecast_7b(const char *model, const char *more)
+static Plan *plan_7b(const char *model, const char *more)
 {
     g_autofree char *train = g_strdup_printf(
         "model: {config: {model_type: llama, vocab_size: 32000, hidden_size: 4096, intermediate_size: 11008,"
@@ -147,21 +147,21 @@ static json_t *forecast_7b(const char *model, const char *more)
     g_autoptr(Prepared) prepared = train_prepare(set->train, in_scratch("blobs"), NULL);
 
     set->ranks = (RankRange){4, 4};
-    return estimate_memory(set, prepared);
+    return plan_training(set, prepared);
 }
 
-static double bytes_a_parameter(const json_t *forecast)
+static double bytes_a_parameter(const Plan *plan)
 {
-    return json_get_number(forecast, "memory_per_rank_bytes") / json_get_number(forecast, "parameters");
+    return (double)plan->memory.host_bytes / (double)plan->parameters;
 }
 
 static void test_frozen_weights_cost_only_their_values(void)
 {
-    g_autoptr(json_t) halves = forecast_7b("", ""), bytes = forecast_7b("load_in_8bit: true", "");
-    g_autoptr(json_t) sharded = forecast_7b("load_in_8bit: true", "deepspeed: {zero_optimization: {stage: 3}}");
+    g_autoptr(Plan) halves = plan_7b("", ""), bytes = plan_7b("load_in_8bit: true", "");
+    g_autoptr(Plan) sharded = plan_7b("load_in_8bit: true", "deepspeed: {zero_optimization: {stage: 3}}");
 
-    g_assert_cmpint(json_get_int(halves, "trainable_parameters"), ==, 8388608);
-    g_assert_cmpint(json_get_int(halves, "parameters"), ==, 6746804224);
+    g_assert_cmpint(halves->trainable_parameters, ==, 8388608);
+    g_assert_cmpint(halves->parameters, ==, 6746804224);
     g_assert_cmpfloat_with_epsilon(bytes_a_parameter(halves), 2.1, 0.1);
     g_assert_cmpfloat_with_epsilon(bytes_a_parameter(bytes), 1.15, 0.1);
     g_assert_cmpfloat_with_epsilon(bytes_a_parameter(sharded), 0.4, 0.1);

@@ -93,21 +93,24 @@ SyncSet *parse_job(const char *name, const char *spec)
 const char *try_apply(const char *name, const char *spec, const char *found, ApplyMode mode)
 {
     g_autoptr(SyncSet) set = parse_job(name, spec);
-    g_autoptr(json_t) prepared = parse_json("{'rows': 960, %s}", found);
+    g_autoptr(json_t) json = parse_json("{'rows': 960, %s}", found);
     g_autoptr(GError) error = NULL;
-    Verdict verdict;
+    g_autoptr(Plan) prepared = plan_decode(json, &error);
+    const Job *job = cluster_job(cluster, set->name);
+    PriorJob prior = job ? core_prior_job(job) : (PriorJob){0};
+    g_auto(Verdict) verdict = {0};
 
-    if (!judge_apply(cluster, set, prepared, mode, &verdict, &error)) {
+    g_assert_no_error(error);
+    if (!judge_apply(job ? &prior : NULL, set, prepared, mode, &verdict, &error) ||
+        !core_admit(cluster, set, mode, verdict.edit, &error)) {
         g_assert_error(error, SPIN_ERROR, SPIN_ERROR_INPUT);
         return g_intern_string(error->message);
     }
-
-    g_autoptr(json_t) plan = verdict.plan;
-    g_autofree char *summary = verdict.summary;
     if (verdict.edit != EDIT_NONE)
-        core_apply(cluster, (Definition){g_steal_pointer(&set), json_incref(plan)}, verdict.edit, summary);
+        core_apply(cluster, (Definition){g_steal_pointer(&set), g_steal_pointer(&verdict.plan)}, verdict.edit,
+                   verdict.summary);
     core_settle(cluster);
-    return g_intern_string(summary);
+    return g_intern_string(verdict.summary);
 }
 
 Job *apply(const char *name, const char *spec)

@@ -1,0 +1,308 @@
+#include "syncset/run/judge.h"
+
+#include "syncset/base/file_set.h"
+#include "syncset/base/files.h"
+#include "syncset/checkpoint/checkpoint.h"
+#include "syncset/run/identity.h"
+#include "syncset/run/output_dir.h"
+
+const char *const apply_mode_names[] = {"plain", "continue", "fresh", NULL};
+
+/* The gravest differences found so far. */
+typedef struct {
+    EditKind edit;
+    GPtrArray *names;
+    json_t *old_values; /* by path */
+    const SyncSet *spec;
+} Difference;
+
+static void note(Difference *difference, EditKind edit, const char *name)
+{
+    if (edit > difference->edit)
+        g_ptr_array_set_size(difference->names, 0);
+    if (edit >= difference->edit)
+        add_setting_name(difference->names, name);
+    difference->edit = MAX(difference->edit, edit);
+}
+
+static void remember_field(const char *path, EditKind edit, json_t *value, void *difference)
+{
+    json_object_set(((Difference *)difference)->old_values, path, value ?: json_null());
+}
+
+static void compare_field(const char *path, EditKind edit, json_t *value, void *data)
+{
+    Difference *difference = data;
+    const char *name = setting_name(path);
+
+    if (!json_equal(value ?: json_null(), json_object_get(difference->old_values, path)))
+        note(difference, states_global_batch(difference->spec) && setting_divides_the_batch(name) ? EDIT_RESTART : edit,
+             name);
+}
+
+static void compare_identity(Difference *difference, const Plan *old, const Plan *plan)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    EditKind edit = identities_compare(old->identity, plan->identity, names);
+
+    FOR_EACH (char, name, names)
+        note(difference, edit, name);
+}
+
+static void compare_with_job(Difference *difference, const Definition *old, const SyncSet *spec, const Plan *plan)
+{
+    if (!old->spec->train != !spec->train) {
+        note(difference, EDIT_MODEL, "what it runs");
+        return;
+    }
+    fields_visit(syncset_fields, old->spec->json, remember_field, difference);
+    fields_visit(syncset_fields, spec->json, compare_field, difference);
+    if (!json_equal(old->plan->inputs, plan->inputs))
+        note(difference, EDIT_RESTART, "the contents of its files");
+    compare_identity(difference, old->plan, plan);
+}
+
+/* The latest whose manifest can be read; damage is for the attempt to find and report. */
+static bool peek_at_checkpoints(const SyncSet *spec, Checkpoint **latest, GError **error)
+{
+    const char *output_dir = spec->output_dir;
+    g_autoptr(GArray) steps = checkpoints_list(output_dir);
+
+    for (guint i = steps->len; i-- > 0 && !*latest;) {
+        g_autofree char *path = checkpoint_path(output_dir, g_array_index(steps, int64_t, i));
+        g_autoptr(GError) fault = NULL;
+
+        *latest = checkpoint_open(path, &fault);
+        if (fault && !g_error_matches(fault, SPIN_ERROR, SPIN_ERROR_DAMAGED))
+            return fail(error, SPIN_ERROR_INPUT, "%s", fault->message);
+    }
+
+    g_autofree char *private = g_build_filename(output_dir, PRIVATE_FOLDER, NULL);
+    if (!*latest && steps->len && file_size(private) < 0)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "%s holds checkpoints that Spin did not write; choose another output_dir, or move this one aside "
+                    "with --fresh",
+                    output_dir);
+    return *latest || output_dir_check_no_model(spec, error);
+}
+
+/* The adapter would name itself as its base. */
+static bool check_base_stays(const SyncSet *spec, GError **error)
+{
+    const TrainSpec *train = spec->train;
+
+    return !train || !(train->lora || train->model.adapter) || !train->model.from || train->model.init == INIT_RANDOM ||
+           !path_is_within(train->model.from, spec->output_dir) ||
+           fail(error, SPIN_ERROR_INPUT, "--fresh would move %s, the base of its adapter; choose another output_dir",
+                train->model.from);
+}
+
+/* A run cannot end at a step that it has passed, unless it is told where to go back to. */
+static bool check_end_is_ahead(const SyncSet *spec, const Plan *earlier, const Plan *plan, int64_t step, GError **error)
+{
+    int64_t max_steps = plan->max_steps;
+    bool rewinds = plan->origin && g_strcmp0(plan->origin, earlier->origin) != 0;
+
+    return step <= max_steps || !spec->train->args.do_train || rewinds || max_steps == earlier->max_steps ||
+           fail(error, SPIN_ERROR_INPUT,
+                "it is past step %" G_GINT64_FORMAT ", with a checkpoint at %" G_GINT64_FORMAT
+                "; `spinctl export` or resume_from_checkpoint goes back to an earlier one",
+                max_steps, step);
+}
+
+/* `step` is that of the checkpoint that it would go on from, whose classifier replaces the stored one. */
+static bool check_has_a_classifier(const SyncSet *spec, const Plan *plan, int64_t step, GError **error)
+{
+    const TrainArgs *args = &spec->train->args;
+    int64_t stored = plan->stored_labels;
+    int64_t labels = json_get_int(plan->config, "num_labels");
+    bool resumes = args->resume_from_checkpoint ? !g_str_equal(args->resume_from_checkpoint, "false") : step > 0;
+
+    return args->do_train || resumes || !stored || stored == labels ||
+           fail(error, SPIN_ERROR_INPUT,
+                "do_train is false, but the stored classifier has %" G_GINT64_FORMAT
+                " labels and this job has %" G_GINT64_FORMAT ", so a random one would be evaluated; name the stored "
+                "one's labels in model.config.label2id, or train it",
+                stored, labels);
+}
+
+/* A checkpoint records a part of the plan that made it. The result borrows from the checkpoint. */
+static Plan recorded_plan(const Checkpoint *checkpoint)
+{
+    return (Plan){.identity = json_object_get(checkpoint->job, "identity"),
+                  .global_batch_size = json_get_int(checkpoint->job, "global_batch_size"),
+                  .origin = (char *)json_get_string(checkpoint->job, "origin")};
+}
+
+/* `earlier` is the plan that the run goes on from; it is empty if the run starts anew. */
+static bool plan_steps(const SyncSet *spec, const Plan *earlier, Plan *plan, GError **error)
+{
+    const TrainArgs *args = &spec->train->args;
+    int64_t batch = !states_global_batch(spec) && identities_share_a_batch(earlier->identity, plan->identity)
+                        ? earlier->global_batch_size
+                        : train_global_batch_size(args, spec->ranks.max);
+
+    if (args->do_train && train_steps_per_epoch(args, plan->rows, batch) == 0)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "dataloader_drop_last leaves no step: there are %" G_GINT64_FORMAT
+                    " rows, and the global batch is %" G_GINT64_FORMAT,
+                    plan->rows, batch);
+    plan->global_batch_size = batch;
+    plan->max_steps = train_max_steps(args, plan->rows, batch);
+    return true;
+}
+
+/* What judging settles is never taken from the client. */
+static Plan *start_plan(const SyncSet *spec, const Plan *prepared)
+{
+    Plan unsettled = *prepared;
+
+    unsettled.fresh = unsettled.continues = false;
+    unsettled.global_batch_size = unsettled.max_steps = 0;
+    unsettled.origin = NULL;
+    unsettled.identity = NULL;
+
+    Plan *plan = codec_copy(&plan_codec, &unsettled);
+    plan->identity = spec->train ? identity_new(spec, plan) : NULL;
+    return plan;
+}
+
+bool preview_run(const SyncSet *spec, const Plan *prepared, RunPreview *preview, GError **error)
+{
+    g_autoptr(Plan) plan = start_plan(spec, prepared);
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(Checkpoint) found = NULL;
+
+    /* What else output_dir may hold is for `apply` to refuse. */
+    peek_at_checkpoints(spec, &found, NULL);
+
+    Plan earlier = found ? recorded_plan(found) : (Plan){0};
+    bool goes_on = found && identities_compare(earlier.identity, plan->identity, names) == EDIT_NONE;
+    const char *start = spec->train->args.resume_from_checkpoint;
+    bool is_past_start =
+        goes_on && (!start || g_strcmp0(start, json_get_string(found->job, "resume_from_checkpoint")) == 0);
+    g_autoptr(Checkpoint) named = start && !g_str_equal(start, "false") ? checkpoint_open(start, NULL) : NULL;
+    int64_t step = is_past_start ? found->step : named ? named->step : 0;
+
+    if (!check_has_a_classifier(spec, plan, step, error) ||
+        !plan_steps(spec, goes_on ? &earlier : &(Plan){0}, plan, error))
+        return false;
+    *preview = (RunPreview){plan->global_batch_size, plan->max_steps, step, named && !is_past_start};
+    return true;
+}
+
+static bool plan_origin(const SyncSet *spec, const Definition *old, Plan *plan, GError **error)
+{
+    const char *start = spec->train->args.resume_from_checkpoint;
+
+    if (!start)
+        return true;
+    if (old && g_strcmp0(start, old->spec->train->args.resume_from_checkpoint) == 0) {
+        plan->origin = g_strdup(old->plan->origin);
+        return true;
+    }
+    plan->origin = g_uuid_string_random();
+    if (g_str_equal(start, "false"))
+        return true;
+
+    g_autoptr(GError) fault = NULL;
+    g_autoptr(Checkpoint) checkpoint = checkpoint_open(start, &fault);
+    if (!checkpoint)
+        return fail(error, SPIN_ERROR_INPUT, "resume_from_checkpoint: %s", fault->message);
+    return identities_share_a_model(recorded_plan(checkpoint).identity, plan->identity) ||
+           fail(error, SPIN_ERROR_INPUT, "resume_from_checkpoint: %s is of another model or tokenizer%s", start,
+                plan->adapter || checkpoint_is_of_adapter(checkpoint) ? ", or differs in its adapter's shape or base"
+                                                                      : "");
+}
+
+static char *join(GPtrArray *names)
+{
+    GString *text = g_string_new(NULL);
+
+    for (guint i = 0; i < names->len; i++)
+        g_string_append_printf(text, "%s%s",
+                               i == 0               ? ""
+                               : i + 1 < names->len ? ", "
+                                                    : " and ",
+                               (char *)names->pdata[i]);
+    return g_string_free(text, false);
+}
+
+static bool check_is_allowed(const PriorJob *job, const SyncSet *spec, const Difference *difference, ApplyMode mode,
+                             GError **error)
+{
+    if (mode == APPLY_FRESH || difference->edit <= (mode == APPLY_CONTINUE ? EDIT_EXPERIMENT : EDIT_RESTART))
+        return true;
+
+    g_autofree char *names = join(difference->names);
+    g_autofree char *problem = job ? g_strdup_printf("changing %s makes it another experiment", names)
+                                   : g_strdup_printf("%s holds checkpoints of another experiment, which differs in %s",
+                                                     spec->output_dir, names);
+    return fail(error, SPIN_ERROR_INPUT, "%s; %s--fresh moves the old output_dir aside and starts again", problem,
+                difference->edit == EDIT_EXPERIMENT ? "--continue keeps the weights, optimizer and step, and " : "");
+}
+
+static char *summarize(const PriorJob *job, const Difference *difference, ApplyMode mode, const Checkpoint *found,
+                       const SyncSet *spec)
+{
+    g_autofree char *names = join(difference->names);
+    bool rewinds = spec->train && spec->train->args.resume_from_checkpoint;
+
+    if (mode == APPLY_FRESH)
+        return g_strdup_printf("%s afresh; what is in its output_dir moves aside%s", job ? "starts" : "created",
+                               job && job->phase == PHASE_SUSPENDED ? " when it is resumed" : "");
+    if (!job && found && !rewinds)
+        return g_strdup_printf("created; it goes on from %s", found->path);
+    if (!job)
+        return g_strdup("created");
+    if (difference->edit == EDIT_NONE)
+        return g_strdup(job->phase == PHASE_SUSPENDED || job->phase > PHASE_SUCCEEDED
+                            ? "unchanged; `spinctl resume` runs it again"
+                            : "unchanged");
+    return g_strdup_printf("changed %s%s", names,
+                           difference->edit == EDIT_IN_PLACE ? " in place"
+                           : job->phase == PHASE_SUSPENDED   ? "; it stays Suspended until it is resumed"
+                           : !spec->train                    ? "; it runs again"
+                           : phase_is_live(job->phase)       ? "; it checkpoints and goes on"
+                                                             : "; it goes on");
+}
+
+bool judge_apply(const PriorJob *prior, const SyncSet *spec, const Plan *prepared, ApplyMode mode, Verdict *verdict,
+                 GError **error)
+{
+    const Definition *old = prior && mode != APPLY_FRESH ? &prior->definition : NULL;
+    g_autoptr(Plan) plan = start_plan(spec, prepared);
+    g_autoptr(json_t) old_values = json_object();
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(Checkpoint) found = NULL;
+    Difference difference = {EDIT_NONE, names, old_values, spec};
+
+    if (mode == APPLY_FRESH ? !check_base_stays(spec, error)
+                            : !old && spec->train && !peek_at_checkpoints(spec, &found, error))
+        return false;
+
+    Plan earlier = old ? *old->plan : found ? recorded_plan(found) : (Plan){0};
+    if (old)
+        compare_with_job(&difference, old, spec, plan);
+    else if (found)
+        compare_identity(&difference, &earlier, plan);
+    if (!check_is_allowed(prior, spec, &difference, mode, error))
+        return false;
+
+    int64_t step = old ? prior->checkpoint_step : found ? found->step : 0;
+    if (spec->train && (!plan_steps(spec, &earlier, plan, error) || !plan_origin(spec, old, plan, error) ||
+                        !check_end_is_ahead(spec, &earlier, plan, step, error) ||
+                        ((!old || difference.edit) && !check_has_a_classifier(spec, plan, step, error))))
+        return false;
+    plan->fresh = mode == APPLY_FRESH || earlier.fresh;
+    plan->continues = difference.edit == EDIT_EXPERIMENT || earlier.continues;
+    *verdict = (Verdict){g_steal_pointer(&plan), old ? difference.edit : EDIT_MODEL,
+                         summarize(prior, &difference, mode, found, spec)};
+    return true;
+}
+
+void verdict_clear(Verdict *verdict)
+{
+    g_clear_pointer(&verdict->plan, plan_free);
+    g_clear_pointer(&verdict->summary, g_free);
+}

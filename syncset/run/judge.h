@@ -1,0 +1,45 @@
+/*
+ * Decides what `apply` means for a job: whether the edit is allowed, what it takes, and how many steps the run has.
+ * It reads output_dir, so it must not run on an event loop.
+ */
+#pragma once
+
+#include "syncset/protocol/phase.h"
+#include "syncset/run/plan.h"
+
+typedef enum {
+    APPLY_PLAIN,
+    APPLY_CONTINUE,
+    APPLY_FRESH,
+} ApplyMode;
+
+extern const char *const apply_mode_names[];
+
+/* The job that has the spec's name already. */
+typedef struct {
+    Definition definition;
+    Phase phase;
+    int64_t checkpoint_step; /* UNSET if it has no checkpoint. */
+} PriorJob;
+
+typedef struct {
+    Plan *plan;
+    EditKind edit; /* With EDIT_NONE, nothing is to be done. */
+    char *summary; /* A sentence for the user. */
+} Verdict;
+
+void verdict_clear(Verdict *verdict);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Verdict, verdict_clear)
+
+/* `prior` may be NULL, and `prepared` is the client's plan. A refusal is a SPIN_ERROR_INPUT. */
+bool judge_apply(const PriorJob *prior, const SyncSet *spec, const Plan *prepared, ApplyMode mode, Verdict *verdict,
+                 GError **error);
+
+/* A training run, as far as it can be known without a controller. */
+typedef struct {
+    int64_t global_batch_size, max_steps;
+    int64_t start_step; /* The step of the checkpoint that it would go on from, or 0. */
+    bool goes_back;     /* That checkpoint is the one that `resume_from_checkpoint` names. */
+} RunPreview;
+
+bool preview_run(const SyncSet *spec, const Plan *prepared, RunPreview *preview, GError **error);
