@@ -31,7 +31,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         return 0;
 
     int64_t tokens = 8 * MIN(model_max_length(config), 1024);
-    g_autoptr(Tape) tape = model_measure(model, &args, (Extent){tokens, tokens}, false);
+    g_autoptr(Tape) tape = model_measure(model, head_loss, &args, (BatchExtent){tokens, tokens}, false);
     g_assert_cmpint(tape->arena_bytes, >, 0);
     return 0;
 }

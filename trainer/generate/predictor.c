@@ -40,13 +40,13 @@ struct Predictor {
 
 static bool is_causal(const Predictor *p)
 {
-    return p->model->family->task == TASK_CAUSAL_LM;
+    return p->model->family->kind->is_causal;
 }
 
 static void run_pass(Predictor *p)
 {
     p->inference.cache_bytes = 0;
-    model_run(p->model, p->tape, &p->batch, (Pass){.inference = &p->inference});
+    model_run(p->model, head_last_logits, p->tape, &p->batch, (Pass){.inference = &p->inference});
 }
 
 Predictor *predictor_new(Model *model, Prompt prompt, int32_t most_added)
@@ -174,7 +174,7 @@ static const float *fetch_logits(Predictor *p, GError **error)
 const float *predictor_read_prompt(Predictor *p, int32_t decoder_start, GError **error)
 {
     /* A classifier's answer is the place of the first token. */
-    int32_t answer = p->model->family->task == TASK_SEQ2SEQ ? decoder_start : 0;
+    int32_t answer = p->model->family->kind->is_encoder_decoder ? decoder_start : 0;
     int32_t at_once = (int32_t)p->tape->token_capacity;
 
     for (int32_t at = 0; at < p->prompt.count; at += at_once)

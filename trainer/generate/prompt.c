@@ -10,18 +10,18 @@ GArray *prompt_encode(const LoadedModel *loaded, const char *text, const char *t
 {
     const Tokenizer *tokenizer = loaded->tokenizer->tokenizer;
     const SpecialTokenFrame *frame = tokenizer_frame(tokenizer);
-    TrainTask task = model_task(loaded->config);
-    int64_t most = model_max_length(loaded->config) - (task == TASK_CAUSAL_LM);
+    const ModelKind *kind = model_kind(loaded->config);
+    int64_t most = model_max_length(loaded->config) - kind->is_causal;
     g_autoptr(Encoder) encoder = encoder_new(tokenizer);
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(int32_t));
 
-    if (task == TASK_CLASSIFICATION && !framing_check_types(tokenizer, text_pair != NULL, error))
+    if (kind->is_classifier && !framing_check_types(tokenizer, text_pair != NULL, error))
         return NULL;
     if (text_pair) {
         encode_pair(encoder, frame, text_of_string(text), text_of_string(text_pair), G_MAXINT, ids, type_zero);
     } else {
         encode_framed(encoder, frame, text_of_string(text), G_MAXINT, ids);
-        if (task == TASK_CAUSAL_LM)
+        if (kind->is_causal)
             g_array_set_size(ids, ids->len - frame->after->len);
         *type_zero = (int)ids->len;
     }

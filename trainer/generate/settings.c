@@ -167,7 +167,7 @@ bool generation_settings_read(GenerationSettings *settings, const json_t *config
     settings->max_new_tokens = whole_or_unset(chosen, "max_new_tokens");
     settings->max_length = whole_or_unset(chosen, "max_length");
     settings->first_token =
-        whole_or_unset(chosen, model_task(config) == TASK_SEQ2SEQ ? "decoder_start_token_id" : "bos_token_id");
+        whole_or_unset(chosen, model_kind(config)->is_encoder_decoder ? "decoder_start_token_id" : "bos_token_id");
     settings->end_tokens = json_is_array(end) ? json_incref(end) : json_pack("[O]", end);
     return true;
 }

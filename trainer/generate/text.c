@@ -207,7 +207,7 @@ static json_t *describe(const Writing *w)
 
 json_t *generate_text(const LoadedModel *loaded, Device *device, const TextRequest *request, GError **error)
 {
-    g_auto(Writing) w = {loaded, request, model_task(loaded->config) == TASK_CAUSAL_LM,
+    g_auto(Writing) w = {loaded, request, model_kind(loaded->config)->is_causal,
                          .ids = g_array_new(false, false, sizeof(int32_t)), .text = g_string_new(NULL)};
 
     if (!read_settings(&w, error) || !open_decoder(&w, error) || !read_prompt(&w, error) || !set_length(&w, error))

@@ -22,17 +22,14 @@ typedef enum {
 
 struct Batcher {
     Device *device;
-    Extent capacity;
+    const Objective *objective;
+    BatchExtent capacity;
     bool pads;
-    int sides;                    /* a causal model has no answers */
-    int32_t decoder_start;        /* seq2seq */
+    int sides; /* An objective without answers has one. */
+    int32_t decoder_start;
     int32_t *on_host, *on_device; /* all the arrays, which travel as one */
     Batch batch;
 };
-
-typedef struct {
-    int32_t id, target, type;
-} Token;
 
 int64_t batch_padded_tokens(int64_t tokens)
 {
@@ -42,19 +39,20 @@ int64_t batch_padded_tokens(int64_t tokens)
 }
 
 /* Sides of one size share the tape's buffers, so answers get a size of their own only if it is much smaller. */
-Extent batch_longest(const TrainSpec *spec, int64_t longest_row)
+BatchExtent batch_longest(const TrainSpec *spec, int64_t longest_row)
 {
     int64_t longest = MAX(longest_row, 1), target = spec->data.max_target_length;
-    bool has_short_answers = spec->task == TASK_SEQ2SEQ && target != UNSET && 2 * target <= longest;
+    bool has_short_answers =
+        objective_of(spec)->model_kind->is_encoder_decoder && target != UNSET && 2 * target <= longest;
 
-    return (Extent){longest, has_short_answers ? target : longest};
+    return (BatchExtent){longest, has_short_answers ? target : longest};
 }
 
-Extent batch_capacity(const TrainArgs *args, Extent longest)
+BatchExtent batch_capacity(const TrainArgs *args, BatchExtent longest)
 {
     int64_t rows = args->do_train ? args->per_device_train_batch_size : args->per_device_eval_batch_size;
 
-    return (Extent){batch_padded_tokens(rows * longest.rows), batch_padded_tokens(rows * longest.answers)};
+    return (BatchExtent){batch_padded_tokens(rows * longest.rows), batch_padded_tokens(rows * longest.answers)};
 }
 
 bool batch_is_accumulated(const TrainArgs *args, int64_t global_batch_size, int world_size)
@@ -90,11 +88,16 @@ static Rows layout_of(const Batcher *batcher, Side side, int64_t longest)
                   .positions = on_device(batcher, side, POSITIONS)};
 }
 
-Batcher *batcher_new(Device *device, const json_t *config, Extent capacity, Extent longest, bool pads, GError **error)
+Batcher *batcher_new(Device *device, const Objective *objective, const json_t *config, BatchExtent capacity,
+                     BatchExtent longest, bool pads, GError **error)
 {
-    TrainTask task = model_task(config);
-    Batcher batcher = {device, capacity, pads, task == TASK_CAUSAL_LM ? 1 : N_SIDES,
-                       task == TASK_SEQ2SEQ ? model_decoder_start(config) : 0};
+    bool has_decoder = objective->model_kind->is_encoder_decoder;
+    Batcher batcher = {device,
+                       objective,
+                       capacity,
+                       pads,
+                       objective->answer_token ? N_SIDES : 1,
+                       has_decoder ? model_decoder_start(config) : 0};
     Batch *batch = &batcher.batch;
 
     batcher.on_device = device->allocate(device, arrays_bytes(&batcher), error);
@@ -107,7 +110,7 @@ Batcher *batcher_new(Device *device, const json_t *config, Extent capacity, Exte
     batch->targets = on_device(&batcher, batcher.sides - 1, TARGETS);
     batch->host_targets = on_host(&batcher, batcher.sides - 1, TARGETS);
     if (batcher.sides == N_SIDES) {
-        batch->answer_rows = layout_of(&batcher, SIDE_ANSWERS, task == TASK_SEQ2SEQ ? longest.answers : 1);
+        batch->answer_rows = layout_of(&batcher, SIDE_ANSWERS, has_decoder ? longest.answers : 1);
         batch->answer_ids = on_device(&batcher, SIDE_ANSWERS, IDS);
     }
     return g_memdup2(&batcher, sizeof batcher);
@@ -120,35 +123,7 @@ void batcher_free(Batcher *batcher)
     g_free(batcher);
 }
 
-/* The last token of a causal row is only a target: it predicts nothing, and no other token attends to it. */
-static int side_length(RowKind kind, Row row, Side side)
-{
-    if (kind == ROWS_TRANSLATED)
-        return side == SIDE_ROWS ? row.split : row.length - row.split;
-    if (kind == ROWS_LABELLED)
-        return side == SIDE_ROWS ? row.length : 1;
-    return side == SIDE_ROWS ? row.length - 1 : 0;
-}
-
-static Token row_token(RowKind kind, Row row, int position)
-{
-    int next = position + 1;
-    bool predicts = (kind == ROWS_TEXT || kind == ROWS_ANSWERED) && next >= row.split;
-
-    return (Token){row.ids[position], predicts ? row.ids[next] : NO_TARGET,
-                   kind == ROWS_LABELLED && position >= row.split};
-}
-
-static Token answer_token(const Batcher *batcher, RowKind kind, Row row, int index, int position)
-{
-    const int32_t *targets = row.ids + row.split;
-
-    if (kind == ROWS_LABELLED)
-        return (Token){on_host(batcher, SIDE_ROWS, STARTS)[index], row.label};
-    return (Token){position == 0 ? batcher->decoder_start : targets[position - 1], targets[position]};
-}
-
-static void put_token(Batcher *batcher, Side side, int64_t at, Token token, int index, int position)
+static void put_token(Batcher *batcher, Side side, int64_t at, BatchToken token, int index, int position)
 {
     on_host(batcher, side, IDS)[at] = token.id;
     on_host(batcher, side, TARGETS)[at] = token.target;
@@ -161,37 +136,39 @@ static void put_token(Batcher *batcher, Side side, int64_t at, Token token, int 
 static int64_t lay_out(Batcher *batcher, Side side, const RowFile *file, Selection rows)
 {
     int32_t *starts = on_host(batcher, side, STARTS);
-    RowKind kind = row_file_kind(file);
+    const Objective *objective = batcher->objective;
 
     for (int index = 0; index < rows.count; index++) {
         Row row = row_file_row(file, selection_row(rows, index));
-        int length = side_length(kind, row, side);
+        AnswerContext context = {on_host(batcher, SIDE_ROWS, STARTS)[index], batcher->decoder_start};
+        BatchExtent extent = objective->row_extent(row);
+        int length = (int)(side == SIDE_ROWS ? extent.rows : extent.answers);
 
         for (int i = 0; i < length; i++)
             put_token(batcher, side, starts[index] + i,
-                      side == SIDE_ROWS ? row_token(kind, row, i) : answer_token(batcher, kind, row, index, i), index,
-                      i);
+                      side == SIDE_ROWS ? objective->row_token(row, i) : objective->answer_token(row, i, context),
+                      index, i);
         starts[index + 1] = starts[index] + length;
     }
 
     int64_t tokens = batcher->pads ? batch_padded_tokens(starts[rows.count]) : starts[rows.count];
 
     for (int64_t at = starts[rows.count]; at < tokens; at++)
-        put_token(batcher, side, at, (Token){.target = NO_TARGET}, 0, 0);
+        put_token(batcher, side, at, (BatchToken){.target = NO_TARGET}, 0, 0);
     return tokens;
 }
 
 static int rows_that_fit(const Batcher *batcher, const RowFile *file, Selection rows, int64_t max_rows)
 {
-    int64_t tokens[N_SIDES] = {0};
+    BatchExtent total = {0};
     int count = 0;
 
     for (; count < MIN(max_rows, rows.count); count++) {
-        Row row = row_file_row(file, selection_row(rows, count));
+        BatchExtent extent = batcher->objective->row_extent(row_file_row(file, selection_row(rows, count)));
 
-        for (Side side = 0; side < N_SIDES; side++)
-            tokens[side] += side_length(row_file_kind(file), row, side);
-        if (tokens[SIDE_ROWS] > batcher->capacity.rows || tokens[SIDE_ANSWERS] > batcher->capacity.answers)
+        total.rows += extent.rows;
+        total.answers += extent.answers;
+        if (total.rows > batcher->capacity.rows || total.answers > batcher->capacity.answers)
             break;
     }
     g_assert(count > 0);

@@ -1,17 +1,16 @@
 /* Lays rows of a file end to end on the device, with their targets, as a Batch describes it. */
 #pragma once
 
-#include "trainer/data/rows.h"
 #include "trainer/loop/sampler.h"
-#include "trainer/model/model.h"
+#include "trainer/objective/objective.h"
 
 /* With the filler: one of a few sizes, at most 1/16 larger, so that the device's plans for products are reused. */
 int64_t batch_padded_tokens(int64_t tokens);
 
 /* What one row needs room for, given the longest side of any row in the job's files. */
-Extent batch_longest(const TrainSpec *spec, int64_t longest_row);
+BatchExtent batch_longest(const TrainSpec *spec, int64_t longest_row);
 /* Padded sizes. Evaluation during training makes do with the room that training needs. */
-Extent batch_capacity(const TrainArgs *args, Extent longest);
+BatchExtent batch_capacity(const TrainArgs *args, BatchExtent longest);
 
 /* Whether a step takes several passes. If not, activations can lie where the gradients will be. */
 bool batch_is_accumulated(const TrainArgs *args, int64_t global_batch_size, int world_size);
@@ -19,7 +18,8 @@ bool batch_is_accumulated(const TrainArgs *args, int64_t global_batch_size, int 
 typedef struct Batcher Batcher;
 
 /* `config` is the model's, resolved. Only if it `pads` do batches have filler. */
-Batcher *batcher_new(Device *device, const json_t *config, Extent capacity, Extent longest, bool pads, GError **error);
+Batcher *batcher_new(Device *device, const Objective *objective, const json_t *config, BatchExtent capacity,
+                     BatchExtent longest, bool pads, GError **error);
 void batcher_free(Batcher *batcher);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Batcher, batcher_free)
 

@@ -20,10 +20,10 @@ static bool may_save_before_the_end(const TrainArgs *args)
     return args->max_steps > (args->save_strategy == EVERY_STEPS ? args->save_steps : 1);
 }
 
-MemoryEstimate rank_memory_estimate(Model *model, const TrainArgs *args, Extent longest, int64_t global_batch_size,
-                                    int world_size, bool on_gpu)
+MemoryEstimate estimate_rank_memory(const Objective *objective, Model *model, const TrainArgs *args,
+                                    BatchExtent longest, int64_t global_batch_size, int world_size, bool on_gpu)
 {
-    g_autoptr(Tape) tape = model_measure(model, args, batch_capacity(args, longest), on_gpu);
+    g_autoptr(Tape) tape = model_measure(model, objective->loss, args, batch_capacity(args, longest), on_gpu);
     /* The last rank's shards are the largest. */
     g_autoptr(Parameters) parameters =
         parameters_new(model, tape, sharding_choose(args, world_size - 1, world_size, !on_gpu));

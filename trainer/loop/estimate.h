@@ -2,11 +2,13 @@
 #pragma once
 
 #include "trainer/model/model.h"
+#include "trainer/objective/objective.h"
 
 typedef struct {
     int64_t host_bytes;
     int64_t gpu_bytes; /* 0 without a GPU */
 } MemoryEstimate;
 
-MemoryEstimate rank_memory_estimate(Model *model, const TrainArgs *args, Extent longest, int64_t global_batch_size,
-                                    int world_size, bool on_gpu);
+MemoryEstimate estimate_rank_memory(const Objective *objective, Model *model, const TrainArgs *args,
+                                    BatchExtent longest, int64_t global_batch_size, int world_size, bool on_gpu);
+#define rank_memory_estimate(...) estimate_rank_memory(&causal_lm_objective, __VA_ARGS__)

@@ -1,6 +1,7 @@
 /* Sets a rank up from its inputs. */
 #include "syncset/base/files.h"
 #include "syncset/base/units.h"
+#include "syncset/protocol/input_names.h"
 #include "trainer/comm/nccl_environment.h"
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/device/module.h"
@@ -8,7 +9,6 @@
 #include "trainer/loop/rank.h"
 #include "trainer/loop/schedule.h"
 #include "trainer/model/adapter.h"
-#include "trainer/prepare/prepare.h"
 
 #define ROWS_SUFFIX ".rows"
 #define PROFILE_VARIABLE "SPIN_PROFILE_STEP"
@@ -137,10 +137,10 @@ static bool open_device(Trainer *rank, GError **error)
 static bool allocate_and_join(Trainer *rank, const json_t *config, GError **error)
 {
     const RankSetup *setup = rank->setup;
-    Extent longest = batch_longest(setup->spec, longest_row(rank)), capacity = batch_capacity(rank->args, longest);
+    BatchExtent longest = batch_longest(setup->spec, longest_row(rank)), capacity = batch_capacity(rank->args, longest);
     Device *device = rank->device;
 
-    rank->tape = model_measure(rank->model, rank->args, capacity, !device_is_host(device));
+    rank->tape = model_measure(rank->model, rank->objective->loss, rank->args, capacity, !device_is_host(device));
     rank->parameters = parameters_new(
         rank->model, rank->tape, sharding_choose(rank->args, setup->rank, setup->world_size, device_is_host(device)));
     if (!batch_is_accumulated(rank->args, setup->global_batch_size, setup->world_size))
@@ -150,7 +150,7 @@ static bool allocate_and_join(Trainer *rank, const json_t *config, GError **erro
     if (!rank->collectives)
         return false;
     bool pads = device->plans_shapes[rank->tape->compute_type];
-    rank->batcher = batcher_new(device, config, capacity, longest, pads, error);
+    rank->batcher = batcher_new(device, rank->objective, config, capacity, longest, pads, error);
     rank->score = rank->batcher ? device->allocate(device, sizeof(Score), error) : NULL;
     if (!rank->score || !parameters_attach(rank->parameters, device, error))
         return false;
@@ -233,6 +233,7 @@ bool rank_open(Trainer *rank, const RankSetup *setup, GError **error)
 
     rank->setup = setup;
     rank->args = &setup->spec->args;
+    rank->objective = objective_of(setup->spec);
     if (!config || !open_model(rank, config, error) || !open_base(rank, config, &origin, error))
         return false;
     if ((rank->args->do_train && !open_training_rows(rank, error)) || !open_validation_sets(rank, error) ||

@@ -56,7 +56,7 @@ static bool run_pass(Trainer *rank, const Batch *batch, Pass pass, Turn turn, GE
     while (!rank->interruption && !zero_scheduler_has_started(rank->traffic))
         cross_edge(rank);
     if (!rank->interruption && batch)
-        model_run(rank->model, rank->tape, batch, pass);
+        model_run(rank->model, rank->objective->loss, rank->tape, batch, pass);
     while (!rank->interruption && !zero_scheduler_has_ended(rank->traffic))
         cross_edge(rank);
     if (!rank->interruption)

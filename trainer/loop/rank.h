@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     const RankSetup *setup;
     const TrainArgs *args;
+    const Objective *objective;
     int64_t max_steps;
     int64_t profiled_step; /* or 0 */
 

@@ -90,7 +90,7 @@ json_t *evaluation_record(Moment moment, const char *set, EvaluationFigures figu
 
     json_object_set_new(record, "eval_set", json_string(set));
     set_figure(record, "eval_loss", figures.loss);
-    if (!figures.of_labels)
+    if (figures.has_perplexity)
         set_figure(record, "eval_perplexity", exp(figures.loss));
     set_figure(record, "eval_accuracy", figures.accuracy);
     json_object_set_new(record, "eval_rows", json_integer(figures.rows));
@@ -103,8 +103,8 @@ void report_evaluation(const RankSetup *setup, Moment moment, const char *set, E
     if (setup->rank != 0)
         return;
     say("step %" G_GINT64_FORMAT ": %s loss %.4f, %s %.*f, %" G_GINT64_FORMAT " rows in %.1f s", moment.step, set,
-        figures.loss, figures.of_labels ? "accuracy" : "perplexity", figures.of_labels ? 4 : 2,
-        figures.of_labels ? figures.accuracy : exp(figures.loss), figures.rows, figures.seconds);
+        figures.loss, figures.has_perplexity ? "perplexity" : "accuracy", figures.has_perplexity ? 2 : 4,
+        figures.has_perplexity ? exp(figures.loss) : figures.accuracy, figures.rows, figures.seconds);
 
     g_autofree char *rows = g_strconcat(setup->inputs, "/" INPUT_VALIDATION "/", set, ".rows", NULL);
     json_t *record = evaluation_record(moment, set, figures);

@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     double loss, accuracy, seconds;
     int64_t rows;
-    bool of_labels; /* which have no perplexity */
+    bool has_perplexity;
 } EvaluationFigures;
 
 /* As a line of metrics.jsonl. */

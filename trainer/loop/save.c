@@ -1,8 +1,8 @@
 #include "trainer/loop/save.h"
 
+#include "syncset/protocol/input_names.h"
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/loop/reports.h"
-#include "trainer/prepare/prepare.h"
 
 struct Save {
     const RankSetup *setup;

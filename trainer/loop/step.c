@@ -55,7 +55,7 @@ static bool evaluate_set(Trainer *rank, ValidationSet *set, GError **error)
     }
     set->figures = (EvaluationFigures){total.loss / (double)targets, total.correct / (double)targets,
                                        (double)(g_get_monotonic_time() - began_us) / G_USEC_PER_SEC, done,
-                                       row_file_kind(set->rows) == ROWS_LABELLED};
+                                       rank->objective->has_perplexity};
     return true;
 }
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "syncset/base/suggest.h"
+#include "trainer/model/declare.h"
 
 /* A module of Transformers even where it has no weight of its own. */
 #define OUTPUT_HEAD "lm_head"
@@ -153,16 +154,16 @@ static bool check_can_be_saved(const Model *model, const json_t *config, const L
                                GError **error)
 {
     g_autofree char *module = module_of(weight);
-    TrainTask task = model->family->task;
+    const ModelKind *kind = model->family->kind;
 
     if (count_named_levels(lora->modules_to_save, module) > 1)
         return fail(error, SPIN_ERROR_INPUT,
                     "lora.modules_to_save takes in %s twice, as one of them holds another; keep the outer one", module);
-    if (weight->row_meaning != ROWS_VOCABULARY || task == TASK_CLASSIFICATION)
+    if (weight->row_meaning != ROWS_VOCABULARY || kind->is_classifier)
         return true;
 
     const char *other_use = json_get_bool(config, "tie_word_embeddings") ? "the output head (tie_word_embeddings)"
-                            : task == TASK_SEQ2SEQ && !g_str_equal(module, OUTPUT_HEAD)
+                            : kind->is_encoder_decoder && !g_str_equal(module, OUTPUT_HEAD)
                                 ? "the embed_tokens of the encoder and the decoder"
                                 : NULL;
     return !other_use || fail(error, SPIN_ERROR_INPUT,
@@ -179,11 +180,10 @@ static bool adapt(Model *model, const json_t *config, const LoraSpec *lora, GErr
     if (!selector_init(&targets, "target_modules", target_modules, error) ||
         !selector_init(&excluded, "exclude_modules", lora->exclude_modules, error))
         return false;
-    if (lora->task_type != UNSET && lora->task_type != (int)model->family->task)
+    if (lora->task_type != UNSET && lora->task_type != (int)model->family->kind->task)
         return fail(error, SPIN_ERROR_INPUT, "lora.task_type is not the task of a %s model; leave it out",
                     model->family->model_type);
-    if (model->family->task != TASK_CLASSIFICATION && selects(&targets, OUTPUT_HEAD) &&
-        !selects(&excluded, OUTPUT_HEAD))
+    if (!model->family->kind->is_classifier && selects(&targets, OUTPUT_HEAD) && !selects(&excluded, OUTPUT_HEAD))
         return refuse_target(OUTPUT_HEAD, error);
     for (size_t i = 0; i < n_base_weights; i++) {
         Weight *weight = model_weight(model, i);
@@ -244,7 +244,7 @@ static bool check_name(const Model *model, const char *key, const char *name, GE
             !g_ptr_array_find_with_equal_func(known, last_part(module), g_str_equal, NULL))
             g_ptr_array_add(known, g_strdup(last_part(module)));
     }
-    if (g_str_equal(name, OUTPUT_HEAD) && model->family->task != TASK_CLASSIFICATION)
+    if (g_str_equal(name, OUTPUT_HEAD) && !model->family->kind->is_classifier)
         return !is_saved || fail(error, SPIN_ERROR_INPUT,
                                  "lora.modules_to_save: " OUTPUT_HEAD " is also the table of embeddings "
                                  "(tie_word_embeddings), and training it beside an adapter is not supported");
@@ -287,8 +287,6 @@ static json_t *describe_targets(const Model *model, const LoraSpec *lora)
 
 json_t *adapter_describe(const Model *model, json_t *lora)
 {
-    static const char *const task_types[] = {
-        [TASK_CAUSAL_LM] = "CAUSAL_LM", [TASK_SEQ2SEQ] = "SEQ_2_SEQ_LM", [TASK_CLASSIFICATION] = "SEQ_CLS"};
     LoraSpec spec = lora_spec_decode(lora);
     json_t *config = json_copy(lora), *saved = json_copy(spec.modules_to_save) ?: json_array();
     bool in_out = false;
@@ -301,10 +299,10 @@ json_t *adapter_describe(const Model *model, json_t *lora)
         if (weight->is_task_head && !any_name(saved, module, lies_in))
             json_array_append_new(saved, json_string(module));
     }
-    json_object_update_new(config,
-                           json_pack("{ss ss sb sb so so}", "peft_type", "LORA", "task_type",
-                                     task_types[model->family->task], "inference_mode", true, "fan_in_fan_out", in_out,
-                                     "target_modules", describe_targets(model, &spec), "modules_to_save", saved));
+    json_object_update_new(config, json_pack("{ss ss sb sb so so}", "peft_type", "LORA", "task_type",
+                                             model->family->kind->peft_task_type, "inference_mode", true,
+                                             "fan_in_fan_out", in_out, "target_modules", describe_targets(model, &spec),
+                                             "modules_to_save", saved));
     if (json_array_size(saved) == 0)
         json_object_set_new(config, "modules_to_save", json_null());
     if (spec.init_lora_weights == LORA_INIT_UNIFORM)

@@ -1,9 +1,8 @@
 /* BERT, as Transformers' BertForSequenceClassification computes it. */
 #include <math.h>
 
-#include "trainer/model/config.h"
+#include "trainer/model/declare.h"
 #include "trainer/model/labels.h"
-#include "trainer/model/model.h"
 
 static const ConfigKey keys[] = {
     {"vocab_size", KEY_COUNT, "30522"},
@@ -67,7 +66,7 @@ static Tensor *bert_block(Tape *t, const void *block, BlockInputs in)
     return layer_norm_fp32(t, &b->mlp_norm, add_dropout(t, x, h, b->dropout, rows));
 }
 
-static void forward(Tape *t, const void *network, const Batch *batch)
+static ModelOutput forward(Tape *t, const void *network, const Batch *batch)
 {
     const Bert *net = network;
     const Rows *rows = &batch->rows, *firsts = &batch->answer_rows;
@@ -84,7 +83,7 @@ static void forward(Tape *t, const void *network, const Batch *batch)
     tape_edge(t);
     x = to_compute_type(t, x);
     x = activate(t, ACTIVATION_TANH, linear(t, &net->pooler, x));
-    head_loss(t, &net->classifier, dropout(t, x, net->classifier_dropout, firsts), batch->targets);
+    return (ModelOutput){dropout(t, x, net->classifier_dropout, firsts), &net->classifier};
 }
 
 /* Weights. */
@@ -162,7 +161,7 @@ static bool check(json_t *config, GError **error)
 const Family bert_family = {
     .model_type = "bert",
     .architecture = "BertForSequenceClassification",
-    .task = TASK_CLASSIFICATION,
+    .kind = &classifier_kind,
     .lora_targets = (const char *const[]){"query", "value", NULL},
     .optional_prefix = "bert.",
     .other_names =

@@ -1,7 +1,5 @@
 #include "trainer/model/config.h"
 
-#include <math.h>
-
 #include "syncset/base/suggest.h"
 #include "trainer/model/model.h"
 
@@ -72,58 +70,6 @@ static bool merge(json_t *config, const Family *family, const json_t *source, bo
     return true;
 }
 
-/* What the value should have been, or NULL if it is right. */
-static const char *fault_of(const json_t *value, KeyKind kind, int64_t vocabulary)
-{
-    double number = json_number_value(value);
-    bool is_count = json_is_number(value) && number >= 1 && number <= LARGEST_COUNT && number == (int)number;
-    bool is_probability = json_is_number(value) && number >= 0 && number < 1;
-    bool is_index = json_is_integer(value) && fabs(number + 0.5) < (double)vocabulary;
-
-    switch (kind) {
-    case KEY_COUNT:
-        return is_count ? NULL : "a whole number from 1 to 16777216";
-    case KEY_OPTIONAL_COUNT:
-        return is_count || json_is_null(value) ? NULL : "null or a whole number from 1 to 16777216";
-    case KEY_POSITIVE:
-        return number > 0 ? NULL : "a number above 0";
-    case KEY_PROBABILITY:
-        return is_probability ? NULL : "at least 0 and below 1";
-    case KEY_OPTIONAL_PROBABILITY:
-        return is_probability || json_is_null(value) ? NULL : "null, or at least 0 and below 1";
-    case KEY_FLAG:
-        return json_is_boolean(value) ? NULL : "true or false";
-    case KEY_TEXT:
-        return json_is_string(value) ? NULL : "a string";
-    case KEY_TOKEN:
-        return is_index && number >= 0 ? NULL : "an id below vocab_size";
-    case KEY_OPTIONAL_TOKEN:
-        return is_index || json_is_null(value) ? NULL : "null or an id below vocab_size";
-    case KEY_COMPOUND:
-    case KEY_INERT:
-        break;
-    }
-    return NULL;
-}
-
-/* Transformers checks types, so 1e2 becomes 100 where it wants a count and 1 becomes 1.0 where it wants a real. */
-bool config_settle_value(json_t *config, const ConfigKey *key, GError **error)
-{
-    const json_t *value = json_object_get(config, key->name);
-    const char *fault = value ? fault_of(value, key->kind, json_get_int(config, "vocab_size")) : NULL;
-
-    if (fault) {
-        g_autofree char *text = json_to_line(value);
-        return fail(error, SPIN_ERROR_INPUT, "%s must be %s, not %s", key->name, fault, text);
-    }
-    if (json_is_real(value) && (key->kind == KEY_COUNT || key->kind == KEY_OPTIONAL_COUNT))
-        json_object_set_new(config, key->name, json_integer((json_int_t)json_real_value(value)));
-    else if (json_is_number(value) &&
-             (key->kind == KEY_POSITIVE || key->kind == KEY_PROBABILITY || key->kind == KEY_OPTIONAL_PROBABILITY))
-        json_object_set_new(config, key->name, json_real(json_number_value(value)));
-    return true;
-}
-
 static const Family *choose_family(const json_t *stored, const json_t *overrides, GError **error)
 {
     const json_t *named = json_object_get(overrides, "model_type") ?: json_object_get(stored, "model_type");
@@ -131,7 +77,7 @@ static const Family *choose_family(const json_t *stored, const json_t *overrides
 
     if (!family) {
         g_autofree char *type = named ? json_to_line(named) : NULL;
-        g_autofree char *names = family_names(UNSET);
+        g_autofree char *names = family_names(NULL);
 
         if (type)
             fail(error, SPIN_ERROR_INPUT, "model_type %s is not supported; the engine trains: %s", type, names);
@@ -205,101 +151,38 @@ json_t *model_config_resolve(const json_t *stored, const json_t *overrides, cons
     return g_steal_pointer(&config);
 }
 
-void config_imply(json_t *settings, const char *key, json_t *value)
+const ModelKind *model_kind(const json_t *config)
 {
-    if (json_object_get(settings, key))
-        json_decref(value);
-    else
-        json_object_set_new(settings, key, value);
-}
-
-bool config_check_at_most(const json_t *config, const char *key, int most, GError **error)
-{
-    return json_get_int(config, key) <= most ||
-           fail(error, SPIN_ERROR_INPUT, "%s is too large; the most is %d", key, most);
-}
-
-bool config_check_multiple(const json_t *config, const char *key, const char *of, GError **error)
-{
-    int whole = (int)json_get_int(config, key), part = (int)json_get_int(config, of);
-
-    return part == 0 || whole % part == 0 ||
-           fail(error, SPIN_ERROR_INPUT, "%s (%d) must be a multiple of %s (%d)", key, whole, of, part);
-}
-
-bool config_activation(const json_t *config, const char *key, Activation *activation, GError **error)
-{
-    static const struct {
-        const char *name;
-        Activation activation;
-    } known[] = {
-        {"gelu_new", ACTIVATION_GELU_TANH},  {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
-        {"gelu_fast", ACTIVATION_GELU_TANH}, {"gelu", ACTIVATION_GELU_ERF},
-        {"relu", ACTIVATION_RELU},           {"silu", ACTIVATION_SILU},
-        {"swish", ACTIVATION_SILU},
-    };
-    const char *name = json_get_string(config, key);
-    g_autoptr(GString) names = g_string_new(NULL);
-
-    for (size_t i = 0; i < G_N_ELEMENTS(known); i++) {
-        if (g_str_equal(name, known[i].name)) {
-            *activation = known[i].activation;
-            return true;
-        }
-        g_string_append_printf(names, "%s%s", i ? ", " : "", known[i].name);
-    }
-    return fail(error, SPIN_ERROR_INPUT, "%s \"%s\" is not supported; use one of: %s", key, name, names->str);
-}
-
-static const Family *family_of(const json_t *config)
-{
-    return family_find(json_get_string(config, "model_type"));
+    return model_family(config)->kind;
 }
 
 TrainTask model_task(const json_t *config)
 {
-    return family_of(config)->task;
+    return model_kind(config)->task;
 }
 
 static int64_t window_of(const json_t *config)
 {
-    const Family *family = family_of(config);
+    const Family *family = model_family(config);
 
     return (family->window ? family->window(config) : 0) ?: MOST_POSITIONS;
 }
 
-static bool refuse_task(const Family *family, int task, GError **error)
-{
-    static const char *const tasks[] = {
-        [TASK_CAUSAL_LM] = "causal_lm",
-        [TASK_SEQ2SEQ] = "seq2seq",
-        [TASK_CLASSIFICATION] = "classification",
-    };
-    g_autofree char *others = family_names(task);
-
-    return fail(
-        error, SPIN_ERROR_INPUT,
-        "train.task is %s, but a %s model is for %s; set train.task to that, or use a model whose model_type is: %s",
-        tasks[task], family->model_type, tasks[family->task], others);
-}
-
-bool model_check_spec(const json_t *config, const TrainSpec *spec, GError **error)
+bool model_check_window(const json_t *config, int64_t max_length, GError **error)
 {
     int64_t window = window_of(config);
 
-    if (spec->task != (int)model_task(config))
-        return refuse_task(family_of(config), spec->task, error);
-    return window == MOST_POSITIONS || spec->data.max_length <= window ||
+    return window == MOST_POSITIONS || max_length <= window ||
            fail(error, SPIN_ERROR_INPUT,
                 "data.max_length is %" G_GINT64_FORMAT ", but the model's sliding_window of %" G_GINT64_FORMAT
                 " is not supported in longer rows; lower data.max_length to that, or set sliding_window to null in "
                 "model.config",
-                spec->data.max_length, window);
+                max_length, window);
 }
 
 int64_t model_max_length(const json_t *config)
 {
-    const char *key = family_of(config)->max_length_key;
+    const char *key = model_family(config)->max_length_key;
 
     return MIN(key ? json_get_int(config, key) : MOST_POSITIONS, window_of(config));
 }

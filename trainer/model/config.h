@@ -1,7 +1,8 @@
 /* What can be known of a model from its config.json, before any rank runs. */
 #pragma once
 
-#include "syncset/spec/train_spec.h"
+#include "trainer/model/kind.h"
+#include "trainer/model/labels.h"
 
 #define MOST_POSITIONS (1 << 24)
 
@@ -19,12 +20,14 @@ json_t *model_config_resolve(const json_t *stored, const json_t *overrides, cons
                              GError **error);
 
 /* These take a resolved configuration. */
+const ModelKind *model_kind(const json_t *config);
+/* Refuses a `data.max_length` that is longer than the model's sliding window. */
+bool model_check_window(const json_t *config, int64_t max_length, GError **error);
 TrainTask model_task(const json_t *config);
-/* Refuses a task or a length that the model cannot honour. */
 bool model_check_spec(const json_t *config, const TrainSpec *spec, GError **error);
-/* Of a row, and of a target. A model without a table of positions gives MOST_POSITIONS. */
+/* The most tokens in a row, or in a target. A model without a table of positions gives MOST_POSITIONS. */
 int64_t model_max_length(const json_t *config);
-/* Seq2seq: the first token that the decoder reads. */
+/* The first token that the decoder reads, if the model has one. */
 int32_t model_decoder_start(const json_t *config);
 int64_t model_parameters(const json_t *config);
 /*
@@ -34,19 +37,8 @@ int64_t model_parameters(const json_t *config);
  */
 bool model_fit_weights(json_t *config, const json_t *overrides, const char *const *paths, const char *adapter_path,
                        GPtrArray *notes, GError **error);
-/* Of the classifier in the files; 0 if they have none. */
+/* Counts the labels of the classifier in the files, or returns 0 if they have none. */
 int64_t model_stored_label_count(const json_t *config, const char *const *paths);
 /* Loading resizes the tokens' table, so only a note shows that the files do not match `stored`, their config.json. */
 void model_note_other_vocabulary(const json_t *config, const json_t *stored, const char *const *paths,
                                  GPtrArray *notes);
-
-/* Classification. Until the labels are set, the model has as many as the configuration says, or two. */
-
-/* By id. NULL if the configuration names none, or has only Transformers' LABEL_0, LABEL_1... */
-GStrv model_label_names(const json_t *config);
-/* Adds a note if the classifier of `stored`, a config.json, is kept though it has the labels in another order. */
-void model_note_moved_labels(const json_t *config, const json_t *stored, GPtrArray *notes);
-/* 0 if the configuration does not say. */
-int64_t model_label_count(const json_t *config);
-/* Sets `num_labels`, `id2label` and `label2id` from distinct names, by id. */
-void model_set_labels(json_t *config, const char *const *names);

@@ -1,7 +1,7 @@
 /* GPT-2, as Transformers' GPT2LMHeadModel computes it. */
 #include <math.h>
 
-#include "trainer/model/model.h"
+#include "trainer/model/declare.h"
 
 static const ConfigKey keys[] = {
     {"vocab_size", KEY_COUNT, "50257"},
@@ -60,7 +60,7 @@ static Tensor *gpt2_block(Tape *t, const void *block, BlockInputs in)
     return add_dropout(t, x, linear(t, &b->down, h), b->dropout, rows);
 }
 
-static void forward(Tape *t, const void *network, const Batch *batch)
+static ModelOutput forward(Tape *t, const void *network, const Batch *batch)
 {
     const Gpt2 *net = network;
     const Rows *rows = &batch->rows;
@@ -70,7 +70,7 @@ static void forward(Tape *t, const void *network, const Batch *batch)
     for (int i = 0; i < net->n_blocks; i++)
         x = tape_block(t, gpt2_block, &net->blocks[i], (BlockInputs){x, rows});
     tape_edge(t);
-    head_loss(t, &net->head, layer_norm(t, &net->final_norm, x), batch->targets);
+    return (ModelOutput){layer_norm(t, &net->final_norm, x), &net->head};
 }
 
 static bool check(json_t *config, GError **error)
@@ -135,6 +135,7 @@ static void *declare(Model *model, const json_t *config)
 const Family gpt2_family = {
     .model_type = "gpt2",
     .architecture = "GPT2LMHeadModel",
+    .kind = &causal_lm_kind,
     .lora_targets = (const char *const[]){"c_attn", NULL},
     .optional_prefix = "transformer.",
     .leftovers = (const char *const[]){"*.attn.bias", "*.attn.masked_bias", NULL},

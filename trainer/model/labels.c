@@ -1,8 +1,7 @@
 #include "trainer/model/labels.h"
 
 #include "syncset/base/units.h"
-#include "trainer/model/config.h"
-#include "trainer/model/model.h"
+#include "trainer/model/config_keys.h"
 
 #define SINGLE_LABEL "single_label_classification"
 

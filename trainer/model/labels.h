@@ -1,7 +1,16 @@
-/* A classifier's labels in its configuration. What others read and set of them is in config.h. */
+/* A classifier's labels in its configuration. Until they are set, it has as many as the configuration says, or two. */
 #pragma once
 
 #include "syncset/base/json.h"
+
+/* Returns the names by id, or NULL if the configuration has none but Transformers' LABEL_0, LABEL_1 and so on. */
+GStrv model_label_names(const json_t *config);
+/* Returns 0 if the configuration does not say. */
+int64_t model_label_count(const json_t *config);
+/* Sets `num_labels`, `id2label` and `label2id` from distinct names, by id. */
+void model_set_labels(json_t *config, const char *const *names);
+/* Adds a note if the classifier of `stored`, a config.json, is kept though it has the labels in another order. */
+void model_note_moved_labels(const json_t *config, const json_t *stored, GPtrArray *notes);
 
 /* For a family's `spell_out` and `check`. */
 void labels_spell_out(json_t *settings);

@@ -1,6 +1,7 @@
 /* Llama, as Transformers' LlamaForCausalLM computes it. Mistral and Qwen2 differ in their defaults and biases. */
 #include <math.h>
 
+#include "trainer/model/declare.h"
 #include "trainer/model/rope.h"
 
 typedef struct {
@@ -38,7 +39,7 @@ static Tensor *llama_block(Tape *t, const void *block, BlockInputs in)
     return add(t, x, linear(t, &b->down, activate_gated(t, b->activation, gate, linear(t, &b->up, h))));
 }
 
-static void forward(Tape *t, const void *network, const Batch *batch)
+static ModelOutput forward(Tape *t, const void *network, const Batch *batch)
 {
     const Llama *net = network;
     Tensor *x = embed(t, net->tokens, batch->ids, &batch->rows);
@@ -46,7 +47,7 @@ static void forward(Tape *t, const void *network, const Batch *batch)
     for (int i = 0; i < net->n_blocks; i++)
         x = tape_block(t, llama_block, &net->blocks[i], (BlockInputs){x, &batch->rows});
     tape_edge(t);
-    head_loss(t, &net->head, layer_norm(t, &net->final_norm, x), batch->targets);
+    return (ModelOutput){layer_norm(t, &net->final_norm, x), &net->head};
 }
 
 /* Weights. */
@@ -143,6 +144,7 @@ static bool check(json_t *config, GError **error)
     {"partial_rotary_factor", KEY_COMPOUND}
 
 #define SHARED_FIELDS                                                   \
+    .kind = &causal_lm_kind,                                            \
     .lora_targets = (const char *const[]){"q_proj", "v_proj", NULL},    \
     .optional_prefix = "model.",                                        \
     .leftovers = (const char *const[]){"*.rotary_emb.inv_freq", NULL},  \

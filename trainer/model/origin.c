@@ -1,6 +1,7 @@
 #include "trainer/model/origin.h"
 
 #include "trainer/model/adapter.h"
+#include "trainer/model/declare.h"
 
 void origin_clear(Origin *origin)
 {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "trainer/model/model.h"
+#include "trainer/model/family.h"
 
 /* For a family's `spell_out` and `check`. */
 void rope_spell_out(json_t *settings);

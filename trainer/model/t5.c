@@ -1,7 +1,7 @@
 /* T5, T5 1.1 and Flan-T5, as Transformers' T5ForConditionalGeneration computes them. */
 #include <math.h>
 
-#include "trainer/model/model.h"
+#include "trainer/model/declare.h"
 
 #define FP16_HEADROOM 16.0f /* a power of two, which changes no rounding */
 
@@ -108,7 +108,7 @@ static Tensor *t5_stack(Tape *t, const T5 *net, const T5Stack *stack, const int3
     return dropout(t, layer_norm_fp32(t, &stack->final_norm, in.x), net->dropout, in.rows);
 }
 
-static void forward(Tape *t, const void *network, const Batch *batch)
+static ModelOutput forward(Tape *t, const void *network, const Batch *batch)
 {
     const T5 *net = network;
 
@@ -117,7 +117,7 @@ static void forward(Tape *t, const void *network, const Batch *batch)
                          (BlockInputs){.rows = &batch->answer_rows, .memory = memory, .memory_rows = &batch->rows});
     if (net->scales_output)
         x = scale_by(t, x, (float)(1 / sqrt((double)net->tokens->columns)));
-    head_loss(t, &net->head, to_compute_type(t, x), batch->targets);
+    return (ModelOutput){to_compute_type(t, x), &net->head};
 }
 
 /* Weights. */
@@ -289,7 +289,7 @@ static bool check(json_t *config, GError **error)
 const Family t5_family = {
     .model_type = "t5",
     .architecture = "T5ForConditionalGeneration",
-    .task = TASK_SEQ2SEQ,
+    .kind = &seq2seq_lm_kind,
     .lora_targets = (const char *const[]){"q", "v", NULL},
     .other_names = (const OtherName[]){{"shared.weight", "encoder.embed_tokens.weight"},
                                        {"shared.weight", "decoder.embed_tokens.weight"},

@@ -35,7 +35,7 @@ static int64_t skip_unscored(Tape *t, int64_t first, int64_t tokens, int64_t blo
     return first + count;
 }
 
-static void score_targets(Tape *t, const Linear *layer, Tensor *x, const int32_t *targets)
+void head_loss(Tape *t, const Linear *layer, Tensor *x, const int32_t *targets)
 {
     Weight *head = layer->weight;
     int64_t chunk = MIN(t->on_gpu ? GPU_HEAD_CHUNK_TOKENS : HEAD_CHUNK_TOKENS, t->token_capacity);
@@ -66,7 +66,7 @@ static void score_targets(Tape *t, const Linear *layer, Tensor *x, const int32_t
     tape_release(t, row_scores);
 }
 
-static void predict_from_last(Tape *t, const Linear *layer, Tensor *x)
+void head_last_logits(Tape *t, const Linear *layer, Tensor *x, const int32_t *targets)
 {
     Weight *head = layer->weight;
     Matrix logits =
@@ -76,12 +76,4 @@ static void predict_from_last(Tape *t, const Linear *layer, Tensor *x)
 
     LAUNCH(t, product, &args);
     t->pass.inference->logits = logits;
-}
-
-void head_loss(Tape *t, const Linear *layer, Tensor *x, const int32_t *targets)
-{
-    if (t->pass.inference)
-        predict_from_last(t, layer, x);
-    else
-        score_targets(t, layer, x, targets);
 }

@@ -74,11 +74,16 @@ Tensor *attend(Tape *t, const Attention *attention, Heads q, Heads k, Heads v, c
 /* qkv: the queries, keys and values, side by side. */
 Tensor *self_attention(Tape *t, const Attention *attention, Tensor *qkv, const Rows *rows);
 
+/* What ends a forward pass: it applies the head to x. `targets` is on the device, with one for each token of x. */
+typedef void (*HeadFunction)(Tape *t, const Linear *head, Tensor *x, const int32_t *targets);
+
 /*
- * Scores the logits x head' against `targets` (on the device), and adds to the pass's score. This is where the backward
- * pass starts: a chunk of tokens at a time, it also finds the gradients of x and the head.
+ * Adds the cross-entropy of the logits x head' to the pass's score. This is where the backward pass starts: a chunk of
+ * tokens at a time, it also finds the gradients of x and the head.
  */
 void head_loss(Tape *t, const Linear *head, Tensor *x, const int32_t *targets);
+/* Leaves the logits of the last token in the pass's Inference, and ignores the targets. */
+void head_last_logits(Tape *t, const Linear *head, Tensor *x, const int32_t *targets);
 
 /* For operations: the gradients of x, w and b in y = x w + b, or x w' + b if the layer is transposed. */
 void product_backward(Tape *t, const Linear *layer, Matrix x, Matrix dy, Matrix dx);

@@ -5,6 +5,7 @@
 #include "tests/unit/trainer/data_scratch.h"
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/loop/batcher.h"
+#include "trainer/model/config.h"
 #include "trainer/prepare/prepare.h"
 
 #define GPT2 "model: {config: {n_layer: 1, n_embd: 4, n_head: 1, n_positions: 32}}, "
@@ -76,8 +77,9 @@ static void assert_batches(const char *train, const char *expected)
     const Prepared *prepared = must_prepare(train);
     g_autoptr(RowFile) file = row_file_open(blob_path(prepared, INPUT_TRAIN), NULL);
     Device *device = cpu_device_open(1, NULL);
-    Batcher *batcher = batcher_new(device, prepared->config, (Extent){CAPACITY, CAPACITY},
-                                   (Extent){prepared->longest_row, prepared->longest_row}, true, NULL);
+    Batcher *batcher = batcher_new(device, objective_of(&(TrainSpec){.task = model_kind(prepared->config)->task}),
+                                   prepared->config, (BatchExtent){CAPACITY, CAPACITY},
+                                   (BatchExtent){prepared->longest_row, prepared->longest_row}, true, NULL);
     g_autoptr(GString) text = g_string_new(NULL);
     Selection rows = {.count = prepared->rows};
     int64_t targets = selection_amount(rows, file).targets;

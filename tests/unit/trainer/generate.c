@@ -77,7 +77,7 @@ static double loss_of(const float *logits, int32_t target)
 /* Of the token at `end`, by the pass that evaluates in training. A decoder reads those from `prompt` - 1 on. */
 static double loss_without_cache(Model *model, Tape *tape, int prompt, int end)
 {
-    bool is_causal = model->family->task == TASK_CAUSAL_LM;
+    bool is_causal = model->family->kind->is_causal;
     int32_t text = is_causal ? end : prompt, answer = end - prompt + 1;
     int32_t ids[LONGEST], targets[LONGEST], positions[LONGEST], row_of[LONGEST] = {0};
     Batch batch = {.rows = {1, text, text, 0, (int32_t[]){0, text}, row_of, positions},
@@ -92,7 +92,7 @@ static double loss_without_cache(Model *model, Tape *tape, int prompt, int end)
         positions[i] = i;
         targets[i] = i + 1 == (is_causal ? text : answer) ? token_at(end) : NO_TARGET;
     }
-    model_run(model, tape, &batch, (Pass){.score = &score});
+    model_run(model, head_loss, tape, &batch, (Pass){.score = &score});
     return score.loss;
 }
 
@@ -128,7 +128,7 @@ static void test_cached_equals_uncached(const void *data)
 
     g_autoptr(Model) model = model_new(config);
     g_autoptr(Device) device = cpu_device_open(1, NULL);
-    g_autoptr(Tape) tape = model_measure(model, &(TrainArgs){0}, (Extent){LONGEST, LONGEST}, false);
+    g_autoptr(Tape) tape = model_measure(model, head_loss, &(TrainArgs){0}, (BatchExtent){LONGEST, LONGEST}, false);
     G_GNUC_UNUSED g_autoptr(Parameters) parameters = place_at_random(model, tape, device);
 
     g_assert_true(tape_attach(tape, device, NULL));

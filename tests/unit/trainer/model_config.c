@@ -28,7 +28,7 @@ static int64_t model_memory_estimate(const json_t *config, const TrainArgs *args
 {
     g_autoptr(Model) model = model_new(config);
 
-    return rank_memory_estimate(model, args, (Extent){longest_row, longest_row},
+    return estimate_rank_memory(&causal_lm_objective, model, args, (BatchExtent){longest_row, longest_row},
                                 train_global_batch_size(args, world_size), world_size, false)
         .host_bytes;
 }
@@ -390,11 +390,13 @@ static void test_estimate_of_short_targets(void)
     g_autoptr(Model) model = model_new(config);
     TrainArgs args = {.do_train = true, .per_device_train_batch_size = 8};
     TrainSpec spec = {.task = TASK_SEQ2SEQ, .data.max_target_length = UNSET};
-    g_autoptr(Tape) even = model_measure(model, &args, batch_capacity(&args, batch_longest(&spec, 1024)), false);
+    g_autoptr(Tape) even =
+        model_measure(model, head_loss, &args, batch_capacity(&args, batch_longest(&spec, 1024)), false);
 
     spec.data.max_target_length = 128;
 
-    g_autoptr(Tape) uneven = model_measure(model, &args, batch_capacity(&args, batch_longest(&spec, 1024)), false);
+    g_autoptr(Tape) uneven =
+        model_measure(model, head_loss, &args, batch_capacity(&args, batch_longest(&spec, 1024)), false);
 
     g_assert_cmpuint(uneven->arena_bytes, <, even->arena_bytes / 5 * 3);
 }

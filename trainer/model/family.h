@@ -1,0 +1,81 @@
+/* What a family of models describes: the keys of its config.json, its weights, and its forward pass. */
+#pragma once
+
+#include "trainer/model/config_keys.h"
+#include "trainer/model/kind.h"
+#include "trainer/ops/ops.h"
+
+#define MAX_BLOCKS 256
+
+/* What goes through a model at once. The arrays are on the device, with an element for each token. */
+typedef struct {
+    Rows rows;
+    const int32_t *ids;
+    const int32_t *types; /* For a classifier, they tell the two texts of a pair apart. */
+    /*
+     * A decoder reads a start token and all but the last of the targets. A classifier has one token a row, whose id is
+     * the place of the row's first token in `rows`. A causal model has no answers.
+     */
+    Rows answer_rows;
+    const int32_t *answer_ids;
+    const int32_t *targets;      /* One for each token of the answers, or without those of `rows`; may be NO_TARGET. */
+    const int32_t *host_targets; /* The same in host memory, or NULL. */
+} Batch;
+
+/* A number of tokens for each side of a Batch. */
+typedef struct {
+    int64_t rows, answers;
+} BatchExtent;
+
+/* A forward pass stops before the head, because the logits of a whole batch would be its largest tensor. */
+typedef struct {
+    Tensor *hidden;
+    const Linear *head;
+} ModelOutput;
+
+/* A weight whose name ends in `ours` may be stored with `theirs` in place of that. */
+typedef struct {
+    const char *ours, *theirs;
+} OtherName;
+
+typedef struct Model Model;
+
+typedef struct {
+    const char *model_type, *architecture;
+    const ModelKind *kind;
+    const char *const *lora_targets; /* PEFT's default; ends with NULL. */
+
+    /* These say how stored weights are found. Each may be NULL, and the lists end with a NULL name. */
+    const char *optional_prefix; /* Stored names may lack it. */
+    const OtherName *other_names;
+    const char *optional_layer;   /* It starts at random if it is not stored, as a task head does. */
+    const char *const *leftovers; /* Stored names that match these patterns are rightly unused. */
+    bool stays_tied;              /* The head is the embeddings, even if another one is stored. */
+
+    const ConfigKey *keys;      /* Ends with a key that has no name. */
+    const char *max_length_key; /* NULL if positions have no limit. */
+    /* Optional: how many tokens a query sees, or 0 for all. Longer rows are refused. */
+    int64_t (*window)(const json_t *config);
+    /* Optional: adds what a config.json or a `model.config` implies to it, before one is laid over the other. */
+    void (*spell_out)(json_t *settings);
+    /* Refuses what the kinds of the keys alone do not, and may rewrite keys in one spelling. */
+    bool (*check)(json_t *config, GError **error);
+    /* Declares the weights, and returns all that `forward` needs to know of the configuration, for g_free. */
+    void *(*declare)(Model *model, const json_t *config);
+    /* Computes the last hidden states. Each block runs through tape_block(). */
+    ModelOutput (*forward)(Tape *tape, const void *network, const Batch *batch);
+} Family;
+
+/* A model's structure. It owns no device memory. */
+struct Model {
+    const Family *family;
+    void *network;
+    GPtrArray *weights; /* of Weight */
+};
+
+static inline Weight *model_weight(const Model *model, size_t index)
+{
+    return g_ptr_array_index(model->weights, index);
+}
+
+extern const Family gpt2_family, llama_family, mistral_family, qwen2_family, t5_family, bert_family;

@@ -1,0 +1,5 @@
+#include "trainer/model/kind.h"
+
+const ModelKind causal_lm_kind = {TASK_CAUSAL_LM, "CAUSAL_LM", .is_causal = true};
+const ModelKind seq2seq_lm_kind = {TASK_SEQ2SEQ, "SEQ_2_SEQ_LM", .is_encoder_decoder = true};
+const ModelKind classifier_kind = {TASK_CLASSIFICATION, "SEQ_CLS", .is_classifier = true};

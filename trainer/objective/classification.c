@@ -1,0 +1,33 @@
+/* One label for a text or a pair of texts, predicted from the row's first token. */
+#include "trainer/objective/objective.h"
+
+static RowKind row_kind(const DataSpec *data)
+{
+    return ROWS_LABELLED;
+}
+
+static BatchExtent extent(Row row)
+{
+    return (BatchExtent){row.length, 1};
+}
+
+static BatchToken token(Row row, int position)
+{
+    return (BatchToken){row.ids[position], NO_TARGET, .type = position >= row.split};
+}
+
+static BatchToken answer_token(Row row, int position, AnswerContext context)
+{
+    return (BatchToken){context.row_start, row.label};
+}
+
+const Objective classification_objective = {
+    .name = "classification",
+    .model_kind = &classifier_kind,
+    .row_kind = row_kind,
+    .has_labels = true,
+    .row_extent = extent,
+    .row_token = token,
+    .answer_token = answer_token,
+    .loss = head_loss,
+};

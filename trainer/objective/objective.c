@@ -1,0 +1,35 @@
+#include "trainer/objective/objective.h"
+
+#include "trainer/model/config.h"
+#include "trainer/model/model.h"
+
+static const Objective *const objectives[] = {
+    [TASK_CAUSAL_LM] = &causal_lm_objective,
+    [TASK_SEQ2SEQ] = &seq2seq_objective,
+    [TASK_CLASSIFICATION] = &classification_objective,
+};
+
+const Objective *objective_of(const TrainSpec *spec)
+{
+    return objectives[spec->task];
+}
+
+bool objective_check_model(const TrainSpec *spec, const json_t *config, GError **error)
+{
+    const Objective *objective = objective_of(spec);
+    const Family *family = model_family(config);
+
+    if (family->kind == objective->model_kind)
+        return model_check_window(config, spec->data.max_length, error);
+
+    g_autofree char *others = family_names(objective->model_kind);
+    return fail(
+        error, SPIN_ERROR_INPUT,
+        "train.task is %s, but a %s model is for %s; set train.task to that, or use a model whose model_type is: %s",
+        objective->name, family->model_type, objectives[family->kind->task]->name, others);
+}
+
+bool model_check_spec(const json_t *config, const TrainSpec *spec, GError **error)
+{
+    return objective_check_model(spec, config, error);
+}
