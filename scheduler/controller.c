@@ -4,7 +4,6 @@
 #include <glib-unix.h>
 #include <sys/file.h>
 
-#include "scheduler/nodes/link.h"
 #include "scheduler/sync/attempt_sync.h"
 #include "syncset/base/background.h"
 #include "syncset/base/files.h"
@@ -12,47 +11,48 @@
 
 enum {
     TICK_MS = 100,
-    /* A longer gap between events means that we slept or stalled, not that the nodes did. */
-    STALL_MS = 400,
-    SLEEP_MS = 15000,
     TIDY_SECONDS = 3600,
 };
 
 Cluster *controller_cluster(Controller *controller)
 {
-    Cluster *cluster = controller->cluster;
-    int64_t now_ms = g_get_real_time() / 1000, gap_ms = now_ms - cluster->now_ms;
+    return state_cluster(controller->state);
+}
 
-    core_set_time(cluster, now_ms);
-    if (gap_ms < 0 || gap_ms > SLEEP_MS)
-        core_wake(cluster);
-    else if (gap_ms > STALL_MS)
-        core_discount_stall(cluster, gap_ms);
-    return cluster;
+bool controller_commit(Controller *controller)
+{
+    return state_commit(controller->state, NULL);
+}
+
+void controller_commit_soon(Controller *controller)
+{
+    state_commit_soon(controller->state);
 }
 
 static void carry_out(Controller *controller, const Command *command)
 {
     Job *job = cluster_live_job(controller->cluster, command->job, command->attempt);
-    Link *link = command->node ? g_hash_table_lookup(controller->links, command->node) : NULL;
+    Want forget = {command->job, command->attempt, DESIRED_FORGET, .rescuer = UNSET, .hung = UNSET};
 
-    if (command->kind == COMMAND_FORGET && link)
-        link_send(link, want_message(command->job, command->attempt, DESIRED_FORGET));
-    else if (command->kind == COMMAND_TELL && link && job)
-        courier_tell(courier_of(controller, job), link);
+    if (command->kind == COMMAND_FORGET)
+        links_send(controller->links, command->node, &(ToAgent){TO_AGENT_WANT, .want = forget});
+    else if (command->kind == COMMAND_TELL && job)
+        courier_tell(courier_of(controller, job), command->node);
     else if (command->kind == COMMAND_OPEN && job)
         courier_open(courier_of(controller, job));
     else if (command->kind == COMMAND_CLOSE && job)
         courier_close(courier_of(controller, job));
 }
 
-static void act(Controller *controller, const Changes *changes)
+static void act(const Changes *changes, void *data)
 {
+    Controller *controller = data;
+
     couriers_retire(controller);
     FOR_EACH (Command, command, changes->commands)
         carry_out(controller, command);
     FOR_EACH (Node, node, changes->removed_nodes)
-        g_hash_table_remove(controller->links, node->name);
+        links_remove(controller->links, node->name);
     FOR_EACH (Job, job, changes->removed_jobs) {
         g_autofree char *folder = home_job(controller->home, job->id);
 
@@ -61,78 +61,41 @@ static void act(Controller *controller, const Changes *changes)
     clients_update(controller);
 }
 
-static bool is_local_command(const Cluster *cluster, const Job *job)
-{
-    FOR_EACH (Member, member, job->members)
-        if (cluster_node(cluster, member->node)->spec->ssh.host)
-            return false;
-    return !job_is_engine(job);
-}
-
-/* A power cut also ends the ranks on this machine, so how far their attempt had come need not outlast one. */
-static bool is_only_local_progress(const Cluster *cluster, const Changes *changes)
-{
-    FOR_EACH (Job, job, changes->jobs)
-        if (job->stage <= STAGE_OPENING || !is_local_command(cluster, job))
-            return false;
-    return !changes->from_user && !changes->nodes->len && !changes->removed_nodes->len && !changes->removed_jobs->len;
-}
-
-static bool save(Controller *controller, const Changes *changes)
-{
-    Durability durability = is_only_local_progress(controller->cluster, changes) ? OUTLASTS_CRASH : OUTLASTS_POWER_CUT;
-
-    if (store_save(controller->store, changes, durability, NULL))
-        return true;
-    release_reserve(controller->home);
-    return store_save(controller->store, changes, durability, &controller->fatal);
-}
-
-bool controller_commit(Controller *controller)
-{
-    g_clear_handle_id(&controller->commit_source, g_source_remove);
-    if (controller->fatal)
-        return false;
-    core_settle(controller_cluster(controller));
-
-    g_autoptr(Changes) changes = cluster_take_changes(controller->cluster);
-    if (!save(controller, changes)) {
-        g_main_loop_quit(controller->loop);
-        return false;
-    }
-    act(controller, changes);
-    return true;
-}
-
-static gboolean commit_now(void *data)
+static void on_stop(const GError *error, void *data)
 {
     Controller *controller = data;
 
-    controller->commit_source = 0;
-    controller_commit(controller);
-    return G_SOURCE_REMOVE;
+    if (error && !controller->fatal)
+        controller->fatal = g_error_copy(error);
+    g_main_loop_quit(controller->loop);
 }
 
-void controller_commit_soon(Controller *controller)
+static void on_connected(const char *node, void *data)
 {
-    controller->commit_source =
-        controller->commit_source ?: g_idle_add_full(G_PRIORITY_DEFAULT, commit_now, controller, NULL);
+}
+
+static char *find_file(const char *name, Worker **worker, void *controller)
+{
+    static Worker *reader;
+    const char *slash = strrchr(name, '/');
+
+    *worker = reader = reader ?: worker_new();
+    return slash ? couriers_find_input(controller, slash + 1) : NULL;
 }
 
 static gboolean tick(void *data)
 {
     Controller *controller = data;
 
-    FOR_EACH (Node, node, controller_cluster(controller)->nodes)
-        link_tick(link_of(controller, node));
-    controller_commit(controller);
+    links_tick(controller->links);
+    state_commit(controller->state, NULL);
     return G_SOURCE_CONTINUE;
 }
 
 static gboolean tidy(void *controller)
 {
     tidy_home(controller);
-    keep_reserve(((Controller *)controller)->home);
+    state_keep_reserve(((Controller *)controller)->state);
     return G_SOURCE_CONTINUE;
 }
 
@@ -154,39 +117,30 @@ static bool become_the_controller(const char *home, GError **error)
                                 : fail_errno(error, "cannot lock %s", path);
 }
 
-static Store *open_store(const char *home, GError **error)
-{
-    g_autofree char *path = g_build_filename(home, CONTROLLER_DATABASE, NULL);
-    Store *store = store_open(path, NULL);
-
-    if (!store)
-        release_reserve(home);
-    return store ?: store_open(path, error);
-}
-
 bool controller_run(const char *home, GError **error)
 {
     /* Static, since threads may still refer to it while the process ends. */
     static Controller controller;
-
+    static const StateHandlers state_handlers = {act, on_stop};
+    static const LinkHandlers link_handlers = {on_connected, couriers_take_status, find_file};
     int listener;
 
     controller = (Controller){
         .home = g_strdup(home),
         .blob_folder = home_blobs(home),
-        .agent_path = sibling_program("spin-agent"),
         .ssh_agent = g_strdup(g_getenv("SSH_AUTH_SOCK")),
-        .links = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)link_free),
         .couriers = g_hash_table_new(g_int64_hash, g_int64_equal),
         .clients = g_ptr_array_new(),
         .loop = g_main_loop_new(NULL, false),
     };
     signal(SIGPIPE, SIG_IGN);
-    if (!become_the_controller(home, error) || !(controller.store = open_store(home, error)) ||
-        !(controller.cluster = store_load(controller.store, error)) ||
+    if (!become_the_controller(home, error) || !(controller.state = state_open(home, &state_handlers, &controller, error)) ||
         (listener = unix_listen(home, CONTROLLER_SOCKET, error)) < 0)
         return false;
 
+    controller.store = state_store(controller.state);
+    controller.cluster = state_cluster(controller.state);
+    controller.links = links_new(controller.state, &link_handlers, &controller);
     clients_listen(&controller, listener);
     g_unix_signal_add(SIGTERM, stop, controller.loop);
     g_unix_signal_add(SIGINT, stop, controller.loop);

@@ -4,20 +4,19 @@
  */
 #pragma once
 
-#include "scheduler/core/core.h"
-#include "scheduler/store/store.h"
+#include "scheduler/nodes/links.h"
 
 typedef struct {
-    char *home, *blob_folder, *agent_path;
+    State *state;
+    char *home, *blob_folder;
     char *ssh_agent; /* the socket of the last spinctl that had one: logins come and go while we run */
     Store *store;
     Cluster *cluster;
-    GHashTable *links;    /* by node name */
+    Links *links;
     GHashTable *couriers; /* by job id */
     GPtrArray *clients;
     GMainLoop *loop;
     GError *fatal; /* the store failed: nothing more may be acted on */
-    guint commit_source;
 } Controller;
 
 /* Runs until it is told to stop. If another controller serves `home`, fails with SPIN_ERROR_UNREACHABLE. */
@@ -38,6 +37,3 @@ void clients_update(Controller *controller);
 /* housekeeping.c */
 /* Deletes snapshots and logs that no job needs. */
 void tidy_home(Controller *controller);
-/* A file that holds some of the disk, so that jobs can still be stopped and deleted once the rest is full. */
-void keep_reserve(const char *home);
-void release_reserve(const char *home);

@@ -1,15 +1,11 @@
 /* Room in $SPIN_HOME: deleting what no job needs, and keeping some in reserve. */
-#include <fcntl.h>
 #include <glib/gstdio.h>
-#include <sys/statvfs.h>
 
 #include "scheduler/controller.h"
 #include "syncset/base/background.h"
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 #include "syncset/base/units.h"
-
-#define RESERVE_BYTES (8 << 20)
 
 /* A snapshot that no job names may be one that an `apply` is about to name, or will again soon. */
 enum {
@@ -59,24 +55,4 @@ void tidy_home(Controller *controller)
         if (parse_count(name, controller->cluster->last_job_id, &id) && !cluster_job_by_id(controller->cluster, id))
             remove_in_background(path);
     }
-}
-
-void keep_reserve(const char *home)
-{
-    g_autofree char *path = g_build_filename(home, "reserve", NULL);
-    struct statvfs disk;
-
-    if (file_size(path) >= RESERVE_BYTES || statvfs(home, &disk) != 0 ||
-        disk.f_bavail * disk.f_frsize < 2 * RESERVE_BYTES)
-        return;
-
-    g_auto(Fd) fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    posix_fallocate(fd, 0, RESERVE_BYTES);
-}
-
-void release_reserve(const char *home)
-{
-    g_autofree char *path = g_build_filename(home, "reserve", NULL);
-
-    g_unlink(path);
 }

@@ -20,9 +20,9 @@ enum {
     SHOWN_NOISE_BYTES = 400,
 };
 
-static void explain_silence(const Dial *dial, GString *noise, bool timed_out, GError **error)
+static void explain_silence(const Connection *connection, GString *noise, bool timed_out, GError **error)
 {
-    g_autofree char *errors = stream_errors(&dial->stream);
+    g_autofree char *errors = stream_errors(&connection->stream);
     const char *said =
         *errors ? errors
                 : g_strstrip(g_strdelimit(noise->str + MAX((gssize)noise->len - SHOWN_NOISE_BYTES, 0), "\r\n", ' '));
@@ -37,14 +37,14 @@ static void explain_silence(const Dial *dial, GString *noise, bool timed_out, GE
 }
 
 /* Returns the rest of the prompt's line. */
-static char *await_prompt(const Dial *dial, GError **error)
+static char *await_prompt(const Connection *connection, GError **error)
 {
     g_autoptr(GString) text = g_string_new(NULL);
     size_t line_start = 0;
     ssize_t got = 0;
     char byte;
 
-    while (text->len < MOST_NOISE_BYTES && (got = read(dial->stream.socket, &byte, 1)) == 1) {
+    while (text->len < MOST_NOISE_BYTES && (got = read(connection->stream.socket, &byte, 1)) == 1) {
         g_string_append_c(text, byte);
         if (byte != '\n')
             continue;
@@ -52,20 +52,20 @@ static char *await_prompt(const Dial *dial, GError **error)
             return g_strstrip(g_strdup(text->str + line_start + strlen(PROMPT)));
         line_start = text->len;
     }
-    explain_silence(dial, text, got < 0 && errno == EAGAIN, error);
+    explain_silence(connection, text, got < 0 && errno == EAGAIN, error);
     return NULL;
 }
 
 /* A failure to send shows as the lack of a prompt, together with what the other side said. */
-static char *exchange(const Dial *dial, const void *data, size_t bytes, GError **error)
+static char *exchange(const Connection *connection, const void *data, size_t bytes, GError **error)
 {
-    write_fully(dial->stream.socket, data, bytes, "", NULL);
-    return await_prompt(dial, error);
+    write_fully(connection->stream.socket, data, bytes, "", NULL);
+    return await_prompt(connection, error);
 }
 
-static bool converse(const Dial *dial, const void *data, size_t bytes, GError **error)
+static bool converse(const Connection *connection, const void *data, size_t bytes, GError **error)
 {
-    g_autofree char *answer = exchange(dial, data, bytes, error);
+    g_autofree char *answer = exchange(connection, data, bytes, error);
 
     return answer;
 }
@@ -106,7 +106,7 @@ static char *start_command(const Bundle *bundle, bool has_gpus)
 }
 
 /* Nodes may share a home folder, so two may install at once. Builds unused for 90 days are removed. */
-static bool install(const Dial *dial, const Crate *crate, const char *folder, const char *finish, GError **error)
+static bool install(const Connection *connection, const Crate *crate, const char *folder, const char *finish, GError **error)
 {
     g_autoptr(GString) script = g_string_new(NULL);
 
@@ -115,7 +115,7 @@ static bool install(const Dial *dial, const Crate *crate, const char *folder, co
         "to=%s; new=$to.%s.$$; (umask 077; mkdir -p \"$new\") || exit; "
         "put() { echo " PROMPT
         "; head -c $2 >\"$new/$1\" && [ $(wc -c <\"$new/$1\") -eq $2 ] || { rm -rf \"$new\"; exit; }; }; ",
-        folder, dial->spec->name);
+        folder, connection->spec->name);
     for (guint i = 0; i < crate->files->len; i++) {
         const BundleFile *file = crate->files->pdata[i];
         g_autofree char *name = g_shell_quote(file->name);
@@ -128,23 +128,23 @@ static bool install(const Dial *dial, const Crate *crate, const char *folder, co
         " || { rm -rf \"$to\"; mv \"$new\" \"$to\"; }; rm -rf \"$new\"; "
         "find \"$root/spin-agents\" -mindepth 1 -maxdepth 1 -mtime +90 -exec rm -rf {} +; echo " PROMPT "\n",
         finish, crate->bytes);
-    if (!converse(dial, script->str, script->len, error))
+    if (!converse(connection, script->str, script->len, error))
         return false;
     for (guint i = 0; i < crate->files->len; i++) {
         GMappedFile *contents = ((const BundleFile *)crate->files->pdata[i])->contents;
 
-        if (!converse(dial, g_mapped_file_get_contents(contents), g_mapped_file_get_length(contents), error))
+        if (!converse(connection, g_mapped_file_get_contents(contents), g_mapped_file_get_length(contents), error))
             return false;
     }
     return true;
 }
 
-static void limit_waiting(const Dial *dial)
+static void limit_waiting(const Connection *connection)
 {
     struct timeval limit = {ANSWER_SECONDS};
 
-    setsockopt(dial->stream.socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
-    setsockopt(dial->stream.socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+    setsockopt(connection->stream.socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    setsockopt(connection->stream.socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
 }
 
 static const char *under_home(const char *work_dir)
@@ -165,18 +165,18 @@ enum {
 };
 
 /* Sets $root, $agent and $cuda in the node's shell, and returns the words of its answer. */
-static GStrv greet(const Dial *dial, const Bundle *bundle, GError **error)
+static GStrv greet(const Connection *connection, const Bundle *bundle, GError **error)
 {
-    g_autofree char *root = g_shell_quote(under_home(dial->spec->work_dir ?: ".cache/spin"));
+    g_autofree char *root = g_shell_quote(under_home(connection->spec->work_dir ?: ".cache/spin"));
     g_autofree char *greeting = g_strdup_printf(
         "exec 2>&1; root=%s; case $root in /*) ;; *) root=$HOME/$root;; esac; agent=$root/spin-agents/%s; "
         "cuda=$agent" CUDA_BUNDLE_SUFFIX "; whole() { wc -c \"$1\"/* 2>/dev/null | grep -q \"^ *$2 \"; }; "
         "state() { whole \"$@\" && echo whole || echo absent; }; "
         "echo; echo " PROMPT " $(uname -m) $(state \"$agent\" %" G_GINT64_FORMAT ") "
         "$(%s && state \"$cuda\" %" G_GINT64_FORMAT " || echo needless) $SSH_CONNECTION\n",
-        root, bundle->id, bundle->agent.bytes, json_array_size(dial->spec->resources.gpu_ids) ? "true" : HAS_DRIVER,
+        root, bundle->id, bundle->agent.bytes, json_array_size(connection->spec->resources.gpu_ids) ? "true" : HAS_DRIVER,
         bundle->cuda.bytes);
-    g_autofree char *answer = exchange(dial, greeting, strlen(greeting), error);
+    g_autofree char *answer = exchange(connection, greeting, strlen(greeting), error);
     if (!answer)
         return NULL;
 
@@ -187,43 +187,43 @@ static GStrv greet(const Dial *dial, const Bundle *bundle, GError **error)
     return NULL;
 }
 
-static bool install_what_is_absent(const Dial *dial, const Bundle *bundle, char *const *words, bool has_gpus,
+static bool install_what_is_absent(const Connection *connection, const Bundle *bundle, char *const *words, bool has_gpus,
                                    GError **error)
 {
-    if (!g_str_equal(words[WORD_AGENT], "whole") && !install(dial, &bundle->agent, "$agent", "", error))
+    if (!g_str_equal(words[WORD_AGENT], "whole") && !install(connection, &bundle->agent, "$agent", "", error))
         return false;
     return !has_gpus || g_str_equal(words[WORD_CUDA], "whole") ||
-           install(dial, &bundle->cuda, "$cuda", LINK_LIBRARIES, error);
+           install(connection, &bundle->cuda, "$cuda", LINK_LIBRARIES, error);
 }
 
-static bool dial_remote(Dial *dial, const char *folder, GError **error)
+static bool open_over_ssh(Connection *connection, const char *folder, GError **error)
 {
-    const Bundle *bundle = bundle_get(dial->agent_path, error);
+    const Bundle *bundle = bundle_get(connection->agent_path, error);
     struct utsname here;
 
     if (!bundle ||
-        !ssh_open_shell(&dial->spec->ssh, dial->ssh_agent, MIN(dial->spec->timeout_ms, LOGIN_MS), &dial->stream, error))
+        !ssh_open_shell(&connection->spec->ssh, connection->ssh_agent, MIN(connection->spec->timeout_ms, LOGIN_MS), &connection->stream, error))
         return false;
-    limit_waiting(dial);
+    limit_waiting(connection);
 
-    g_auto(GStrv) words = greet(dial, bundle, error);
+    g_auto(GStrv) words = greet(connection, bundle, error);
     if (!words)
         return false;
     if (g_strv_length(words) == N_WORDS) {
-        dial->controller_address = g_strdup(words[WORD_CLIENT_ADDRESS]);
-        dial->address = g_strdup(words[WORD_SERVER_ADDRESS]);
+        connection->controller_address = g_strdup(words[WORD_CLIENT_ADDRESS]);
+        connection->address = g_strdup(words[WORD_SERVER_ADDRESS]);
     }
     uname(&here);
 
     bool is_alike = g_str_equal(words[WORD_MACHINE], here.machine);
     bool has_gpus = !g_str_equal(words[WORD_CUDA], "needless") && bundle->cuda.bytes > 0;
-    if (is_alike && !install_what_is_absent(dial, bundle, words, has_gpus, error))
+    if (is_alike && !install_what_is_absent(connection, bundle, words, has_gpus, error))
         return false;
 
     g_autofree char *start =
         is_alike ? start_command(bundle, has_gpus) : g_strdup("PATH=$PATH:$HOME/.local/bin; exec spin-agent");
     g_autofree char *attach = g_strdup_printf("%s attach \"$root/%s\"\n", start, folder);
-    if (converse(dial, attach, strlen(attach), error))
+    if (converse(connection, attach, strlen(attach), error))
         return true;
     if (!is_alike)
         g_prefix_error(error, "it is %s and this machine is %s, so install Spin %s on it: ", words[WORD_MACHINE],
@@ -231,19 +231,28 @@ static bool dial_remote(Dial *dial, const char *folder, GError **error)
     return false;
 }
 
-bool dial_agent(Dial *dial, GError **error)
+bool connection_open(Connection *connection, GError **error)
 {
-    g_autofree char *folder = g_strdup_printf("%s-%s-v%d", dial->controller_id, dial->spec->name, PROTOCOL_VERSION);
+    g_autofree char *folder = g_strdup_printf("%s-%s-v%d", connection->controller_id, connection->spec->name, PROTOCOL_VERSION);
 
-    if (dial->spec->ssh.host)
-        return dial_remote(dial, folder, error);
+    if (connection->spec->ssh.host)
+        return open_over_ssh(connection, folder, error);
 
-    g_autofree char *root = dial->spec->work_dir
-                                ? g_canonicalize_filename(under_home(dial->spec->work_dir), g_get_home_dir())
-                                : g_build_filename(dial->home, "agents", NULL);
+    g_autofree char *root = connection->spec->work_dir
+                                ? g_canonicalize_filename(under_home(connection->spec->work_dir), g_get_home_dir())
+                                : g_build_filename(connection->home, "agents", NULL);
     g_autofree char *path = g_build_filename(root, folder, NULL);
-    if (!stream_spawn((const char *[]){dial->agent_path, "attach", path, NULL}, NULL, &dial->stream, error))
+    if (!stream_spawn((const char *[]){connection->agent_path, "attach", path, NULL}, NULL, &connection->stream, error))
         return false;
-    limit_waiting(dial);
-    return converse(dial, "", 0, error);
+    limit_waiting(connection);
+    return converse(connection, "", 0, error);
+}
+
+void connection_clear(Connection *connection)
+{
+    ssh_stream_close(&connection->stream);
+    node_spec_free(connection->spec);
+    g_free(connection->ssh_agent);
+    g_free(connection->address);
+    g_free(connection->controller_address);
 }

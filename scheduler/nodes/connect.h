@@ -1,5 +1,4 @@
-/* Reaching a node's agent: logging in, installing it if need be, and attaching to it. Blocks, so it runs on a thread.
- */
+/* Reaches a node's agent: logs in, installs the agent if need be, and attaches to it. */
 #pragma once
 
 #include "scheduler/nodes/ssh/ssh.h"
@@ -7,11 +6,12 @@
 typedef struct {
     NodeSpec *spec;
     const char *home, *controller_id, *agent_path;
-    char *ssh_agent; /* its socket, or NULL */
+    char *ssh_agent; /* This is the path of its socket, or NULL. */
 
     SshStream stream;
-    char *address, *controller_address; /* the two ends of the SSH connection, as the node sees them */
-} Dial;
+    char *address, *controller_address; /* These are the two ends of the SSH connection, as the node sees them. */
+} Connection;
 
-/* On success the stream speaks the wire protocol. */
-bool dial_agent(Dial *dial, GError **error);
+/* It blocks, so it runs on a thread. On success the stream speaks the wire protocol. */
+bool connection_open(Connection *connection, GError **error);
+void connection_clear(Connection *connection);

@@ -13,9 +13,18 @@ Job *courier_job(const Courier *courier)
     return cluster_live_job(courier->controller->cluster, courier->job_id, courier->attempt);
 }
 
-Link *courier_link(const Courier *courier, const Sender *sender)
+Transfers *courier_link(const Courier *courier, const Sender *sender)
 {
-    return g_hash_table_lookup(courier->controller->links, sender->member->node);
+    return links_transfers(courier->controller->links, sender->member->node);
+}
+
+void courier_send(const Courier *courier, const char *node, json_t *json)
+{
+    g_auto(ToAgent) message = {0};
+
+    to_agent_decode(json, &message, NULL);
+    links_send(courier->controller->links, node, &message);
+    json_decref(json);
 }
 
 static void sender_free(void *pointer)
@@ -113,10 +122,9 @@ static gboolean retire_if_over(void *key, void *value, void *unused)
 
     g_autofree char *prefix = g_strconcat(courier->key, "/", NULL);
     g_autofree char *private = g_path_get_dirname(courier->folder.staging);
-    g_autoptr(GList) links = g_hash_table_get_values(courier->controller->links);
-    for (GList *item = links; item; item = item->next)
-        if (((Link *)item->data)->transfers)
-            transfers_cancel(((Link *)item->data)->transfers, prefix);
+    FOR_EACH (Node, node, courier->controller->cluster->nodes)
+        if (links_transfers(courier->controller->links, node->name))
+            transfers_cancel(links_transfers(courier->controller->links, node->name), prefix);
     /* Only now that the attempt's end is on record: until then a restarted controller needs its owner file. */
     remove_tree(courier->folder.staging, NULL);
     g_rmdir(private);
@@ -198,7 +206,7 @@ static void on_fetched(const char *name, const GError *error, void *owner)
 Whereabouts courier_fetch(Courier *courier, const Sender *sender, const char *name, const char *path, int64_t bytes,
                           bool urgent)
 {
-    const Link *link = courier_link(courier, sender);
+    Transfers *link = courier_link(courier, sender);
     Errand *errand = g_hash_table_lookup(courier->errands, path);
 
     if (errand && errand->failed)
@@ -213,8 +221,8 @@ Whereabouts courier_fetch(Courier *courier, const Sender *sender, const char *na
     }
 
     g_autofree char *full_name = g_build_filename(courier->key, name, NULL);
-    if (link && link->transfers)
-        transfers_fetch(link->transfers, &(Fetch){full_name, path, bytes, urgent, on_fetched, errand});
+    if (link)
+        transfers_fetch(link, &(Fetch){full_name, path, bytes, urgent, on_fetched, errand});
     return FILE_COMING;
 }
 
@@ -225,11 +233,11 @@ static gboolean is_within(void *path, void *errand, void *folder)
 
 void courier_drop_fetches(Courier *courier, const Sender *sender, const char *name, const char *path)
 {
-    const Link *link = courier_link(courier, sender);
+    Transfers *link = courier_link(courier, sender);
     g_autofree char *prefix = g_build_filename(courier->key, name, "/", NULL);
 
-    if (link && link->transfers)
-        transfers_cancel(link->transfers, prefix);
+    if (link)
+        transfers_cancel(link, prefix);
     g_hash_table_foreach_remove(courier->errands, is_within, (char *)path);
 }
 
@@ -371,8 +379,10 @@ void courier_close(Courier *courier)
     courier_advance(courier);
 }
 
-void couriers_take_status(Controller *controller, const Link *link, const json_t *status)
+void couriers_take_status(const char *node, const GangReport *report, void *data)
 {
+    Controller *controller = data;
+    g_autoptr(json_t) status = gang_report_encode(report);
     const Job *job =
         cluster_live_job(controller->cluster, json_get_int(status, "job"), json_get_int(status, "attempt"));
     Courier *courier = job ? courier_of(controller, job) : NULL;
@@ -380,7 +390,7 @@ void couriers_take_status(Controller *controller, const Link *link, const json_t
     if (!courier)
         return;
     FOR_EACH (Sender, sender, courier->senders) {
-        if (!g_str_equal(sender->member->node, link->node) || sender->member->state == GANG_MISSING)
+        if (!g_str_equal(sender->member->node, node) || sender->member->state == GANG_MISSING)
             continue;
         json_decref(sender->files);
         sender->files = json_incref(json_object_get(status, "files"));

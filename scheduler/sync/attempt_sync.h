@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "scheduler/nodes/link.h"
+#include "scheduler/controller.h"
 #include "scheduler/sync/merge.h"
 #include "syncset/run/output_dir.h"
 
@@ -52,14 +52,15 @@ typedef struct {
 Courier *courier_of(Controller *controller, const Job *job);
 void courier_open(Courier *courier);
 void courier_close(Courier *courier);
-void couriers_take_status(Controller *controller, const Link *link, const json_t *status);
+void couriers_take_status(const char *node, const GangReport *report, void *controller);
 /* Frees those whose attempts are over, and their folders' locks. */
 void couriers_retire(Controller *controller);
 /* Fetches, commits or closes, as far as it now can. */
 void courier_advance(Courier *courier);
 Job *courier_job(const Courier *courier);
 /* To that node; or NULL. */
-Link *courier_link(const Courier *courier, const Sender *sender);
+void courier_send(const Courier *courier, const char *node, json_t *message);
+Transfers *courier_link(const Courier *courier, const Sender *sender);
 
 typedef enum {
     FILE_HERE,
@@ -77,7 +78,7 @@ void courier_drop_fetches(Courier *courier, const Sender *sender, const char *na
 /* A message about the attempt. Takes `members`, its other keys, which may be NULL. */
 json_t *courier_message(const Courier *courier, const char *type, json_t *members);
 json_t *want_message(int64_t job, int64_t attempt, DesiredState desired);
-void courier_tell(Courier *courier, Link *link);
+void courier_tell(Courier *courier, const char *node);
 /* The path of an input, or NULL; for g_free. */
 char *couriers_find_input(const Controller *controller, const char *checksum);
 

@@ -113,7 +113,7 @@ static json_t *make_launch(Courier *courier, const Job *job, const Node *node, G
     return launch;
 }
 
-void courier_tell(Courier *courier, Link *link)
+void courier_tell(Courier *courier, const char *node)
 {
     Job *job = courier_job(courier);
     g_autoptr(json_t) message = want_message(job->id, job->attempt, job->desired);
@@ -123,11 +123,11 @@ void courier_tell(Courier *courier, Link *link)
                                               (json_int_t)job->rescuer, "hung", (json_int_t)job->hung));
     if (job->desired == DESIRED_PREPARE)
         json_object_set_new(message, "launch",
-                            make_launch(courier, job, cluster_node(courier->controller->cluster, link->node), &error));
+                            make_launch(courier, job, cluster_node(courier->controller->cluster, node), &error));
     if (error) {
         core_attempt_failed(courier->controller->cluster, job, error);
         controller_commit_soon(courier->controller);
     } else {
-        link_send(link, g_steal_pointer(&message));
+        courier_send(courier, node, g_steal_pointer(&message));
     }
 }

@@ -79,10 +79,10 @@ static void drop_parcel(Courier *courier, Sender *sender)
 
 static void release(const Courier *courier, const Sender *sender)
 {
-    Link *link = courier_link(courier, sender);
+    Transfers *link = courier_link(courier, sender);
 
     if (link)
-        link_send(link, courier_message(courier, "release",
+        courier_send(courier, sender->member->node, courier_message(courier, "release",
                                         json_pack("{s:I, s:b}", "parcel", (json_int_t)sender->answered, "delivered",
                                                   sender->delivered)));
 }
@@ -234,11 +234,11 @@ bool outputs_check(const Courier *courier, bool finished, GError **error)
 void outputs_leave_on_nodes(const Courier *courier, GError **shortfall)
 {
     FOR_EACH (Sender, sender, courier->senders) {
-        Link *link = courier_link(courier, sender);
+        Transfers *link = courier_link(courier, sender);
 
-        if (!json_object_size(json_object_get(sender->outputs, "files")) || !link || !link->transfers)
+        if (!json_object_size(json_object_get(sender->outputs, "files")) || !link)
             continue;
-        link_send(link, courier_message(courier, "keep", NULL));
+        courier_send(courier, sender->member->node, courier_message(courier, "keep", NULL));
 
         /* Another attempt would start from older output, as if this one had written nothing. */
         g_autoptr(GError) cause = g_steal_pointer(shortfall);

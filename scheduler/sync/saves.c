@@ -59,12 +59,12 @@ static void release(Save *save)
     g_autofree char *prefix = g_strdup_printf("%s/spool/%s/", courier->key, save->staged.folder);
 
     FOR_EACH (Sender, sender, courier->senders) {
-        Link *link = courier_link(courier, sender);
+        Transfers *link = courier_link(courier, sender);
 
-        if (!link || !link->transfers)
+        if (!link)
             continue;
-        transfers_cancel(link->transfers, prefix);
-        link_send(link, courier_message(courier, "release", json_pack("{s:s}", "folder", save->staged.folder)));
+        transfers_cancel(link, prefix);
+        courier_send(courier, sender->member->node, courier_message(courier, "release", json_pack("{s:s}", "folder", save->staged.folder)));
     }
     staged_save_discard(&save->staged);
     g_ptr_array_remove(courier->saves, save);

@@ -1,36 +1,57 @@
 /*
- * Files over a wire, in either direction. The receiver asks for each piece and keeps few requests open, so nothing
- * piles up, and it starts at the length of what it has, so a transfer goes on where a lost connection left it.
+ * Files over a wire, in either direction. The receiver asks for each piece, and starts at the length of what it has, so
+ * a transfer goes on where a lost connection left it.
+ *
+ * Every file is read or written on a worker that the caller names, never on the main loop. The fetches that share a
+ * worker also share a small window of open requests, so nothing piles up in memory. A folder that hangs, on either
+ * side, therefore stalls only the fetches of its own worker: give each job one.
  */
 #pragma once
 
+#include "syncset/base/background.h"
 #include "syncset/protocol/wire.h"
 
 typedef struct Transfers Transfers;
 
-/* The local path (for g_free) of a file that the peer asks for, or NULL if it may not have it. */
-typedef char *(*FileFinder)(const char *name, void *data);
+/*
+ * Returns the local path of a file that the peer asks for, for g_free, and sets the worker that is to read it. Returns
+ * NULL if the peer may not have it. It runs on the main loop, for each piece.
+ */
+typedef char *(*FileFinder)(const char *name, Worker **worker, void *data);
 
-/* Unfinished fetches end with it, without a call. */
 Transfers *transfers_new(Wire *wire, FileFinder find, void *data);
+/* Cancels all fetches. Call it before the wire is freed. */
 void transfers_free(Transfers *transfers);
 
-/* Returns whether the frame was one of a transfer's. */
-bool transfers_handle(Transfers *transfers, const Frame *frame);
+/* Handles a "read" or a "piece", and ignores other frames. Fails if the message is malformed. */
+bool transfers_take_frame(Transfers *transfers, const Frame *frame, GError **error);
 
 typedef struct {
-    const char *name; /* the peer's */
-    const char *path; /* ours; its folders are created */
+    const char *name; /* This is the peer's name for the file. */
+    const char *path; /* Its folders are created. */
     int64_t bytes;
-    bool urgent; /* goes before the others, which go in order */
+    bool urgent;
     void (*done)(const char *name, const GError *error, void *owner);
     void *owner;
-} Fetch;
+    Worker *worker; /* It must outlive the fetch. Its fetches are served in order. */
+} FetchRequest;
 
 /*
- * Returns true if `path` has that many bytes already. Otherwise `done` is called later. Asking again for a name in
- * flight only raises its length, which is how a growing file is followed.
+ * Calls `done` later, once `path` has at least that many bytes, even if it has them already. Asking again for a name
+ * that is in flight only raises its length.
  */
-bool transfers_fetch(Transfers *transfers, const Fetch *fetch);
-/* Ends, without a call, the fetches whose names start with `prefix`. */
+void transfers_request(Transfers *transfers, const FetchRequest *request);
+/*
+ * Ends, without a call, the fetches whose names start with `prefix`. A piece may still be written after that, but only
+ * before any task that its worker is given later.
+ */
 void transfers_cancel(Transfers *transfers, const char *prefix);
+
+/* DEPRECATED, from here on. */
+typedef FetchRequest Fetch;
+typedef char *(*PlainFinder)(const char *name, void *data);
+Transfers *transfers_new_plain(Wire *wire, PlainFinder find, void *data);
+#define transfers_new(wire, find, data) \
+    _Generic((find), PlainFinder: transfers_new_plain, default: transfers_new)(wire, find, data)
+bool transfers_fetch(Transfers *transfers, const Fetch *fetch);
+bool transfers_handle(Transfers *transfers, const Frame *frame);

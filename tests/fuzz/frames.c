@@ -14,8 +14,10 @@ typedef struct {
     Transfers *transfers;
     const char *offered, *fetched;
     size_t bytes_left;
-    bool closed;
+    bool closed, is_idle;
 } Peer;
+
+static Worker *worker;
 
 static void on_frame(const Frame *frame, void *data)
 {
@@ -23,7 +25,7 @@ static void on_frame(const Frame *frame, void *data)
 
     g_assert_true(frame->payload_bytes < frame->bytes && frame->bytes <= peer->bytes_left);
     peer->bytes_left -= frame->bytes;
-    transfers_handle(peer->transfers, frame);
+    transfers_take_frame(peer->transfers, frame, NULL);
 }
 
 static void on_closed(const GError *cause, void *peer)
@@ -31,8 +33,9 @@ static void on_closed(const GError *cause, void *peer)
     ((Peer *)peer)->closed = true;
 }
 
-static char *find_file(const char *name, void *peer)
+static char *find_file(const char *name, Worker **reader, void *peer)
 {
+    *reader = worker;
     g_assert_true(*name != '/' && !g_str_has_prefix(name, "../") && !strstr(name, "/../"));
     return g_strdup(((Peer *)peer)->offered);
 }
@@ -40,6 +43,23 @@ static char *find_file(const char *name, void *peer)
 static void on_fetched(const char *name, const GError *error, void *peer)
 {
     g_assert_true(error || file_size(((Peer *)peer)->fetched) == FETCHED_BYTES);
+}
+
+static bool do_nothing(void *peer, GError **error)
+{
+    return true;
+}
+
+static void on_idle(void *peer, const GError *error)
+{
+    ((Peer *)peer)->is_idle = true;
+}
+
+static void await_worker(Peer *peer)
+{
+    worker_run(worker, do_nothing, on_idle, peer);
+    for (peer->is_idle = false; !peer->is_idle;)
+        g_main_context_iteration(NULL, true);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
@@ -53,10 +73,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     g_auto(Fd) far = sockets[1];
     Wire *wire = wire_new(sockets[0], &handlers, &peer);
     peer.transfers = transfers_new(wire, find_file, &peer);
-    transfers_fetch(peer.transfers, &(Fetch){"name", peer.fetched, FETCHED_BYTES, false, on_fetched, &peer});
+    worker = worker ?: worker_new();
+    transfers_request(peer.transfers, &(FetchRequest){"name", peer.fetched, FETCHED_BYTES, .done = on_fetched,
+                                                      .owner = &peer, .worker = worker});
+    await_worker(&peer);
     g_assert_true(write_fully(far, data, peer.bytes_left, "the socket", NULL) && shutdown(far, SHUT_WR) == 0);
     while (!peer.closed)
         g_main_context_iteration(NULL, true);
+    await_worker(&peer);
     g_assert_cmpint(file_size(peer.fetched), <=, FETCHED_BYTES);
     transfers_free(peer.transfers);
     wire_free(wire);

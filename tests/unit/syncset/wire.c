@@ -20,9 +20,12 @@ typedef struct {
     int64_t payload_bytes;
     int lookups;
     bool closed;
+    GError *fault;
 } End;
 
 static End near, far;
+static Worker *reader, *writer, *hung; /* Files in the folder "hung" are read by the last. */
+static GAsyncQueue *thaw;
 static GString *fetched; /* each fetch's name or error, as it ends */
 
 static char *in_folder(const char *name)
@@ -36,7 +39,7 @@ static void on_frame(const Frame *frame, void *data)
 
     g_string_append_c(end->heard, *json_get_string(frame->message, "type"));
     end->payload_bytes += (int64_t)frame->payload_bytes;
-    transfers_handle(end->transfers, frame);
+    transfers_take_frame(end->transfers, frame, end->fault ? NULL : &end->fault);
 }
 
 static void on_closed(const GError *cause, void *end)
@@ -44,8 +47,9 @@ static void on_closed(const GError *cause, void *end)
     ((End *)end)->closed = true;
 }
 
-static char *find_file(const char *name, void *end)
+static char *find_file(const char *name, Worker **worker, void *end)
 {
+    *worker = g_str_has_prefix(name, "hung/") ? hung : reader;
     ((End *)end)->lookups++;
     return g_str_equal(name, "secret") ? NULL : in_folder(name);
 }
@@ -54,6 +58,7 @@ static void close_end(End *end)
 {
     g_clear_pointer(&end->transfers, transfers_free);
     g_clear_pointer(&end->wire, wire_free);
+    g_clear_error(&end->fault);
 }
 
 static void open_end(End *end, int fd)
@@ -173,11 +178,37 @@ static char *copy_path(const char *name)
     return g_build_filename(folder, base, NULL);
 }
 
-static bool fetch(const char *name, int64_t bytes, bool urgent)
+static void fetch_on(Worker *worker, const char *name, int64_t bytes)
 {
     g_autofree char *path = copy_path(name);
 
-    return transfers_fetch(near.transfers, &(Fetch){name, path, bytes, urgent, on_fetched});
+    transfers_request(near.transfers, &(FetchRequest){name, path, bytes, .done = on_fetched, .worker = worker});
+}
+
+static void fetch(const char *name, int64_t bytes)
+{
+    fetch_on(writer, name, bytes);
+}
+
+/* Waits until as many fetches have ended as `expected` lists, and forgets them. */
+static void assert_fetched(const char *expected)
+{
+    const char *last = fetched->str;
+
+    for (const char *end = expected; (end = strchr(end, ';')); end++) {
+        size_t seen = last - fetched->str;
+
+        while (!(last = strchr(fetched->str + seen, ';')))
+            g_main_context_iteration(NULL, true);
+        last++;
+    }
+    g_assert_cmpstr(fetched->str, ==, expected);
+    g_string_truncate(fetched, 0);
+}
+
+static bool wait_for_thaw(void *data, GError **error)
+{
+    return g_async_queue_pop(thaw);
 }
 
 static void assert_copied(const char *name)
@@ -197,61 +228,91 @@ static void test_sizes(void)
 
         connect_ends();
         write_source(name, sizes[i]);
-        g_assert_false(fetch(name, sizes[i], false));
-        run_until_quiet();
-        g_assert_cmpuint(fetched->len, ==, strlen("a;"));
-        assert_copied(name);
-        g_assert_true(fetch(name, sizes[i], false));
+        for (int again = 0; again < 2; again++) {
+            fetch(name, sizes[i]);
+            assert_fetched((char[]){*name, ';', '\0'});
+            assert_copied(name);
+            g_assert_cmpint(near.payload_bytes, ==, sizes[i]);
+        }
     }
 }
 
 static void test_resumes_by_offset(void)
 {
-    const int64_t bytes = 40 * PIECE + 7;
+    const int64_t bytes = 80 * PIECE + 7;
+    g_autofree char *path = copy_path("a");
 
     connect_ends();
     write_source("a", bytes);
-    fetch("a", bytes, false);
-    while (near.payload_bytes < 3 * PIECE)
+    fetch("a", bytes);
+    while (file_size(path) < 3 * PIECE)
         g_main_context_iteration(NULL, true);
 
-    int64_t held = near.payload_bytes;
-    g_assert_cmpint(held, <, bytes);
+    int64_t held = file_size(path);
     connect_ends();
-    fetch("a", bytes, false);
-    run_until_quiet();
-    g_assert_cmpint(near.payload_bytes, ==, bytes - held);
+    fetch("a", bytes);
+    assert_fetched("a;");
+    g_assert_cmpint(near.payload_bytes, >, 0);
+    g_assert_cmpint(near.payload_bytes, <=, bytes - held);
     assert_copied("a");
 }
 
 static void test_growing_file(void)
 {
     connect_ends();
-    write_source("log", 10);
-    fetch("log", 10, true);
-    write_source("log", PIECE + 50);
-    fetch("log", PIECE + 50, true);
-    fetch("log", 20, true);
-    run_until_quiet();
-    g_assert_cmpstr(fetched->str, ==, "log;");
     write_source("log", PIECE + 60);
-    fetch("log", PIECE + 60, true);
-    run_until_quiet();
+    fetch("log", 10);
+    while (!far.lookups)
+        g_main_context_iteration(NULL, true);
+    fetch("log", PIECE + 50);
+    fetch("log", 20);
+    assert_fetched("log;");
+    g_assert_cmpint(near.payload_bytes, ==, PIECE + 50);
+    fetch("log", PIECE + 60);
+    assert_fetched("log;");
     g_assert_cmpint(near.payload_bytes, ==, PIECE + 60);
     assert_copied("log");
 }
 
-static void test_urgent_goes_first(void)
+/* `slow` has a full window of pieces that are asked for and cannot be read, or cannot be written. */
+static void assert_stalls_alone(const char *slow, Worker *slow_writer)
 {
     connect_ends();
-    write_source("large", 40 * PIECE);
-    write_source("small", 1);
-    write_source("urgent", 1);
-    fetch("large", 40 * PIECE, false);
-    fetch("small", 1, false);
-    fetch("urgent", 1, true);
+    write_source(slow, 40 * PIECE);
+    write_source("other", 40 * PIECE);
+    fetch_on(slow_writer, slow, 40 * PIECE);
+    worker_run(hung, wait_for_thaw, NULL, NULL);
+    while (far.lookups < 16)
+        g_main_context_iteration(NULL, true);
+    fetch("other", 40 * PIECE);
+    assert_fetched("other;");
+    g_assert_cmpint(far.lookups, ==, 16 + 40);
+    g_async_queue_push(thaw, thaw);
+
+    g_autofree char *expected = g_strconcat(slow, ";", NULL);
+    assert_fetched(expected);
+    assert_copied(slow);
+}
+
+static void test_hung_receiver(void)
+{
+    assert_stalls_alone("slow", hung);
+}
+
+static void test_hung_sender(void)
+{
+    assert_stalls_alone("hung/slow", reader);
+}
+
+static void test_malformed_messages(void)
+{
+    connect_ends();
+    wire_send(far.wire, json_pack("{s:s}", "type", "piece"));
+    wire_send(near.wire, json_pack("{s:s, s:i, s:s, s:i, s:i}", "type", "read", "id", 1, "name", "a", "offset", 0,
+                                   "bytes", PIECE + 1));
     run_until_quiet();
-    g_assert_cmpstr(fetched->str, ==, "urgent;large;small;");
+    assert_error_says(near.fault, SPIN_ERROR_INPUT, "id is missing");
+    assert_error_says(far.fault, SPIN_ERROR_INPUT, "out of range");
 }
 
 static void test_cancel(void)
@@ -261,11 +322,10 @@ static void test_cancel(void)
     connect_ends();
     write_source("old/a", 40 * PIECE);
     write_source("new/b", 1);
-    fetch("old/a", 40 * PIECE, false);
-    fetch("new/b", 1, false);
+    fetch("old/a", 40 * PIECE);
+    fetch("new/b", 1);
     transfers_cancel(near.transfers, "old/");
-    run_until_quiet();
-    g_assert_cmpstr(fetched->str, ==, "new/b;");
+    assert_fetched("new/b;");
     g_assert_cmpint(file_size(path), ==, -1);
 }
 
@@ -273,13 +333,11 @@ static void test_names_stay_inside(void)
 {
     connect_ends();
     write_source("a/b", 1);
-    fetch("a/../a/b", 1, false);
-    fetch("../x", 1, false);
-    fetch("/a/y", 1, false);
-    run_until_quiet();
-    g_assert_cmpstr(fetched->str, ==,
-                    "cannot fetch a/../a/b: it is not on offer;cannot fetch ../x: it is not on offer;"
-                    "cannot fetch /a/y: it is not on offer;");
+    fetch("a/../a/b", 1);
+    fetch("../x", 1);
+    fetch("/a/y", 1);
+    assert_fetched("cannot fetch a/../a/b: it is not on offer;cannot fetch ../x: it is not on offer;"
+                   "cannot fetch /a/y: it is not on offer;");
     g_assert_cmpint(far.lookups, ==, 0);
 }
 
@@ -287,27 +345,27 @@ static void test_faults_of_the_source(void)
 {
     connect_ends();
     write_source("short", 5);
-    fetch("secret", 1, false);
-    fetch("missing", 1, false);
-    fetch("short", 3 * PIECE, false);
-    run_until_quiet();
-    g_assert_cmpstr(fetched->str, ==,
-                    "cannot fetch secret: it is not on offer;"
-                    "cannot fetch missing: No such file or directory;cannot fetch short: it has shrunk;");
+    fetch("secret", 1);
+    fetch("missing", 1);
+    fetch("short", 3 * PIECE);
+    assert_fetched("cannot fetch secret: it is not on offer;"
+                   "cannot fetch missing: No such file or directory;cannot fetch short: it has shrunk;");
 }
 
 static void test_more_than_was_asked_for(void)
 {
     connect_ends();
-    fetch("a", 2, false);
+    worker_run(hung, wait_for_thaw, NULL, NULL);
+    fetch("hung/a", 2);
+    while (!far.lookups)
+        g_main_context_iteration(NULL, true);
     wire_send_payload(far.wire, json_pack("{s:s, s:i}", "type", "piece", "id", 1), "abc", 3);
-    run_until_quiet();
-    g_assert_cmpstr(fetched->str, ==, "more of a came than was asked for;");
+    assert_fetched("more of hung/a came than was asked for;");
+    g_async_queue_push(thaw, thaw);
 }
 
 static void run_test(const void *test)
 {
-
     ((GTestFunc)test)();
     close_end(&near);
     close_end(&far);
@@ -316,6 +374,10 @@ static void run_test(const void *test)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
+    reader = worker_new();
+    writer = worker_new();
+    hung = worker_new();
+    thaw = g_async_queue_new();
     g_test_add_data_func("/wire/partial-frames", test_partial_frames, run_test);
     g_test_add_data_func("/wire/limits", test_limits, run_test);
     g_test_add_data_func("/wire/nonsense-closes", test_nonsense_closes, run_test);
@@ -323,7 +385,9 @@ int main(int argc, char **argv)
     g_test_add_data_func("/wire/sizes", test_sizes, run_test);
     g_test_add_data_func("/wire/resumes-by-offset", test_resumes_by_offset, run_test);
     g_test_add_data_func("/wire/growing-file", test_growing_file, run_test);
-    g_test_add_data_func("/wire/urgent-goes-first", test_urgent_goes_first, run_test);
+    g_test_add_data_func("/wire/hung-receiver", test_hung_receiver, run_test);
+    g_test_add_data_func("/wire/hung-sender", test_hung_sender, run_test);
+    g_test_add_data_func("/wire/malformed-messages", test_malformed_messages, run_test);
     g_test_add_data_func("/wire/cancel", test_cancel, run_test);
     g_test_add_data_func("/wire/names-stay-inside", test_names_stay_inside, run_test);
     g_test_add_data_func("/wire/faults-of-the-source", test_faults_of_the_source, run_test);
