@@ -4,9 +4,24 @@
 # Debian's jq takes 40 ms to start, which would be most of what these tests cost. gojq takes 4, and sorts objects' keys.
 jq() { gojq "$@"; }
 
+# Ends the whole script, even from a subshell.
+abort() {
+  ((BASHPID == $$)) || kill -USR1 $$
+  exit 1
+}
+
+# Bash drops the status of a substitution that is an argument, so `lacks "$(broken)" text` would pass. After this, a
+# command that fails ends the script wherever it runs, unless it is a condition (of `if`, `||`, `eventually`, `exits`).
+stop_at_any_failure() {
+  set -Eeuo pipefail
+  shopt -s inherit_errexit
+  trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: failed: $BASH_COMMAND" >&2; abort' ERR
+  trap 'exit 1' USR1
+}
+
 die() {
   echo "${BASH_SOURCE[-2]##*/}:${BASH_LINENO[-3]}: $*" >&2
-  exit 1
+  abort
 }
 
 skip() {
