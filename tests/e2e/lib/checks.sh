@@ -50,3 +50,4 @@ eventually() {
 }
 
 is_gone() { [[ ! -e /proc/$1 || $(ps -o state= -p "$1") == Z ]]; }
+is_stopped() { [[ $(ps -o state= -p "$1") == T ]]; }

@@ -5,6 +5,7 @@
 helpers=()
 sshd_wrapper=()
 host_count=0
+fuse_mount=
 
 # listen_somewhere FUNCTION: runs it in the background with $port set, until it listens on a free one.
 listen_somewhere() {
@@ -59,6 +60,28 @@ node() {
     "work_dir: $scratch/nodes" "${@:3}" >>"$1.yaml"
 }
 
+# mount_file_server FOLDER: a FUSE mount that caches no attributes. After `freeze`, and until `thaw`, a process that
+# touches it hangs, as on an NFS server that has died.
+mount_file_server() {
+  command -v bindfs >/dev/null || skip "freezing a folder needs bindfs"
+  mkdir -p "$1" exported
+  bindfs -f --no-allow-other -o attr_timeout=0,entry_timeout=0,negative_timeout=0,kernel_cache exported "$1" 2>bindfs.log &
+  file_server=$!
+  helpers+=($!)
+  until mountpoint -q "$1"; do
+    if is_gone "$file_server"; then skip "this machine does not allow FUSE mounts: $(<bindfs.log)"; fi
+    sleep 0.02
+  done
+  fuse_mount=$PWD/$1
+}
+
+freeze() {
+  kill -STOP "$file_server"
+  eventually is_stopped "$file_server"
+}
+
+thaw() { kill -CONT "$file_server"; }
+
 # Makes driver/libnvidia-ml.so.1.
 fake_driver() { mkdir driver && cc -shared -fPIC -o driver/libnvidia-ml.so.1 "$tests/e2e/fakes/nvml.c"; }
 
@@ -92,6 +115,7 @@ no_processes_on_hosts() {
 }
 
 stop_hosts() {
+  [[ -z $fuse_mount ]] || fusermount -uz "$fuse_mount"
   ((${#helpers[@]} == 0)) || kill "${helpers[@]}" 2>/dev/null
   ((host_count == 0)) || cluster down
   if mountpoint -q "$scratch/disk"; then umount --lazy "$scratch/disk"; fi
