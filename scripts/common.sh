@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # What the scripts share. Sourcing this moves to the repository's root.
 set -euo pipefail
+shopt -s inherit_errexit
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 build_packages=(build-essential cmake ninja-build pkg-config libglib2.0-dev libyaml-dev libssh2-1-dev libsqlite3-dev
@@ -44,6 +45,17 @@ build() {
   [[ -e $folder/CMakeCache.txt ]] || generator=(-G Ninja)
   cmake -B "$folder" "${generator[@]}" --log-level=NOTICE "$@" >/dev/null
   cmake --build "$folder" --target "$target" --parallel "$(nproc)" >&2
+}
+
+need_libfuzzer() {
+  need clang libomp-dev
+  [[ -e $(clang -print-runtime-dir)/libclang_rt.fuzzer-$(uname -m).a ]] ||
+    need "libclang-rt-$(clang -dumpversion | cut -d . -f 1)-dev"
+}
+
+build_fuzzers() {
+  need_libfuzzer
+  CC=clang CXX=clang++ build build-fuzz fuzzers -DSPIN_FUZZ=ON
 }
 
 # Puts a Python with the given modules first on the PATH: the one that is there, or else one in .venv.

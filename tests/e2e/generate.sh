@@ -55,14 +55,15 @@ test_writes_what_a_job_has_learned() {
 }
 
 test_samples_by_its_seed_and_the_models_settings() {
-  local greedy first
+  local greedy first second
   copy_model llama model
   ids() { answer .ids model --prompt 'the gang' "$@"; }
   echo '{"eos_token_id": 1000, "max_new_tokens": 30}' >model/generation_config.json
   greedy=$(ids)
   first=$(ids --seed 1)
   same "$(ids --seed 1)" "$first"
-  [[ $first != "$greedy" && $first != "$(ids --seed 2)" ]] || die 'the seed makes no difference'
+  second=$(ids --seed 2)
+  [[ $first != "$greedy" && $first != "$second" ]] || die 'the seed makes no difference'
   same "$(ids --top-k 1)" "$greedy"
   same "$(ids --top-p 0)" "$greedy"
 

@@ -8,7 +8,11 @@ undisturbed() {
 }
 
 node_number() { status "$1" ".ranks[$2].node | ltrimstr(\"node\")"; }
-has_no_gangs() { [[ -z $(find "$(host_disk "$1")" -path '*/gangs/*' -o -path '*/passing/*' 2>/dev/null) ]]; }
+has_no_gangs() {
+  local left
+  compgen -G "$(host_disk "$1")/.cache/spin/*/gangs" >/dev/null || die "node$1 has no folder of gangs"
+  left=$(find "$(host_disk "$1")" -path '*/gangs/*' -o -path '*/passing/*' 2>/dev/null) && [[ -z $left ]]
+}
 
 test_trains_with_nothing_shared() {
   undisturbed 3
@@ -25,7 +29,7 @@ test_trains_with_nothing_shared() {
   pid=$(status job '.ranks[] | select(.node == "node1").pid')
   kill -STOP "$pid"
   same "$(ps -o user= -p "$pid")" spintest
-  same "$(grep '\.so' "/proc/$pid/maps" | grep -v /spin-agents/)" ''
+  same "$(grep '\.so' "/proc/$pid/maps" | sed '/\/spin-agents\//d')" ''
   same "$(ip netns exec spintest1 ss -Hltn | awk '{ sub(/:[0-9]*$/, "", $4); print $4 }' | sort -u)" 198.18.77.11
   kill -CONT "$pid"
   spinctl suspend job
@@ -104,7 +108,7 @@ test_saves_made_without_a_controller_count_after_a_reboot() {
   lacks "$(events job)" Restarting
 }
 
-has_journalled() { (($(cat "$(host_disk "$1")"/.cache/spin/*/gangs/*/journal | grep -c '"saved"') >= $2)); }
+has_journalled() { [[ $(cat "$(host_disk "$1")"/.cache/spin/*/gangs/*/journal | grep -c '"saved"') -ge $2 ]]; }
 
 test_a_slow_link_only_delays_commits() {
   start_hosts 1 3s

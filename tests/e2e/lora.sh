@@ -172,6 +172,7 @@ test_a_moved_base_keeps_what_the_adapter_was_trained_with() {
   tuning next 'adapter: runs/job, from: moved'
   sed -i '/tokenizer:/d' next.yaml
   run_job next
+  same "$(jq .config.layer_norm_epsilon runs/next/base_model.json)" 0.5
   same "$(jq .config runs/next/base_model.json)" "$(jq .config runs/job/base_model.json)"
   same "$(jq .eos_token_id runs/next/generation_config.json)" 257
   tuning next 'adapter: runs/job, init: random'

@@ -96,7 +96,7 @@ test_status_filters_and_usage() {
   same "$(listed --phase succeeded)" 'good other'
   same "$(listed --phase Failed,Running -l team=nlp)" bad
   exits 2 '--phase takes Pending' spinctl status --phase 'done'
-  holds bad '.usage | .attempts == 2 and .cpu_hours > 0 and .gpu_hours == 0 and .goodput == null'
+  holds bad '.usage | .attempts == 2 and .cpu_hours > 0 and .gpu_hours == 0 and has("goodput") and .goodput == null'
   exits 0 '(total)' spinctl status --usage
 }
 

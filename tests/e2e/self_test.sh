@@ -5,7 +5,7 @@
 # shellcheck source=tests/e2e/lib/gpus.sh
 source "$tests/e2e/lib/gpus.sh"
 
-self_tests_of() { spinctl logs "$1" | grep -c 'testing the kernels' || true; }
+self_tests_of() { spinctl logs "$1" | awk '/testing the kernels/ { count++ } END { print count + 0 }'; }
 findings() { spinctl node check "$@" -o json | jq -r '.[] | "\(.node) \(.item) \(.state): \(.detail)"' || true; }
 
 test_a_faulty_kernel_stops_a_job_by_name() {

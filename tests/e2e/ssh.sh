@@ -161,3 +161,19 @@ test_a_damaged_agent_is_copied_again() {
   : >"$(echo nodes/spin-agents/*/ld.so)"
   runs_a_job
 }
+
+# Everything that a node is sent counts, except oneDNN on a processor that uses it. Debugging symbols do not.
+test_the_travelling_agent_stays_small() {
+  local libraries library bytes
+  libraries=$(ldd "$(command -v spin-agent)")
+  for library in ssh2 sqlite curl microhttpd; do lacks "$libraries" "lib$library"; done
+  [[ $libraries != *libasan* ]] || skip "the sanitizers' libraries are large"
+  start_sshd
+  node a '' 'resources: {gpu_ids: []}'
+  exits 0 'it is Ready' spinctl apply a.yaml
+  cp -r nodes/spin-agents sent
+  strip --strip-debug sent/*/spin-agent
+  if grep -qw amx_bf16 /proc/cpuinfo; then find sent -name 'libdnnl.so*' -delete; fi
+  bytes=$(du -sb sent | cut -f1)
+  ((bytes > 1000000 && bytes < 20000000)) || die "a node is sent $bytes bytes: $(du -ak sent | sort -n)"
+}

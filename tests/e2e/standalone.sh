@@ -197,7 +197,3 @@ test_says_what_it_cannot_honour() {
   ends_with 2 2
   has "$(cat diverging.log)" 'training diverged'
 }
-
-test_the_travelling_agent_stays_small() {
-  same "$(ldd "$(command -v spin-agent)" | grep -E 'ssh2|sqlite|curl|microhttpd' || true)" ''
-}

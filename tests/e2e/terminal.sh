@@ -47,7 +47,9 @@ test_watching_a_training_job() {
   has "$(shown 'spinctl metrics job --by step')" 'LOSS'
   has "$(spinctl metrics job)" 'STEP  EPOCH  LOSS'
   has "$(spinctl metrics job --plot)" 'o validation'
-  same "$(shown 'LC_ALL=C TERM=dumb spinctl metrics job' | LC_ALL=C tr -d ' -~\n')" ''
+  shown 'LC_ALL=C TERM=dumb spinctl metrics job' >said
+  has "$(<said)" 'o validation'
+  same "$(LC_ALL=C tr -d ' -~\n' <said)" ''
 }
 
 test_watching_a_sweep_to_its_end() {

@@ -59,7 +59,7 @@ test_suspend_and_resume_leave_no_trace() {
   spinctl apply job.yaml
   await_step job 20
   spinctl suspend job
-  holds job '.phase == "Suspended" and .step == .latest_checkpoint.step and .step < 240'
+  holds job '.phase == "Suspended" and .step == .latest_checkpoint.step and .step >= 20 and .step < 240'
   is_gone "$(status job '.ranks[0].pid')"
   spinctl resume job
   succeeds job
@@ -290,6 +290,7 @@ test_the_report_of_epochs_survives_resumes() {
     training job 1 "$args, max_steps: $steps"
     run_job job
   done
+  same "$(epochs job | jq length)" 4
   same "$(epochs job)" "$(epochs undisturbed)"
   same_weights job undisturbed
   spinctl metrics job --by epoch -o csv >epochs.csv

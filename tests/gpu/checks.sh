@@ -58,6 +58,7 @@ check_self_test() {
 check_operations() {
   cuda_operations -k 2>&1 | tee all.log || die "$(grep -m 1 '^not ok' all.log || true) $(cause_in all.log)"
   ! grep '# SKIP' all.log || die "some cases were skipped"
+  grep -q '^ok' all.log || die "no case ran"
   pass "$(grep -c '^ok' all.log) cases"
 }
 
@@ -131,7 +132,7 @@ status() { spinctl status "$1" -o json | grep -oE "\"$2\": ?(\"([^\"\\]|\\\\.)*\
 finish() { spinctl wait "$1" >/dev/null || die "$(status "$1" reason)"; }
 run_job() { spinctl apply "$1.yaml" "${@:2}" && finish "$1"; }
 # column NAME KEY: a metric at each step.
-column() { spinctl metrics "$1" -o csv | awk -F, -v key="$2" 'NR == 1 { for (i = 1; i <= NF; i++) if ($i == key) at = i } NR > 1 && $at != "" { print $at }'; }
+column() { spinctl metrics "$1" -o csv | awk -F, -v key="$2" 'NR == 1 { for (i = 1; i <= NF; i++) if ($i == key) at = i } NR > 1 && at && $at != "" { print $at }'; }
 same_weights() { cmp runs/{job,straight}/model.safetensors || die "$1 has other weights than an undisturbed run"; }
 
 # within KEY TOLERANCE: prints the two jobs' largest relative difference.

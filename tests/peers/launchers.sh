@@ -10,7 +10,7 @@ torchrun=(python3 -m torch.distributed.run --no-python)
 queue_is_empty() { [[ -z $(squeue --noheader) ]]; }
 is_pending() { [[ $(squeue --noheader --jobs "$1" --format %T) == PENDING ]]; }
 starts() { grep -c '^job: [0-9]* ranks' job.log; }
-has_started() { (($(starts) >= $1)); }
+has_started() { [[ $(starts) -ge $1 ]]; }
 steps_again() { tail -n 1 job.log | grep -q '^step'; }
 
 # These tests have a process namespace of their own, so all the ranks that they see are theirs.

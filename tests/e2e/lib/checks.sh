@@ -4,24 +4,11 @@
 # Debian's jq takes 40 ms to start, which would be most of what these tests cost. gojq takes 4, and sorts objects' keys.
 jq() { gojq "$@"; }
 
-# Ends the whole script, even from a subshell.
-abort() {
-  ((BASHPID == $$)) || kill -USR1 $$
-  exit 1
-}
-
-# Bash drops the status of a substitution that is an argument, so `lacks "$(broken)" text` would pass. After this, a
-# command that fails ends the script wherever it runs, unless it is a condition (of `if`, `||`, `eventually`, `exits`).
-stop_at_any_failure() {
-  set -Eeuo pipefail
-  shopt -s inherit_errexit
-  trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: failed: $BASH_COMMAND" >&2; abort' ERR
-  trap 'exit 1' USR1
-}
-
+# In a subshell `exit` ends only that, so the runner is also left a mark.
 die() {
   echo "${BASH_SOURCE[-2]##*/}:${BASH_LINENO[-3]}: $*" >&2
-  abort
+  [[ -z ${scratch:-} ]] || : >"$scratch/failed-check"
+  exit 1
 }
 
 skip() {
@@ -30,15 +17,15 @@ skip() {
 }
 
 same() { [[ $1 == "$2" ]] || die "expected '$2', got '$1'"; }
-has() { [[ $1 == *"$2"* ]] || die "expected '$2' in '$1'"; }
-lacks() { [[ $1 != *"$2"* ]] || die "did not expect '$2' in '$1'"; }
+has() { [[ -n $2 && $1 == *"$2"* ]] || die "expected '$2' in '$1'"; }
+lacks() { [[ -n $1 && $1 != *"$2"* ]] || die "expected some text without '$2', got '$1'"; }
 
 # exits CODE TEXT COMMAND...: the command ends with that code, and says that.
 exits() {
   local code=0 output
   output=$("${@:3}" 2>&1) || code=$?
   ((code == $1)) || die "expected exit code $1, got $code from ${*:3}: $output"
-  has "$output" "$2"
+  [[ -z $2 ]] || has "$output" "$2"
 }
 
 eventually() {
@@ -49,5 +36,9 @@ eventually() {
   done
 }
 
-is_gone() { [[ ! -e /proc/$1 || $(ps -o state= -p "$1") == Z ]]; }
+is_gone() {
+  [[ $1 =~ ^[0-9]+$ ]] || die "'$1' is not a process id"
+  [[ ! -e /proc/$1 || $(ps -o state= -p "$1") == Z ]]
+}
+
 is_stopped() { [[ $(ps -o state= -p "$1") == T ]]; }

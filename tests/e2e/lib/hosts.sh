@@ -91,6 +91,10 @@ cluster() { "$tests/hosts/testcluster" "$1" "$scratch" "${@:2}"; }
 boot_hosts() {
   ((EUID == 0)) || skip "hosts in network namespaces need root"
   unshare --net --mount true || skip "this machine does not allow network namespaces"
+  # The machine has room for one cluster, which is this test's until it ends.
+  local lock
+  exec {lock}>/run/spintest.lock
+  flock "$lock"
   host_count=$1
   cluster up "$1"
 }

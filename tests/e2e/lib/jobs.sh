@@ -41,12 +41,13 @@ same_weights() { cmp "runs/$1/model.safetensors" "runs/$2/model.safetensors" || 
 
 same_run() {
   same_weights "$1" "$2"
+  has "$(history "$1")" '"loss"'
   same "$(history "$1")" "$(history "$2")"
 }
 
 controller_pid() {
   local pid
-  for pid in $(pgrep -x spind); do
+  for pid in $(pgrep -x spind || true); do
     if grep -qzx "SPIN_HOME=$SPIN_HOME" "/proc/$pid/environ" 2>/dev/null; then echo "$pid"; fi
   done
 }

@@ -48,5 +48,6 @@ matches_the_controller() {
   end_at undisturbed "$3"
   run_job undisturbed
   same_weights "$1" undisturbed
+  has "$(records "$1")" '"loss"'
   same "$(records "$1")" "$(records undisturbed)"
 }
