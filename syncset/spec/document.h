@@ -5,7 +5,7 @@
 
 typedef struct {
     Source source;
-    const YamlNode *root;
+    const YamlNode *root; /* It is NULL for canonical JSON. */
     GError **error;
 } Document;
 
@@ -17,8 +17,10 @@ static inline void set_default(json_t *section, const char *key, json_t *value)
     json_decref(value);
 }
 
-/* Whether the data's fields go with the task. */
+/* Checks that the data's fields go with the task. */
 bool check_task(const Document *document, const TrainSpec *train);
+/* Puts what other arguments and the DeepSpeed config imply into `set`. */
+bool settle_train_arguments(const Document *document, const SyncSet *set);
 bool check_train(const Document *document, const SyncSet *set);
-/* Writes them into the canonical form, where two ways to say one thing become one. */
+/* Writes the defaults into the canonical form, where two ways to say one thing become one. */
 void settle_train_defaults(const SyncSet *set, json_t *spec);

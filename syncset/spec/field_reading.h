@@ -25,10 +25,9 @@ static inline char *join_path(const char *path, const char *key)
     return g_strconcat(path, *path ? "." : "", key, NULL);
 }
 
-/* In any letter case; -1 if it is not among them. */
-int word_index(const char *const *words, const char *text);
-
 /* field_scalars.c */
+/* Finds `text` in any letter case, or returns -1. */
+int word_index(const char *const *words, const char *text);
 json_t *refuse(const Place *at, const char *format, ...) G_GNUC_PRINTF(2, 3);
 json_t *refuse_kind(const Place *at, const char *expected);
 json_t *read_bool(const Place *at);

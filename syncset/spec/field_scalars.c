@@ -1,4 +1,4 @@
-/* Reading one value as it was typed. */
+/* Reads one value as it was typed. */
 #include <math.h>
 #include <pwd.h>
 #include <string.h>
@@ -7,12 +7,28 @@
 #include "syncset/base/units.h"
 #include "syncset/spec/field_reading.h"
 
+int word_index(const char *const *words, const char *text)
+{
+    for (int i = 0; words && words[i]; i++)
+        if (g_ascii_strcasecmp(words[i], text) == 0)
+            return i;
+    return -1;
+}
+
+bool name_is_valid(const char *name)
+{
+    size_t length = strspn(name, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-");
+
+    return g_ascii_isalnum(*name) && length <= MAX_NAME_LENGTH && !name[length];
+}
+
 static void refuse_with(const Place *at, const char *format, va_list arguments)
 {
     g_autofree char *problem = g_strdup_vprintf(format, arguments);
 
-    fail(at->error, SPIN_ERROR_INPUT, "%s:%d:%d: %s%s%s", at->source->file, at->node->line, at->node->column, at->path,
-         *at->path ? ": " : "", problem);
+    fail(at->error, SPIN_ERROR_INPUT, "%s%s%s", at->path, *at->path ? ": " : "", problem);
+    if (at->node)
+        g_prefix_error(at->error, "%s:%d:%d: ", at->source->file, at->node->line, at->node->column);
 }
 
 json_t *refuse(const Place *at, const char *format, ...)
@@ -92,7 +108,8 @@ json_t *read_size(const Place *at)
 
     if (!parse_size(scalar(at), &bytes))
         return refuse_kind(at, "a size such as 512Mi or 4Gi");
-    return bytes >= 1 << 20 ? json_integer(bytes) : refuse(at, "%s is under 1Mi; give a unit, as in 4Gi", scalar(at));
+    return bytes >= MIN_SIZE_BYTES ? json_integer(bytes)
+                                   : refuse(at, "%s is under 1Mi; give a unit, as in 4Gi", scalar(at));
 }
 
 json_t *read_cpus(const Place *at)
@@ -103,7 +120,7 @@ json_t *read_cpus(const Place *at)
         return json_integer(ALL_CPUS);
     if (!parse_number(scalar(at), &cpus))
         return refuse_kind(at, "a number of cores, or \"all\"");
-    return in_range(&(Field){.min = 0.001, .max = 65536}, at, cpus) ? json_integer(llround(cpus * 1000)) : NULL;
+    return in_range(&(Field){.min = 0.001, .max = MAX_CPUS}, at, cpus) ? json_integer(llround(cpus * 1000)) : NULL;
 }
 
 json_t *read_choice(const Field *field, const Place *at)

@@ -1,22 +1,5 @@
-/* What is done with canonical JSON. */
+/* Fills structs from canonical JSON, and walks its fields. */
 #include "syncset/spec/field_reading.h"
-
-#include <string.h>
-
-int word_index(const char *const *words, const char *text)
-{
-    for (int i = 0; words && words[i]; i++)
-        if (g_ascii_strcasecmp(words[i], text) == 0)
-            return i;
-    return -1;
-}
-
-bool name_is_valid(const char *name)
-{
-    size_t length = strspn(name, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-");
-
-    return g_ascii_isalnum(*name) && length <= MAX_NAME_LENGTH && !name[length];
-}
 
 static json_t *value_or_default(const Field *field, json_t *section)
 {

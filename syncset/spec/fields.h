@@ -45,6 +45,8 @@ typedef enum {
     EDIT_MODEL,      /* --fresh */
 } EditKind;
 
+#define MIN_SIZE_BYTES (1 << 20)
+#define MAX_CPUS 65536
 #define ALL_CPUS 0
 /* `ranks: all`, until the rules have counted the GPUs. */
 #define ALL_RANKS 0
@@ -81,6 +83,8 @@ typedef struct {
 } Source;
 
 json_t *fields_read(const Field *fields, const YamlNode *map, const Source *source, GError **error);
+/* Checks every type and range in JSON that came from elsewhere. Keys that the table does not list are ignored. */
+bool fields_check(const Field *fields, const json_t *json, GError **error);
 /* Adds missing defaults to `json`, and fills `target`, which borrows from it. */
 void fields_decode(const Field *fields, json_t *json, void *target);
 
@@ -88,7 +92,8 @@ void fields_decode(const Field *fields, json_t *json, void *target);
 typedef void (*FieldVisitor)(const char *path, EditKind edit, json_t *value, void *data);
 void fields_visit(const Field *fields, const json_t *json, FieldVisitor visit, void *data);
 
-/* Fails with "FILE:LINE:COLUMN: PATH: ...", at the deepest part of the dotted `path` that `root` has. */
+/* Fails with "FILE:LINE:COLUMN: PATH: ...", at the deepest part of the dotted `path` that `root` has. Without a `root`,
+ * the message begins at PATH. */
 bool fail_at_field(GError **error, const Source *source, const YamlNode *root, const char *path, const char *format,
                    ...) G_GNUC_PRINTF(5, 6);
 

@@ -22,8 +22,7 @@ char *reporting_folder(const SyncSet *spec)
 {
     const TrainArgs *args = spec->train ? &spec->train->args : NULL;
 
-    /* A job that an earlier release stored has no `report_to` at all, and goes on without events until it is edited. */
-    if (!args || !(json_is_null(args->report_to) || json_array_size(args->report_to)))
+    if (!args || (json_is_array(args->report_to) && json_array_size(args->report_to) == 0))
         return NULL;
     return args->logging_dir ? g_build_filename(args->logging_dir, spec->name, NULL)
                              : g_build_filename(spec->output_dir, "tensorboard", NULL);
@@ -38,10 +37,4 @@ char *reporting_wandb_advice(const SyncSet *spec)
     return g_strdup_printf("Spin sends nothing to Weights & Biases. With tensorboard and wandb 0.29 or earlier, this "
                            "uploads the metrics of %s: wandb sync --sync-tensorboard %s",
                            spec->name, quoted);
-}
-
-bool reporting_went_unstored(const SyncSet *stored, const SyncSet *spec, const char *path)
-{
-    return stored->train && !stored->train->args.report_to && !json_array_size(spec->train->args.report_to) &&
-           (g_str_equal(path, "spec.train.args.report_to") || g_str_equal(path, "spec.train.args.logging_dir"));
 }

@@ -10,9 +10,3 @@ void reporting_settle(json_t *args);
 char *reporting_folder(const SyncSet *spec);
 /* A sentence with the command that uploads the run, for g_free; NULL unless the spec reports to wandb. */
 char *reporting_wandb_advice(const SyncSet *spec);
-
-/*
- * Earlier releases took `logging_dir` and `report_to: none`, and stored neither. Whether the field at `path` is one of
- * these, so that `spec` may well be the very file that gave `stored`.
- */
-bool reporting_went_unstored(const SyncSet *stored, const SyncSet *spec, const char *path);

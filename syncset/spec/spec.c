@@ -61,7 +61,7 @@ static bool check_syncset(const Document *document, const SyncSet *set)
     json_object_foreach (set->env, name, value)
         if (!*name || strchr(name, '='))
             return REFUSE(document, "spec.env", "\"%s\" cannot be the name of a variable", name);
-    return !set->train || check_train(document, set);
+    return !set->train || check_task(document, set->train);
 }
 
 /* Each member of a sweep gets a folder in the sweep's. */
@@ -85,9 +85,9 @@ static void settle_resources(const Specs *specs, const SyncSet *given, bool stat
         set_default(resources, "cpus", json_integer(given->train ? ALL_CPUS : 1000));
 }
 
-static bool check_gpu_memory(const Document *document, const json_t *resources)
+static bool check_gpu_memory(const Document *document, const RankResources *resources)
 {
-    return !json_object_get(resources, "gpu_memory") || json_get_int(resources, "gpus") > 0 ||
+    return resources->gpu_memory_bytes == UNSET || resources->gpus > 0 ||
            REFUSE(document, "spec.resources.gpu_memory", "the job has no GPU; set resources.gpus too");
 }
 
@@ -97,7 +97,8 @@ static SyncSet *settle_syncset(const Specs *specs, const Document *document, jso
     bool states_gpus = json_object_get(json_object_get(spec, "resources"), "gpus");
     g_autoptr(SyncSet) given = syncset_from_json(json);
 
-    if (!check_syncset(document, given))
+    if (!check_syncset(document, given) ||
+        (given->train && !(settle_train_arguments(document, given) && check_train(document, given))))
         return NULL;
     if (given->train)
         settle_train_defaults(given, spec);
@@ -112,25 +113,32 @@ static SyncSet *settle_syncset(const Specs *specs, const Document *document, jso
         json_object_set(spec, "sweep", membership);
     given->sweep = membership;
     settle_resources(specs, given, states_gpus, json_object_get(spec, "resources"));
-    if (!check_gpu_memory(document, json_object_get(spec, "resources")))
+
+    g_autoptr(SyncSet) set = syncset_from_json(json);
+    if (!check_gpu_memory(document, &set->resources))
         return NULL;
 
-    SyncSet *set = syncset_from_json(json);
     char *advice = reporting_wandb_advice(set);
     if (advice)
         g_ptr_array_add(specs->notes, advice);
-    return set;
+    return g_steal_pointer(&set);
 }
 
-/* GPUs with less than `gpu_bytes` do not count, unless the spec says what it needs. */
+/* Asks about a command that is placed like the job. GPUs with less than `gpu_bytes` do not count, unless the spec says
+ * what it needs. */
 static int64_t count_all_ranks(const Specs *specs, const json_t *json, int64_t gpu_bytes)
 {
-    g_autoptr(json_t) probe = json_deep_copy(json);
-    json_t *spec = json_object_get(probe, "spec");
+    const json_t *spec = json_object_get(json, "spec");
+    g_autoptr(json_t) probe = json_copy((json_t *)json), resources = json_deep_copy(json_object_get(spec, "resources"));
 
-    json_object_set_new(spec, "ranks", json_pack("{s:i, s:i}", "min", 1, "max", MAX_RANKS));
-    set_default(json_object_get(spec, "resources"), "cpus", json_integer(1000));
-    set_default(json_object_get(spec, "resources"), "gpu_memory", json_integer(gpu_bytes));
+    set_default(resources, "cpus", json_integer(1000));
+    if (gpu_bytes)
+        set_default(resources, "gpu_memory", json_integer(MAX(gpu_bytes, MIN_SIZE_BYTES)));
+    json_object_set_new(probe, "spec",
+                        json_pack("{s:[s], s:s, s:{s:i, s:i}, s:O, s:O*, s:O*}", "command", "true", "output_dir", "/",
+                                  "ranks", "min", 1, "max", MAX_RANKS, "resources", resources, "ranks_per_node",
+                                  json_object_get(spec, "ranks_per_node"), "node_selector",
+                                  json_object_get(spec, "node_selector")));
     return specs->count_ranks(probe);
 }
 
@@ -204,6 +212,71 @@ static NodeSpec *read_node(const Document *document)
 
     return node && check_node(document, node) ? g_steal_pointer(&node) : NULL;
 }
+
+/* Returns the first field that settle_syncset always writes and `set` lacks, or NULL. */
+static const char *find_unsettled_field(const SyncSet *set)
+{
+    const TrainSpec *train = &set->train_section;
+    const struct {
+        const char *path;
+        bool is_missing;
+    } fields[] = {
+        {"spec.output_dir", !set->output_dir},
+        {"spec.resources.cpus", set->resources.millicpus == UNSET && !(set->train && set->resources.gpus)},
+        {"spec.train.model.init", set->train && train->model.init == UNSET},
+        {"spec.train.args.eval_strategy", set->train && train->args.eval_strategy == UNSET},
+        {"spec.train.args.eval_steps", set->train && train->args.eval_steps == UNSET},
+        {"spec.train.args.save_strategy", set->train && train->args.save_strategy == UNSET},
+        {"spec.train.args.metric_for_best_model",
+         train->args.load_best_model_at_end && !train->args.metric_for_best_model},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
+        if (fields[i].is_missing)
+            return fields[i].path;
+    return NULL;
+}
+
+static bool check_settled(const Document *document, const SyncSet *set)
+{
+    const char *unsettled = find_unsettled_field(set);
+
+    if (unsettled)
+        return fail(document->error, SPIN_ERROR_INPUT, "%s is missing", unsettled);
+    if (set->workdir && *set->workdir != '/' && *set->workdir != '~')
+        return REFUSE(document, "spec.workdir", "the path is not absolute");
+    if (set->sweep && !(name_is_valid(syncset_sweep_name(set) ?: "") && json_is_object(syncset_sweep_values(set))))
+        return REFUSE(document, "spec.sweep", "a member needs \"of\", the name of its sweep, and \"values\"");
+    return check_gpu_memory(document, &set->resources) && (!set->train || check_train(document, set));
+}
+
+static void *parse_syncset(const json_t *json, GError **error)
+{
+    g_autoptr(SyncSet) set = fields_check(syncset_fields, json, error) ? syncset_from_json((json_t *)json) : NULL;
+    Document document = {.error = error};
+
+    return set && check_syncset(&document, set) && check_settled(&document, set) ? g_steal_pointer(&set) : NULL;
+}
+
+static void *parse_node(const json_t *json, GError **error)
+{
+    g_autoptr(NodeSpec) node = fields_check(node_fields, json, error) ? node_spec_from_json((json_t *)json) : NULL;
+
+    return node && check_node(&(Document){.error = error}, node) ? g_steal_pointer(&node) : NULL;
+}
+
+static json_t *format_syncset(const void *set)
+{
+    return json_incref(((const SyncSet *)set)->json);
+}
+
+static json_t *format_node(const void *node)
+{
+    return json_incref(((const NodeSpec *)node)->json);
+}
+
+const Codec syncset_codec = {.parse = parse_syncset, .format = format_syncset, .free = (GDestroyNotify)syncset_free};
+const Codec node_spec_codec = {.parse = parse_node, .format = format_node, .free = (GDestroyNotify)node_spec_free};
 
 /* `spec` begins with a Header, and now belongs to `list`. */
 static bool add_unique(const Document *document, GPtrArray *list, void *spec)

@@ -1,6 +1,7 @@
 /* The two kinds that users write. A struct borrows its strings and JSON from its `json`, the canonical form. */
 #pragma once
 
+#include "syncset/base/codec.h"
 #include "syncset/spec/fields.h"
 #include "syncset/spec/train_spec.h"
 
@@ -90,7 +91,10 @@ typedef struct {
 
 extern const Field syncset_fields[], node_fields[];
 
-/* These take canonical JSON, and a reference to it. */
+/* For specs that cross a boundary. Decoding checks every field and rule, touches no file, and shares the JSON. */
+extern const Codec syncset_codec, node_spec_codec;
+
+/* These trust the canonical JSON, add missing defaults to it, and keep a reference to it. */
 SyncSet *syncset_from_json(json_t *json);
 NodeSpec *node_spec_from_json(json_t *json);
 void syncset_free(SyncSet *set);
@@ -102,6 +106,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(NodeSpec, node_spec_free)
 static inline const char *syncset_sweep_name(const SyncSet *set)
 {
     return json_get_string(set->sweep, "of");
+}
+
+static inline json_t *syncset_sweep_values(const SyncSet *set)
+{
+    return json_object_get(set->sweep, "values");
 }
 
 /* All that some files define. A sweep is here as its members. */

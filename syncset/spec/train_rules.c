@@ -76,8 +76,7 @@ static bool settle_best_model(const Document *document, const TrainSpec *train, 
     return true;
 }
 
-/* What other arguments and the DeepSpeed config imply goes into `set` before it is checked. */
-static bool settle_implied(const Document *document, const SyncSet *set)
+bool settle_train_arguments(const Document *document, const SyncSet *set)
 {
     json_t *train = json_object_get(json_object_get(set->json, "spec"), "train"),
            *args = json_object_get(train, "args");
@@ -111,8 +110,6 @@ bool check_train(const Document *document, const SyncSet *set)
     const TrainArgs *args = &train->args;
     bool has_validation = data_has_validation(&train->data);
 
-    if (!check_task(document, train) || !settle_implied(document, set))
-        return false;
     if (args->bf16 && args->fp16)
         return REFUSE(document, "spec.train.args.fp16", "give this or bf16, not both");
     if (set->files || set->workdir || set->setup)

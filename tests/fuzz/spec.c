@@ -1,4 +1,5 @@
-/* YAML to canonical JSON to structs. The canonical form must survive the database and the wire. */
+/* Reads the input as a spec in YAML and as canonical JSON. Whatever is accepted must survive the database and the wire.
+ */
 #include "syncset/spec/spec.h"
 #include "tests/fuzz/support/input.h"
 
@@ -12,8 +13,10 @@ static json_t *through_text(const json_t *json)
 static void check_syncset(const SyncSet *set)
 {
     g_autoptr(json_t) json = through_text(set->json);
-    g_autoptr(SyncSet) again = syncset_from_json(json);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(SyncSet) again = codec_decode(&syncset_codec, json, &error);
 
+    g_assert_no_error(error);
     g_assert_true(json_equal(again->json, set->json));
     g_assert_true(name_is_valid(again->name) && g_path_is_absolute(again->output_dir));
     g_assert_true(again->ranks.min >= 1 && again->ranks.min <= again->ranks.max && again->ranks.max <= MAX_RANKS);
@@ -25,10 +28,24 @@ static void check_syncset(const SyncSet *set)
 static void check_node(const NodeSpec *node)
 {
     g_autoptr(json_t) json = through_text(node->json);
-    g_autoptr(NodeSpec) again = node_spec_from_json(json);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(NodeSpec) again = codec_decode(&node_spec_codec, json, &error);
 
+    g_assert_no_error(error);
     g_assert_true(json_equal(again->json, node->json));
     g_assert_true(name_is_valid(again->name) && again->timeout_ms >= 1000);
+}
+
+static void check_as_canonical(const char *text, size_t bytes)
+{
+    g_autoptr(json_t) json = json_loadb(text, bytes, 0, NULL);
+    g_autoptr(SyncSet) set = codec_decode(&syncset_codec, json, NULL);
+    g_autoptr(NodeSpec) node = codec_decode(&node_spec_codec, json, NULL);
+
+    if (set)
+        check_syncset(set);
+    if (node)
+        check_node(node);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
@@ -37,6 +54,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     g_autoptr(GError) error = NULL;
     bool parsed = specs_add_yaml(specs, "job.yaml", "/nowhere", (const char *)data, bytes, &error);
 
+    check_as_canonical((const char *)data, bytes);
     if (!accepted(parsed, error)) {
         g_assert_true(g_str_has_prefix(error->message, "job.yaml:"));
         return 0;

@@ -20,7 +20,11 @@ static SyncSet *parse_job(const char *text)
 {
     g_autoptr(Specs) specs = parse(text);
 
-    return g_ptr_array_steal_index(specs->syncsets, 0);
+    g_autoptr(GError) error = NULL;
+    SyncSet *set = codec_decode(&syncset_codec, ((SyncSet *)specs->syncsets->pdata[0])->json, &error);
+
+    g_assert_no_error(error);
+    return set;
 }
 
 static const char *refusal(const char *text)
@@ -174,7 +178,7 @@ static void test_editors(void)
     assert_refused(JOB "  command: !python/object x\n", "5:12: the tag !python/object is not supported");
 }
 
-static void test_slips(void)
+static void test_syntax_hints(void)
 {
     g_autoptr(Specs) curly = parse(JOB "  command: [echo, “a”]\n");
 
@@ -265,6 +269,75 @@ static void test_limits(void)
     assert_refused(long_key, "1:1: a key is at most 256 bytes");
 }
 
+/* Sets the dotted `path` of a valid spec to the JSON `value`, or deletes it, and decodes the result. */
+static const char *codec_refusal(const char *yaml, const char *path, const char *value)
+{
+    g_autoptr(Specs) specs = parse(yaml);
+    g_autoptr(GError) error = NULL;
+    g_auto(GStrv) keys = g_strsplit(path, ".", -1);
+    const Codec *codec = specs->nodes->len ? &node_spec_codec : &syncset_codec;
+    g_autoptr(json_t) json = codec_encode(codec, (specs->nodes->len ? specs->nodes : specs->syncsets)->pdata[0]);
+    json_t *section = json;
+    char **key = keys;
+
+    for (; key[1]; key++)
+        section = json_object_get(section, *key);
+    if (value)
+        json_object_set_new(section, *key, json_loads(value, JSON_DECODE_ANY, NULL));
+    else
+        json_object_del(section, *key);
+    codec_free(codec, codec_decode(codec, json, &error));
+    return error ? g_intern_string(error->message) : "";
+}
+
+static void test_codecs(void)
+{
+    static const char *const command = JOB COMMAND, *const engine = ARGS(""), *const node = NODE "  ssh: {host: h}\n";
+    const struct {
+        const char *yaml, *path, *value, *refusal;
+    } cases[] = {
+        {command, "spec.later", "1", ""},
+        {command, "spec.restart", NULL, ""},
+        {command, "spec", "[]", "spec cannot be []"},
+        {command, "kind", "\"Node\"", "kind cannot be \"Node\""},
+        {command, "metadata.name", NULL, "metadata.name is missing"},
+        {command, "metadata.name", "\"../a\"", "metadata.name cannot be \"../a\""},
+        {command, "spec.output_dir", NULL, "spec.output_dir is missing"},
+        {command, "spec.output_dir", "\"runs\"", "spec.output_dir cannot be \"runs\""},
+        {command, "spec.ranks.min", "2", "spec.ranks cannot be {\"min\": 2, \"max\": 1}"},
+        {command, "spec.ranks.max", "4097", "spec.ranks cannot be {\"min\": 1, \"max\": 4097}"},
+        {command, "spec.priority", "1.0", "spec.priority cannot be 1.0"},
+        {command, "spec.time_limit", "999", "spec.time_limit cannot be 999"},
+        {command, "spec.resources.cpus", NULL, "spec.resources.cpus is missing"},
+        {command, "spec.resources.cpus", "-1", "spec.resources.cpus cannot be -1"},
+        {command, "spec.resources.memory", "null", "spec.resources.memory cannot be null"},
+        {command, "spec.command", "[\"a\", 1]", "spec.command cannot be [\"a\", 1]"},
+        {command, "spec.command", "[]", "spec.command: names no program"},
+        {command, "spec.command", NULL, "spec: give a \"command\" to run, or \"train\" for the built-in engine"},
+        {command, "spec.env", "{\"A\": 1}", "spec.env cannot be {\"A\": 1}"},
+        {command, "spec.after", "[\"a b\"]", "spec.after cannot be [\"a b\"]"},
+        {command, "spec.workdir", "\"here\"", "spec.workdir: the path is not absolute"},
+        {command, "spec.sweep", "{}", "spec.sweep: a member needs \"of\", the name of its sweep, and \"values\""},
+        {engine, "spec.train.data.train", "{\"dataset\": \"a/b\"}", ""},
+        {engine, "spec.train.data.train", "{}", "spec.train.data.train cannot be {}"},
+        {engine, "spec.train.task", "\"dance\"", "spec.train.task cannot be \"dance\""},
+        {engine, "spec.train.args.logging_steps", "0", "spec.train.args.logging_steps cannot be 0"},
+        {engine, "spec.train.args.save_strategy", NULL, "spec.train.args.save_strategy is missing"},
+        {engine, "spec.train.ds_config.train_batch_size", "0", "spec.train.ds_config.train_batch_size cannot be 0"},
+        {engine, "spec.resources.gpus", "2",
+         "spec.resources.gpus: a rank of the engine uses one GPU; ask for more ranks instead"},
+        {node, "spec.timeout", "1000", ""},
+        {node, "spec.ssh.host", NULL, "spec.ssh.host is missing"},
+        {node, "spec.ssh.host", "\"-a\"", "spec.ssh.host: \"-a\" is not a host name or an address"},
+        {node, "spec.resources.gpu_ids", "[64]", "spec.resources.gpu_ids cannot be [64]"},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
+        g_assert_cmpstr(codec_refusal(cases[i].yaml, cases[i].path, cases[i].value), ==, cases[i].refusal);
+    g_assert_null(codec_decode(&syncset_codec, NULL, NULL));
+    syncset_free(parse_job(ARGS("deepspeed: {train_batch_size: 16777216}")));
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -282,6 +355,7 @@ int main(int argc, char **argv)
     g_test_add_func("/spec/alias-bombs", test_alias_bombs);
     g_test_add_func("/spec/limits", test_limits);
     g_test_add_func("/spec/ways-out", test_ways_out);
-    g_test_add_func("/spec/slips", test_slips);
+    g_test_add_func("/spec/syntax-hints", test_syntax_hints);
+    g_test_add_func("/spec/codecs", test_codecs);
     return g_test_run();
 }
