@@ -1,3 +1,9 @@
+# The state machine is a library of its own, so that the linker keeps it from using the rest.
+file(GLOB gang_sources CONFIGURE_DEPENDS gang/*.c)
+add_library(gang STATIC ${gang_sources})
+target_link_libraries(gang PUBLIC syncset)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM sources ${gang_sources})
 add_library(agent STATIC ${sources})
-target_link_libraries(agent PUBLIC syncset trainer ${CMAKE_DL_LIBS})
+target_link_libraries(agent PUBLIC gang trainer ${CMAKE_DL_LIBS})

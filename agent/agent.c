@@ -2,9 +2,9 @@
 
 #include <glib-unix.h>
 
-#include "agent/gang/gang.h"
 #include "agent/host/inventory.h"
 #include "agent/host/pinning.h"
+#include "agent/node/gang.h"
 #include "agent/process/fork_server.h"
 
 static void disconnect(Agent *agent)
@@ -104,7 +104,7 @@ static char *find_file(const char *name, void *data)
     Gang *gang = g_hash_table_lookup(agent->gangs, parts[0]);
 
     if (gang && g_strv_length(parts) == 4 && g_str_equal(parts[1], "spool"))
-        spool_mark_in_transit(gang, parts[2]);
+        old_spool_mark_in_transit(gang, parts[2]);
     return gang ? g_build_filename(agent->folder, "gangs", name, NULL) : NULL;
 }
 

@@ -1,7 +1,7 @@
 /* Keeping the stores of inputs within their bounds. */
 #include <glib/gstdio.h>
 
-#include "agent/gang/gang.h"
+#include "agent/node/gang.h"
 #include "syncset/base/file_set.h"
 
 #define CACHE_BYTES (INT64_C(32) << 30)

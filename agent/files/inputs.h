@@ -1,7 +1,7 @@
 /* Getting a gang's files onto the node, once each, and into the gang's folder. */
 #pragma once
 
-#include "agent/gang/gang.h"
+#include "agent/node/gang.h"
 
 /* Finds out what the node sees of the controller's files, and lists in `gang->missing` what it must fetch. */
 bool inputs_survey(Gang *gang, GError **error);

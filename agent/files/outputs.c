@@ -5,7 +5,7 @@
 #include <glib/gstdio.h>
 
 #include "agent/files/output_delta.h"
-#include "agent/gang/gang.h"
+#include "agent/node/gang.h"
 #include "syncset/base/background.h"
 
 enum {

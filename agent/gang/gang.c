@@ -1,343 +1,533 @@
-/* A gang's life on this node: created or recovered, prepared, run, ended and forgotten. */
 #include "agent/gang/gang.h"
 
-#include <fcntl.h>
-#include <netinet/in.h>
-#include <unistd.h>
+#include "agent/gang/spool.h"
 
-#include "agent/files/inputs.h"
-#include "agent/process/processes.h"
-#include "agent/process/supervisor.h"
-#include "syncset/base/background.h"
+#define NEVER INT64_MAX
 
 enum {
-    WATCH_MS = 250
+    /* Each report costs the controller a commit, so most news waits a moment for more. */
+    REPORT_DELAY_MS = 10,
+    PACK_GAP_MS = 1000,
+    /* However many files a command writes, packing them takes at most one part in this many of the time. */
+    REST_PER_WORK = 10,
+    LONGEST_PACK_GAP_MS = 10000,
+    PACK_RETRY_MS = 30000,
 };
 
-char *gang_path(const Gang *gang, const char *name)
-{
-    return g_build_filename(gang->folder, name, NULL);
-}
+/* These are finer than the GangState that is reported. */
+typedef enum {
+    NEW,
+    PREPARING,
+    FETCHING,
+    READY,
+    RUNNING,
+    LISTING, /* The ranks have ended, and their output is being listed. */
+    CLOSING, /* The journal's last entry is being written. */
+    ENDED,
+    REMOVING,
+    REMOVED,
+    N_PHASES,
+} Phase;
 
-static bool record_open(const Gang *gang, Record *record, GError **error)
-{
-    g_autofree char *path = gang_path(gang, record->name);
+static const bool may_enter[N_PHASES][N_PHASES] = {
+    [NEW] = {[PREPARING] = true, [LISTING] = true, [CLOSING] = true, [ENDED] = true},
+    [PREPARING] = {[FETCHING] = true, [READY] = true, [CLOSING] = true},
+    [FETCHING] = {[PREPARING] = true, [CLOSING] = true},
+    [READY] = {[RUNNING] = true, [CLOSING] = true},
+    [RUNNING] = {[LISTING] = true, [CLOSING] = true},
+    [LISTING] = {[CLOSING] = true},
+    [CLOSING] = {[ENDED] = true},
+    [ENDED] = {[REMOVING] = true},
+    [REMOVING] = {[REMOVED] = true},
+};
 
-    record->fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    record->bytes = MAX(file_size(path), 0);
-    return record->fd >= 0 || fail_errno(error, "cannot write %s", path);
-}
+typedef struct {
+    RankReport report;
+    int64_t log_bytes;
+    bool is_live; /* It is running, or about to be. */
+    RankOrder order;
+} GangRank;
 
-bool record_append(Record *record, const void *data, size_t bytes, GError **error)
-{
-    lseek(record->fd, record->bytes, SEEK_SET);
-    if (!write_fully(record->fd, data, bytes, record->name, error))
-        return false;
-    record->bytes += bytes;
-    return true;
-}
+struct Gang {
+    Phase phase;
+    GangReport report; /* Its ranks and files are filled in when it is sent. */
+    int64_t journal_bytes;
+    GPtrArray *ranks; /* These are GangRanks. */
+    bool is_engine, has_output_folder, is_connected, is_interrupted;
 
-static void record_clear(Record *record)
-{
-    fd_close(&record->fd);
-    g_free(record->name);
-}
+    DesiredState desired;
+    int rescuer, hung;
 
-static Gang *gang_new(Agent *agent, json_t *launch)
+    Spool *spool;
+    bool is_measuring_disk;
+
+    int64_t deltas; /* It counts those made so far. */
+    int64_t pack_at_ms, packing_since_ms;
+    bool has_warned_of_deltas;
+
+    int64_t report_at_ms;
+    /* These two are set for the length of gang_handle. */
+    int64_t now_ms;
+    GArray *commands;
+};
+
+Gang *gang_new(const Launch *launch, bool is_engine)
 {
-    const json_t *ranks = json_object_get(launch, "ranks");
     Gang *gang = g_new(Gang, 1);
 
     *gang = (Gang){
-        .agent = agent,
-        .key = gang_key(json_get_int(launch, "job"), json_get_int(launch, "attempt")),
-        .launch = json_incref(launch),
-        .spec = syncset_from_json(json_object_get(launch, "spec")),
+        .report = {launch->job, launch->attempt},
+        .ranks = g_ptr_array_new_with_free_func(g_free),
+        .is_engine = is_engine,
+        .has_output_folder = launch->restore != NULL,
+        .is_connected = true,
         .rescuer = UNSET,
         .hung = UNSET,
-        .missing = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-        .ranks = g_new(RankProcess, json_array_size(ranks)),
-        .n_ranks = (int)json_array_size(ranks),
-        .journal = {g_strdup("journal"), -1},
-        .spool = g_ptr_array_new_with_free_func(g_free),
+        .spool = spool_new(),
+        .pack_at_ms = NEVER,
+        .report_at_ms = NEVER,
     };
-    gang->folder = g_build_filename(agent->folder, "gangs", gang->key, NULL);
-    gang->outputs = outputs_new(gang);
-    for (int i = 0; i < gang->n_ranks; i++) {
-        int rank = (int)json_get_int(json_array_get(ranks, i), "rank");
-
-        gang->ranks[i] = (RankProcess){
-            gang,           rank, i, json_pack("{s:i}", "rank", rank), {g_strdup_printf("rank-%d.log", rank), -1},
-            .cpu_claim = -1};
-    }
-    g_hash_table_insert(agent->gangs, gang->key, gang);
+    FOR_EACH (RankBooking, booking, launch->ranks)
+        g_ptr_array_add(gang->ranks, g_memdup2(&(GangRank){RANK_REPORT_INIT(booking->rank)}, sizeof(GangRank)));
     return gang;
 }
 
-static void gang_free(Gang *gang)
+void gang_free(Gang *gang)
 {
-    g_hash_table_remove(gang->agent->gangs, gang->key);
-    g_clear_handle_id(&gang->report_source, g_source_remove);
-    for (int i = 0; i < gang->n_ranks; i++) {
-        json_decref(gang->ranks[i].status);
-        record_clear(&gang->ranks[i].log);
-    }
-    record_clear(&gang->journal);
-    outputs_free(gang->outputs);
-    g_ptr_array_unref(gang->spool);
-    g_hash_table_unref(gang->missing);
-    syncset_free(gang->spec);
-    json_decref(gang->launch);
-    g_free(gang->ranks);
-    g_free(gang->in_transit);
-    g_free(gang->error);
-    g_free(gang->folder);
-    g_free(gang->key);
+    FOR_EACH (GangRank, rank, gang->ranks)
+        codec_clear(&rank_report_codec, &rank->report);
+    codec_clear(&gang_report_codec, &gang->report);
+    spool_free(gang->spool);
+    g_ptr_array_unref(gang->ranks);
     g_free(gang);
 }
 
-static bool open_records(Gang *gang, GError **error)
+GangState gang_state(const Gang *gang)
 {
-    for (int i = 0; i < gang->n_ranks; i++)
-        if (!record_open(gang, &gang->ranks[i].log, error))
-            return false;
-    return record_open(gang, &gang->journal, error);
+    return gang->report.state;
 }
 
-static bool port_is_promised(const Agent *agent, int port)
+static void clear_command(void *pointer)
 {
-    g_autoptr(GList) gangs = g_hash_table_get_values(agent->gangs);
+    GangCommand *command = pointer;
 
-    for (GList *item = gangs; item; item = item->next)
-        if (((Gang *)item->data)->master_port == port)
-            return true;
-    return false;
+    gang_report_free(command->report);
+    json_decref(command->entry);
+    g_free(command->folder);
 }
 
-static bool choose_master_port(Gang *gang, GError **error)
+GArray *gang_commands_new(void)
 {
-    struct sockaddr_in address;
+    GArray *commands = g_array_new(false, false, sizeof(GangCommand));
 
-    do {
-        g_auto(Fd) probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        socklen_t size = sizeof address;
-
-        address = (struct sockaddr_in){AF_INET};
-        if (probe < 0 || bind(probe, (void *)&address, size) != 0 || getsockname(probe, (void *)&address, &size) != 0)
-            return fail_errno(error, "cannot find a free port");
-    } while (port_is_promised(gang->agent, ntohs(address.sin_port)));
-    gang->master_port = ntohs(address.sin_port);
-    return true;
+    g_array_set_clear_func(commands, clear_command);
+    return commands;
 }
 
-Gang *gang_create(Agent *agent, json_t *launch)
+static void command(Gang *gang, GangCommand command)
 {
-    Gang *gang = gang_new(agent, launch);
-    g_autofree char *launch_path = gang_path(gang, "launch.json");
-    g_autofree char *text = json_to_line(launch);
-    g_autoptr(GError) error = NULL;
-
-    if (!make_folder(gang->folder, &error) ||
-        !g_file_set_contents_full(launch_path, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, &error) ||
-        !open_records(gang, &error) ||
-        (gang->n_ranks && gang->ranks[0].rank == 0 && !choose_master_port(gang, &error)) ||
-        !inputs_survey(gang, &error))
-        gang_fail(gang, error);
-    return gang;
+    g_array_append_val(gang->commands, command);
 }
 
-static void end(Gang *gang)
+static void journal(Gang *gang, const JournalEntry *entry)
 {
-    outputs_stop(gang);
-    if (gang->state == GANG_RUNNING)
-        outputs_journal(gang);
-    gang_journal(gang, json_pack("{s:s, s:o, s:b}", "type", "ended", "error", json_text(gang->error), "interrupted",
-                                 gang->interrupted));
-    gang->state = GANG_ENDED;
-    g_clear_handle_id(&gang->watch_source, g_source_remove);
-    cache_trim(gang->agent);
+    command(gang, (GangCommand){GANG_DO_JOURNAL, .entry = journal_entry_encode(entry)});
 }
 
-static void replay(Gang *gang, const json_t *entry)
+static void enter(Gang *gang, Phase phase)
 {
-    const char *type = json_get_string(entry, "type");
-    json_t *status = json_object_get(entry, "status");
+    g_assert(may_enter[gang->phase][phase]);
+    gang->phase = phase;
+}
 
-    for (int i = 0; g_strcmp0(type, "exited") == 0 && i < gang->n_ranks; i++)
-        if (gang->ranks[i].rank == json_get_int(status, "rank"))
-            json_object_update(gang->ranks[i].status, status);
-    if (g_strcmp0(type, "running") == 0)
-        gang->state = GANG_RUNNING;
-    if (g_strcmp0(type, "parcel") == 0)
-        outputs_note_parcel(gang, json_object_get(entry, "files"));
-    if (g_strcmp0(type, "ended") == 0) {
-        gang->state = GANG_ENDED;
-        gang->error = g_strdup(json_get_string(entry, "error"));
-        gang->interrupted = json_get_bool(entry, "interrupted");
+static GangRank *find_rank(const Gang *gang, int number)
+{
+    FOR_EACH (GangRank, rank, gang->ranks)
+        if (rank->report.rank == number)
+            return rank;
+    return NULL;
+}
+
+/* Reports. */
+
+static void report_within(Gang *gang, int64_t ms)
+{
+    gang->report_at_ms = MIN(gang->report_at_ms, gang->now_ms + ms);
+}
+
+static void send_report(Gang *gang)
+{
+    GangReport *report = codec_copy(&gang_report_codec, &gang->report);
+
+    report->files = json_object();
+    json_object_set_new(report->files, JOURNAL_FILE, json_integer(gang->journal_bytes));
+    FOR_EACH (GangRank, rank, gang->ranks) {
+        g_autofree char *log = g_strdup_printf(RANK_LOG_FILE, rank->report.rank);
+
+        g_ptr_array_add(report->ranks, codec_copy(&rank_report_codec, &rank->report));
+        json_object_set_new(report->files, log, json_integer(rank->log_bytes));
     }
+    command(gang, (GangCommand){GANG_DO_REPORT, .report = report});
+    gang->report_at_ms = NEVER;
 }
 
-void gang_recover(Agent *agent, const char *key)
+/* Ranks that are running go on until the controller, which ends the attempt when it hears of this, says otherwise. */
+static void note_error(Gang *gang, const char *error)
 {
-    g_autofree char *folder = g_build_filename(agent->folder, "gangs", key, NULL);
-    g_autofree char *launch_path = g_build_filename(folder, "launch.json", NULL);
-    g_autofree char *journal_path = g_build_filename(folder, "journal", NULL);
-    g_autoptr(json_t) launch = json_read_file(launch_path, NULL);
-    g_autofree char *journal = NULL;
-
-    if (!json_get_string(launch, "token") || !g_file_get_contents(journal_path, &journal, NULL, NULL)) {
-        remove_tree(folder, NULL);
-        return;
-    }
-
-    Gang *gang = gang_new(agent, launch);
-    g_autofree char *token = g_strconcat(json_get_string(launch, "token"), "/", NULL);
-    const char *line = journal;
-    open_records(gang, NULL);
-    for (const char *line_end; (line_end = strchr(line, '\n')); line = line_end + 1) {
-        g_autoptr(json_t) entry = json_loadb(line, line_end - line, 0, NULL);
-
-        replay(gang, entry);
-    }
-    gang->journal.bytes = line - journal;
-    if (gang->state != GANG_ENDED) {
-        kill_by_token(token);
-        gang->interrupted = true;
-        end(gang);
-    }
+    gang->report.error = gang->report.error ?: g_strdup(error);
 }
 
-static gboolean watch_for_frozen_ranks(void *data)
+/* The life of the gang. */
+
+static void prepare(Gang *gang)
 {
-    Gang *gang = data;
+    enter(gang, PREPARING);
+    command(gang, (GangCommand){GANG_DO_PREPARE});
+}
 
-    for (RankProcess *rank = gang->ranks; rank < gang->ranks + gang->n_ranks; rank++) {
-        bool frozen = rank->supervisor && process_is_frozen((pid_t)json_get_int(rank->status, "pid"));
-
-        if (frozen != json_get_bool(rank->status, "frozen")) {
-            json_object_set_new(rank->status, "frozen", json_boolean(frozen));
-            gang_report_soon(gang);
-        }
-    }
-    return G_SOURCE_CONTINUE;
+static void take_prepared(Gang *gang, const GangEvent *event)
+{
+    enter(gang, READY);
+    gang->report.state = GANG_READY;
+    gang->report.shared = event->shared;
+    gang->report.port = gang->report.port ?: event->port;
+    gang->has_output_folder &= !event->shared;
+    report_within(gang, 0);
 }
 
 static void start(Gang *gang)
 {
-    g_autoptr(GError) error = NULL;
-
-    gang->state = GANG_RUNNING;
-    gang_journal(gang, json_pack("{s:s}", "type", "running"));
-    gang->watch_source = g_timeout_add(WATCH_MS, watch_for_frozen_ranks, gang);
-    outputs_start(gang);
-    for (int i = 0; i < gang->n_ranks && !error; i++)
-        if (!rank_start(&gang->ranks[i], &error))
-            gang_fail(gang, error);
+    enter(gang, RUNNING);
+    journal(gang, &(JournalEntry){JOURNAL_RUNNING});
+    command(gang, (GangCommand){GANG_DO_START, .port = gang->report.port});
+    FOR_EACH (GangRank, rank, gang->ranks)
+        rank->is_live = true;
+    if (gang->has_output_folder)
+        gang->pack_at_ms = gang->now_ms + PACK_GAP_MS;
 }
 
-/* Returns whether any rank is still running. */
-static bool give_orders(Gang *gang)
+static void close_journal(Gang *gang)
 {
-    static const char orders[N_DESIRED_STATES] = {[DESIRED_STOP] = ORDER_STOP,
-                                                  [DESIRED_HALT] = ORDER_HALT,
-                                                  [DESIRED_LEAVE] = ORDER_LEAVE,
-                                                  [DESIRED_KILL] = SUPERVISOR_KILL,
-                                                  [DESIRED_FORGET] = SUPERVISOR_KILL};
-    bool any = false;
-
-    for (RankProcess *rank = gang->ranks; rank < gang->ranks + gang->n_ranks; rank++) {
-        if (!rank->supervisor)
-            continue;
-        any = true;
-        if (rank->rank == gang->hung || (gang->desired > DESIRED_STOP && json_get_bool(rank->status, "frozen")))
-            rank_order(rank, SUPERVISOR_KILL);
-        else
-            rank_order(rank, gang->desired == DESIRED_LEAVE && rank->rank == gang->rescuer ? ORDER_RESCUE
-                                                                                           : orders[gang->desired]);
-    }
-    return any;
+    enter(gang, CLOSING);
+    journal(gang, &(JournalEntry){JOURNAL_ENDED, .ended = {gang->report.error, gang->is_interrupted}});
 }
 
-static void note_inputs_placed(Gang *gang, const GError *error)
+static void end(Gang *gang, bool has_run)
 {
-    if (error)
-        gang_fail(gang, error);
-    else
-        gang->state = GANG_READY;
-    cache_trim(gang->agent);
-}
-
-static void on_inputs_placed(void *data, const GError *error)
-{
-    Gang *gang = data;
-
-    gang->busy = false;
-    note_inputs_placed(gang, error);
-    gang_advance(gang);
-}
-
-static bool remove_files(void *data, GError **error)
-{
-    return remove_tree(((Gang *)data)->folder, error);
-}
-
-static void on_files_removed(void *data, const GError *error)
-{
-    Gang *gang = data;
-    Agent *agent = gang->agent;
-
-    gang_report_missing(agent, json_get_int(gang->launch, "job"), json_get_int(gang->launch, "attempt"));
-    gang_free(gang);
-    agent_end_if_idle(agent);
-}
-
-void gang_advance(Gang *gang)
-{
-    g_autoptr(GError) error = NULL;
-
-    if (gang->busy)
-        return;
-    if (gang->state == GANG_PREPARING && !gang->error && inputs_are_none(gang)) {
-        inputs_place(gang, &error);
-        note_inputs_placed(gang, error);
-    }
-    if (gang->state < GANG_RUNNING && (gang->error || gang->desired > DESIRED_RUN))
-        end(gang);
-
-    bool starts = gang->state == GANG_READY && gang->desired == DESIRED_RUN;
-    if (starts)
-        start(gang);
-    if (gang->state == GANG_RUNNING && !give_orders(gang))
-        end(gang);
-
-    if (gang->state == GANG_PREPARING && g_hash_table_size(gang->missing) == 0) {
-        gang->busy = true;
-        run_in_background(inputs_place, on_inputs_placed, gang);
-    } else if (gang->state == GANG_ENDED && gang->desired == DESIRED_FORGET && !outputs_are_in_use(gang)) {
-        gang->busy = true;
-        g_clear_handle_id(&gang->report_source, g_source_remove);
-        run_in_background(remove_files, on_files_removed, gang);
-    } else if (starts && gang->state == GANG_RUNNING) {
-        /* Each report costs the controller a commit; the pids will follow in a moment, and perhaps the end. */
-        gang_report_soon(gang);
+    gang->pack_at_ms = NEVER;
+    gang->report.delta = 0;
+    if (has_run && gang->has_output_folder) {
+        enter(gang, LISTING);
+        command(gang, (GangCommand){GANG_DO_LIST_OUTPUTS});
     } else {
-        gang_report(gang);
-        agent_end_if_idle(gang->agent);
+        close_journal(gang);
     }
 }
 
-void gang_take_order(Gang *gang, const json_t *message)
+static void take_listing(Gang *gang, const GangEvent *event)
 {
-    int desired = json_get_enum(message, "want", desired_state_names);
+    if (event->files || event->error)
+        journal(gang, &(JournalEntry){JOURNAL_OUTPUTS, .outputs = {0, event->files, (char *)event->error}});
+    close_journal(gang);
+}
 
-    if (desired >= (int)gang->desired && desired < DESIRED_FORGET) {
-        gang->rescuer = json_get_int(message, "rescuer");
-        gang->hung = json_get_int(message, "hung");
+static void take_want(Gang *gang, const Want *want)
+{
+    if (want->desired >= gang->desired && want->desired < DESIRED_FORGET) {
+        gang->rescuer = want->rescuer;
+        gang->hung = want->hung;
     }
-    if (desired == DESIRED_RUN && gang->state < GANG_RUNNING)
-        gang->master_port = (int)json_get_int(message, "master_port");
-    gang->desired = MAX(desired, (int)gang->desired);
-    if (gang->state == GANG_PREPARING && gang->desired <= DESIRED_RUN && !gang->error)
-        inputs_request(gang);
-    gang_advance(gang);
+    if (want->desired == DESIRED_RUN && gang->phase < RUNNING)
+        gang->report.port = want->master_port;
+    gang->desired = MAX(gang->desired, want->desired);
+
+    /* Fetches end with their connection, and the controller repeats its want on the next. */
+    if (gang->phase == NEW)
+        prepare(gang);
+    else if (gang->phase == FETCHING && gang->desired <= DESIRED_RUN)
+        command(gang, (GangCommand){GANG_DO_FETCH});
+}
+
+static bool has_live_ranks(const Gang *gang)
+{
+    FOR_EACH (GangRank, rank, gang->ranks)
+        if (rank->is_live)
+            return true;
+    return false;
+}
+
+/* An entry takes effect here, whether it has just been written or is being replayed. */
+static void take_entry(Gang *gang, const JournalEntry *entry)
+{
+    GangRank *rank = entry->type == JOURNAL_EXITED ? find_rank(gang, entry->exited.rank) : NULL;
+
+    if (entry->type == JOURNAL_RUNNING) {
+        gang->report.state = MAX(gang->report.state, GANG_RUNNING);
+    } else if (entry->type == JOURNAL_DELTA && entry->delta.number && gang->phase == RUNNING) {
+        gang->report.delta = entry->delta.number;
+    } else if (rank) {
+        g_autofree RankReport *copy = codec_copy(&rank_report_codec, &entry->exited);
+
+        codec_clear(&rank_report_codec, &rank->report);
+        rank->report = *copy;
+        /* The last exit is reported with the gang's end, which follows at once. */
+        if (has_live_ranks(gang))
+            report_within(gang, 0);
+    } else if (entry->type == JOURNAL_ENDED && gang->phase < ENDED) {
+        enter(gang, ENDED);
+        note_error(gang, entry->ended.error);
+        gang->report.state = GANG_ENDED;
+        gang->report.interrupted = entry->ended.interrupted;
+        report_within(gang, 0);
+    }
+}
+
+/* Ranks. */
+
+static RankOrder order_for(const Gang *gang, const RankReport *rank)
+{
+    static const RankOrder orders[N_DESIRED_STATES] = {[DESIRED_STOP] = ORDER_STOP,
+                                                       [DESIRED_HALT] = ORDER_HALT,
+                                                       [DESIRED_LEAVE] = ORDER_LEAVE,
+                                                       [DESIRED_KILL] = ORDER_KILL,
+                                                       [DESIRED_FORGET] = ORDER_KILL};
+
+    if (rank->rank == gang->hung || (rank->frozen && gang->desired > DESIRED_STOP))
+        return ORDER_KILL;
+    return gang->desired == DESIRED_LEAVE && rank->rank == gang->rescuer ? ORDER_RESCUE : orders[gang->desired];
+}
+
+static void give_orders(Gang *gang)
+{
+    FOR_EACH (GangRank, rank, gang->ranks) {
+        RankOrder order = order_for(gang, &rank->report);
+
+        if (rank->is_live && order > rank->order) {
+            rank->order = order;
+            command(gang, (GangCommand){GANG_DO_ORDER, .rank = rank->report.rank, .order = order});
+        }
+    }
+}
+
+static void take_exit(Gang *gang, GangRank *rank, const GangEvent *event)
+{
+    RankReport report = rank->report;
+    /* An engine that crashes on its way out has failed, whatever it was told. */
+    bool obeyed = !gang->is_engine || rank->order == ORDER_KILL || event->exit_code == RANK_EXIT_STOPPED ||
+                  event->exit_code == RANK_EXIT_HALTED;
+
+    rank->is_live = false;
+    report.frozen = false;
+    report.exit_code = event->exit_code;
+    report.signal = event->signal;
+    report.ordered = rank->order != ORDER_TRAIN && obeyed;
+    report.error = (char *)event->error;
+    report.tail = (char *)event->tail;
+    if (event->exit_code != UNSET)
+        journal(gang, &(JournalEntry){JOURNAL_EXITED, .exited = report});
+}
+
+/* In output_dir, a connected controller may be committing any of the saves. */
+static bool may_trim_spool(const Gang *gang)
+{
+    return !(gang->report.shared && gang->is_connected) && spool_has_spare_saves(gang->spool);
+}
+
+static void take_saved(Gang *gang, SavedReport saved)
+{
+    saved.spooled = !gang->report.shared;
+    journal(gang, &(JournalEntry){JOURNAL_SAVED, .saved = saved});
+    spool_add(gang->spool, &saved);
+    if (may_trim_spool(gang) && !gang->is_measuring_disk) {
+        gang->is_measuring_disk = true;
+        command(gang, (GangCommand){GANG_DO_MEASURE_DISK});
+    }
+}
+
+static void take_engine_report(Gang *gang, RankReport *rank, const EngineReport *report)
+{
+    if (report->type == ENGINE_PROGRESS) {
+        rank->step = report->progress.step;
+        rank->collectives = report->progress.collectives;
+        rank->loss = report->progress.loss;
+        rank->tokens_per_second = report->progress.tokens_per_second;
+    } else if (report->type == ENGINE_METRIC) {
+        journal(gang, &(JournalEntry){JOURNAL_METRIC, .metric = report->metric});
+    } else if (report->type == ENGINE_SAVED) {
+        take_saved(gang, report->saved);
+    } else if (report->type == ENGINE_HALTED) {
+        rank->halted_step = report->halted.step;
+    }
+}
+
+static void take_rank_event(Gang *gang, GangRank *rank, const GangEvent *event)
+{
+    RankReport *report = &rank->report;
+
+    if (event->type == GANG_RANK_LOGGED)
+        rank->log_bytes = event->bytes;
+    if (!rank->is_live)
+        return;
+
+    /* What the supervisor or the agent finds out is no sign of the rank's progress. */
+    report->beats +=
+        event->type == GANG_RANK_STARTED || event->type == GANG_RANK_PRINTED || event->type == GANG_RANK_REPORTED;
+    if (event->type == GANG_RANK_STARTED) {
+        report->pid = event->pid;
+    } else if (event->type == GANG_RANK_REPORTED) {
+        take_engine_report(gang, report, event->report);
+    } else if (event->type == GANG_RANK_MEASURED) {
+        report->cpu_ms = event->cpu_ms;
+        report->peak_memory_bytes = event->bytes;
+    } else if (event->type == GANG_RANK_FROZE || event->type == GANG_RANK_THAWED) {
+        report->frozen = event->type == GANG_RANK_FROZE;
+    } else if (event->type == GANG_RANK_EXITED) {
+        take_exit(gang, rank, event);
+    }
+}
+
+/* Saves and output deltas on their way to the controller. */
+
+static void trim_spool(Gang *gang, int64_t free_bytes)
+{
+    gang->is_measuring_disk = false;
+    for (char *folder; may_trim_spool(gang) && (folder = spool_evict(gang->spool, &free_bytes));)
+        command(gang, (GangCommand){GANG_DO_DELETE_SAVE, .folder = folder});
+}
+
+/* After a delta, the next is not packed until the controller has released it. */
+static void take_delta(Gang *gang, const GangEvent *event)
+{
+    int64_t rest_ms = REST_PER_WORK * (gang->now_ms - gang->packing_since_ms);
+
+    if (event->error) {
+        if (!gang->has_warned_of_deltas)
+            journal(gang, &(JournalEntry){JOURNAL_DELTA, .delta = {.error = (char *)event->error}});
+        gang->has_warned_of_deltas = true;
+        gang->pack_at_ms = gang->now_ms + PACK_RETRY_MS;
+    } else if (json_object_size(event->files)) {
+        journal(gang, &(JournalEntry){JOURNAL_DELTA, .delta = {++gang->deltas, event->files}});
+    } else {
+        gang->pack_at_ms = gang->now_ms + CLAMP(rest_ms, PACK_GAP_MS, LONGEST_PACK_GAP_MS);
+    }
+}
+
+static void take_release(Gang *gang, const ReleaseRequest *release)
+{
+    if (release->folder) {
+        spool_remove(gang->spool, release->folder);
+        if (!gang->report.shared)
+            command(gang, (GangCommand){GANG_DO_DELETE_SAVE, .folder = g_strdup(release->folder)});
+    } else if (release->delta && release->delta == gang->report.delta) {
+        command(gang, (GangCommand){GANG_DO_SETTLE_DELTA, .number = release->delta, .delivered = release->delivered});
+        gang->report.delta = 0;
+        gang->pack_at_ms = gang->now_ms + (release->delivered ? PACK_GAP_MS : PACK_RETRY_MS);
+    }
+}
+
+/* Returns whether the controller should hear of it. An answer to a command of an earlier phase is ignored. */
+static bool take_event(Gang *gang, const GangEvent *event)
+{
+    switch (event->type) {
+    case GANG_TICK:
+        return false;
+    case GANG_WANTED:
+        take_want(gang, event->want);
+        return true;
+    case GANG_RELEASED:
+        take_release(gang, event->release);
+        return false;
+    case GANG_CONNECTED:
+    case GANG_DISCONNECTED:
+        gang->is_connected = event->type == GANG_CONNECTED;
+        return false;
+    case GANG_REPORT_REFUSED:
+        return true;
+    case GANG_SAVE_READ:
+        spool_mark_in_transit(gang->spool, event->folder);
+        return false;
+    case GANG_PREPARED:
+        if (gang->phase == PREPARING)
+            take_prepared(gang, event);
+        return false;
+    case GANG_LACKS_INPUTS:
+        if (gang->phase == PREPARING) {
+            enter(gang, FETCHING);
+            command(gang, (GangCommand){GANG_DO_FETCH});
+        }
+        return false;
+    case GANG_FETCHED:
+        if (gang->phase == FETCHING)
+            prepare(gang);
+        return false;
+    case GANG_FAILED:
+        if (gang->phase < CLOSING)
+            note_error(gang, event->error);
+        return true;
+    case GANG_JOURNALED:
+        gang->journal_bytes = event->bytes;
+        take_entry(gang, event->entry);
+        note_error(gang, event->error);
+        return true;
+    case GANG_RECOVERED:
+        gang->journal_bytes = event->bytes;
+        gang->is_interrupted = gang->phase == NEW;
+        if (gang->is_interrupted)
+            end(gang, gang->report.state == GANG_RUNNING);
+        return false;
+    case GANG_DISK_MEASURED:
+        trim_spool(gang, event->bytes);
+        return false;
+    case GANG_DELTA_PACKED:
+        if (gang->phase == RUNNING)
+            take_delta(gang, event);
+        return false;
+    case GANG_OUTPUTS_LISTED:
+        take_listing(gang, event);
+        return false;
+    case GANG_REMOVED:
+        enter(gang, REMOVED);
+        gang->report.state = GANG_MISSING;
+        report_within(gang, 0);
+        return false;
+    default:
+        take_rank_event(gang, find_rank(gang, event->rank), event);
+        return true;
+    }
+}
+
+/* Does whatever the desired state and the phase now call for. */
+static void advance(Gang *gang)
+{
+    if (gang->phase > NEW && gang->phase < RUNNING && (gang->report.error || gang->desired > DESIRED_RUN))
+        end(gang, false);
+    if (gang->phase == READY && gang->desired == DESIRED_RUN)
+        start(gang);
+    if (gang->phase == RUNNING && !has_live_ranks(gang))
+        end(gang, true);
+    give_orders(gang);
+    if (gang->pack_at_ms <= gang->now_ms) {
+        gang->pack_at_ms = NEVER;
+        gang->packing_since_ms = gang->now_ms;
+        command(gang, (GangCommand){GANG_DO_PACK_DELTA, .number = gang->deltas + 1});
+    }
+    if (gang->phase == ENDED && gang->desired == DESIRED_FORGET) {
+        enter(gang, REMOVING);
+        command(gang, (GangCommand){GANG_DO_REMOVE});
+    }
+}
+
+int64_t gang_handle(Gang *gang, const GangEvent *event, int64_t now_ms, GArray *commands)
+{
+    gang->now_ms = now_ms;
+    gang->commands = commands;
+    if (take_event(gang, event))
+        report_within(gang, REPORT_DELAY_MS);
+    advance(gang);
+    /* A journal that is half replayed, or files that are half deleted, are not worth a report. */
+    if (gang->phase == NEW || gang->phase == REMOVING)
+        gang->report_at_ms = NEVER;
+    if (gang->report_at_ms <= now_ms)
+        send_report(gang);
+    return MIN(gang->report_at_ms, gang->pack_at_ms);
 }

@@ -1,127 +1,103 @@
 /*
- * This node's part of one attempt. All that must reach the controller goes into files, the journal and the logs, which
- * it reads by offset: no line is lost or doubled when either side restarts.
+ * One node's part of one attempt, as a state machine: events go in and commands come out. It touches no file, process,
+ * socket or clock, so the simulation drives the same code as the agent does.
+ *
+ * A fact that must outlive the agent is first written to the journal, and takes effect only when its entry comes back
+ * as GANG_JOURNALED. So nothing is reported that a restart could lose, and recovery is those events over again, from
+ * the file, followed by GANG_RECOVERED. A new gang begins with GANG_WANTED instead.
  */
 #pragma once
 
-#include <sched.h>
-
-#include "agent/agent.h"
-#include "syncset/base/files.h"
-#include "syncset/spec/spec.h"
+#include "syncset/protocol/messages.h"
 
 typedef struct Gang Gang;
-typedef struct Outputs Outputs;
 
-/* A file that only grows, and whose first `bytes` never change. */
+/*
+ * Each command names the event that answers it, which may take any time to come. PREPARE, JOURNAL, START, REMOVE and
+ * the writes to the logs must be carried out, and answered, in the order in which they were given.
+ */
+typedef enum {
+    GANG_DO_REPORT,       /* Send `report`, if there is a controller. */
+    GANG_DO_PREPARE,      /* Make the folder and place the inputs: GANG_PREPARED, GANG_LACKS_INPUTS or GANG_FAILED. */
+    GANG_DO_FETCH,        /* Ask for the inputs that have not come yet: GANG_FETCHED or GANG_FAILED. */
+    GANG_DO_JOURNAL,      /* Append `entry`: GANG_JOURNALED. */
+    GANG_DO_START,        /* Start all ranks, with `port` as the master's: a GANG_RANK_EXITED for each, in the end. */
+    GANG_DO_ORDER,        /* Give `rank` its `order`, even if it is still being started. */
+    GANG_DO_MEASURE_DISK, /* Look at the spool's disk: GANG_DISK_MEASURED. */
+    GANG_DO_DELETE_SAVE,  /* Delete `folder` from the spool. */
+    GANG_DO_PACK_DELTA,   /* Copy the output's changes aside as delta `number`: GANG_DELTA_PACKED. */
+    GANG_DO_SETTLE_DELTA, /* Delete delta `number`, whose files are in output_dir if it was `delivered`. */
+    GANG_DO_LIST_OUTPUTS, /* Stop packing, and list what output_dir may lack: GANG_OUTPUTS_LISTED. */
+    GANG_DO_REMOVE,       /* Delete the folder: GANG_REMOVED. */
+} GangCommandType;
+
 typedef struct {
-    char *name;
-    Fd fd;
-    int64_t bytes;
-} Record;
+    GangCommandType type;
+    GangReport *report;
+    json_t *entry; /* It is an encoded JournalEntry. */
+    int port, rank;
+    RankOrder order;
+    char *folder;
+    int64_t number;
+    bool delivered;
+} GangCommand;
 
+/* Returns an empty list of GangCommands, which owns their members. */
+GArray *gang_commands_new(void);
+
+typedef enum {
+    GANG_TICK, /* The time that gang_handle last returned has come. */
+
+    GANG_WANTED,   /* `want` */
+    GANG_RELEASED, /* `release` */
+    GANG_CONNECTED,
+    GANG_DISCONNECTED,
+    GANG_REPORT_REFUSED, /* The connection has no room for the report. */
+    GANG_SAVE_READ,      /* The controller is reading `folder` from the spool. */
+
+    GANG_PREPARED, /* `shared`, and `port` on the node of rank 0 */
+    GANG_LACKS_INPUTS,
+    GANG_FETCHED,
+    GANG_FAILED,         /* `error` */
+    GANG_JOURNALED,      /* `entry`, and the journal's size as `bytes`; `error` if the write failed */
+    GANG_RECOVERED,      /* The journal is replayed, its size is `bytes`, and no process is left. */
+    GANG_DISK_MEASURED,  /* The free `bytes`, or UNSET */
+    GANG_DELTA_PACKED,   /* `files`, which may be empty or NULL; or `error` */
+    GANG_OUTPUTS_LISTED, /* `files` or `error`; neither if there is no output folder */
+    GANG_REMOVED,        /* The gang reports itself missing, and can be freed. */
+
+    /* The rest have a `rank`. */
+    GANG_RANK_STARTED,  /* `pid` */
+    GANG_RANK_PRINTED,  /* It has written some output. */
+    GANG_RANK_LOGGED,   /* Its log has `bytes`. */
+    GANG_RANK_REPORTED, /* `report` */
+    GANG_RANK_MEASURED, /* `cpu_ms`, and its peak memory as `bytes` */
+    GANG_RANK_FROZE,
+    GANG_RANK_THAWED,
+    GANG_RANK_EXITED, /* `exit_code`, which is UNSET if it could not be started; `signal`, `error` and `tail` */
+} GangEventType;
+
+/* It only borrows its members. */
 typedef struct {
-    Gang *gang;
-    int rank, local_rank;
-    json_t *status; /* as the controller is told it */
-    Record log;
+    GangEventType type;
+    int rank; /* It counts over the whole attempt, as in a RankBooking. */
+    const Want *want;
+    const ReleaseRequest *release;
+    const JournalEntry *entry;
+    const EngineReport *report;
+    json_t *files;
+    const char *error, *folder, *tail;
+    int64_t bytes, cpu_ms;
+    int port, pid, exit_code, signal;
+    bool shared;
+} GangEvent;
 
-    GPid supervisor; /* 0 unless it is running */
-    Fd socket, output;
-    guint socket_source, output_source;
-    GString *unread; /* of the socket, short of a line end */
-    GString *tail;   /* of the output */
-    int wait_status; /* -1 until the supervisor reports it */
-    char order;
-    cpu_set_t cpus; /* that it is pinned to; none unless it is running */
-    Fd cpu_claim;
-} RankProcess;
+/* Reads the launch's `job`, `attempt`, `ranks` and `restore`, and keeps no pointer into it. */
+Gang *gang_new(const Launch *launch, bool is_engine);
+void gang_free(Gang *gang);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Gang, gang_free)
 
-struct Gang {
-    Agent *agent;
-    char *key, *folder;
-    json_t *launch;
-    SyncSet *spec;
-    GangState state;
-    DesiredState desired;
-    int64_t rescuer, hung; /* ranks, or UNSET */
-    int master_port;
-    char *error;
-    bool interrupted;
-    bool busy; /* a background task is using it */
-
-    GHashTable *missing;  /* names of inputs yet to come */
-    bool shared;          /* the node sees output_dir */
-    bool resume_in_place; /* and the checkpoint to start from */
-
-    RankProcess *ranks;
-    int n_ranks;
-    Record journal;
-    GPtrArray *spool; /* checkpoints not yet home, oldest first */
-    char *in_transit;
-    Outputs *outputs;
-    guint report_source, watch_source;
-};
-
-/* gang.c */
-Gang *gang_create(Agent *agent, json_t *launch);
-/* Takes up what an earlier agent left: its processes are killed, and its files can still go home. */
-void gang_recover(Agent *agent, const char *key);
-void gang_take_order(Gang *gang, const json_t *message);
-/* Does whatever its want and state now call for; `gang` may be gone afterwards. */
-void gang_advance(Gang *gang);
-char *gang_path(const Gang *gang, const char *name);
-bool record_append(Record *record, const void *data, size_t bytes, GError **error);
-
-/* gang_report.c */
-void gang_fail(Gang *gang, const GError *error);
-/* Takes the reference. */
-void gang_journal(Gang *gang, json_t *entry);
-void gang_report(Gang *gang);
-/* For news that can wait a moment for more. */
-void gang_report_soon(Gang *gang);
-void gang_report_missing(Agent *agent, int64_t job, int64_t attempt);
-json_t *gang_identity(const Gang *gang);
-
-/* rank_process.c */
-bool rank_start(RankProcess *rank, GError **error);
-/* A RankOrder or SUPERVISOR_KILL. */
-void rank_order(RankProcess *rank, char order);
-
-/* rank_spawn.c */
-/* Pins the rank and starts its supervisor, which sets `supervisor`, `socket` and `output`. */
-bool rank_spawn(RankProcess *rank, GError **error);
-void rank_unpin(RankProcess *rank);
-
-/* rank_setup.c */
-/* {"rank", "millicpus", "gpus"}, as the controller has set them aside. */
-const json_t *rank_booking(const RankProcess *rank);
-/* In the environment of all that it starts; for g_free. */
-char *rank_token(const RankProcess *rank);
-/* What its supervisor is to run. */
-json_t *rank_setup(const RankProcess *rank);
-
-/* outputs.c; all do nothing for a gang without an output folder of its own. */
-Outputs *outputs_new(const Gang *gang);
-void outputs_free(Outputs *outputs);
-/* Parcels are made between these two. One may still be being packed afterwards; then it advances the gang. */
-void outputs_start(Gang *gang);
-void outputs_stop(Gang *gang);
-bool outputs_are_in_use(const Gang *gang);
-/* Its number, or 0. */
-int64_t outputs_parcel_in_transit(const Gang *gang);
-void outputs_release(Gang *gang, int64_t number, bool delivered);
-/* Until the parcel is known to be delivered, home may or may not have these files. */
-void outputs_note_parcel(Gang *gang, json_t *files);
-/* Lists what home may lack, once the ranks have ended. */
-void outputs_journal(Gang *gang);
-/* Moves output that cannot go home out of the gang's folder, which is about to go. Returns where, for g_free. */
-char *outputs_keep(const Gang *gang);
-
-/* spool.c */
-/* Where ranks write checkpoint parts. */
-char *spool_folder(const Gang *gang);
-/* Notes a `saved` report, and drops the oldest checkpoints if they take too much of the disk. */
-void spool_add(Gang *gang, const json_t *saved);
-void spool_release(Gang *gang, const char *folder);
-void spool_mark_in_transit(Gang *gang, const char *folder);
+/* Appends to `commands`. Returns when the next GANG_TICK is due, or INT64_MAX; an early one does no harm. */
+int64_t gang_handle(Gang *gang, const GangEvent *event, int64_t now_ms, GArray *commands);
+/* Returns the state that a report would give. */
+GangState gang_state(const Gang *gang);

@@ -1,5 +1,5 @@
 /* Tells the controller which GPUs others are using. A node without GPUs does nothing here after its first look. */
-#include "agent/gang/gang.h"
+#include "agent/node/gang.h"
 #include "syncset/base/background.h"
 
 enum {

@@ -145,7 +145,7 @@ DECLARE_CODEC(RankReport, rank_report)
 #define RANK_REPORT_INIT(number) \
     ((RankReport){number, .pid = UNSET, .loss = NAN, .halted_step = NOT_HALTED, .exit_code = UNSET})
 
-/* In GANG_MISSING only the first three members are set. */
+/* In GANG_MISSING only the first three members count. */
 typedef struct {
     int64_t job, attempt;
     GangState state;
@@ -197,6 +197,8 @@ DECLARE_UNION(ToController, to_controller)
  * entry is lost or doubled when either side restarts.
  */
 #define JOURNAL_FILE "journal"
+/* A rank's output is beside it, under this name with the rank's number. */
+#define RANK_LOG_FILE "rank-%d.log"
 
 /* Changes to a command's output folder, on a node that does not see output_dir. */
 typedef struct {

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "agent/gang/gang.h"
+#include "agent/node/gang.h"
 #include "agent/process/processes.h"
 #include "agent/process/supervisor.h"
 
@@ -45,7 +45,7 @@ static void take_report(RankProcess *rank, json_t *report)
     if (g_str_equal(type, "metric") || g_str_equal(type, "saved")) {
         json_object_set_new(report, "spooled", json_boolean(!rank->gang->shared));
         if (g_str_equal(type, "saved"))
-            spool_add(rank->gang, report);
+            old_spool_add(rank->gang, report);
         gang_journal(rank->gang, json_incref(report));
     } else if (g_str_equal(type, "exited")) {
         rank->wait_status = (int)json_get_int(report, "status");

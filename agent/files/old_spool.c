@@ -1,7 +1,7 @@
 /* Checkpoints that ranks have written and the controller has not yet taken. The newest few and the best stay. */
 #include <sys/statvfs.h>
 
-#include "agent/gang/gang.h"
+#include "agent/node/gang.h"
 #include "syncset/base/background.h"
 
 /* Ranks are at most one save apart, so the newest whole checkpoint is always among these. */
@@ -66,7 +66,7 @@ static void trim(Gang *gang)
     }
 }
 
-void spool_add(Gang *gang, const json_t *saved)
+void old_spool_add(Gang *gang, const json_t *saved)
 {
     const char *folder = json_get_string(saved, "folder"), *name;
     Spooled *spooled = find(gang, folder);
@@ -94,7 +94,7 @@ void spool_release(Gang *gang, const char *folder)
         remove_in_background(path);
 }
 
-void spool_mark_in_transit(Gang *gang, const char *folder)
+void old_spool_mark_in_transit(Gang *gang, const char *folder)
 {
     g_free(gang->in_transit);
     gang->in_transit = g_strdup(folder);

@@ -1,6 +1,6 @@
 /* What a rank is given: its environment, and its command line or the engine's settings. */
-#include "agent/gang/gang.h"
 #include "agent/host/route.h"
+#include "agent/node/gang.h"
 #include "agent/process/processes.h"
 #include "syncset/protocol/gpu_names.h"
 

@@ -3,8 +3,8 @@
 #include <glib-unix.h>
 #include <sys/socket.h>
 
-#include "agent/gang/gang.h"
 #include "agent/host/pinning.h"
+#include "agent/node/gang.h"
 #include "agent/process/fork_server.h"
 #include "agent/process/supervisor.h"
 

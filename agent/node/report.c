@@ -1,5 +1,5 @@
 /* What a gang tells the controller: its state in a message, and all that must not be lost in its journal. */
-#include "agent/gang/gang.h"
+#include "agent/node/gang.h"
 
 enum {
     REPORT_DELAY_MS = 10
