@@ -157,7 +157,7 @@ static void fill_window(Window *window)
 static void start_waiting(Download *download)
 {
     if (!download->is_waiting)
-        g_queue_push_tail(&download->window->waiting, download);
+        (download->request.urgent ? g_queue_push_head : g_queue_push_tail)(&download->window->waiting, download);
     download->is_waiting = true;
     fill_window(download->window);
 }

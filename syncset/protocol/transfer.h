@@ -30,10 +30,10 @@ typedef struct {
     const char *name; /* This is the peer's name for the file. */
     const char *path; /* Its folders are created. */
     int64_t bytes;
-    bool urgent;
+    bool urgent; /* It goes before the other fetches of its worker, which go in order. */
     void (*done)(const char *name, const GError *error, void *owner);
     void *owner;
-    Worker *worker; /* It must outlive the fetch. Its fetches are served in order. */
+    Worker *worker; /* It must outlive the fetch. */
 } FetchRequest;
 
 /*

@@ -315,6 +315,20 @@ static void test_malformed_messages(void)
     assert_error_says(far.fault, SPIN_ERROR_INPUT, "out of range");
 }
 
+static void test_urgent_goes_first(void)
+{
+    g_autofree char *path = copy_path("urgent");
+
+    connect_ends();
+    write_source("large", 80 * PIECE);
+    write_source("small", 1);
+    write_source("urgent", 1);
+    fetch("large", 80 * PIECE);
+    fetch("small", 1);
+    transfers_request(near.transfers, &(FetchRequest){"urgent", path, 1, true, on_fetched, .worker = writer});
+    assert_fetched("urgent;large;small;");
+}
+
 static void test_cancel(void)
 {
     g_autofree char *path = copy_path("a");
@@ -385,6 +399,7 @@ int main(int argc, char **argv)
     g_test_add_data_func("/wire/sizes", test_sizes, run_test);
     g_test_add_data_func("/wire/resumes-by-offset", test_resumes_by_offset, run_test);
     g_test_add_data_func("/wire/growing-file", test_growing_file, run_test);
+    g_test_add_data_func("/wire/urgent-goes-first", test_urgent_goes_first, run_test);
     g_test_add_data_func("/wire/hung-receiver", test_hung_receiver, run_test);
     g_test_add_data_func("/wire/hung-sender", test_hung_sender, run_test);
     g_test_add_data_func("/wire/malformed-messages", test_malformed_messages, run_test);
