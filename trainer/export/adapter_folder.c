@@ -20,22 +20,13 @@ bool folder_or_repo_open(ModelFolder *folder, Hub *hub, const char *from, const 
     return true;
 }
 
-static json_t *read_record(const ModelFolder *files, GError **error)
+static BaseRecord *read_record(const ModelFolder *files, GError **error)
 {
     g_autofree char *path = g_build_filename(files->path, ADAPTER_BASE, NULL);
-    g_autoptr(json_t) record = model_folder_fetch(files, ADAPTER_BASE, error) ? json_read_file(path, error) : NULL;
 
-    if (!record)
-        return NULL;
-    if (json_get_int(record, "format") > ADAPTER_BASE_FORMAT)
-        fail(error, SPIN_ERROR_INPUT, "%s is of a newer format; use a newer Spin", path);
-    else if (!json_is_object(json_object_get(record, "config")))
-        fail(error, SPIN_ERROR_INPUT, "%s is damaged: it has no \"config\"", path);
-    else if (!json_is_object(json_object_get(record, "weights")) && !json_is_integer(json_object_get(record, "seed")))
-        fail(error, SPIN_ERROR_INPUT, "%s is damaged: it has neither \"weights\" nor a \"seed\"", path);
-    else
-        return g_steal_pointer(&record);
-    return NULL;
+    if (!model_folder_has(files, ADAPTER_BASE))
+        return codec_new(&base_record_codec);
+    return model_folder_fetch(files, ADAPTER_BASE, error) ? base_record_read(path, error) : NULL;
 }
 
 bool adapter_folder_open(AdapterFolder *adapter, const ModelFolder *files, GError **error)
@@ -47,17 +38,21 @@ bool adapter_folder_open(AdapterFolder *adapter, const ModelFolder *files, GErro
         return false;
 
     g_autoptr(json_t) stored = json_read_file(path, error);
-    if (!stored)
-        return false;
-    adapter->base = model_folder_has(files, ADAPTER_BASE) ? read_record(files, error) : json_object();
-    if (!adapter->base)
+    BaseRecord *record = adapter->record = stored ? read_record(files, error) : NULL;
+    if (!record)
         return false;
 
     /* People mend PEFT's own keys when a base has moved, so those count. */
     const char *from = json_get_string(stored, "base_model_name_or_path");
-    if (from && *from)
-        json_object_update_new(adapter->base,
-                               json_pack("{ss ss?}", "from", from, "revision", json_get_string(stored, "revision")));
+    if (from && *from) {
+        g_free(record->from);
+        g_free(record->revision);
+        record->from = g_strdup(from);
+        record->revision = g_strdup(json_get_string(stored, "revision"));
+    }
+    adapter->base = base_record_encode(record);
+    if (!record->config)
+        json_object_del(adapter->base, "config");
     return true;
 }
 
@@ -65,6 +60,7 @@ void adapter_folder_clear(AdapterFolder *adapter)
 {
     json_decref(adapter->lora);
     json_decref(adapter->base);
+    base_record_free(adapter->record);
 }
 
 char *adapter_folder_weights(const AdapterFolder *adapter, GError **error)
@@ -86,7 +82,7 @@ char *adapter_folder_weights(const AdapterFolder *adapter, GError **error)
 bool adapter_folder_find_base(const AdapterFolder *adapter, Hub *hub, ModelFolder *base, const char *way_out,
                               GError **error)
 {
-    const char *from = json_get_string(adapter->base, "from");
+    const char *from = adapter->record->from;
     g_autoptr(GError) fault = NULL;
 
     if (!from)
@@ -94,14 +90,14 @@ bool adapter_folder_find_base(const AdapterFolder *adapter, Hub *hub, ModelFolde
     if (!g_path_is_absolute(from) && !is_hub_id(from))
         return fail(error, SPIN_ERROR_INPUT, "%s names its base model as %s, from a folder that it does not name; %s",
                     adapter->files.label, from, way_out);
-    return folder_or_repo_open(base, hub, from, json_get_string(adapter->base, "revision"), &fault) ||
+    return folder_or_repo_open(base, hub, from, adapter->record->revision, &fault) ||
            fail(error, fault->code, "cannot find the base model of %s: %s; %s", adapter->files.label, fault->message,
                 way_out);
 }
 
 bool adapter_fits_weights(const AdapterFolder *adapter, const json_t *weights)
 {
-    const json_t *recorded = json_object_get(adapter->base, "weights");
+    const json_t *recorded = adapter->record ? adapter->record->weights : NULL;
 
     return recorded ? json_equal(recorded, weights) : !adapter_base_is_random(adapter) || !json_object_size(weights);
 }
@@ -115,11 +111,11 @@ char *adapter_note_other_weights(const AdapterFolder *adapter)
 
 void adapter_folder_look_here(AdapterFolder *adapter)
 {
-    const char *from = json_get_string(adapter->base, "from");
+    BaseRecord *record = adapter->record;
 
-    if (!from || json_get_string(adapter->base, "revision") || !g_file_test(from, G_FILE_TEST_IS_DIR))
+    if (!record->from || record->revision || !g_file_test(record->from, G_FILE_TEST_IS_DIR))
         return;
 
-    g_autofree char *path = g_canonicalize_filename(from, NULL);
-    json_object_set_new(adapter->base, "from", json_text(path));
+    g_autofree char *relative = record->from;
+    record->from = g_canonicalize_filename(relative, NULL);
 }

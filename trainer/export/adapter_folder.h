@@ -1,30 +1,35 @@
-/*
- * The files of an adapter as PEFT saves it, here or on the Hub, and the way from them to its base. Spin adds a record
- * of the base, ADAPTER_BASE, with "format", "config" (resolved), and either "from", a Hub's "revision" and the
- * "weights" (a file set), or the "seed" of a base that started at random.
- */
+/* The files of an adapter as PEFT saves it, here or on the Hub, and the way from them to its base. */
 #pragma once
 
 #include "syncset/checkpoint/checkpoint.h"
 #include "trainer/hub/model_folder.h"
+#include "trainer/model/base_record.h"
 
 #define ADAPTER_BASE_FORMAT 1
 
+/* It is all zero if there is no adapter. */
 typedef struct {
-    ModelFolder files; /* without a path if there is no adapter */
-    json_t *lora;      /* canonical */
-    json_t *base;      /* the record; of another program's adapter, at most "from" and "revision" */
+    ModelFolder files;
+    json_t *lora;       /* Canonical, as in lora_spec.h. */
+    BaseRecord *record; /* For an adapter of another program, it has at most `from` and `revision`. */
+    json_t *base;
 } AdapterFolder;
 
-/* Takes a folder that has an ADAPTER_CONFIG; a checkpoint's too. */
+/* Takes a folder that has an ADAPTER_CONFIG, which may be a checkpoint. */
 bool adapter_folder_open(AdapterFolder *adapter, const ModelFolder *files, GError **error);
 void adapter_folder_clear(AdapterFolder *adapter);
-/* The path of its weights, for g_free. */
+/* Returns the path of its weights, for g_free. */
 char *adapter_folder_weights(const AdapterFolder *adapter, GError **error);
 
 static inline bool adapter_base_is_random(const AdapterFolder *adapter)
 {
-    return json_object_get(adapter->base, "seed") != NULL;
+    return adapter->record && adapter->record->seed != UNSET;
+}
+
+/* Returns the configuration that the adapter was trained with, or NULL if it is not recorded. */
+static inline json_t *adapter_recorded_config(const AdapterFolder *adapter)
+{
+    return adapter->record ? adapter->record->config : NULL;
 }
 
 /* Takes a relative name of the base from the working folder, if it is there, as PEFT does. */
@@ -34,7 +39,7 @@ bool adapter_folder_find_base(const AdapterFolder *adapter, Hub *hub, ModelFolde
                               GError **error);
 /* False if the record says that the adapter was trained on other weights than those of this file set. */
 bool adapter_fits_weights(const AdapterFolder *adapter, const json_t *weights);
-/* For when they are used all the same; for g_free. */
+/* Returns the note for when they are used all the same, for g_free. */
 char *adapter_note_other_weights(const AdapterFolder *adapter);
 
 /* `from` is an absolute path, or an id on the Hub. */

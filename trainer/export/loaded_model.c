@@ -62,7 +62,7 @@ static json_t *implied_by_adapter(const char *path)
 /* The tokenizer of an adapter may have grown the embeddings of its base. */
 static bool resolve_config(LoadedModel *loaded, const Files *files, GError **error)
 {
-    json_t *recorded = json_object_get(loaded->adapter.base, "config");
+    json_t *recorded = adapter_recorded_config(&loaded->adapter);
     g_autoptr(json_t) stored =
         json_incref(recorded) ?: model_folder_config(loaded->base.path ? &loaded->base : &loaded->folder, error);
     g_autoptr(json_t) implied = recorded ? NULL : implied_by_adapter(files->adapter);
@@ -86,7 +86,7 @@ static bool check_base_is_unchanged(const LoadedModel *loaded, char **paths, boo
 {
     g_autoptr(json_t) weights = json_object();
 
-    for (; *paths && json_object_get(loaded->adapter.base, "weights"); paths++) {
+    for (; *paths && loaded->adapter.record->weights; paths++) {
         g_autofree char *name = g_path_get_basename(*paths);
         Blob blob;
 
@@ -122,7 +122,8 @@ static bool open_origin(LoadedModel *loaded, const Files *files, GError **error)
 {
     Origin *origin = &loaded->origin;
 
-    origin->base_seed = json_get_int(loaded->adapter.base, "seed");
+    if (adapter_base_is_random(&loaded->adapter))
+        origin->base_seed = loaded->adapter.record->seed;
     if (files->checkpoint && !origin_add_checkpoint(origin, loaded->model, files->checkpoint, error)) {
         g_prefix_error(error, "%s: ", files->checkpoint->path);
         return false;

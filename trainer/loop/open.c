@@ -9,6 +9,7 @@
 #include "trainer/loop/rank.h"
 #include "trainer/loop/schedule.h"
 #include "trainer/model/adapter.h"
+#include "trainer/model/base_record.h"
 
 #define ROWS_SUFFIX ".rows"
 #define PROFILE_VARIABLE "SPIN_PROFILE_STEP"
@@ -189,11 +190,11 @@ static bool open_model(Trainer *rank, const json_t *config, GError **error)
 static bool open_base(const Trainer *rank, const json_t *config, Origin *origin, GError **error)
 {
     g_autofree char *record_path = find_input(rank->setup, INPUT_ASSETS "/" ADAPTER_BASE);
-    g_autoptr(json_t) record = record_path ? json_read_file(record_path, error) : json_object();
+    g_autoptr(BaseRecord) record = record_path ? base_record_read(record_path, error) : codec_new(&base_record_codec);
     g_auto(GStrv) paths = record ? list_inputs(rank->setup, INPUT_WEIGHTS, ".safetensors", error) : NULL;
 
     origin->adapter_seed = rank->args->seed;
-    origin->base_seed = json_object_get(record, "seed") ? json_get_int(record, "seed") : rank->args->seed;
+    origin->base_seed = record && record->seed != UNSET ? record->seed : rank->args->seed;
     return paths && origin_add_base(origin, config, (const char *const *)paths, error);
 }
 
@@ -217,7 +218,7 @@ static bool resume(Trainer *rank, Origin *origin, GError **error)
 
     if (!checkpoint || !state_from_json(state, checkpoint->state, error))
         return false;
-    rank->start_step = rank->progress.step = state->step;
+    rank->start_step = rank->progress.report.step = state->step;
     if (args->warmup_steps > 0 || args->warmup_ratio == 0 || args->warmup_ratio != state->warmup_ratio) {
         state->warmup_steps = schedule_warmup_steps(args, rank->max_steps);
         state->warmup_ratio = args->warmup_ratio;
@@ -232,6 +233,7 @@ bool rank_open(Trainer *rank, const RankSetup *setup, GError **error)
     g_auto(Origin) origin = {0};
 
     rank->setup = setup;
+    rank->progress.report.loss = NAN;
     rank->args = &setup->spec->args;
     rank->objective = objective_of(setup->spec);
     if (!config || !open_model(rank, config, error) || !open_base(rank, config, &origin, error))

@@ -43,7 +43,7 @@ static bool cross_edge(void *context)
 
     if (zero_scheduler_must_wait(rank->traffic) && !rank_wait_for_peers(rank, &rank->interruption))
         return false;
-    rank->progress.collectives += zero_scheduler_cross_edge(rank->traffic);
+    rank->progress.report.collectives += zero_scheduler_cross_edge(rank->traffic);
     return rank_advance(rank, &rank->interruption);
 }
 
@@ -98,7 +98,7 @@ bool rank_tally(Trainer *rank, double gradient_squares, StepStats *total, GError
     rank->tally.stops = rank->setup->order() == ORDER_STOP;
     rank->collectives->all_reduce_on_host(rank->collectives, (double *)&rank->tally,
                                           sizeof(StepStats) / sizeof(double));
-    rank->progress.collectives++;
+    rank->progress.report.collectives++;
     if (!rank_advance(rank, error) || !rank_wait_for_peers(rank, error))
         return false;
     rank->stopping = rank->tally.stops > 0;

@@ -25,6 +25,11 @@ static void set_figure(json_t *object, const char *key, double value)
     json_object_set_new(object, key, isfinite(value) ? json_real(value) : json_null());
 }
 
+void report(const RankSetup *setup, EngineReport message)
+{
+    setup->report(engine_report_encode(&message));
+}
+
 void report_progress(const RankSetup *setup, Progress *progress, bool urgent)
 {
     int64_t now_us = g_get_monotonic_time();
@@ -32,13 +37,7 @@ void report_progress(const RankSetup *setup, Progress *progress, bool urgent)
     if (!progress->has_news || (!urgent && now_us - progress->reported_at_us < PROGRESS_INTERVAL_US))
         return;
 
-    json_t *message = json_pack("{ss sI sI}", "type", "progress", "step", (json_int_t)progress->step, "collectives",
-                                (json_int_t)progress->collectives);
-    if (progress->has_stepped) {
-        set_figure(message, "loss", progress->loss);
-        set_figure(message, "tokens_per_second", progress->tokens_per_second);
-    }
-    setup->report(message);
+    report(setup, (EngineReport){ENGINE_PROGRESS, .progress = progress->report});
     progress->has_news = false;
     progress->reported_at_us = now_us;
 }
@@ -51,7 +50,8 @@ static json_t *record_new(Moment moment)
 
 static void report_record(const RankSetup *setup, json_t *record)
 {
-    setup->report(json_pack("{ss so}", "type", "metric", "record", record));
+    report(setup, (EngineReport){ENGINE_METRIC, .metric = {record}});
+    json_decref(record);
 }
 
 void report_training(const RankSetup *setup, Moment moment, TrainingFigures figures)

@@ -1,15 +1,16 @@
-/* What a rank tells its supervisor, as trainer/loop/train.h describes it, and the lines that it prints for people. */
+/* What a rank tells its supervisor, and the lines that it prints for people. */
 #pragma once
 
 #include "trainer/loop/train.h"
 
 void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
+void report(const RankSetup *setup, EngineReport message);
+
 typedef struct {
-    int64_t step, collectives;
+    ProgressReport report;
     bool has_stepped;
-    double loss, tokens_per_second; /* of the last step */
-    bool has_news;                  /* the rank got somewhere since the last report */
+    bool has_news; /* The rank got somewhere since the last report. */
     int64_t reported_at_us;
 } Progress;
 

@@ -6,11 +6,9 @@
 
 struct Save {
     const RankSetup *setup;
-    int64_t step;
-    int part, parts;
-    char *folder;
-    GArray *slices;  /* of TensorSlice */
-    json_t *message; /* the report, which gains its files as they are written */
+    SavedReport report; /* It gains its files as they are written. */
+    char *path;
+    GArray *slices; /* of TensorSlice */
     Parameters *parameters;
     Store copy;       /* of the share, section after section; or empty */
     Streams *streams; /* that make the copy, into pinned memory; or NULL */
@@ -31,7 +29,7 @@ static bool write_assets(const Save *save, json_t *files, GError **error)
     for (const char *name; (name = g_dir_read_name(listing));) {
         g_autofree char *source = g_build_filename(assets, name, NULL);
 
-        if (!checkpoint_write_asset(save->folder, name, source, files, error))
+        if (!checkpoint_write_asset(save->path, name, source, files, error))
             return false;
     }
     return true;
@@ -40,18 +38,18 @@ static bool write_assets(const Save *save, json_t *files, GError **error)
 static void *write_part(void *data)
 {
     Save *save = data;
-    json_t *files = json_object_get(save->message, "files");
+    json_t *files = save->report.files;
     bool written = !save->failure &&
-                   checkpoint_write_part(save->folder, save->part, save->parts, (TensorSlice *)save->slices->data,
-                                         save->slices->len, files, &save->failure) &&
-                   (save->part != 0 || write_assets(save, files, &save->failure));
+                   checkpoint_write_part(save->path, save->report.part, save->report.parts,
+                                         (TensorSlice *)save->slices->data, save->slices->len, files, &save->failure) &&
+                   (save->report.part != 0 || write_assets(save, files, &save->failure));
 
     if (!save->streams)
         pages_unmap(save->copy.base, save->copy.bytes);
     if (written) {
-        if (save->part == 0)
-            say("step %" G_GINT64_FORMAT ": saved", save->step);
-        save->setup->report(g_steal_pointer(&save->message));
+        if (save->report.part == 0)
+            say("step %" G_GINT64_FORMAT ": saved", save->report.step);
+        report(save->setup, (EngineReport){ENGINE_SAVED, .saved = save->report});
     }
     g_atomic_int_set(&save->finished, true);
     return NULL;
@@ -59,7 +57,8 @@ static void *write_part(void *data)
 
 static Shard share_of(const Save *save, const ParamShard *holding)
 {
-    return holding_trains(holding) ? shard_of(weight_elements(holding->weight), save->part, save->parts) : (Shard){0};
+    return holding_trains(holding) ? shard_of(weight_elements(holding->weight), save->report.part, save->report.parts)
+                                   : (Shard){0};
 }
 
 static bool make_room(Save *save, GError **error)
@@ -148,23 +147,20 @@ Save *save_begin(const RankSetup *setup, Parameters *parameters, const TrainStat
                                   : g_strdup_printf("step-%" G_GINT64_FORMAT, state->step);
 
     *save = (Save){setup,
-                   state->step,
-                   alone ? 0 : setup->rank,
-                   alone ? 1 : setup->world_size,
+                   {state->step, .part = alone ? 0 : setup->rank, .parts = alone ? 1 : setup->world_size,
+                    .best = kind == SAVE_BEST},
                    .parameters = parameters,
                    .streams = parameters->optimizer_store->device->streams};
     g_assert(!alone || !sharding_splits_state(&parameters->sharding));
     if ((kind == SAVE_AND_GO_ON || save->streams) && !make_room(save, error))
         return NULL;
     (save->streams ? take_share_from_device : take_share)(save);
-    save->folder = g_build_filename(setup->staging, name, NULL);
-    save->message = json_pack("{ss sI ss si si s{}}", "type", "saved", "step", (json_int_t)state->step, "folder", name,
-                              "part", save->part, "parts", save->parts, "files");
-    if (kind == SAVE_BEST)
-        json_object_set_new(save->message, "best", json_true());
-    if (save->part == 0) {
-        json_object_set_new(save->message, "tensors", model_describe_weights(parameters->model));
-        json_object_set_new(save->message, "state", state_to_json(state));
+    save->path = g_build_filename(setup->staging, name, NULL);
+    save->report.folder = g_steal_pointer(&name);
+    save->report.files = json_object();
+    if (save->report.part == 0) {
+        save->report.tensors = model_describe_weights(parameters->model);
+        save->report.state = state_to_json(state);
     }
     if (!save->streams)
         save_hurry(save);
@@ -186,10 +182,10 @@ bool save_end(Save *save, GError **error)
 
     bool ok = !save->failure;
     if (!ok)
-        g_propagate_prefixed_error(error, save->failure, "cannot save step %" G_GINT64_FORMAT ": ", save->step);
-    json_decref(save->message);
+        g_propagate_prefixed_error(error, save->failure, "cannot save step %" G_GINT64_FORMAT ": ", save->report.step);
+    codec_clear(&saved_report_codec, &save->report);
     g_array_unref(save->slices);
-    g_free(save->folder);
+    g_free(save->path);
     g_free(save);
     return ok;
 }

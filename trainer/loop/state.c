@@ -1,66 +1,43 @@
 #include "trainer/loop/state.h"
 
-#define STATE_FORMAT "{sI sI sI sI sI sf sf sI sb}"
+#include "syncset/base/codec.h"
 
-json_t *state_to_json(const TrainState *s)
+static CODEC(cursor_codec, Cursor, MEMBERS(REQUIRED(Cursor, epoch), REQUIRED(Cursor, rows, .key = "epoch_rows")));
+
+static CODEC(epoch_sums_codec, EpochSums,
+             MEMBERS(REQUIRED(EpochSums, epoch), REQUIRED(EpochSums, steps), REQUIRED(EpochSums, loss),
+                     REQUIRED(EpochSums, seconds)));
+
+static CODEC(loss_scaler_codec, LossScaler,
+             MEMBERS(REQUIRED(LossScaler, scale), REQUIRED(LossScaler, hysteresis), REQUIRED(LossScaler, clean_steps)));
+
+static bool check(const void *value, GError **error)
 {
-    json_t *json =
-        json_pack(STATE_FORMAT, "step", (json_int_t)s->step, "updates", (json_int_t)s->updates, "epoch",
-                  (json_int_t)s->cursor.epoch, "epoch_rows", (json_int_t)s->cursor.rows, "warmup_steps",
-                  (json_int_t)s->warmup_steps, "warmup_ratio", s->warmup_ratio, "unlogged_loss", s->unlogged_loss,
-                  "unlogged_steps", (json_int_t)s->unlogged_steps, "evaluation_due", s->evaluation_due);
+    const TrainState *s = value;
 
-    if (!s->epoch_sums.is_incomplete)
-        json_object_set_new(json, "epoch_sums",
-                            json_pack("{sI sI sf sf}", "epoch", (json_int_t)s->epoch_sums.epoch, "steps",
-                                      (json_int_t)s->epoch_sums.steps, "loss", s->epoch_sums.loss, "seconds",
-                                      s->epoch_sums.seconds));
-    if (s->scaler.scale)
-        json_object_set_new(json, "loss_scaler",
-                            json_pack("{sf sI sI}", "scale", s->scaler.scale, "hysteresis",
-                                      (json_int_t)s->scaler.hysteresis, "clean_steps",
-                                      (json_int_t)s->scaler.clean_steps));
-    return json;
+    return (s->step >= 0 && s->updates >= 0 && s->cursor.epoch >= 0 && s->cursor.rows >= 0 && s->unlogged_steps >= 0 &&
+            s->scaler.scale >= 0) ||
+           fail(error, SPIN_ERROR_INPUT, "it has a negative count or scale");
 }
 
-/* Absent unless the scale is dynamic. */
-static LossScaler scaler_from_json(const json_t *json)
+static CODEC(state_codec, TrainState,
+             MEMBERS(REQUIRED(TrainState, step), REQUIRED(TrainState, updates),
+                     EMBEDDED(TrainState, cursor, &cursor_codec), REQUIRED(TrainState, warmup_steps),
+                     REQUIRED(TrainState, warmup_ratio), REQUIRED(TrainState, unlogged_loss),
+                     REQUIRED(TrainState, unlogged_steps), REQUIRED(TrainState, evaluation_due),
+                     REQUIRED(TrainState, epoch_sums, .of = &epoch_sums_codec),
+                     DEFAULTED(TrainState, scaler, .key = "loss_scaler", .of = &loss_scaler_codec)),
+             .check = check);
+
+json_t *state_to_json(const TrainState *state)
 {
-    return (LossScaler){MAX(0, json_get_number(json, "scale")), json_get_int(json, "hysteresis"),
-                        json_get_int(json, "clean_steps")};
+    return codec_encode(&state_codec, state);
 }
 
-static EpochSums sums_from_json(const json_t *json, Cursor cursor)
+bool state_from_json(TrainState *state, const json_t *json, GError **error)
 {
-    if (!json)
-        return (EpochSums){cursor.epoch, .is_incomplete = cursor.rows > 0};
-    return (EpochSums){json_get_int(json, "epoch"), json_get_int(json, "steps"), json_get_number(json, "loss"),
-                       json_get_number(json, "seconds")};
-}
-
-bool state_from_json(TrainState *s, const json_t *json, GError **error)
-{
-    json_int_t step, updates, epoch, rows, warmup_steps, unlogged_steps;
-    double warmup_ratio, unlogged_loss;
-    int evaluation_due;
-    json_error_t fault;
-
-    if (json_unpack_ex((json_t *)json, &fault, 0, STATE_FORMAT, "step", &step, "updates", &updates, "epoch", &epoch,
-                       "epoch_rows", &rows, "warmup_steps", &warmup_steps, "warmup_ratio", &warmup_ratio,
-                       "unlogged_loss", &unlogged_loss, "unlogged_steps", &unlogged_steps, "evaluation_due",
-                       &evaluation_due) != 0)
-        return fail(error, SPIN_ERROR_INPUT, "the engine's state cannot be read: %s", fault.text);
-    if (step < 0 || updates < 0 || epoch < 0 || rows < 0 || unlogged_steps < 0)
-        return fail(error, SPIN_ERROR_INPUT, "the engine's state has a negative count");
-    *s = (TrainState){.step = step,
-                      .updates = updates,
-                      .cursor = {epoch, rows},
-                      .warmup_steps = warmup_steps,
-                      .warmup_ratio = warmup_ratio,
-                      .unlogged_loss = unlogged_loss,
-                      .unlogged_steps = unlogged_steps,
-                      .evaluation_due = evaluation_due,
-                      .scaler = scaler_from_json(json_object_get(json, "loss_scaler")),
-                      .epoch_sums = sums_from_json(json_object_get(json, "epoch_sums"), (Cursor){epoch, rows})};
-    return true;
+    if (codec_decode_into(&state_codec, json, state, error))
+        return true;
+    g_prefix_error(error, "the engine's state cannot be read: ");
+    return false;
 }

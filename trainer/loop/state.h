@@ -4,11 +4,10 @@
 #include "trainer/loop/loss_scaler.h"
 #include "trainer/loop/sampler.h"
 
-/* Of the epoch that the last step was in. */
+/* The running totals of the epoch that the last step was in. */
 typedef struct {
     int64_t epoch, steps;
     double loss, seconds; /* summed over its steps; the seconds are each rank's own */
-    bool is_incomplete;   /* it began under a release that kept no sums */
 } EpochSums;
 
 typedef struct {

@@ -10,7 +10,7 @@
 static bool leave_gang(Trainer *rank, GError **error)
 {
     rank->collectives->leave(rank->collectives);
-    rank->progress.collectives++;
+    rank->progress.report.collectives++;
     rank->progress.has_news = true;
     return rank_wait_for_peers(rank, error);
 }
@@ -19,7 +19,7 @@ static RankEnd halt(Trainer *rank, const GError *cause, GError **error)
 {
     const RankSetup *setup = rank->setup;
     bool holds_a_shard = sharding_splits_state(&rank->parameters->sharding);
-    json_int_t step = has_unsaved_steps(rank) && !holds_a_shard ? rank->state.step : -1;
+    int64_t step = has_unsaved_steps(rank) && !holds_a_shard ? rank->state.step : UNSET;
     RankOrder order;
 
     rank->collectives->abandon(rank->collectives);
@@ -29,10 +29,10 @@ static RankEnd halt(Trainer *rank, const GError *cause, GError **error)
     /* A save in progress is then the newest state that can be had, since the lost peer may have written its part. */
     if (holds_a_shard && rank->save && !save_end(g_steal_pointer(&rank->save), error))
         return RANK_FAILED;
-    setup->report(json_pack("{ss sI}", "type", "halted", "step", step));
+    report(setup, (EngineReport){ENGINE_HALTED, .halted = {step}});
     while ((order = setup->order()) < ORDER_RESCUE)
         g_usleep(ORDER_POLL_US);
-    if (order == ORDER_LEAVE || step < 0)
+    if (order == ORDER_LEAVE || step == UNSET)
         return RANK_HALTED;
 
     Save *rescue = save_begin(setup, rank->parameters, &rank->state, SAVE_RESCUE, error);
@@ -47,6 +47,23 @@ static void fail_together(Trainer *rank)
 {
     rank_wait_for_save(rank, NULL);
     leave_gang(rank, NULL);
+}
+
+RankSetup rank_setup_of(const EngineSetup *setup, const SyncSet *spec)
+{
+    return (RankSetup){
+        .world_size = setup->world_size,
+        .threads = setup->threads,
+        .open_device = spec->resources.gpus > 0 ? cuda_device_open : NULL,
+        .master_address = setup->master_address,
+        .master_port = setup->master_port,
+        .gang_token = setup->token,
+        .spec = spec->train,
+        .global_batch_size = setup->global_batch_size,
+        .inputs = setup->inputs,
+        .resume = setup->resume,
+        .staging = setup->staging,
+    };
 }
 
 RankSetup rank_setup_from_json(const json_t *json, const TrainSpec *spec)

@@ -87,8 +87,7 @@ static void report_epoch_if_over(const Trainer *rank)
 {
     const EpochSums *sums = &rank->state.epoch_sums;
 
-    if (rank->args->do_train && sums->steps > 0 && !sums->is_incomplete &&
-        (rank->state.cursor.rows == 0 || !has_steps_left(rank)))
+    if (rank->args->do_train && sums->steps > 0 && (rank->state.cursor.rows == 0 || !has_steps_left(rank)))
         report_epoch(rank->setup, rank_moment(rank), sums->loss / (double)sums->steps, sums->seconds,
                      rank->progress.has_stepped);
 }
@@ -98,10 +97,10 @@ static void note_step(Trainer *rank, const Step *step, Pace pace)
     Progress *progress = &rank->progress;
     bool urgent = !progress->has_stepped || !has_steps_left(rank) || rank->stopping;
 
-    progress->step = rank->state.step;
+    progress->report.step = rank->state.step;
     progress->has_stepped = progress->has_news = true;
-    progress->loss = step->loss;
-    progress->tokens_per_second = tokens_per_second(pace);
+    progress->report.loss = step->loss;
+    progress->report.tokens_per_second = tokens_per_second(pace);
     report_progress(rank->setup, progress, urgent);
 }
 

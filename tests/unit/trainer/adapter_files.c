@@ -241,8 +241,12 @@ static void test_adapter_of_peft(void)
     assert_refused(FROM_ADAPTER, ADAPTER_CONFIG);
 
     put_adapter_config(base_folder(), "");
-    put_file("adapter/" ADAPTER_BASE, quoted("{'config': {}, 'seed': '42'}"));
+    put_file("adapter/" ADAPTER_BASE, quoted("{'format': 1, 'config': {}, 'seed': '42'}"));
+    assert_refused(FROM_ADAPTER, ADAPTER_BASE " is damaged: seed is not an integer");
+    put_file("adapter/" ADAPTER_BASE, quoted("{'format': 1, 'config': {}}"));
     assert_refused(FROM_ADAPTER, "has neither 'weights' nor a 'seed'");
+    put_file("adapter/" ADAPTER_BASE, quoted("{'format': 2}"));
+    assert_refused(FROM_ADAPTER, "is of a newer format");
     g_assert_true(remove_tree(in_scratch("adapter/" ADAPTER_BASE), NULL));
     put_file("adapter/" ADAPTER_WEIGHTS, "cut");
     assert_refused(FROM_ADAPTER, ADAPTER_WEIGHTS);
