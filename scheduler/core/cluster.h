@@ -1,8 +1,8 @@
 /* All that the controller knows. Only the core writes it; the store and the shell read it. */
 #pragma once
 
+#include "syncset/protocol/messages.h"
 #include "syncset/protocol/phase.h"
-#include "syncset/protocol/protocol.h"
 #include "syncset/run/plan.h"
 
 typedef struct {
@@ -29,9 +29,7 @@ typedef struct {
     bool is_being_checked; /* so no job may start on its GPUs */
     char *last_error;
     int64_t gpu_memory_bytes[MAX_GPUS]; /* 0 where it is unknown */
-    struct {
-        uint64_t lost, busy, idle; /* other programs have the last two open */
-    } gpu_use;
+    GpuUseReport gpu_use;
     int64_t heard_at_ms;
     int64_t caught_up_at_ms; /* until then, what arrives may have waited in a stalled link */
     GHashTable *stale;       /* keys of gangs on it that no longer count, and are being killed */

@@ -54,8 +54,13 @@ GpuOffer core_gpu_offer(const Cluster *cluster, const char *job_name, const json
 /* Up to now. */
 Usage core_usage(const Cluster *cluster, const Job *job);
 
-/* From nodes; `hello` and `status` are their messages. */
+/* From nodes. */
 
+/* The addresses are the two ends of the SSH connection, as the node sees them; both are NULL for this machine. */
+void core_node_hello(Cluster *cluster, Node *node, const AgentHello *hello, const char *address,
+                     const char *controller_address);
+void core_node_beat(Cluster *cluster, Node *node, const Beat *beat);
+void core_gang_report(Cluster *cluster, Node *node, const GangReport *report);
 void core_node_connected(Cluster *cluster, Node *node, const json_t *hello);
 void core_node_heard(Cluster *cluster, Node *node);
 /* `use` is the "gpu_use" of a hello or a beat. */

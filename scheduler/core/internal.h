@@ -14,6 +14,12 @@ void job_touch(Cluster *cluster, Job *job);
 void job_move(Cluster *cluster, Job *job, Phase phase);
 void job_event(Cluster *cluster, Job *job, const char *type, const char *format, ...) G_GNUC_PRINTF(4, 5);
 void command(Cluster *cluster, CommandKind kind, int64_t job, int64_t attempt, const char *node);
+/* Gives a job that has no live attempt another definition, which it takes. */
+void job_redefine(Cluster *cluster, Job *job, Definition definition);
+/* Makes it Pending, with all its restarts. */
+void job_requeue(Cluster *cluster, Job *job);
+/* Suspends, cancels or deletes a job that has no live attempt, as its goal says. */
+void job_rest(Cluster *cluster, Job *job);
 /* Decides what follows an attempt that has closed. */
 void job_conclude(Cluster *cluster, Job *job);
 /* Whether its live attempt is to go on, or another to follow it. */
@@ -37,7 +43,7 @@ void attempt_advance(Cluster *cluster, Job *job);
 void attempt_wake(Cluster *cluster, Job *job);
 
 /* reports.c */
-void attempt_take_status(Cluster *cluster, Job *job, Member *member, const json_t *status);
+void attempt_take_report(Cluster *cluster, Job *job, Member *member, const GangReport *gang);
 
 /* node.c */
 void nodes_check_silence(Cluster *cluster);
@@ -47,9 +53,9 @@ void nodes_remove_leaving(Cluster *cluster);
 /* Whether placing should wait for nodes that are on their first try. */
 bool nodes_are_settling(const Cluster *cluster);
 
-/* queue.c */
-/* Starts what can start. If that is too much for one pass, it leaves the rest to the next. */
-void queue_pass(Cluster *cluster);
+/* clock.c */
+/* Acts on every deadline that has passed. */
+void check_deadlines(Cluster *cluster);
 
 /* dependencies.c */
 typedef enum {
@@ -64,7 +70,9 @@ void dependency_note_met(Job *job);
 /* For a job that is not READY. */
 char *dependency_explain(const Cluster *cluster, const Job *job);
 
-/* usage.c; a time may be FOREVER. */
+/* usage.c */
+#define FOREVER INT64_MAX
+
 /* How long the job has been waiting, or its attempt has lasted. */
 int64_t usage_current_ms(const Cluster *cluster, const Job *job);
 /* Before the job begins to wait, to run or to rest. */
@@ -74,4 +82,3 @@ int64_t job_grace_ms(const Job *job);
 /* Both count from the start of the live attempt, or the next. */
 int64_t job_time_left_ms(const Job *job);
 int64_t job_longest_stay_ms(const Job *job);
-int64_t job_gone_by_ms(const Cluster *cluster, const Job *job);

@@ -1,4 +1,4 @@
-/* A job's life: what users ask of it, and what follows each attempt. */
+/* A job's life: its phases, and what follows each attempt. */
 #include "scheduler/core/internal.h"
 
 #include "syncset/base/units.h"
@@ -67,7 +67,7 @@ static bool same_layout(const SyncSet *a, const SyncSet *b)
            json_equal(a->node_selector ?: json_null(), b->node_selector ?: json_null());
 }
 
-static void redefine(Cluster *cluster, Job *job, Definition definition)
+void job_redefine(Cluster *cluster, Job *job, Definition definition)
 {
     bool fresh = job->stage == STAGE_NONE && definition.plan->fresh;
 
@@ -84,7 +84,7 @@ static void redefine(Cluster *cluster, Job *job, Definition definition)
     cluster->replan = true;
 }
 
-static void queue_afresh(Cluster *cluster, Job *job)
+void job_requeue(Cluster *cluster, Job *job)
 {
     bool has_new_time = !phase_is_active(job->phase) || job->now.plan->fresh;
 
@@ -98,33 +98,7 @@ static void queue_afresh(Cluster *cluster, Job *job)
         job->limit_spent_ms = 0;
 }
 
-Job *core_apply(Cluster *cluster, Definition definition, EditKind edit, const char *summary)
-{
-    Job *job = cluster_job(cluster, definition.spec->name);
-
-    if (!job) {
-        job = cluster_add_job(cluster, cluster->last_job_id + 1, definition);
-        job->counted_until_ms = cluster->now_ms;
-    } else if (job->stage != STAGE_NONE && (edit > EDIT_IN_PLACE || job->next.spec)) {
-        definition_clear(&job->next);
-        job->next = definition;
-        if (edit > EDIT_IN_PLACE && job->goal == GOAL_CANCEL)
-            job->goal = GOAL_RUN;
-        attempt_end(cluster, job, ENDING_MOVED, "the spec was edited");
-    } else {
-        redefine(cluster, job, definition);
-        if (edit > EDIT_IN_PLACE && job->phase != PHASE_SUSPENDED)
-            queue_afresh(cluster, job);
-    }
-    job->is_new_work |= edit > EDIT_IN_PLACE;
-    job->redefined = cluster->replan = cluster->changes->from_user = true;
-    cluster_file_job(cluster, job);
-    job_event(cluster, job, "Applied", "%s", summary);
-    return job;
-}
-
-/* For a job with no live attempt, whose goal is not to run. */
-static void rest(Cluster *cluster, Job *job)
+void job_rest(Cluster *cluster, Job *job)
 {
     Phase phase = job->goal == GOAL_SUSPEND ? PHASE_SUSPENDED : PHASE_CANCELLED;
 
@@ -141,39 +115,6 @@ static void rest(Cluster *cluster, Job *job)
     else
         job_event(cluster, job, phase_names[phase], "%s, with a checkpoint at step %" G_GINT64_FORMAT, why,
                   job->checkpoint_step);
-}
-
-bool core_set_goal(Cluster *cluster, Job *job, Goal goal, GError **error)
-{
-    bool has_ended = job->phase > PHASE_SUSPENDED;
-
-    if (job->goal == GOAL_DELETE && goal != GOAL_DELETE)
-        return fail(error, SPIN_ERROR_INPUT, "%s is being deleted", job->name);
-    if (goal == GOAL_RUN && job->phase == PHASE_SUCCEEDED)
-        return fail(error, SPIN_ERROR_INPUT, "%s has succeeded; to go on, apply it with more steps or epochs",
-                    job->name);
-    if (goal == GOAL_SUSPEND && has_ended)
-        return fail(error, SPIN_ERROR_INPUT, "%s cannot be suspended: it is %s", job->name, phase_names[job->phase]);
-    if (goal == GOAL_CANCEL ? has_ended || job->goal == goal : job->goal == goal && !has_ended)
-        return true;
-
-    job->goal = goal;
-    job->out_of_time = false;
-    cluster->replan = cluster->changes->from_user = true;
-    if (goal == GOAL_RUN) {
-        job_event(cluster, job, "Resumed", "as asked");
-        /* An attempt that is still ending is not charged to the new time. */
-        job->limit_spent_ms = job->stage == STAGE_NONE ? 0 : -usage_current_ms(cluster, job);
-        if (job->stage == STAGE_NONE)
-            queue_afresh(cluster, job);
-    } else if (job->stage != STAGE_NONE) {
-        g_autofree char *why = g_strconcat("asked to ", goal_names[goal], NULL);
-
-        attempt_end_to_rest(cluster, job, why);
-    } else {
-        rest(cluster, job);
-    }
-    return true;
 }
 
 static bool is_beyond_restarts(const Job *job)
@@ -224,7 +165,7 @@ void job_conclude(Cluster *cluster, Job *job)
 
     job->preempted = false;
     if (edited) {
-        redefine(cluster, job, job->next);
+        job_redefine(cluster, job, job->next);
         job->next = (Definition){0};
     }
     if (job->ending == ENDING_NONE && !edited && job->goal != GOAL_DELETE) {
@@ -234,9 +175,9 @@ void job_conclude(Cluster *cluster, Job *job)
         job_move(cluster, job, PHASE_SUCCEEDED);
         job_event(cluster, job, "Succeeded", "the results are in %s", job->now.spec->output_dir);
     } else if (job->goal != GOAL_RUN) {
-        rest(cluster, job);
+        job_rest(cluster, job);
     } else if (edited) {
-        queue_afresh(cluster, job);
+        job_requeue(cluster, job);
     } else if (job->ending == ENDING_MOVED || job->ending == ENDING_LOST) {
         job_move(cluster, job, PHASE_PENDING);
     } else {

@@ -100,37 +100,35 @@ static void forget_stale(Cluster *cluster, Node *node, int64_t job, int64_t atte
         command(cluster, COMMAND_FORGET, job, attempt, node->name);
 }
 
-void core_node_connected(Cluster *cluster, Node *node, const json_t *hello)
+void core_node_hello(Cluster *cluster, Node *node, const AgentHello *hello, const char *address,
+                     const char *controller_address)
 {
-    const json_t *gangs = json_object_get(hello, "gangs");
     g_autoptr(GHashTable) held = g_hash_table_new(NULL, NULL);
-    int64_t gpus = CLAMP(json_get_int(hello, "gpus"), 0, MAX_GPUS);
+    int gpus = CLAMP(hello->gpus, 0, MAX_GPUS);
+    const GArray *sizes = hello->gpu_memory_bytes;
 
-    node->found = (Resources){json_get_int(hello, "millicpus"), json_get_int(hello, "memory_bytes"),
-                              gpus ? UINT64_MAX >> (MAX_GPUS - gpus) : 0};
-    for (int id = 0; id < MAX_GPUS; id++)
-        node->gpu_memory_bytes[id] = json_integer_value(json_array_get(json_object_get(hello, "gpu_memory_bytes"), id));
-    core_node_gpu_use(cluster, node, json_object_get(hello, "gpu_use"));
-    replace_text(&node->gpu_model, g_strdup(json_get_string(hello, "gpu_model")));
-    node->outdated = json_get_bool(hello, "outdated");
+    node->found = (Resources){hello->millicpus, hello->memory_bytes, gpus ? UINT64_MAX >> (MAX_GPUS - gpus) : 0};
+    for (guint id = 0; id < MAX_GPUS; id++)
+        node->gpu_memory_bytes[id] = sizes && id < sizes->len ? g_array_index(sizes, int64_t, id) : 0;
+    node->gpu_use = hello->gpu_use ? *hello->gpu_use : (GpuUseReport){0};
+    replace_text(&node->gpu_model, g_strdup(hello->gpu_model));
+    node->outdated = !g_str_equal(hello->release, SPIN_VERSION);
     node->connected = true;
     node->trying = node->silent = false;
     replace_text(&node->last_error, NULL);
-    replace_text(&node->address, g_strdup(json_get_string(hello, "address")));
-    replace_text(&node->controller_address, g_strdup(json_get_string(hello, "controller_address")));
+    replace_text(&node->address, g_strdup(address));
+    replace_text(&node->controller_address, g_strdup(controller_address));
     core_node_heard(cluster, node);
     touch(cluster, node);
 
     g_hash_table_remove_all(node->stale);
-    for (size_t i = 0; i < json_array_size(gangs); i++) {
-        int64_t id = json_get_int(json_array_get(gangs, i), "job");
-        int64_t attempt = json_get_int(json_array_get(gangs, i), "attempt");
-        Member *member = live_member(cluster_live_job(cluster, id, attempt), node);
+    FOR_EACH (GangId, gang, hello->gangs) {
+        Member *member = live_member(cluster_live_job(cluster, gang->job, gang->attempt), node);
 
         if (member)
             g_hash_table_add(held, member);
         else
-            forget_stale(cluster, node, id, attempt);
+            forget_stale(cluster, node, gang->job, gang->attempt);
     }
     FOR_EACH (Job, job, cluster->live) {
         Member *member = live_member(job, node);
@@ -166,20 +164,19 @@ bool nodes_are_settling(const Cluster *cluster)
     return false;
 }
 
-void core_node_gpu_use(Cluster *cluster, Node *node, const json_t *use)
+void core_node_beat(Cluster *cluster, Node *node, const Beat *beat)
 {
     uint64_t before = node_busy_gpus(node);
 
-    node->gpu_use.lost = json_get_int(use, "lost_gpus");
-    node->gpu_use.busy = json_get_int(use, "busy_gpus");
-    node->gpu_use.idle = json_get_int(use, "idle_gpus");
+    if (beat->gpu_use)
+        node->gpu_use = *beat->gpu_use;
     cluster->replan |= node_busy_gpus(node) != before;
 }
 
 GpuOffer core_gpu_offer(const Cluster *cluster, const char *job_name, const json_t *node_selector)
 {
     const Job *job = cluster_job(cluster, job_name);
-    GpuOffer available = GPUS_NONE;
+    GpuOffer offer = GPUS_NONE;
 
     if (job && job_latest_definition(job)->spec->train)
         return job_latest_definition(job)->spec->resources.gpus > 0 ? GPUS_HELD : GPUS_NONE;
@@ -187,9 +184,9 @@ GpuOffer core_gpu_offer(const Cluster *cluster, const char *job_name, const json
         if (node_takes_work(node) && node_capacity(node).gpus && node_is_selected(node, node_selector))
             return GPUS_READY;
         if (node->trying)
-            available = GPUS_UNSETTLED;
+            offer = GPUS_UNSETTLED;
     }
-    return available;
+    return offer;
 }
 
 void nodes_check_silence(Cluster *cluster)
@@ -222,18 +219,16 @@ void nodes_forgive(Cluster *cluster)
     }
 }
 
-void core_gang_status(Cluster *cluster, Node *node, const json_t *status)
+void core_gang_report(Cluster *cluster, Node *node, const GangReport *report)
 {
-    int64_t id = json_get_int(status, "job"), attempt = json_get_int(status, "attempt");
-    Job *job = cluster_live_job(cluster, id, attempt);
+    Job *job = cluster_live_job(cluster, report->job, report->attempt);
     Member *member = live_member(job, node);
-    int state = json_get_enum(status, "state", gang_state_names);
-    g_autofree char *key = gang_key(id, attempt);
+    g_autofree char *key = gang_key(report->job, report->attempt);
 
     if (member)
-        attempt_take_status(cluster, job, member, status);
-    else if (state == GANG_MISSING)
+        attempt_take_report(cluster, job, member, report);
+    else if (report->state == GANG_MISSING)
         cluster->replan |= g_hash_table_remove(node->stale, key);
-    else if (state != GANG_ENDED)
-        forget_stale(cluster, node, id, attempt);
+    else if (report->state != GANG_ENDED)
+        forget_stale(cluster, node, report->job, report->attempt);
 }

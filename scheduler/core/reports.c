@@ -3,17 +3,16 @@
 
 #include "scheduler/core/internal.h"
 
-static void take_exit(Cluster *cluster, Job *job, int64_t index, const json_t *report)
+static void take_exit(Cluster *cluster, Job *job, int64_t index, const RankReport *report)
 {
     Rank *rank = job->ranks->pdata[index];
-    int64_t code = json_get_int(report, "exit_code"), signal = json_get_int(report, "signal");
-    const char *error = json_get_string(report, "error"), *tail = json_get_string(report, "tail");
-    bool ordered = json_get_bool(report, "ordered");
+    int code = report->exit_code, signal = report->signal;
+    const char *error = report->error, *tail = report->tail;
 
     rank->exit_code = code;
-    rank->finished = code == 0 && (job_is_engine(job) || !ordered);
+    rank->finished = code == 0 && (job_is_engine(job) || !report->ordered);
     job_touch(cluster, job);
-    if (rank->finished || ordered)
+    if (rank->finished || report->ordered)
         return;
     /* Every rank saves and stops when any one gets a SIGTERM. */
     if (job_is_engine(job) && code == RANK_EXIT_STOPPED) {
@@ -22,8 +21,8 @@ static void take_exit(Cluster *cluster, Job *job, int64_t index, const json_t *r
     }
 
     g_autofree char *how = error    ? g_strconcat("failed: ", error, NULL)
-                           : signal ? g_strdup_printf("was killed by SIG%s", sigabbrev_np((int)signal) ?: "RT")
-                                    : g_strdup_printf("exited with code %" G_GINT64_FORMAT, code);
+                           : signal ? g_strdup_printf("was killed by SIG%s", sigabbrev_np(signal) ?: "RT")
+                                    : g_strdup_printf("exited with code %d", code);
     bool show_tail = !error && tail && *tail;
     if (attempt_end(cluster, job,
                     job_is_engine(job) && code == RANK_EXIT_NOT_RETRYABLE ? ENDING_NOT_RETRYABLE : ENDING_FAILED,
@@ -48,35 +47,35 @@ static void take_step(const Cluster *cluster, Job *job, int64_t step)
                        : usage_current_ms(cluster, job) * 1000 / MAX(step - job->usage.kept_until_step, 1);
 }
 
-static void take_rank_report(Cluster *cluster, Job *job, const Member *member, const json_t *report)
+static void take_rank_report(Cluster *cluster, Job *job, const Member *member, const RankReport *report)
 {
-    int64_t index = json_get_int(report, "rank");
+    int64_t index = report->rank;
     Rank *rank = index >= 0 && index < job->ranks->len ? job->ranks->pdata[index] : NULL;
 
     if (!rank || rank->member != member)
         return;
-    if (json_object_get(report, "pid") && rank->pid == UNSET) {
-        rank->pid = json_get_int(report, "pid");
+    if (report->pid != UNSET && rank->pid == UNSET) {
+        rank->pid = report->pid;
         job_touch(cluster, job);
     }
-    if (json_get_int(report, "beats") > rank->beats) {
-        rank->beats = json_get_int(report, "beats");
-        rank->collectives = json_get_int(report, "collectives");
+    if (report->beats > rank->beats) {
+        rank->beats = report->beats;
+        rank->collectives = report->collectives;
         job->progress_at_ms = cluster->now_ms;
-        take_step(cluster, job, json_get_int(report, "step"));
+        take_step(cluster, job, report->step);
     }
-    if (index == 0 && json_is_number(json_object_get(report, "loss"))) {
-        job->loss = json_get_number(report, "loss");
-        job->tokens_per_second = json_get_number(report, "tokens_per_second");
+    if (index == 0 && !isnan(report->loss)) {
+        job->loss = report->loss;
+        job->tokens_per_second = report->tokens_per_second;
     }
-    rank->cpu_ms = MAX(rank->cpu_ms, json_get_int(report, "cpu_ms"));
-    job->usage.peak_memory_bytes = MAX(job->usage.peak_memory_bytes, json_get_int(report, "peak_memory_bytes"));
-    rank->frozen = json_get_bool(report, "frozen");
-    if (json_object_get(report, "exit_code") && rank->exit_code == UNSET)
+    rank->cpu_ms = MAX(rank->cpu_ms, report->cpu_ms);
+    job->usage.peak_memory_bytes = MAX(job->usage.peak_memory_bytes, report->peak_memory_bytes);
+    rank->frozen = report->frozen;
+    if (report->exit_code != UNSET && rank->exit_code == UNSET)
         take_exit(cluster, job, index, report);
-    if (json_object_get(report, "halted") && !rank->halted) {
+    if (report->halted_step != NOT_HALTED && !rank->halted) {
         rank->halted = true;
-        rank->halted_step = json_get_int(report, "halted");
+        rank->halted_step = report->halted_step;
         /* Once the kill is ordered, it is why peers go. */
         if (job->desired < DESIRED_KILL)
             attempt_end(cluster, job, ENDING_BROKEN, "rank %" G_GINT64_FORMAT " on %s lost the connection to its peers",
@@ -84,30 +83,28 @@ static void take_rank_report(Cluster *cluster, Job *job, const Member *member, c
     }
 }
 
-void attempt_take_status(Cluster *cluster, Job *job, Member *member, const json_t *status)
+void attempt_take_report(Cluster *cluster, Job *job, Member *member, const GangReport *gang)
 {
-    int state = json_get_enum(status, "state", gang_state_names);
-    const char *error = json_get_string(status, "error");
-    const json_t *reports = json_object_get(status, "ranks");
+    GangState state = gang->state;
 
-    if (state < (int)member->state)
+    if (state < member->state)
         return;
     if (state == GANG_MISSING) {
         attempt_lose_member(cluster, job, member, "no longer has the gang");
         return;
     }
-    if (json_get_bool(status, "interrupted") && member->state < GANG_ENDED)
+    if (gang->interrupted && member->state < GANG_ENDED)
         attempt_end(cluster, job, ENDING_LOST, "node %s was rebooted, or its agent killed", member->node);
-    if (error && attempt_end(cluster, job, ENDING_FAILED, "node %s: %s", member->node, error)) {
+    if (gang->error && attempt_end(cluster, job, ENDING_FAILED, "node %s: %s", member->node, gang->error)) {
         for (guint i = job->ranks->len; i-- > 0;)
             if (((Rank *)job->ranks->pdata[i])->member == member)
                 job->culprit = i;
     }
-    for (size_t i = 0; i < json_array_size(reports); i++)
-        take_rank_report(cluster, job, member, json_array_get(reports, i));
+    for (guint i = 0; gang->ranks && i < gang->ranks->len; i++)
+        take_rank_report(cluster, job, member, gang->ranks->pdata[i]);
     if (member == job->members->pdata[0] && member->state == GANG_PREPARING && state == GANG_READY)
-        job->master_port = json_get_int(status, "port");
-    if (state != (int)member->state)
+        job->master_port = gang->port;
+    if (state != member->state)
         job_touch(cluster, job);
     member->state = state;
 }

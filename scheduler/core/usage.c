@@ -1,10 +1,9 @@
 /* What a job has used, and how much of its time limit is left. */
 #include "scheduler/core/internal.h"
-#include "scheduler/queue/timeline.h"
 
 int64_t usage_current_ms(const Cluster *cluster, const Job *job)
 {
-    return job->counted_until_ms ? MAX(cluster->now_ms - job->counted_until_ms, 0) : 0;
+    return MAX(cluster->now_ms - job->counted_until_ms, 0);
 }
 
 /* While the attempt lives its steps count as kept; afterwards, those that a checkpoint holds. */
@@ -70,13 +69,4 @@ int64_t job_time_left_ms(const Job *job)
 int64_t job_longest_stay_ms(const Job *job)
 {
     return job_time_left_ms(job) == FOREVER ? FOREVER : job_time_left_ms(job) + job_grace_ms(job);
-}
-
-int64_t job_gone_by_ms(const Cluster *cluster, const Job *job)
-{
-    int64_t by_limit_ms = window_of(job->counted_until_ms ?: cluster->now_ms, job_longest_stay_ms(job)).until_ms;
-    int64_t by_order_ms = job->desired == DESIRED_KILL ? cluster->now_ms : job->deadline_ms;
-
-    /* One that is overdue still holds its room. */
-    return MAX(job_is_leaving(job) ? MIN(by_limit_ms, by_order_ms) : by_limit_ms, cluster->now_ms + 1);
 }

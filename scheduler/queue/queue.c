@@ -166,7 +166,8 @@ static bool walk_queue(Pass *pass, Cluster *cluster)
     return true;
 }
 
-void queue_pass(Cluster *cluster)
+/* Starts what can start. If that is too much for one pass, it leaves the rest to the next. */
+static void queue_pass(Cluster *cluster)
 {
     Pass pass = {view_new(cluster), .lowest_live_priority = INT64_MAX};
 
@@ -176,4 +177,16 @@ void queue_pass(Cluster *cluster)
     if (walk_queue(&pass, cluster))
         grow_gangs(&pass.view);
     view_clear(&pass.view);
+}
+
+void core_settle(Cluster *cluster)
+{
+    check_deadlines(cluster);
+    if ((cluster->replan || cluster->queue_cursor) && !nodes_are_settling(cluster) &&
+        cluster->now_ms >= cluster->batch_until_ms) {
+        cluster->replan_after_lap = cluster->queue_cursor && (cluster->replan || cluster->replan_after_lap);
+        cluster->replan = false;
+        nodes_remove_leaving(cluster);
+        queue_pass(cluster);
+    }
 }

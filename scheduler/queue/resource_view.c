@@ -219,3 +219,12 @@ void view_book_live_jobs(ResourceView *view)
         }
     }
 }
+
+int64_t job_gone_by_ms(const Cluster *cluster, const Job *job)
+{
+    int64_t by_limit_ms = window_of(job->counted_until_ms, job_longest_stay_ms(job)).until_ms;
+    int64_t by_order_ms = job->desired == DESIRED_KILL ? cluster->now_ms : job->deadline_ms;
+
+    /* One that is overdue still holds its room. */
+    return MAX(job_is_leaving(job) ? MIN(by_limit_ms, by_order_ms) : by_limit_ms, cluster->now_ms + 1);
+}

@@ -69,7 +69,9 @@ typedef struct {
     int64_t length_ms; /* the longest that it can hold them, or FOREVER */
 } ResourceRequest;
 
-/* market.c */
+/* resource_view.c */
+/* When a live attempt is sure to have freed its resources, or FOREVER. */
+int64_t job_gone_by_ms(const Cluster *cluster, const Job *job);
 /* With nothing booked. */
 ResourceView view_new(const Cluster *cluster);
 void view_clear(ResourceView *view);

@@ -1,11 +1,7 @@
 /* What is left of one node at each time to come. An amount is negative where more is claimed than there is. */
 #pragma once
 
-#include <glib.h>
-#include <stdbool.h>
-#include <stdint.h>
-
-#define FOREVER INT64_MAX
+#include "scheduler/core/internal.h"
 
 /* On one node. Larger cards than these count as the largest of them. */
 #define MAX_GPU_SIZES 8

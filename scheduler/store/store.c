@@ -26,70 +26,94 @@ static bool run_script(Store *store, const char *sql, GError **error)
     return sqlite3_exec(store->database, sql, NULL, NULL, NULL) == SQLITE_OK || fail_in_store(store, error);
 }
 
-static void bind(sqlite3_stmt *statement, int index, const json_t *value)
+typedef sqlite3_stmt Row;
+typedef bool (*RowVisitor)(Row *row, void *data, GError **error);
+
+typedef struct {
+    enum {
+        VALUE_END,
+        VALUE_INTEGER,
+        VALUE_TEXT,
+        VALUE_JSON,
+    } type;
+    int64_t integer;
+    const char *text;
+    json_t *json; /* The query takes it. NULL is SQL's. */
+} Value;
+
+#define INTEGER(value) ((Value){VALUE_INTEGER, .integer = (value)})
+#define TEXT(value) ((Value){VALUE_TEXT, .text = (value)})
+#define JSON(value) ((Value){VALUE_JSON, .json = (value)})
+#define VALUES(...) ((const Value[]){__VA_ARGS__, {VALUE_END}})
+
+static void bind(sqlite3_stmt *statement, int index, Value value)
 {
-    if (json_is_integer(value))
-        sqlite3_bind_int64(statement, index, json_integer_value(value));
-    else if (json_is_string(value))
-        sqlite3_bind_text(statement, index, json_string_value(value), -1, SQLITE_TRANSIENT);
-    else if (json_is_null(value))
-        sqlite3_bind_null(statement, index);
+    g_autoptr(json_t) json = value.json;
+
+    if (value.type == VALUE_INTEGER)
+        sqlite3_bind_int64(statement, index, value.integer);
+    else if (value.type == VALUE_TEXT)
+        sqlite3_bind_text(statement, index, g_utf8_make_valid(value.text, -1), -1, g_free);
     else
-        sqlite3_bind_text(statement, index, json_to_line(value), -1, g_free);
+        sqlite3_bind_text(statement, index, json ? json_to_line(json) : NULL, -1, g_free);
 }
 
-static json_t *read_row(sqlite3_stmt *statement)
+/* `sql` is a literal, since its statement is kept by its address. `values` and `visit` may be NULL. */
+static bool query(Store *store, const char *sql, const Value *values, RowVisitor visit, void *data, GError **error)
 {
-    json_t *row = json_object();
-
-    for (int i = 0; i < sqlite3_column_count(statement); i++)
-        json_object_set_new(row, sqlite3_column_name(statement, i),
-                            sqlite3_column_type(statement, i) == SQLITE_INTEGER
-                                ? json_integer(sqlite3_column_int64(statement, i))
-                                : json_string((const char *)sqlite3_column_text(statement, i)));
-    return row;
-}
-
-/* Runs a literal with an array of values, or NULL, which it takes. Returns the rows as objects, without their NULLs. */
-static json_t *query(Store *store, const char *sql, json_t *values, GError **error)
-{
-    g_autoptr(json_t) owned = values;
-    g_autoptr(json_t) rows = json_array();
     sqlite3_stmt *statement = g_hash_table_lookup(store->statements, sql);
     int result;
 
-    if (!statement) {
-        if (sqlite3_prepare_v2(store->database, sql, -1, &statement, NULL) != SQLITE_OK) {
-            fail_in_store(store, error);
-            return NULL;
-        }
+    if (!statement && sqlite3_prepare_v2(store->database, sql, -1, &statement, NULL) == SQLITE_OK)
         g_hash_table_insert(store->statements, (char *)sql, statement);
+    else if (!statement)
+        fail_in_store(store, error);
+    for (int i = 0; values && values[i].type != VALUE_END; i++) {
+        if (statement)
+            bind(statement, i + 1, values[i]);
+        else
+            json_decref(values[i].json);
     }
-    g_assert((int)json_array_size(owned) == sqlite3_bind_parameter_count(statement));
-    for (size_t i = 0; i < json_array_size(owned); i++)
-        bind(statement, (int)i + 1, json_array_get(owned, i));
-    while ((result = sqlite3_step(statement)) == SQLITE_ROW)
-        json_array_append_new(rows, read_row(statement));
-    if (result != SQLITE_DONE)
+    if (!statement)
+        return false;
+    while ((result = sqlite3_step(statement)) == SQLITE_ROW && (!visit || visit(statement, data, error)))
+        continue;
+    if (result != SQLITE_DONE && result != SQLITE_ROW)
         fail_in_store(store, error);
     sqlite3_reset(statement);
-    return result == SQLITE_DONE ? g_steal_pointer(&rows) : NULL;
+    return result == SQLITE_DONE;
 }
 
-static bool execute(Store *store, const char *sql, json_t *values, GError **error)
+static bool execute(Store *store, const char *sql, const Value *values, GError **error)
 {
-    g_autoptr(json_t) rows = query(store, sql, values, error);
+    return query(store, sql, values, NULL, NULL, error);
+}
 
-    return rows;
+static const char *column_text(Row *row, int column)
+{
+    return (const char *)sqlite3_column_text(row, column) ?: "";
+}
+
+static bool take_integer(Row *row, void *integer, GError **error)
+{
+    *(int64_t *)integer = sqlite3_column_int64(row, 0);
+    return true;
+}
+
+static bool take_text(Row *row, void *text, GError **error)
+{
+    replace_text(text, g_strdup(column_text(row, 0)));
+    return true;
 }
 
 static bool migrate(Store *store, GError **error)
 {
-    g_autoptr(json_t) rows = query(store, "PRAGMA user_version", NULL, error);
-    size_t version = json_get_int(json_array_get(rows, 0), "user_version");
+    int64_t stored = 0;
 
-    if (!rows)
+    if (!query(store, "PRAGMA user_version", NULL, take_integer, &stored, error))
         return false;
+
+    size_t version = stored;
     if (version > G_N_ELEMENTS(migrations))
         return fail(error, SPIN_ERROR_INPUT, "%s is from a later release of Spin (format %zu; this one knows %zu)",
                     store->path, version, G_N_ELEMENTS(migrations));
@@ -128,12 +152,10 @@ Store *store_open(const char *path, GError **error)
 {
     g_autoptr(Store) store = open_database(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, error);
 
-    if (!store)
+    if (!store || !migrate(store, error) ||
+        !query(store, "SELECT id FROM controller", NULL, take_text, &store->controller_id, error))
         return NULL;
-
-    g_autoptr(json_t) rows = migrate(store, error) ? query(store, "SELECT id FROM controller", NULL, error) : NULL;
-    store->controller_id = g_strdup(json_get_string(json_array_get(rows, 0), "id"));
-    return rows ? g_steal_pointer(&store) : NULL;
+    return g_steal_pointer(&store);
 }
 
 void store_close(Store *store)
@@ -150,28 +172,37 @@ const char *store_controller_id(const Store *store)
     return store->controller_id;
 }
 
-static json_t *parse_column(const json_t *row, const char *column)
+/* The columns of the queries that load jobs and nodes. */
+enum {
+    COLUMN_NAME,
+    COLUMN_STATE,
+    COLUMN_SPEC,
+    COLUMN_PLAN,
+    COLUMN_NEXT_SPEC,
+    COLUMN_NEXT_PLAN,
+    COLUMN_ID,
+};
+
+static json_t *column_json(Row *row, int column)
 {
-    return json_loads(json_get_string(row, column) ?: "", 0, NULL);
+    return json_loads(column_text(row, column), 0, NULL);
 }
 
-static json_t *parse_spec(const json_t *row, const char *column)
+static bool is_damaged(Row *row, const GError *cause, GError **error)
 {
-    g_autoptr(json_t) spec = parse_column(row, column);
-    const char *name = json_get_string(json_object_get(spec, "metadata"), "name");
-
-    return name && g_strcmp0(name, json_get_string(row, "name")) == 0 ? g_steal_pointer(&spec) : NULL;
+    return fail(error, SPIN_ERROR_DAMAGED, "%s: the record of \"%s\" is damaged%s%s",
+                sqlite3_db_filename(sqlite3_db_handle(row), "main"), column_text(row, COLUMN_NAME), cause ? ": " : "",
+                cause ? cause->message : "");
 }
 
-static bool load_definition(const json_t *row, const char *spec_column, const char *plan_column, Definition *definition)
+/* The plan is in the column after the spec. */
+static bool load_definition(Row *row, int column, Definition *definition, GError **error)
 {
-    g_autoptr(json_t) spec = parse_spec(row, spec_column);
-    g_autoptr(json_t) json = parse_column(row, plan_column);
-    Plan *plan = spec ? plan_decode(json, NULL) : NULL;
+    g_autoptr(json_t) spec = column_json(row, column), plan = column_json(row, column + 1);
 
-    if (plan)
-        *definition = (Definition){syncset_from_json(spec), plan};
-    return plan;
+    definition->spec = json_is_object(spec) ? syncset_from_json(spec) : NULL;
+    return definition->spec && g_strcmp0(definition->spec->name, column_text(row, COLUMN_NAME)) == 0 &&
+           (definition->plan = plan_decode(plan, error));
 }
 
 /* The core takes for granted that a live attempt has ranks, on nodes that it knows. */
@@ -185,58 +216,45 @@ static bool attempt_is_sound(const Cluster *cluster, const Job *job)
     return job->ranks->len > 0;
 }
 
-static bool load_job(Cluster *cluster, const json_t *row)
+static bool load_job(Row *row, void *cluster, GError **error)
 {
-    g_autoptr(json_t) state = parse_column(row, "state");
-    Definition definition;
+    g_autoptr(json_t) state = column_json(row, COLUMN_STATE);
+    g_autoptr(GError) cause = NULL;
+    Definition definition = {0};
 
-    if (!state || !load_definition(row, "spec", "plan", &definition))
-        return false;
+    if (!load_definition(row, COLUMN_SPEC, &definition, &cause)) {
+        definition_clear(&definition);
+        return is_damaged(row, cause, error);
+    }
 
-    Job *job = cluster_add_job(cluster, json_get_int(row, "id"), definition);
-    if (!job_state_from_json(job, state) || !attempt_is_sound(cluster, job))
-        return false;
-    if (json_object_get(row, "next_spec") && !load_definition(row, "next_spec", "next_plan", &job->next))
-        return false;
+    Job *job = cluster_add_job(cluster, sqlite3_column_int64(row, COLUMN_ID), definition);
+    if (!job_state_decode(job, state, &cause) || !attempt_is_sound(cluster, job) ||
+        (*column_text(row, COLUMN_NEXT_SPEC) && !load_definition(row, COLUMN_NEXT_SPEC, &job->next, &cause)))
+        return is_damaged(row, cause, error);
     cluster_file_job(cluster, job);
     return true;
 }
 
-static bool load_node(Cluster *cluster, const json_t *row)
+static bool load_node(Row *row, void *cluster, GError **error)
 {
-    g_autoptr(json_t) spec = parse_spec(row, "spec");
-    g_autoptr(json_t) state = parse_column(row, "state");
+    g_autoptr(json_t) json = column_json(row, COLUMN_SPEC), state = column_json(row, COLUMN_STATE);
+    g_autoptr(NodeSpec) spec = json_is_object(json) ? node_spec_from_json(json) : NULL;
+    g_autoptr(GError) cause = NULL;
 
-    if (spec && state)
-        node_state_from_json(cluster_add_node(cluster, node_spec_from_json(spec)), state);
-    return spec && state;
-}
-
-static bool load_rows(Store *store, Cluster *cluster, const char *sql, bool (*load)(Cluster *, const json_t *),
-                      GError **error)
-{
-    g_autoptr(json_t) rows = query(store, sql, NULL, error);
-
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        if (!load(cluster, json_array_get(rows, i)))
-            return fail(error, SPIN_ERROR_DAMAGED, "%s: the record of \"%s\" is damaged", store->path,
-                        json_get_string(json_array_get(rows, i), "name"));
-    return rows;
-}
-
-static bool load_last_id(Cluster *cluster, const json_t *row)
-{
-    cluster->last_job_id = json_get_int(row, "seq");
-    return true;
+    return (spec && g_strcmp0(spec->name, column_text(row, COLUMN_NAME)) == 0 &&
+            codec_decode_into(&node_state_codec, state, cluster_add_node(cluster, g_steal_pointer(&spec)), &cause)) ||
+           is_damaged(row, cause, error);
 }
 
 Cluster *store_load(Store *store, GError **error)
 {
     g_autoptr(Cluster) cluster = cluster_new();
 
-    if (load_rows(store, cluster, "SELECT * FROM nodes", load_node, error) &&
-        load_rows(store, cluster, "SELECT * FROM jobs ORDER BY id", load_job, error) &&
-        load_rows(store, cluster, "SELECT * FROM sqlite_sequence WHERE name = 'jobs'", load_last_id, error))
+    if (query(store, "SELECT name, state, spec FROM nodes", NULL, load_node, cluster, error) &&
+        query(store, "SELECT name, state, spec, plan, next_spec, next_plan, id FROM jobs ORDER BY id", NULL, load_job,
+              cluster, error) &&
+        query(store, "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'", NULL, take_integer, &cluster->last_job_id,
+              error))
         return g_steal_pointer(&cluster);
     return NULL;
 }
@@ -245,48 +263,50 @@ Cluster *store_peek(const char *path)
 {
     g_autoptr(Store) store = g_file_test(path, G_FILE_TEST_EXISTS) ? open_database(path, SQLITE_OPEN_READONLY, NULL)
                                                                    : store_open(":memory:", NULL);
-    g_autoptr(json_t) rows = store ? query(store, "PRAGMA user_version", NULL, NULL) : NULL;
+    int64_t version = 0;
 
-    return json_get_int(json_array_get(rows, 0), "user_version") == G_N_ELEMENTS(migrations) ? store_load(store, NULL)
-                                                                                             : NULL;
+    if (store)
+        query(store, "PRAGMA user_version", NULL, take_integer, &version, NULL);
+    return version == G_N_ELEMENTS(migrations) ? store_load(store, NULL) : NULL;
 }
 
 static bool save_job(Store *store, Job *job, GError **error)
 {
-    json_int_t id = job->id;
+    const Definition *next = &job->next;
 
     if (!job->redefined)
-        return execute(store, "UPDATE jobs SET state = ? WHERE id = ?", json_pack("[o, I]", job_state_to_json(job), id),
-                       error);
-
+        return execute(store, "UPDATE jobs SET state = ? WHERE id = ?",
+                       VALUES(JSON(job_state_encode(job)), INTEGER(job->id)), error);
     return execute(store,
                    "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE"
                    " SET spec = ?3, plan = ?4, next_spec = ?5, next_plan = ?6, state = ?7",
-                   json_pack("[I, s, O, o, O?, o?, o]", id, job->name, job->now.spec->json, plan_encode(job->now.plan),
-                             job->next.spec ? job->next.spec->json : NULL,
-                             job->next.plan ? plan_encode(job->next.plan) : NULL, job_state_to_json(job)),
+                   VALUES(INTEGER(job->id), TEXT(job->name), JSON(json_incref(job->now.spec->json)),
+                          JSON(plan_encode(job->now.plan)), JSON(next->spec ? json_incref(next->spec->json) : NULL),
+                          JSON(next->spec ? plan_encode(next->plan) : NULL), JSON(job_state_encode(job))),
                    error);
 }
 
 static bool save_rows(Store *store, const Changes *changes, GError **error)
 {
     FOR_EACH (Job, job, changes->removed_jobs)
-        if (!execute(store, "DELETE FROM jobs WHERE id = ?", json_pack("[I]", (json_int_t)job->id), error))
+        if (!execute(store, "DELETE FROM jobs WHERE id = ?", VALUES(INTEGER(job->id)), error))
             return false;
     FOR_EACH (Node, node, changes->removed_nodes)
-        if (!execute(store, "DELETE FROM nodes WHERE name = ?", json_pack("[s]", node->name), error))
+        if (!execute(store, "DELETE FROM nodes WHERE name = ?", VALUES(TEXT(node->name)), error))
             return false;
     FOR_EACH (Node, node, changes->nodes)
         if (!execute(store, "REPLACE INTO nodes VALUES (?, ?, ?)",
-                     json_pack("[s, O, o]", node->name, node->spec->json, node_state_to_json(node)), error))
+                     VALUES(TEXT(node->name), JSON(json_incref(node->spec->json)),
+                            JSON(codec_encode(&node_state_codec, node))),
+                     error))
             return false;
     FOR_EACH (Job, job, changes->jobs)
         if (!save_job(store, job, error))
             return false;
     FOR_EACH (Event, event, changes->events)
         if (!execute(store, "INSERT INTO events SELECT NULL, id, ?, ?, ?, ? FROM jobs WHERE id = ?",
-                     json_pack("[I, I, s, o, I]", (json_int_t)event->time_ms, (json_int_t)event->attempt, event->type,
-                               json_text(event->message), (json_int_t)event->job),
+                     VALUES(INTEGER(event->time_ms), INTEGER(event->attempt), TEXT(event->type), TEXT(event->message),
+                            INTEGER(event->job)),
                      error))
             return false;
     return true;
@@ -316,9 +336,39 @@ bool store_save(Store *store, const Changes *changes, Durability durability, GEr
     return false;
 }
 
-json_t *store_events(Store *store, int64_t job, int64_t after, GError **error)
+typedef struct {
+    EventVisitor visit;
+    void *data;
+} EventReader;
+
+static bool take_event(Row *row, void *data, GError **error)
+{
+    const EventReader *reader = data;
+    Event event = {sqlite3_column_int64(row, 1), sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3),
+                   column_text(row, 4), (char *)column_text(row, 5)};
+
+    reader->visit(sqlite3_column_int64(row, 0), &event, reader->data);
+    return true;
+}
+
+bool store_read_events(Store *store, int64_t job, int64_t after, EventVisitor visit, void *data, GError **error)
 {
     return query(
-        store, "SELECT id, time_ms, attempt, type, message FROM events WHERE job = ? AND id > ? ORDER BY id LIMIT 1000",
-        json_pack("[I, I]", (json_int_t)job, (json_int_t)after), error);
+        store,
+        "SELECT id, job, attempt, time_ms, type, message FROM events WHERE job = ? AND id > ? ORDER BY id LIMIT 1000",
+        VALUES(INTEGER(job), INTEGER(after)), take_event, &(EventReader){visit, data}, error);
+}
+
+static void add_event(int64_t id, const Event *event, void *events)
+{
+    json_array_append_new(events, json_pack("{s:I, s:I, s:I, s:s, s:s}", "id", (json_int_t)id, "time_ms",
+                                            (json_int_t)event->time_ms, "attempt", (json_int_t)event->attempt, "type",
+                                            event->type, "message", event->message));
+}
+
+json_t *store_events(Store *store, int64_t job, int64_t after, GError **error)
+{
+    g_autoptr(json_t) events = json_array();
+
+    return store_read_events(store, job, after, add_event, events, error) ? g_steal_pointer(&events) : NULL;
 }

@@ -21,5 +21,8 @@ Cluster *store_load(Store *store, GError **error);
 Cluster *store_peek(const char *path);
 /* One transaction, or none if no row has changed. */
 bool store_save(Store *store, const Changes *changes, Durability durability, GError **error);
-/* The job's events after the one with id `after`, oldest first, a page at a time. */
+
+typedef void (*EventVisitor)(int64_t id, const Event *event, void *data);
+/* Visits a page of the job's events after the one with id `after`, oldest first. An event lasts only for its call. */
+bool store_read_events(Store *store, int64_t job, int64_t after, EventVisitor visit, void *data, GError **error);
 json_t *store_events(Store *store, int64_t job, int64_t after, GError **error);

@@ -65,8 +65,8 @@ static void greet(World *world, Machine *machine)
         json_array_append_new(held, gang_message(gang->run, gang->state));
     /* Every machine but the first has four GPUs, of which its Node names some. */
     send_home(world, machine,
-              json_pack("{s:s, s:I, s:I, s:i, s:s, s:o}", "type", "hello", "millicpus",
-                        (json_int_t)machine->offered.millicpus, "memory_bytes",
+              json_pack("{s:s, s:i, s:s, s:I, s:I, s:i, s:s, s:o}", "type", "hello", "protocol", 1, "release",
+                        SPIN_VERSION, "millicpus", (json_int_t)machine->offered.millicpus, "memory_bytes",
                         (json_int_t)machine->offered.memory_bytes, "gpus",
                         machine->index ? 4 : __builtin_popcountll(machine->offered.gpus), "address", machine->name,
                         "gangs", held),

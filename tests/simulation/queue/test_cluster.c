@@ -23,16 +23,18 @@ void test_cluster_add_machine(TestCluster *test, Machine machine)
     g_autofree char *name = g_strdup_printf("n%u", test->machines->len + 1),
                     *rack = g_strdup_printf("%d", machine.rack);
     g_autoptr(json_t) spec = json_pack("{s:{s:s, s:{s:s}}}", "metadata", "name", name, "labels", "rack", rack);
-    g_autoptr(json_t) hello = json_pack("{s:i, s:I, s:i}", "millicpus", machine.cpus * 1000, "memory_bytes",
-                                        (json_int_t)machine.memory_gib << 30, "gpus", machine.gpus);
+    g_autoptr(AgentHello) hello = codec_new(&agent_hello_codec);
 
-    json_t *sizes = json_array();
+    hello->release = g_strdup(SPIN_VERSION);
+    hello->millicpus = machine.cpus * INT64_C(1000);
+    hello->memory_bytes = (int64_t)machine.memory_gib << 30;
+    hello->gpus = machine.gpus;
     for (int id = 0; id < machine.gpus; id++)
-        json_array_append_new(sizes, json_integer(machine.large_gpus >> id & 1 ? 2 * GPU_BYTES : GPU_BYTES));
-    json_object_set_new(hello, "gpu_memory_bytes", sizes);
+        g_array_append_vals(hello->gpu_memory_bytes,
+                            &(int64_t){machine.large_gpus >> id & 1 ? 2 * GPU_BYTES : GPU_BYTES}, 1);
     g_array_append_val(test->machines, machine);
     core_apply_node(test->cluster, node_spec_from_json(spec));
-    core_node_connected(test->cluster, cluster_node(test->cluster, name), hello);
+    core_node_hello(test->cluster, cluster_node(test->cluster, name), hello, NULL, NULL);
 }
 
 static json_t *given(int64_t value)
@@ -56,25 +58,28 @@ Task *test_cluster_submit(TestCluster *test, Wish wish)
         wish.is_engine ? json_object() : NULL, "output_dir", "/nowhere");
     Task *task = g_new(Task, 1);
 
-    *task =
-        (Task){wish, core_apply(test->cluster, (Definition){syncset_from_json(spec), plan_new(json_object())}, EDIT_MODEL, "")};
+    *task = (Task){wish, core_apply(test->cluster, (Definition){syncset_from_json(spec), plan_new(json_object())},
+                                    EDIT_MODEL, "")};
     g_ptr_array_add(test->tasks, task);
     return task;
 }
 
 static bool move_members(Cluster *cluster, Job *job, GangState state, bool finished)
 {
-    g_autoptr(json_t) status = json_pack("{s:I, s:I, s:s, s:[]}", "job", (json_int_t)job->id, "attempt",
-                                         (json_int_t)job->attempt, "state", gang_state_names[state], "ranks");
+    g_autoptr(GangReport) gang = g_new(GangReport, 1);
     bool moved = false;
 
-    for (guint i = 0; state == GANG_ENDED && i < job->ranks->len; i++)
-        json_array_append_new(json_object_get(status, "ranks"),
-                              json_pack("{s:i, s:i, s:b}", "rank", i, "exit_code", finished ? 0 : RANK_EXIT_STOPPED,
-                                        "ordered", !finished));
+    *gang = (GangReport){job->id, job->attempt, state, .ranks = g_ptr_array_new()};
+    for (int i = 0; state == GANG_ENDED && i < (int)job->ranks->len; i++) {
+        RankReport rank = RANK_REPORT_INIT(i);
+
+        rank.exit_code = finished ? 0 : RANK_EXIT_STOPPED;
+        rank.ordered = !finished;
+        g_ptr_array_add(gang->ranks, g_memdup2(&rank, sizeof rank));
+    }
     FOR_EACH (Member, member, job->members) {
         if (member->state < state) {
-            core_gang_status(cluster, cluster_node(cluster, member->node), status);
+            core_gang_report(cluster, cluster_node(cluster, member->node), gang);
             moved = true;
         }
     }

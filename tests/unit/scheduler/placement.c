@@ -307,9 +307,10 @@ static void test_stale_ranks_go_first(void)
 
 static void test_outdated_agent_takes_no_work(void)
 {
-    g_autoptr(json_t) hello = json_pack("{s:i, s:b}", "millicpus", 1000, "outdated", true);
+    g_autoptr(GPtrArray) gangs = g_ptr_array_new();
+    AgentHello hello = {PROTOCOL_VERSION, "0.3.0", .millicpus = 1000, .gangs = gangs};
 
-    core_node_connected(cluster, add_node("a1", 1, 8, 0), hello);
+    core_node_hello(cluster, add_node("a1", 1, 8, 0), &hello, NULL, NULL);
 
     Job *job = apply("job", COMMAND);
     g_assert_true(g_str_has_suffix(why_waiting(job), "a1 has an agent of another release"));

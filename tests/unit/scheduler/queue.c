@@ -194,9 +194,7 @@ static void test_cycles(void)
 
 static void report_gpu_use(Node *node, int lost, int busy, int idle)
 {
-    g_autoptr(json_t) use = json_pack("{s:i, s:i, s:i}", "lost_gpus", lost, "busy_gpus", busy, "idle_gpus", idle);
-
-    core_node_gpu_use(cluster, node, use);
+    core_node_beat(cluster, node, &(Beat){&(GpuUseReport){lost, busy, idle}});
 }
 
 static void test_busy_gpus(void)

@@ -70,13 +70,23 @@ static void write_story(void)
     save(store);
 }
 
+static void list_event(int64_t id, const Event *event, void *list)
+{
+    g_string_append_printf(list, "%" G_GINT64_FORMAT " %s: %s\n", id, event->type, event->message);
+}
+
+static const char *events_after(Store *store, int64_t job, int64_t after)
+{
+    g_autoptr(GString) list = g_string_new(NULL);
+
+    g_assert_true(store_read_events(store, job, after, list_event, list, NULL));
+    return g_intern_string(list->str);
+}
+
 static void assert_holds_story(void)
 {
     g_autoptr(Store) store = reopen();
     Job *engine = cluster_job(cluster, "engine"), *edited = cluster_job(cluster, "edited");
-    g_autoptr(json_t) events = store_events(store, engine->id, 0, NULL);
-    g_autoptr(json_t) later = store_events(store, engine->id, json_get_int(json_array_get(events, 2), "id"), NULL);
-    g_autoptr(json_t) deleted_events = store_events(store, 4, 0, NULL);
 
     g_assert_cmpuint(strlen(store_controller_id(store)), ==, 16);
     g_assert_cmpuint(cluster->nodes->len, ==, 3);
@@ -90,9 +100,8 @@ static void assert_holds_story(void)
     g_assert_cmpint(engine->checkpoint_step, ==, 40);
     g_assert_cmpint(engine->master_port, ==, 20000);
     g_assert_cmpint(engine->now.plan->max_steps, ==, 180);
-    g_assert_cmpuint(json_array_size(events), ==, 4);
-    g_assert_cmpuint(json_array_size(later), ==, 1);
-    g_assert_cmpstr(json_get_string(json_array_get(later, 0), "message"), ==, "step 40 is in output_dir");
+    g_assert_true(g_str_has_prefix(events_after(store, engine->id, 0), "1 Applied: created\n2 Placed: "));
+    g_assert_cmpstr(events_after(store, engine->id, 3), ==, "4 Checkpoint: step 40 is in output_dir\n");
 
     assert_want(edited, "stop");
     g_assert_cmpint(edited->attempt, ==, 2);
@@ -101,7 +110,7 @@ static void assert_holds_story(void)
     g_assert_cmphex(((Rank *)edited->ranks->pdata[1])->booked.gpus, ==, 2);
     assert_phase(cluster_job(cluster, "paused"), "Suspended");
     g_assert_null(cluster_job(cluster, "deleted"));
-    g_assert_cmpuint(json_array_size(deleted_events), ==, 0);
+    g_assert_cmpstr(events_after(store, 4, 0), ==, "");
 
     g_assert_cmpstr(take_commands(), ==, "tell a1, tell b1");
     g_assert_cmpstr(try_apply("engine", "ranks: 2, resources: {memory: 1Gi}, " ENGINE, NO_FILES, APPLY_PLAIN), ==,

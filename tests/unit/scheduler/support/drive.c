@@ -36,11 +36,12 @@ G_GNUC_PRINTF(1, 2) static json_t *parse_json(const char *format, ...)
 
 static void say_hello(Node *node, int64_t millicpus, int64_t memory_bytes, int gpus, const char *gangs)
 {
-    g_autoptr(json_t) hello =
-        parse_json("{'millicpus': %" G_GINT64_FORMAT ", 'memory_bytes': %" G_GINT64_FORMAT ", 'gpus': %d, 'gangs': %s}",
-                   millicpus, memory_bytes, gpus, gangs);
+    g_autoptr(json_t) json = parse_json("{'protocol': 1, 'release': '" SPIN_VERSION "', 'millicpus': %" G_GINT64_FORMAT
+                                        ", 'memory_bytes': %" G_GINT64_FORMAT ", 'gpus': %d, 'gangs': %s}",
+                                        millicpus, memory_bytes, gpus, gangs);
+    g_autoptr(AgentHello) hello = agent_hello_decode(json, NULL);
 
-    core_node_connected(cluster, node, hello);
+    core_node_hello(cluster, node, hello, NULL, NULL);
     core_settle(cluster);
 }
 
@@ -130,8 +131,9 @@ void report(Job *job, const char *node, GangState state, const char *more)
     g_autoptr(json_t) status =
         parse_json("{'job': %" G_GINT64_FORMAT ", 'attempt': %" G_GINT64_FORMAT ", 'state': '%s'%s%s}", job->id,
                    job->attempt, gang_state_names[state], *more ? ", " : "", more);
+    g_autoptr(GangReport) gang = gang_report_decode(status, NULL);
 
-    core_gang_status(cluster, cluster_node(cluster, node), status);
+    core_gang_report(cluster, cluster_node(cluster, node), gang);
     core_settle(cluster);
 }
 

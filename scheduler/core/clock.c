@@ -1,3 +1,4 @@
+/* Time in the core: deadlines, and gaps in which the controller was not running. */
 #include "scheduler/core/internal.h"
 
 enum {
@@ -17,7 +18,7 @@ static bool backoff_is_over(const Cluster *cluster, const Job *job)
     return job->not_before_ms <= cluster->now_ms || job->not_before_ms - cluster->now_ms > LONGEST_BACKOFF_MS;
 }
 
-void core_settle(Cluster *cluster)
+void check_deadlines(Cluster *cluster)
 {
     nodes_check_silence(cluster);
     nodes_forgive(cluster);
@@ -29,13 +30,6 @@ void core_settle(Cluster *cluster)
             job_touch(cluster, job);
             cluster->replan = true;
         }
-    }
-    if ((cluster->replan || cluster->queue_cursor) && !nodes_are_settling(cluster) &&
-        cluster->now_ms >= cluster->batch_until_ms) {
-        cluster->replan_after_lap = cluster->queue_cursor && (cluster->replan || cluster->replan_after_lap);
-        cluster->replan = false;
-        nodes_remove_leaving(cluster);
-        queue_pass(cluster);
     }
 }
 
@@ -61,13 +55,6 @@ void core_wake(Cluster *cluster)
     cluster->replan = true;
     FOR_EACH (Node, node, cluster->nodes)
         node->heard_at_ms = cluster->now_ms;
-    /* Those stored by a release that did not count. */
-    FOR_EACH (Job, job, cluster->active) {
-        if (!job->counted_until_ms) {
-            job->counted_until_ms = cluster->now_ms;
-            job_touch(cluster, job);
-        }
-    }
     FOR_EACH (Job, job, cluster->live)
         attempt_wake(cluster, job);
 }
