@@ -39,7 +39,7 @@ static bool latest_checkpoint_has(const char *output_dir, const char *origin)
         g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, NULL);
 
         if (checkpoint)
-            return g_strcmp0(json_get_string(checkpoint->job, "origin"), origin) == 0;
+            return g_strcmp0(checkpoint->job.origin, origin) == 0;
     }
     return false;
 }

@@ -13,10 +13,9 @@ static int64_t find_best(const char *output_dir, GArray *steps)
 
     g_autofree char *path = checkpoint_path(output_dir, g_array_index(steps, int64_t, steps->len - 1));
     g_autoptr(Checkpoint) latest = checkpoint_open(path, NULL);
-    const char *metric = latest ? json_get_string(latest->job, "metric_for_best_model") : NULL;
-    g_autoptr(json_t) records = metric ? metrics_read(output_dir, NULL) : NULL;
+    int64_t best;
 
-    return records ? metrics_best_step(records, steps, latest->job) : UNSET;
+    return latest && metrics_find_best(output_dir, steps, &latest->job.best, &best, NULL) ? best : UNSET;
 }
 
 static json_t *inspect(const char *output_dir, int64_t step, int64_t best)

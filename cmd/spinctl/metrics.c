@@ -100,11 +100,12 @@ static json_t *metrics_of(const char *job, void *by_epoch)
 {
     g_autoptr(json_t) status = ask_about("job", job);
     g_autoptr(GError) error = NULL;
-    g_autoptr(json_t) records = metrics_read(json_get_string(status, "output_dir"), &error);
+    json_t *rows = (*(bool *)by_epoch ? metrics_rows_by_epoch
+                                      : metrics_rows_by_step)(json_get_string(status, "output_dir"), &error);
 
-    if (!records)
+    if (!rows)
         die_of(error);
-    return *(bool *)by_epoch ? metrics_by_epoch(records) : metrics_by_step(records);
+    return rows;
 }
 
 static void print_plot(char *const *names)

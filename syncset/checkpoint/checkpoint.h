@@ -9,9 +9,8 @@
 
 #include "syncset/base/blob.h"
 
-/* The newest. Only an adapter's checkpoint needs it: older releases would take that for a whole model. */
+/* All checkpoints are written in this format. Format 1 is the same, but cannot hold an adapter. */
 #define CHECKPOINT_FORMAT 2
-#define CHECKPOINT_FORMAT_OF_MODELS 1
 #define CHECKPOINT_MANIFEST "manifest.json"
 #define CHECKPOINT_EXPORTED_WEIGHTS "model.safetensors"
 #define CHECKPOINT_MODEL_CONFIG "config.json"
@@ -45,21 +44,37 @@ bool checkpoint_write_asset(const char *folder, const char *name, const char *so
 
 /* Reading. */
 
+/* What makes one checkpoint of a run its best. */
+typedef struct {
+    char *metric_for_best_model; /* Without one, no checkpoint is the best. */
+    bool greater_is_better;
+    char *eval_checksum; /* Only evaluations of these rows compete. */
+} BestRule;
+
+/* The committer's record of which experiment this is. Training needs none of it, so each member may be absent. */
+typedef struct {
+    char *name;
+    char *attempt;    /* This is the token of the attempt that committed it. */
+    json_t *identity; /* This and the next three are the plan's; see syncset/run/plan.h. */
+    int64_t global_batch_size;
+    char *origin;
+    json_t *hub;
+    char *resume_from_checkpoint;
+    BestRule best;
+} CheckpointJob;
+
+/* A folder and its manifest. */
 typedef struct {
     char *path;
-    int64_t step;
-    json_t *manifest; /* owns the rest */
-    json_t *files;    /* a file set, without the manifest */
-    json_t *tensors;  /* [{"name": ..., "shape": [...]}], named and laid out as Transformers or PEFT stores them */
-    json_t *state;    /* the engine's: all that it needs to go on, beside the tensors */
-    json_t *job;      /* the committer's: which experiment this is */
+    int64_t format, step;
+    CheckpointJob job;
+    json_t *state;   /* This is all that the engine needs to go on, beside the tensors. */
+    json_t *files;   /* It is a file set, without the manifest. */
+    json_t *tensors; /* [{"name": ..., "shape": [...]}], named and laid out as Transformers or PEFT stores them */
 } Checkpoint;
 
-/* Then its tensors are only those that train, and the others are its base's. */
-static inline bool checkpoint_is_of_adapter(const Checkpoint *checkpoint)
-{
-    return json_object_get(checkpoint->files, ADAPTER_CONFIG) != NULL;
-}
+/* An adapter's checkpoint has only the tensors that train. The others are its base's. */
+bool checkpoint_is_of_adapter(const Checkpoint *checkpoint);
 
 /* Reads the manifest alone. A newer format is a SPIN_ERROR_INPUT; a bad or missing manifest, SPIN_ERROR_DAMAGED. */
 Checkpoint *checkpoint_open(const char *path, GError **error);
@@ -91,12 +106,11 @@ GArray *checkpoints_list(const char *output_dir);
 char *checkpoint_path(const char *output_dir, int64_t step);
 
 /*
- * Verifies `staged` against `files`, syncs it, adds the manifest and renames it into place; `staged` is on output_dir's
- * file system. `description` is {"step", "tensors", "state", "job"}. A checkpoint of that step is superseded first.
- * The parts must hold every element of every tensor exactly once in each section, or it is a SPIN_ERROR_DAMAGED.
+ * Verifies the staged folder against its `files`, syncs it, adds the manifest and renames it into place, so it must be
+ * on output_dir's file system. A checkpoint of that step is superseded first. The parts must hold every element of
+ * every tensor exactly once in each section, or it is a SPIN_ERROR_DAMAGED. The `format` that is given does not count.
  */
-bool checkpoints_commit(const char *output_dir, const char *staged, const json_t *files, const json_t *description,
-                        GError **error);
+bool checkpoints_commit(const char *output_dir, const Checkpoint *staged, GError **error);
 /*
  * Deletes all but the `keep` highest steps (none if `keep` < 1); a crash leaves no half-deleted `checkpoint-STEP`. Step
  * `spared`, if there is one, stays, and counts as one of the `keep` unless that would take the latest.

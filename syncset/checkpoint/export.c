@@ -1,6 +1,7 @@
 /* Turns a checkpoint into a folder that Transformers or PEFT loads, a megabyte at a time. */
 #include <stdio.h>
 
+#include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 #include "syncset/checkpoint/internal.h"
 #include "syncset/checkpoint/safetensors.h"
@@ -18,14 +19,11 @@ static bool is_exported(const Checkpoint *checkpoint, const char *name)
 
 static bool export_assets(const Checkpoint *checkpoint, const char *folder, GError **error)
 {
-    const char *name;
-    json_t *entry;
+    FOR_FILES (file, checkpoint->files) {
+        g_autofree char *source = g_build_filename(checkpoint->path, file.name, NULL);
+        g_autofree char *target = g_build_filename(folder, file.name, NULL);
 
-    json_object_foreach (checkpoint->files, name, entry) {
-        g_autofree char *source = g_build_filename(checkpoint->path, name, NULL);
-        g_autofree char *target = g_build_filename(folder, name, NULL);
-
-        if (is_exported(checkpoint, name) && !checkpoint_copy_asset(source, target, error))
+        if (is_exported(checkpoint, file.name) && !checkpoint_copy_asset(source, target, error))
             return false;
     }
     return true;
@@ -51,12 +49,8 @@ static bool write_weights(const Checkpoint *checkpoint, CheckpointReader *reader
     g_autofree StoredTensor *tensors = g_new0(StoredTensor, count);
     Blob blob;
 
-    for (size_t i = 0; i < count; i++) {
-        const json_t *entry = json_array_get(checkpoint->tensors, i);
-
-        tensors[i].name = json_get_string(entry, "name");
-        stored_tensor_set_shape(&tensors[i], json_object_get(entry, "shape"));
-    }
+    for (size_t i = 0; i < count; i++)
+        checkpoint_tensor_at(checkpoint, i, &tensors[i]);
 
     g_autoptr(SafetensorsWriter) writer = safetensors_writer_new(path, tensors, count, error);
 

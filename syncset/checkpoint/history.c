@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 #include "syncset/base/units.h"
 #include "syncset/checkpoint/internal.h"
@@ -90,11 +91,8 @@ static bool sync_entry(const char *folder, const char *name, GError **error)
 
 static bool sync_checkpoint(const Checkpoint *checkpoint, GError **error)
 {
-    const char *name;
-    json_t *entry;
-
-    json_object_foreach (checkpoint->files, name, entry)
-        if (!sync_entry(checkpoint->path, name, error))
+    FOR_FILES (file, checkpoint->files)
+        if (!sync_entry(checkpoint->path, file.name, error))
             return false;
     return sync_entry(checkpoint->path, CHECKPOINT_MANIFEST, error) && sync_path(checkpoint->path, error);
 }
@@ -106,21 +104,17 @@ static bool check_complete(const Checkpoint *checkpoint, GError **error)
     return reader != NULL;
 }
 
-bool checkpoints_commit(const char *output_dir, const char *staged, const json_t *files, const json_t *description,
-                        GError **error)
+bool checkpoints_commit(const char *output_dir, const Checkpoint *staged, GError **error)
 {
-    g_autoptr(Checkpoint) checkpoint = checkpoint_describe(staged, files, description, error);
-
-    if (!checkpoint || !checkpoint_verify(checkpoint, error) || !check_complete(checkpoint, error) ||
-        !checkpoint_write_manifest(checkpoint, error) || !sync_checkpoint(checkpoint, error) ||
-        !make_folder(output_dir, error))
+    if (!checkpoint_check(staged, error) || !checkpoint_verify(staged, error) || !check_complete(staged, error) ||
+        !checkpoint_write_manifest(staged, error) || !sync_checkpoint(staged, error) || !make_folder(output_dir, error))
         return false;
 
-    g_autofree char *path = checkpoint_path(output_dir, checkpoint->step);
+    g_autofree char *path = checkpoint_path(output_dir, staged->step);
 
-    if (file_size(path) >= 0 && !checkpoints_supersede(output_dir, checkpoint->step, error))
+    if (file_size(path) >= 0 && !checkpoints_supersede(output_dir, staged->step, error))
         return false;
-    return move(staged, path, error) && sync_path(output_dir, error);
+    return move(staged->path, path, error) && sync_path(output_dir, error);
 }
 
 static bool has_newer_format(const char *path)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "syncset/checkpoint/checkpoint.h"
+#include "syncset/checkpoint/safetensors.h"
 
 /* A checkpoint's file is a part or else an asset. */
 bool checkpoint_file_is_part(const char *name);
@@ -11,8 +12,11 @@ bool checkpoint_file_name_is_allowed(const char *name);
 /* "SECTION:TENSOR", for g_free. A part stores a slice as "SECTION:TENSOR:FIRST". */
 char *checkpoint_tensor_key(Section section, const char *tensor);
 
-/* The checkpoint that `folder` will be once it has a manifest. */
-Checkpoint *checkpoint_describe(const char *folder, const json_t *files, const json_t *description, GError **error);
+/* Reads the name and shape of an entry of `tensors`, which it borrows from. Returns false if it lacks either. */
+bool checkpoint_tensor_at(const Checkpoint *checkpoint, size_t index, StoredTensor *tensor);
+
+/* Refuses one whose manifest could not be read back. */
+bool checkpoint_check(const Checkpoint *checkpoint, GError **error);
 bool checkpoint_write_manifest(const Checkpoint *checkpoint, GError **error);
 
 /* Copies a small file atomically and durably. */

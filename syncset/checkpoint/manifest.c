@@ -8,9 +8,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "syncset/base/codec.h"
+#include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 #include "syncset/checkpoint/internal.h"
-#include "syncset/checkpoint/safetensors.h"
 
 #define SEAL_OPENING "{\n  \"checksum\": \""
 
@@ -30,96 +31,112 @@ static char *seal_for(const char *body, size_t bytes)
     return g_strconcat(SEAL_OPENING, blob.checksum.hex, NULL);
 }
 
-static bool check_files(json_t *files, GError **error)
+bool checkpoint_is_of_adapter(const Checkpoint *checkpoint)
 {
-    const char *name;
-    json_t *entry;
+    return file_set_get(checkpoint->files, ADAPTER_CONFIG).json;
+}
 
+bool checkpoint_tensor_at(const Checkpoint *checkpoint, size_t index, StoredTensor *tensor)
+{
+    const json_t *entry = json_array_get(checkpoint->tensors, index);
+
+    *tensor = (StoredTensor){json_get_string(entry, "name")};
+    return tensor->name && stored_tensor_set_shape(tensor, json_object_get(entry, "shape"));
+}
+
+static bool check_files(const json_t *files, GError **error)
+{
     if (json_object_size(files) == 0)
         return fail(error, SPIN_ERROR_DAMAGED, "it lists no files");
-    json_object_foreach (files, name, entry) {
-        if (!checkpoint_file_name_is_allowed(name))
-            return fail(error, SPIN_ERROR_DAMAGED, "\"%s\" is not a name that a checkpoint's file can have", name);
-        if (!checksum_is_well_formed(json_get_string(entry, "checksum")) ||
-            !json_is_integer(json_object_get(entry, "bytes")))
-            return fail(error, SPIN_ERROR_DAMAGED, "\"%s\" has no checksum and size", name);
+    FOR_FILES (file, files) {
+        if (!checkpoint_file_name_is_allowed(file.name))
+            return fail(error, SPIN_ERROR_DAMAGED, "\"%s\" is not a name that a checkpoint's file can have", file.name);
+        if (!checksum_is_well_formed(file.checksum) || file.bytes < 0)
+            return fail(error, SPIN_ERROR_DAMAGED, "\"%s\" has no checksum and size", file.name);
     }
     return true;
 }
 
-static bool check_tensors(const json_t *tensors, GError **error)
+static bool check_tensors(const Checkpoint *checkpoint, GError **error)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
-    size_t index;
-    json_t *entry;
+    StoredTensor tensor;
 
-    if (!json_is_array(tensors))
+    if (!json_is_array(checkpoint->tensors))
         return fail(error, SPIN_ERROR_DAMAGED, "it has no list of tensors");
-    g_hash_table_add(seen, "__metadata__"); /* the format keeps this name for itself */
-    json_array_foreach (tensors, index, entry) {
-        const char *name = json_get_string(entry, "name");
-        StoredTensor tensor;
-
-        if (!name || !g_hash_table_add(seen, (char *)name) ||
-            !stored_tensor_set_shape(&tensor, json_object_get(entry, "shape")))
-            return fail(error, SPIN_ERROR_DAMAGED, "tensor %zu lacks a name of its own or a shape", index);
-    }
+    g_hash_table_add(seen, "__metadata__"); /* Safetensors keeps this name for itself. */
+    for (size_t i = 0; i < json_array_size(checkpoint->tensors); i++)
+        if (!checkpoint_tensor_at(checkpoint, i, &tensor) || !g_hash_table_add(seen, (char *)tensor.name))
+            return fail(error, SPIN_ERROR_DAMAGED, "tensor %zu lacks a name of its own or a shape", i);
     return true;
 }
 
-static bool check_manifest(const json_t *manifest, GError **error)
+static bool check_manifest(const void *value, GError **error)
 {
-    if (json_get_int(manifest, "format") < CHECKPOINT_FORMAT_OF_MODELS)
-        return fail(error, SPIN_ERROR_DAMAGED, "it names no format");
-    if (!json_is_integer(json_object_get(manifest, "step")) || json_get_int(manifest, "step") < 0)
-        return fail(error, SPIN_ERROR_DAMAGED, "it names no step");
-    return check_files(json_object_get(manifest, "files"), error) &&
-           check_tensors(json_object_get(manifest, "tensors"), error);
+    const Checkpoint *checkpoint = value;
+
+    return (checkpoint->step >= 0 || fail(error, SPIN_ERROR_DAMAGED, "its step is negative")) &&
+           check_files(checkpoint->files, error) && check_tensors(checkpoint, error);
 }
 
-static Checkpoint *checkpoint_new(const char *folder, json_t *manifest, GError **error)
+/* clang-format off */
+static CODEC(best_rule_codec, BestRule, MEMBERS(
+    OPTIONAL(BestRule, metric_for_best_model),
+    DEFAULTED(BestRule, greater_is_better),
+    OPTIONAL(BestRule, eval_checksum)));
+
+static CODEC(job_codec, CheckpointJob, MEMBERS(
+    OPTIONAL(CheckpointJob, name),
+    OPTIONAL(CheckpointJob, attempt),
+    OPTIONAL(CheckpointJob, identity),
+    OPTIONAL(CheckpointJob, global_batch_size),
+    OPTIONAL(CheckpointJob, origin),
+    OPTIONAL(CheckpointJob, hub),
+    OPTIONAL(CheckpointJob, resume_from_checkpoint),
+    EMBEDDED(CheckpointJob, best, &best_rule_codec)));
+
+static CODEC(manifest_codec, Checkpoint, MEMBERS(
+    REQUIRED(Checkpoint, format),
+    REQUIRED(Checkpoint, step),
+    REQUIRED(Checkpoint, job, .of = &job_codec),
+    OPTIONAL(Checkpoint, state),
+    REQUIRED(Checkpoint, files),
+    REQUIRED(Checkpoint, tensors)), .check = check_manifest);
+/* clang-format on */
+
+static bool refuse_manifest(const char *folder, const GError *fault, GError **error)
 {
-    if (!check_manifest(manifest, error)) {
-        g_prefix_error(error, "the manifest of %s is invalid: ", folder);
-        return NULL;
-    }
+    return fail(error, SPIN_ERROR_DAMAGED, "the manifest of %s is invalid: %s", folder, fault->message);
+}
 
-    Checkpoint *checkpoint = g_new0(Checkpoint, 1);
+bool checkpoint_check(const Checkpoint *checkpoint, GError **error)
+{
+    g_autoptr(GError) fault = NULL;
 
-    checkpoint->path = g_strdup(folder);
-    checkpoint->step = json_get_int(manifest, "step");
-    checkpoint->manifest = json_incref(manifest);
-    checkpoint->files = json_object_get(manifest, "files");
-    checkpoint->tensors = json_object_get(manifest, "tensors");
-    checkpoint->state = json_object_get(manifest, "state");
-    checkpoint->job = json_object_get(manifest, "job");
-    return checkpoint;
+    return check_manifest(checkpoint, &fault) || refuse_manifest(checkpoint->path, fault, error);
 }
 
 void checkpoint_free(Checkpoint *checkpoint)
 {
-    if (!checkpoint)
-        return;
-    json_decref(checkpoint->manifest);
-    g_free(checkpoint->path);
-    g_free(checkpoint);
+    if (checkpoint)
+        g_free(checkpoint->path);
+    codec_free(&manifest_codec, checkpoint);
 }
 
-Checkpoint *checkpoint_describe(const char *folder, const json_t *files, const json_t *description, GError **error)
+static char *dump_manifest(Checkpoint checkpoint)
 {
-    g_autoptr(json_t) manifest = json_pack(
-        "{s:i, s:O*, s:O*, s:O*, s:O*, s:O*}", "format",
-        json_object_get(files, ADAPTER_CONFIG) ? CHECKPOINT_FORMAT : CHECKPOINT_FORMAT_OF_MODELS, "step",
-        json_object_get(description, "step"), "job", json_object_get(description, "job"), "state",
-        json_object_get(description, "state"), "files", files, "tensors", json_object_get(description, "tensors"));
+    checkpoint.format = CHECKPOINT_FORMAT;
 
-    return checkpoint_new(folder, manifest, error);
+    g_autoptr(json_t) manifest = codec_encode(&manifest_codec, &checkpoint);
+    if (!checkpoint.job.best.metric_for_best_model)
+        json_object_del(json_object_get(manifest, "job"), "greater_is_better");
+    return json_dumps(manifest, JSON_INDENT(2));
 }
 
 bool checkpoint_write_manifest(const Checkpoint *checkpoint, GError **error)
 {
     g_autofree char *path = g_build_filename(checkpoint->path, CHECKPOINT_MANIFEST, NULL);
-    g_autofree char *object = json_dumps(checkpoint->manifest, JSON_INDENT(2));
+    g_autofree char *object = dump_manifest(*checkpoint);
     g_autofree char *body = g_strconcat("\",", object + strlen("{"), "\n", NULL);
     g_autofree char *seal = seal_for(body, strlen(body));
     g_autofree char *text = g_strconcat(seal, body, NULL);
@@ -181,37 +198,43 @@ Checkpoint *checkpoint_open(const char *path, GError **error)
     g_autofree char *manifest_path = g_build_filename(path, CHECKPOINT_MANIFEST, NULL);
     g_autoptr(json_t) manifest = NULL;
 
-    return read_manifest(manifest_path, &manifest, error) ? checkpoint_new(path, manifest, error) : NULL;
+    if (!read_manifest(manifest_path, &manifest, error))
+        return NULL;
+
+    g_autoptr(GError) fault = NULL;
+    Checkpoint *checkpoint = codec_decode(&manifest_codec, manifest, &fault);
+    if (checkpoint)
+        checkpoint->path = g_strdup(path);
+    else
+        refuse_manifest(path, fault, error);
+    return checkpoint;
 }
 
-static bool verify_size(const char *path, const json_t *entry, GError **error)
+static bool verify_size(const char *path, const FileEntry *file, GError **error)
 {
-    int64_t bytes = 0, expected = json_get_int(entry, "bytes");
+    int64_t bytes = 0;
 
     return measure(path, &bytes, error) &&
-           (bytes == expected ||
-            fail(error, SPIN_ERROR_DAMAGED, "%s has %" PRId64 " bytes instead of %" PRId64, path, bytes, expected));
+           (bytes == file->bytes ||
+            fail(error, SPIN_ERROR_DAMAGED, "%s has %" PRId64 " bytes instead of %" PRId64, path, bytes, file->bytes));
 }
 
-static bool verify_content(const char *path, const json_t *entry, GError **error)
+static bool verify_content(const char *path, const FileEntry *file, GError **error)
 {
     Blob blob;
 
     return blob_of_file(path, &blob, error) &&
-           (g_str_equal(blob.checksum.hex, json_get_string(entry, "checksum")) ||
+           (g_str_equal(blob.checksum.hex, file->checksum) ||
             fail(error, SPIN_ERROR_DAMAGED, "%s does not match its checksum", path));
 }
 
-static bool verify_each(const Checkpoint *checkpoint, bool (*verify)(const char *, const json_t *, GError **),
+static bool verify_each(const Checkpoint *checkpoint, bool (*verify)(const char *, const FileEntry *, GError **),
                         GError **error)
 {
-    const char *name;
-    json_t *entry;
+    FOR_FILES (file, checkpoint->files) {
+        g_autofree char *path = g_build_filename(checkpoint->path, file.name, NULL);
 
-    json_object_foreach (checkpoint->files, name, entry) {
-        g_autofree char *path = g_build_filename(checkpoint->path, name, NULL);
-
-        if (!verify(path, entry, error))
+        if (!verify(path, &file, error))
             return false;
     }
     return true;
@@ -219,6 +242,6 @@ static bool verify_each(const Checkpoint *checkpoint, bool (*verify)(const char 
 
 bool checkpoint_verify(const Checkpoint *checkpoint, GError **error)
 {
-    /* Sizes first: they show most damage without reading gigabytes. */
+    /* Sizes go first, since they show most damage without reading gigabytes. */
     return verify_each(checkpoint, verify_size, error) && verify_each(checkpoint, verify_content, error);
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "syncset/base/file_set.h"
 #include "syncset/base/units.h"
 #include "syncset/checkpoint/internal.h"
 #include "syncset/checkpoint/safetensors.h"
@@ -32,16 +33,13 @@ static void tiling_free(void *data)
     g_free(tiling);
 }
 
-static void expect_tensor(CheckpointReader *reader, const json_t *entry)
+static void expect_tensor(CheckpointReader *reader, const StoredTensor *tensor)
 {
-    StoredTensor tensor = {0};
-
-    stored_tensor_set_shape(&tensor, json_object_get(entry, "shape"));
     for (Section section = 0; section < N_SECTIONS; section++) {
         Tiling *tiling = g_new(Tiling, 1);
 
-        *tiling = (Tiling){tensor.elements, g_array_new(false, false, sizeof(Piece))};
-        g_hash_table_insert(reader->tilings, checkpoint_tensor_key(section, json_get_string(entry, "name")), tiling);
+        *tiling = (Tiling){tensor->elements, g_array_new(false, false, sizeof(Piece))};
+        g_hash_table_insert(reader->tilings, checkpoint_tensor_key(section, tensor->name), tiling);
     }
 }
 
@@ -109,17 +107,15 @@ CheckpointReader *checkpoint_reader_new(const Checkpoint *checkpoint, GError **e
     g_autoptr(CheckpointReader) reader = g_new0(CheckpointReader, 1);
     GHashTableIter tilings;
     void *key, *tiling;
-    const char *name;
-    json_t *entry;
-    size_t index;
+    StoredTensor tensor;
 
     reader->path = g_strdup(checkpoint->path);
     reader->parts = g_ptr_array_new_with_free_func((GDestroyNotify)safetensors_close);
     reader->tilings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, tiling_free);
-    json_array_foreach (checkpoint->tensors, index, entry)
-        expect_tensor(reader, entry);
-    json_object_foreach (checkpoint->files, name, entry)
-        if (checkpoint_file_is_part(name) && !add_part(reader, name, error))
+    for (size_t i = 0; checkpoint_tensor_at(checkpoint, i, &tensor); i++)
+        expect_tensor(reader, &tensor);
+    FOR_FILES (file, checkpoint->files)
+        if (checkpoint_file_is_part(file.name) && !add_part(reader, file.name, error))
             return NULL;
     g_hash_table_iter_init(&tilings, reader->tilings);
     while (g_hash_table_iter_next(&tilings, &key, &tiling))

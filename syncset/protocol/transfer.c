@@ -76,7 +76,7 @@ typedef struct {
     FetchRequest request;
     Window *window;
     int64_t id;
-    int64_t held;                /* This is the file's length at the start, or -1 if there was no file. */
+    int64_t held;                 /* This is the file's length at the start, or -1 if there was no file. */
     int64_t asked, come, written; /* These are offsets, and UNSET until `held` is known. */
     int open_pieces;
     bool is_waiting;

@@ -52,6 +52,6 @@ typedef FetchRequest Fetch;
 typedef char *(*PlainFinder)(const char *name, void *data);
 Transfers *transfers_new_plain(Wire *wire, PlainFinder find, void *data);
 #define transfers_new(wire, find, data) \
-    _Generic((find), PlainFinder: transfers_new_plain, default: transfers_new)(wire, find, data)
+    _Generic((find), PlainFinder : transfers_new_plain, default : transfers_new)(wire, find, data)
 bool transfers_fetch(Transfers *transfers, const Fetch *fetch);
 bool transfers_handle(Transfers *transfers, const Frame *frame);

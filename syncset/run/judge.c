@@ -129,9 +129,9 @@ static bool check_has_a_classifier(const SyncSet *spec, const Plan *plan, int64_
 /* A checkpoint records a part of the plan that made it. The result borrows from the checkpoint. */
 static Plan recorded_plan(const Checkpoint *checkpoint)
 {
-    return (Plan){.identity = json_object_get(checkpoint->job, "identity"),
-                  .global_batch_size = json_get_int(checkpoint->job, "global_batch_size"),
-                  .origin = (char *)json_get_string(checkpoint->job, "origin")};
+    return (Plan){.identity = checkpoint->job.identity,
+                  .global_batch_size = checkpoint->job.global_batch_size,
+                  .origin = checkpoint->job.origin};
 }
 
 /* `earlier` is the plan that the run goes on from; it is empty if the run starts anew. */
@@ -179,8 +179,7 @@ bool preview_run(const SyncSet *spec, const Plan *prepared, RunPreview *preview,
     Plan earlier = found ? recorded_plan(found) : (Plan){0};
     bool goes_on = found && identities_compare(earlier.identity, plan->identity, names) == EDIT_NONE;
     const char *start = spec->train->args.resume_from_checkpoint;
-    bool is_past_start =
-        goes_on && (!start || g_strcmp0(start, json_get_string(found->job, "resume_from_checkpoint")) == 0);
+    bool is_past_start = goes_on && (!start || g_strcmp0(start, found->job.resume_from_checkpoint) == 0);
     g_autoptr(Checkpoint) named = start && !g_str_equal(start, "false") ? checkpoint_open(start, NULL) : NULL;
     int64_t step = is_past_start ? found->step : named ? named->step : 0;
 

@@ -135,7 +135,7 @@ static void disown_earlier_attempts(const OutputDir *folder)
 static bool check_is_ours(const OutputDir *folder, const Checkpoint *latest, GError **error)
 {
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-    EditKind edit = identities_compare(json_object_get(latest->job, "identity"), folder->plan->identity, names);
+    EditKind edit = identities_compare(latest->job.identity, folder->plan->identity, names);
 
     return edit <= (folder->plan->continues ? EDIT_EXPERIMENT : EDIT_NONE) ||
            fail(error, SPIN_ERROR_INPUT, "%s is of another experiment, which differs in %s", latest->path,
@@ -198,32 +198,28 @@ static bool rewind_to(OutputDir *folder, const char *start, GError **error)
     return (!moved && !exported_weights_in(output_dir)) || supersede_results(folder, error);
 }
 
-/* For metrics_best_step; empty if there is no metric to go by. */
-static json_t *rule_for_best(const OutputDir *folder)
+/* The rule borrows from the folder. */
+static BestRule best_rule(const OutputDir *folder)
 {
     const TrainArgs *args = &folder->spec->train->args;
     const char *metric = args->metric_for_best_model;
 
     if (!metric)
-        return json_object();
+        return (BestRule){0};
 
     g_autofree char *rows =
         g_strdup_printf(INPUT_VALIDATION "/%.*s.rows", (int)(strrchr(metric, '_') - metric), metric);
-    return json_pack("{s:s, s:b, s:O*}", "metric_for_best_model", metric, "greater_is_better", args->greater_is_better,
-                     "eval_checksum", json_object_get(json_object_get(folder->plan->inputs, rows), "checksum"));
+    return (BestRule){(char *)metric, args->greater_is_better,
+                      (char *)file_set_get(folder->plan->inputs, rows).checksum};
 }
 
 /* Sets `best` to UNSET if there is no metric to go by, or no checkpoint has been evaluated on today's rows. */
 static bool find_best(const OutputDir *folder, int64_t *best, GError **error)
 {
-    *best = UNSET;
-    if (!folder->spec->train->args.metric_for_best_model)
-        return true;
-
     g_autoptr(GArray) steps = checkpoints_list(folder->spec->output_dir);
-    g_autoptr(json_t) records = metrics_read(folder->spec->output_dir, error), rule = rule_for_best(folder);
-    *best = metrics_best_step(records, steps, rule);
-    return records;
+    BestRule rule = best_rule(folder);
+
+    return metrics_find_best(folder->spec->output_dir, steps, &rule, best, error);
 }
 
 /* Else rotation would spare it at the cost of a sound one, and no attempt could write the final model. */
@@ -271,7 +267,7 @@ static bool open_for_engine(OutputDir *folder, GError **error)
     if (!checkpoints_find_latest(folder->spec->output_dir, &latest, folder->notes, error) ||
         (latest && !check_is_ours(folder, latest, error)))
         return false;
-    if (start && !(latest && g_strcmp0(json_get_string(latest->job, "origin"), folder->plan->origin) == 0)) {
+    if (start && !(latest && g_strcmp0(latest->job.origin, folder->plan->origin) == 0)) {
         if (!rewind_to(folder, start, error))
             return false;
     } else if (latest) {
@@ -337,7 +333,7 @@ bool output_dir_has_committed(const OutputDir *folder, int64_t step)
     g_autofree char *path = checkpoint_path(folder->spec->output_dir, step);
     g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, NULL);
 
-    return checkpoint && g_strcmp0(json_get_string(checkpoint->job, "attempt"), folder->token) == 0;
+    return checkpoint && g_strcmp0(checkpoint->job.attempt, folder->token) == 0;
 }
 
 static bool rotate(const OutputDir *folder, GError **error)
@@ -359,20 +355,22 @@ bool output_dir_would_rotate(const OutputDir *folder, int64_t newer)
 bool output_dir_commit(const OutputDir *folder, const char *name, const json_t *files, json_t *description,
                        GError **error)
 {
-    const char *output_dir = folder->spec->output_dir;
-    g_autofree char *staged = g_build_filename(folder->staging, name, NULL);
-    g_autofree char *metrics = metrics_path(output_dir);
+    const SyncSet *spec = folder->spec;
+    const Plan *plan = folder->plan;
+    g_autofree char *path = g_build_filename(folder->staging, name, NULL);
+    g_autofree char *metrics = metrics_path(spec->output_dir);
+    Checkpoint staged = {
+        .path = path,
+        .step = json_get_int(description, "step"),
+        .job = {(char *)spec->name, folder->token, plan->identity, plan->global_batch_size, plan->origin, plan->hub,
+                (char *)spec->train->args.resume_from_checkpoint, best_rule(folder)},
+        .state = json_object_get(description, "state"),
+        .files = (json_t *)files,
+        .tensors = json_object_get(description, "tensors"),
+    };
 
-    json_object_set_new(description, "job",
-                        json_pack("{s:s, s:s, s:O, s:I, s:s*, s:O*, s:s*}", "name", folder->spec->name, "attempt",
-                                  folder->token, "identity", folder->plan->identity, "global_batch_size",
-                                  (json_int_t)folder->plan->global_batch_size, "origin", folder->plan->origin, "hub",
-                                  folder->plan->hub, "resume_from_checkpoint",
-                                  folder->spec->train->args.resume_from_checkpoint));
-    json_object_update_new(json_object_get(description, "job"), rule_for_best(folder));
     /* Steps that a checkpoint covers are never run again, so their metrics must last as well as it does. */
-    return sync_path(metrics, error) && checkpoints_commit(output_dir, staged, files, description, error) &&
-           rotate(folder, error);
+    return sync_path(metrics, error) && checkpoints_commit(spec->output_dir, &staged, error) && rotate(folder, error);
 }
 
 bool output_dir_export(const OutputDir *folder, GError **error)

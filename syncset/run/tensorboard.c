@@ -4,7 +4,7 @@
 #include <glib/gstdio.h>
 
 #include "syncset/base/files.h"
-#include "syncset/run/metrics.h"
+#include "syncset/run/metrics_reader.h"
 #include "syncset/run/tfevents.h"
 #include "syncset/spec/reporting.h"
 
@@ -17,11 +17,6 @@ void tensorboard_clear(Tensorboard *board)
 {
     g_clear_pointer(&board->folder, g_free);
     g_clear_pointer(&board->file, g_free);
-}
-
-static char *file_name(const json_t *records)
-{
-    return g_strdup_printf("events.out.tfevents.%.5f.spin", json_get_number(json_array_get(records, 0), "time"));
 }
 
 static void remove_run(const Tensorboard *board, const char *file)
@@ -72,25 +67,47 @@ static bool start_run(Tensorboard *board, const char *name, const GByteArray *ev
     return make_folder(run, error) && append(board->file, O_CREAT | O_EXCL, events, 0, error);
 }
 
+typedef struct {
+    int64_t step;
+    double time;
+    GByteArray *bytes;
+} Event;
+
+static void *event_of(const MetricRecord *record, const void *unused)
+{
+    Event event = {record->step, record->values[METRIC_TIME], g_byte_array_new()};
+
+    tfevents_add_record(event.bytes, record);
+    return g_memdup2(&event, sizeof event);
+}
+
+static void event_free(void *event)
+{
+    g_byte_array_unref(((Event *)event)->bytes);
+    g_free(event);
+}
+
 static bool mirror(Tensorboard *board, int64_t last_step, GError **error)
 {
-    g_autoptr(json_t) records = metrics_read(board->output_dir, error);
-    g_autoptr(GByteArray) events = g_byte_array_new();
-    g_autofree char *name = file_name(records), *old_file = g_steal_pointer(&board->file), *old = NULL;
-    size_t i, old_bytes;
-    json_t *record;
+    g_autoptr(GPtrArray) history = metrics_collect(board->output_dir, event_of, NULL, event_free, error);
 
-    if (!records)
+    if (!history)
         return false;
-    old_file = old_file ?: find_file(board, name);
+
+    double first_time = history->len ? ((Event *)history->pdata[0])->time : 0;
+    g_autofree char *name = g_strdup_printf("events.out.tfevents.%.5f.spin", first_time), *old = NULL;
+    g_autofree char *old_file = g_steal_pointer(&board->file) ?: find_file(board, name);
+    g_autoptr(GByteArray) events = g_byte_array_new();
+    size_t old_bytes;
+
     board->open_step = UNSET;
-    json_array_foreach (records, i, record) {
-        if (json_get_int(record, "step") > last_step)
+    FOR_EACH (Event, event, history) {
+        if (event->step > last_step)
             continue;
         if (!events->len)
-            tfevents_add_header(events, json_get_number(record, "time"));
-        tfevents_add_record(events, record);
-        board->open_step = MAX(board->open_step, json_get_int(record, "step"));
+            tfevents_add_header(events, event->time);
+        g_byte_array_append(events, event->bytes->data, event->bytes->len);
+        board->open_step = MAX(board->open_step, event->step);
     }
     /* This also completes an event that a crash cut short. */
     if (events->len && old_file && g_file_get_contents(old_file, &old, &old_bytes, NULL) && old_bytes <= events->len &&
@@ -120,14 +137,16 @@ void tensorboard_add(Tensorboard *board, const char *line, int64_t end_bytes)
     if (!board->folder || board->is_behind || end_bytes <= board->mirrored_bytes)
         return;
 
-    /* From the line, whose numbers are rounded, so that mirroring the file again gives the same bytes. */
-    g_autoptr(json_t) record = json_loads(line, 0, NULL);
+    /* The line's numbers are rounded. Going by them, mirroring the file again gives the same bytes. */
+    g_autoptr(json_t) json = json_loads(line, 0, NULL);
     g_autoptr(GByteArray) event = g_byte_array_new();
+    MetricRecord record;
 
-    tfevents_add_record(event, record);
+    if (!metric_record_decode(json, &record))
+        return;
+    tfevents_add_record(event, &record);
     board->mirrored_bytes = end_bytes;
-    board->is_behind =
-        !board->file || json_get_int(record, "step") <= board->open_step || !append(board->file, 0, event, 0, NULL);
+    board->is_behind = !board->file || record.step <= board->open_step || !append(board->file, 0, event, 0, NULL);
 }
 
 bool tensorboard_catch_up(Tensorboard *board, GError **error)

@@ -1,6 +1,5 @@
 #include "syncset/run/tfevents.h"
 
-#include <math.h>
 #include <string.h>
 
 G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN);
@@ -36,7 +35,7 @@ static void add_sized(GByteArray *message, int field, const void *value, guint s
     g_byte_array_append(message, value, size);
 }
 
-/* Followed by their CRC-32C, rotated and offset as TFRecord has it. */
+/* Adds the bytes and then their CRC-32C, rotated and offset as TFRecord has it. */
 static void add_checked(GByteArray *file, const void *data, guint size)
 {
     uint32_t crc = ~0U;
@@ -72,51 +71,51 @@ void tfevents_add_header(GByteArray *file, double unix_seconds)
     add_event(file, unix_seconds, 0, EVENT_FILE_VERSION, version, strlen(version));
 }
 
-/* A figure that was not finite is null in its record. */
-static void add_scalar(GByteArray *summary, const char *prefix, const char *name, const json_t *figure)
+static void add_scalar(GByteArray *summary, const char *prefix, const char *name, const MetricRecord *record,
+                       Metric metric)
 {
-    if (!figure)
+    if (!record->has[metric])
         return;
 
     g_autoptr(GByteArray) value = g_byte_array_new();
     g_autofree char *tag = g_strconcat(prefix, name, NULL);
-    float number = json_is_number(figure) ? (float)json_number_value(figure) : NAN;
 
     add_sized(value, VALUE_TAG, tag, strlen(tag));
-    add_fixed(value, VALUE_SIMPLE_VALUE, &number, sizeof number);
+    add_fixed(value, VALUE_SIMPLE_VALUE, &(float){(float)record->values[metric]}, sizeof(float));
     add_sized(summary, SUMMARY_VALUE, value->data, value->len);
 }
 
-static void add_step(GByteArray *summary, const json_t *record)
+static void add_step(GByteArray *summary, const MetricRecord *record)
 {
-    static const char *const keys[] = {"loss",  "grad_norm",         "learning_rate",
-                                       "epoch", "tokens_per_second", "loss_scale"};
+    static const Metric metrics[] = {METRIC_LOSS,  METRIC_GRAD_NORM,         METRIC_LEARNING_RATE,
+                                     METRIC_EPOCH, METRIC_TOKENS_PER_SECOND, METRIC_LOSS_SCALE};
 
-    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
-        add_scalar(summary, "train/", keys[i], json_object_get(record, keys[i]));
+    for (size_t i = 0; i < G_N_ELEMENTS(metrics); i++)
+        add_scalar(summary, "train/", metric_keys[metrics[i]], record, metrics[i]);
 }
 
-static void add_evaluation(GByteArray *summary, const json_t *record, const char *set)
+static void add_evaluation(GByteArray *summary, const MetricRecord *record)
 {
-    static const char *const keys[] = {"eval_loss", "eval_perplexity", "eval_accuracy", "eval_runtime"};
+    static const Metric metrics[] = {METRIC_EVAL_LOSS, METRIC_EVAL_PERPLEXITY, METRIC_EVAL_ACCURACY,
+                                     METRIC_EVAL_RUNTIME};
+    const char *set = record->eval_set;
     g_autofree char *prefix = g_str_equal(set, "validation") ? g_strdup("eval/") : g_strconcat("eval/", set, "_", NULL);
 
-    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
-        add_scalar(summary, prefix, keys[i] + strlen("eval_"), json_object_get(record, keys[i]));
+    for (size_t i = 0; i < G_N_ELEMENTS(metrics); i++)
+        add_scalar(summary, prefix, metric_keys[metrics[i]] + strlen("eval_"), record, metrics[i]);
 }
 
-void tfevents_add_record(GByteArray *file, const json_t *record)
+void tfevents_add_record(GByteArray *file, const MetricRecord *record)
 {
     g_autoptr(GByteArray) summary = g_byte_array_new();
 
-    if (json_get_string(record, "eval_set")) {
-        add_evaluation(summary, record, json_get_string(record, "eval_set"));
-    } else if (json_object_get(record, "train_runtime")) {
-        add_scalar(summary, "train/", "epoch_loss", json_object_get(record, "train_loss"));
-        add_scalar(summary, "train/", "epoch_runtime", json_object_get(record, "train_runtime"));
+    if (record->eval_set) {
+        add_evaluation(summary, record);
+    } else if (metric_record_is_of_epoch(record)) {
+        add_scalar(summary, "train/", "epoch_loss", record, METRIC_TRAIN_LOSS);
+        add_scalar(summary, "train/", "epoch_runtime", record, METRIC_TRAIN_RUNTIME);
     } else {
         add_step(summary, record);
     }
-    add_event(file, json_get_number(record, "time"), json_get_int(record, "step"), EVENT_SUMMARY, summary->data,
-              summary->len);
+    add_event(file, record->values[METRIC_TIME], record->step, EVENT_SUMMARY, summary->data, summary->len);
 }

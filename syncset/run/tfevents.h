@@ -1,9 +1,9 @@
 /* The bytes of a TensorBoard event file: Event messages in protobuf's encoding, each framed as a TFRecord. */
 #pragma once
 
-#include "syncset/base/json.h"
+#include "syncset/run/metric_record.h"
 
-/* What a file begins with. */
+/* A file begins with this. */
 void tfevents_add_header(GByteArray *file, double unix_seconds);
-/* The figures of a record of metrics.jsonl, under the tags that the Hugging Face Trainer gives them. */
-void tfevents_add_record(GByteArray *file, const json_t *record);
+/* Adds the values of a record, under the tags that the Hugging Face Trainer gives them. */
+void tfevents_add_record(GByteArray *file, const MetricRecord *record);

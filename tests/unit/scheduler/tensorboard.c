@@ -12,12 +12,13 @@
 static void assert_bytes(const char *figures, const char *hex)
 {
     g_autofree char *text = g_strdelimit(g_strdup_printf("{'time': 1700000000.25, %s}", figures ?: ""), "'", '"');
-    g_autoptr(json_t) record = json_loads(text, 0, NULL);
+    g_autoptr(json_t) json = json_loads(text, 0, NULL);
+    MetricRecord record;
     g_autoptr(GByteArray) bytes = g_byte_array_new();
     g_autoptr(GString) found = g_string_new(NULL);
 
-    if (figures)
-        tfevents_add_record(bytes, record);
+    if (metric_record_decode(json, &record))
+        tfevents_add_record(bytes, &record);
     else
         tfevents_add_header(bytes, 1700000000.25);
     for (guint i = 0; i < bytes->len; i++)
@@ -105,15 +106,19 @@ static const char *event_file(const char *under)
 static const char *assert_mirrors(size_t count)
 {
     const char *path = event_file("runs/job/tensorboard");
-    g_autoptr(json_t) records = metrics_read(folder.spec->output_dir, NULL);
+    g_autoptr(json_t) records = metrics_rows_by_step(folder.spec->output_dir, NULL);
     g_autoptr(GByteArray) expected = g_byte_array_new();
     g_autofree char *found = NULL;
     size_t bytes;
 
     g_assert_cmpuint(json_array_size(records), ==, count);
     tfevents_add_header(expected, json_get_number(json_array_get(records, 0), "time"));
-    for (size_t i = 0; i < count; i++)
-        tfevents_add_record(expected, json_array_get(records, i));
+    for (size_t i = 0; i < count; i++) {
+        MetricRecord record;
+
+        g_assert_true(metric_record_decode(json_array_get(records, i), &record));
+        tfevents_add_record(expected, &record);
+    }
     g_assert_true(g_file_get_contents(path, &found, &bytes, NULL));
     g_assert_cmpmem(found, bytes, expected->data, expected->len);
     return path;

@@ -127,12 +127,12 @@ static void test_commit_needs_each_element_once(void)
     g_autofree char *output = scratch_path("output");
     g_autofree char *staged = scratch_path("output/staged");
     g_autoptr(json_t) files = json_object();
-    g_autoptr(json_t) description = json_pack("{s:i, s:[{s:s, s:[i]}]}", "step", 1, "tensors", "name", "t", "shape", 4);
+    g_autoptr(json_t) tensors = json_pack("[{s:s, s:[i]}]", "name", "t", "shape", 4);
 
     g_assert_true(checkpoint_write_part(staged, 0, 2, first, G_N_ELEMENTS(first), files, NULL));
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_assert_true(checkpoint_write_part(staged, 1, 2, &cases[i].last, 1, files, NULL));
-        g_assert_false(checkpoints_commit(output, staged, files, description, &error));
+        g_assert_false(checkpoints_commit(output, &(Checkpoint){staged, .files = files, tensors}, &error));
         assert_error_says(error, SPIN_ERROR_DAMAGED, cases[i].message);
         assert_steps(output, "");
     }
@@ -145,11 +145,10 @@ static void test_commit_verifies_what_was_staged(void)
     g_autofree char *staged = scratch_path("output/staged");
     g_autoptr(json_t) files = json_object();
     g_autoptr(json_t) ignored = json_object();
-    g_autoptr(json_t) description = sample_description(1);
 
     g_assert_true(sample_stage(staged, 1, 2, 7, files, NULL));
     g_assert_true(sample_stage(staged, 2, 2, 7, ignored, NULL));
-    g_assert_false(checkpoints_commit(output, staged, files, description, &error));
+    g_assert_false(sample_commit(output, staged, 1, files, &error));
     assert_error_says(error, SPIN_ERROR_DAMAGED, "does not match its checksum");
     assert_steps(output, "");
 }
@@ -273,7 +272,7 @@ static void test_every_byte_of_the_manifest_counts(void)
     g_auto(Fd) fd = open(path, O_WRONLY | O_CLOEXEC);
 
     for (off_t at = 0; at < content->len; at++) {
-        g_assert_cmpint(pwrite(fd, &(uint8_t){content->data[at] ^ 1}, 1, at), ==, 1);
+        g_assert_cmpint(pwrite(fd, &(uint8_t){content->data[at] ^ 2}, 1, at), ==, 1);
         g_assert_null(checkpoint_open(checkpoint->path, &error));
         assert_error_says(error, SPIN_ERROR_DAMAGED, CHECKPOINT_MANIFEST);
         g_assert_cmpint(pwrite(fd, content->data + at, 1, at), ==, 1);
@@ -307,7 +306,7 @@ static void test_newer_format_is_left_alone(void)
 
     save(output, 1);
     save(output, 2);
-    edit_manifest(newer, "\"format\": 1", "\"format\": 3");
+    edit_manifest(newer, "\"format\": 2", "\"format\": 3");
     g_assert_false(checkpoints_find_latest(output, &latest, notes, &error));
     assert_error_says(error, SPIN_ERROR_INPUT, "has checkpoint format 3");
     assert_steps(output, "1 2");

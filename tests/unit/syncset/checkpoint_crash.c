@@ -188,12 +188,11 @@ static void test_all_is_synced_around_the_rename(void)
     g_autofree char *output = scratch_path("output");
     g_autofree char *staged = scratch_path("output/staged");
     g_autoptr(json_t) files = json_object();
-    g_autoptr(json_t) description = sample_description(1);
     g_autoptr(GPtrArray) calls = g_ptr_array_new_with_free_func(g_free);
 
     g_assert_true(sample_stage(staged, 1, 1, 1, files, NULL));
     journal = calls;
-    g_assert_true(checkpoints_commit(output, staged, files, description, NULL));
+    g_assert_true(sample_commit(output, staged, 1, files, NULL));
     journal = NULL;
     g_ptr_array_add(calls, NULL);
     g_assert_cmpstrv((char **)calls->pdata, expected);

@@ -141,7 +141,7 @@ static void test_checkpoint_holds_only_what_trains(void)
     run_for_loss(trial, 1);
 
     g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, NULL);
-    g_assert_cmpint(json_get_int(checkpoint->manifest, "format"), ==, 2);
+    g_assert_cmpint(checkpoint->format, ==, 2);
     assert_column(checkpoint->tensors, "name",
                   "'base_model.model.transformer.h.0.attn.c_proj.base_layer.bias' "
                   "'base_model.model.transformer.ln_f.weight' 'base_model.model.transformer.ln_f.bias' "

@@ -77,38 +77,48 @@ bool sample_stage(const char *staged, int64_t step, int parts, guint32 seed, jso
     return stage_asset(staged, files, error);
 }
 
-json_t *sample_description(int64_t step)
+static json_t *sample_tensors(void)
 {
     json_t *list = json_array();
 
     for (size_t t = 0; t < G_N_ELEMENTS(tensors); t++)
         json_array_append_new(
             list, json_pack("{s:s, s:o}", "name", tensors[t].name, "shape", json_loads(tensors[t].shape, 0, NULL)));
-    return json_pack("{s:I, s:o, s:{s:f}, s:{s:s}}", "step", (json_int_t)step, "tensors", list, "state", "loss_sum",
-                     1.0 / 3, "job", "name", "sample");
+    return list;
+}
+
+static json_t *sample_state(void)
+{
+    return json_pack("{s:f}", "loss_sum", 1.0 / 3);
+}
+
+bool sample_commit(const char *output_dir, char *staged, int64_t step, json_t *files, GError **error)
+{
+    g_autoptr(json_t) list = sample_tensors(), state = sample_state();
+
+    return checkpoints_commit(output_dir, &(Checkpoint){staged, .step = step, {"sample"}, state, files, list}, error);
 }
 
 bool sample_save(const char *output_dir, int64_t step, int parts, guint32 seed, GError **error)
 {
     g_autofree char *staged = g_build_filename(output_dir, "staged", NULL);
     g_autoptr(json_t) files = json_object();
-    g_autoptr(json_t) description = sample_description(step);
 
     return sample_stage(staged, step, parts, seed, files, error) &&
-           checkpoints_commit(output_dir, staged, files, description, error);
+           sample_commit(output_dir, staged, step, files, error);
 }
 
 void assert_holds_sample(const Checkpoint *checkpoint, guint32 seed)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(GRand) random = g_rand_new_with_seed(seed);
-    g_autoptr(json_t) description = sample_description(checkpoint->step);
+    g_autoptr(json_t) list = sample_tensors(), state = sample_state();
     g_autoptr(CheckpointReader) reader = checkpoint_reader_new(checkpoint, &error);
 
     g_assert_no_error(error);
-    g_assert_true(json_equal(checkpoint->tensors, json_object_get(description, "tensors")));
-    g_assert_true(json_equal(checkpoint->state, json_object_get(description, "state")));
-    g_assert_true(json_equal(checkpoint->job, json_object_get(description, "job")));
+    g_assert_true(json_equal(checkpoint->tensors, list));
+    g_assert_true(json_equal(checkpoint->state, state));
+    g_assert_cmpstr(checkpoint->job.name, ==, "sample");
     for (Section section = 0; section < N_SECTIONS; section++) {
         for (size_t t = 0; t < G_N_ELEMENTS(tensors); t++) {
             float values[MOST_ELEMENTS] = {0};

@@ -278,10 +278,11 @@ static void commit_if_whole(const Trial *trial, const char *staging, const json_
     if (parts < json_get_int(first, "parts"))
         return;
 
-    g_autoptr(json_t) description =
-        json_pack("{sO sO sO s{}}", "step", json_object_get(first, "step"), "tensors",
-                  json_object_get(first, "tensors"), "state", json_object_get(first, "state"), "job");
-    checkpoints_commit(trial->folder, staged, files, description, &error);
+    checkpoints_commit(trial->folder,
+                       &(Checkpoint){staged, .step = json_get_int(first, "step"),
+                                     .state = json_object_get(first, "state"), files,
+                                     json_object_get(first, "tensors")},
+                       &error);
     g_assert_no_error(error);
     json_array_append(outcome->saved_steps, json_object_get(first, "step"));
 }

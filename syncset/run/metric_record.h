@@ -1,0 +1,61 @@
+/*
+ * One line of metrics.jsonl: a logged step, an evaluation or an epoch. A command may write the file too, so a line
+ * needs only its step, and may have keys of its own.
+ */
+#pragma once
+
+#include "syncset/base/json.h"
+
+typedef enum {
+    METRIC_EPOCH,
+    METRIC_TIME, /* It is in seconds since 1970. */
+
+    METRIC_LOSS,
+    METRIC_LEARNING_RATE,
+    METRIC_GRAD_NORM,
+    METRIC_TOKENS_PER_SECOND,
+    METRIC_LOSS_SCALE,
+
+    METRIC_TRAIN_LOSS,
+    METRIC_TRAIN_RUNTIME, /* A record that has this is of an epoch. */
+
+    METRIC_EVAL_LOSS,
+    METRIC_EVAL_PERPLEXITY,
+    METRIC_EVAL_ACCURACY,
+    METRIC_EVAL_ROWS,
+    METRIC_EVAL_RUNTIME,
+    N_METRICS,
+} Metric;
+
+extern const char *const metric_keys[N_METRICS];
+
+/* It owns nothing. */
+typedef struct {
+    int64_t step;
+    const char *eval_set;      /* Only an evaluation has this. */
+    const char *eval_checksum; /* It names the rows that were evaluated. */
+    bool has[N_METRICS];
+    double values[N_METRICS]; /* One that is not a finite number is NAN here, and null in the file. */
+    json_t *json;             /* A decoded record has the whole line here, for `-o json`. */
+} MetricRecord;
+
+static inline void metric_record_set(MetricRecord *record, Metric metric, double value)
+{
+    record->has[metric] = true;
+    record->values[metric] = value;
+}
+
+static inline bool metric_record_is_of_epoch(const MetricRecord *record)
+{
+    return record->has[METRIC_TRAIN_RUNTIME];
+}
+
+/* Returns false unless `json` is an object with a step of 0 or more. The record borrows from it. */
+bool metric_record_decode(json_t *json, MetricRecord *record);
+json_t *metric_record_encode(const MetricRecord *record);
+
+/*
+ * Returns how good an evaluation is by a `metric_for_best_model` such as "validation_loss"; higher is better. It is
+ * NAN if the record has no such number.
+ */
+double metric_record_merit(const MetricRecord *record, const char *metric_for_best_model, bool greater_is_better);

@@ -1,0 +1,44 @@
+/*
+ * The one reader of an output_dir's metrics.jsonl. It reads a bounded piece at a time, and goes on where it stopped as
+ * the file grows. It takes Python's NaN, passes over lines that are no record, and waits for a line to have its end.
+ *
+ *     do {
+ *         if (!metrics_reader_fill(reader, &piece, error)) return false;
+ *         if (piece.starts_over) forget_all();
+ *         for (const MetricRecord *record; (record = metrics_reader_next(reader));) take(record);
+ *     } while (piece.has_more);
+ */
+#pragma once
+
+#include "syncset/run/metric_record.h"
+
+#define METRICS_FILE "metrics.jsonl"
+
+char *metrics_path(const char *output_dir);
+
+typedef struct MetricsReader MetricsReader;
+
+typedef struct {
+    bool starts_over; /* The file was rewound or removed, so the records so far no longer count. */
+    bool has_more;    /* Another piece is waiting. */
+} MetricsPiece;
+
+/* Touches no file. No file stays open between calls. */
+MetricsReader *metrics_reader_new(const char *output_dir);
+void metrics_reader_free(MetricsReader *reader);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(MetricsReader, metrics_reader_free)
+
+/* Reads up to 2 MiB after the last line that was taken. A missing file is an empty one. */
+bool metrics_reader_fill(MetricsReader *reader, MetricsPiece *piece, GError **error);
+/* Returns the next record of the piece, in the file's order, or NULL. It lasts until the next call. */
+const MetricRecord *metrics_reader_next(MetricsReader *reader);
+
+/* Returns what is to be kept of a record, or NULL. Whether it keeps one may depend only on its step, kind and set. */
+typedef void *(*MetricKeep)(const MetricRecord *record, const void *data);
+
+/*
+ * Returns what `keep` has kept of the whole file, and holds no more than that in memory. Of two records of one step,
+ * kind and set, the later stands in the earlier's place, since a resumed run reports its first step again.
+ */
+GPtrArray *metrics_collect(const char *output_dir, MetricKeep keep, const void *data, GDestroyNotify free_kept,
+                           GError **error);
