@@ -43,24 +43,25 @@ const Field data_fields[] = {
 bool check_task(const Document *document, const TrainSpec *train)
 {
     const DataSpec *data = &train->data;
-    bool classifies = train->task == TASK_CLASSIFICATION;
+    const TaskRules *rules = &task_rules[train->task];
+    const char *task = task_names[train->task];
 
-    if (!classifies && (data->label || data->text_pair))
+    if (!rules->takes_label && (data->label || data->text_pair))
         return REFUSE(document, data->label ? DATA ".label" : DATA ".text_pair",
                       "this goes with \"task: classification\"; %s",
                       data->label ? "to have a model write the label, name it as \"target\""
                                   : "to join two columns, make \"text\" a template such as \"{first} {second}\"");
-    if (classifies && data->target)
-        return REFUSE(document, DATA ".target", "classification has no target text; name the class as \"label\"");
-    if (train->task == TASK_SEQ2SEQ && !data->target)
-        return REFUSE(document, DATA, "seq2seq needs \"target\", the column of what the model should write");
+    if (rules->takes_label && data->target)
+        return REFUSE(document, DATA ".target", "%s has no target text; name the class as \"label\"", task);
+    if (rules->needs_target && !data->target)
+        return REFUSE(document, DATA, "%s needs \"target\", the column of what the model should write", task);
     if (data->max_target_length != UNSET && !data->target)
         return REFUSE(document, DATA ".max_target_length", "this goes with \"target\"");
-    if (data->packing && (classifies || data->target))
+    if (data->packing && (rules->takes_label || data->target))
         return REFUSE(document, DATA ".packing", "rows with a %s cannot be packed; they are never padded in any case",
-                      classifies ? "label" : "target");
-    if (classifies && g_str_has_suffix(train->args.metric_for_best_model ?: "", "perplexity"))
+                      rules->takes_label ? "label" : "target");
+    if (!rules->has_perplexity && g_str_has_suffix(train->args.metric_for_best_model ?: "", "perplexity"))
         return REFUSE(document, "spec.train.args.metric_for_best_model",
-                      "classification has no perplexity; use loss or accuracy");
+                      "%s has no perplexity; use loss or accuracy", task);
     return true;
 }

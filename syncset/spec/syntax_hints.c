@@ -10,10 +10,10 @@ enum {
 
 typedef struct {
     const char *pattern, *cause;
-} Slip;
+} SyntaxHint;
 
-static const Slip slips_in_a_value[] = {
-    {"^[^#'\"]*" NO_BREAK_SPACE, NO_BREAK_SPACE_SLIP},
+static const SyntaxHint value_hints[] = {
+    {"^[^#'\"]*" NO_BREAK_SPACE, NO_BREAK_SPACE_HINT},
     {"^[^#'\"]*(“|‘)", "curly quotes do not quote in YAML; use \" or '"},
     {"\"[^\"]*\\\\[^\\\\\"nt]", "between double quotes, \\ begins an escape; use single quotes, and / in paths"},
     {"^\\s*[\\w.]+: +[^'\"{[#&\\s][^#]*: ", "quote a value that holds \": \""},
@@ -21,8 +21,8 @@ static const Slip slips_in_a_value[] = {
 };
 
 /* Such a line may read as the start of a longer text, and then only the next key fails. */
-static const Slip slips_of_a_whole_line[] = {
-    {"^\\s*[\\w.]+:" NO_BREAK_SPACE, NO_BREAK_SPACE_SLIP},
+static const SyntaxHint line_hints[] = {
+    {"^\\s*[\\w.]+:" NO_BREAK_SPACE, NO_BREAK_SPACE_HINT},
     {"^\\s*[\\w.]+:[^\\s]", "a key's colon needs a space after it"},
     {"^\\s*[\\w.]+ *=", "YAML has \"key: value\", not \"key = value\""},
     {"^\\s*```", "this is Markdown's fence; remove it, and the closing one"},
@@ -30,11 +30,11 @@ static const Slip slips_of_a_whole_line[] = {
     {0},
 };
 
-static const char *first_match(const Slip *slips, const char *line)
+static const char *first_match(const SyntaxHint *hints, const char *line)
 {
-    for (; line && slips->pattern; slips++)
-        if (g_regex_match_simple(slips->pattern, line, G_REGEX_RAW, 0))
-            return slips->cause;
+    for (; line && hints->pattern; hints++)
+        if (g_regex_match_simple(hints->pattern, line, G_REGEX_RAW, 0))
+            return hints->cause;
     return NULL;
 }
 
@@ -58,8 +58,8 @@ const char *yaml_find_syntax_hint(const char *text, size_t bytes, const char *pr
     }
 
     bool is_about_a_key = strstr(problem, "mapping values") || strstr(problem, "':'");
-    const char *earlier = is_about_a_key ? first_match(slips_of_a_whole_line, before) : NULL;
+    const char *earlier = is_about_a_key ? first_match(line_hints, before) : NULL;
     if (earlier)
         *line = line_before;
-    return earlier ?: first_match(slips_in_a_value, here) ?: first_match(slips_of_a_whole_line, here);
+    return earlier ?: first_match(value_hints, here) ?: first_match(line_hints, here);
 }

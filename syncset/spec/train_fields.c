@@ -113,7 +113,7 @@ static const Field ds_config_fields[] = {
 
 const Field train_fields[] = {
     {"task", FIELD_CHOICE, offsetof(TrainSpec, task), "What the model learns.", "causal_lm", .edit = EDIT_MODEL,
-     WORDS("causal_lm", "seq2seq", "classification")},
+     .words = task_names},
     {"model", FIELD_SECTION, offsetof(TrainSpec, model), "The model.", .fields = model_fields, .required = true},
     {"tokenizer", FIELD_SECTION, offsetof(TrainSpec, tokenizer), "The tokenizer.", .fields = tokenizer_fields},
     {"data", FIELD_SECTION, offsetof(TrainSpec, data), "The rows.", .fields = data_fields, .required = true},

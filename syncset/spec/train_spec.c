@@ -2,6 +2,15 @@
 
 #include <math.h>
 
+const char *const task_names[] = {"causal_lm", "seq2seq", "classification", NULL};
+
+const TaskRules task_rules[] = {
+    [TASK_CAUSAL_LM] = {.has_perplexity = true},
+    [TASK_SEQ2SEQ] = {.needs_target = true, .has_perplexity = true},
+    [TASK_CLASSIFICATION] = {.takes_label = true},
+};
+G_STATIC_ASSERT(G_N_ELEMENTS(task_rules) + 1 == G_N_ELEMENTS(task_names));
+
 int64_t train_global_batch_size(const TrainArgs *args, int64_t ranks)
 {
     return args->train_batch_size != UNSET

@@ -16,6 +16,17 @@ typedef enum {
     TASK_CLASSIFICATION,
 } TrainTask;
 
+/* What the rules of a spec must know of a task. The engine's side is trainer/objective/objective.h. */
+typedef struct {
+    bool takes_label; /* It takes `label` and `text_pair`, and no `target`. */
+    bool needs_target;
+    bool has_perplexity;
+} TaskRules;
+
+/* Both are indexed by TrainTask. The names end with NULL. */
+extern const char *const task_names[];
+extern const TaskRules task_rules[];
+
 typedef enum {
     SCHEDULE_LINEAR,
     SCHEDULE_COSINE,

@@ -102,13 +102,13 @@ static bool next_event(Loader *loader, yaml_event_t *event)
         return fail(loader->error, SPIN_ERROR_INPUT, "%s: not UTF-8 text: %s at byte %zu; save it as UTF-8",
                     loader->name, parser->problem, parser->problem_offset);
 
-    int line = (int)parser->problem_mark.line + 1, column = (int)parser->problem_mark.column + 1, slip_line = line;
-    const char *slip = parser->buffer.pointer && *parser->buffer.pointer == '\t'
+    int line = (int)parser->problem_mark.line + 1, column = (int)parser->problem_mark.column + 1, hint_line = line;
+    const char *hint = parser->buffer.pointer && *parser->buffer.pointer == '\t'
                            ? "found a tab; YAML is indented with spaces"
-                           : yaml_find_syntax_hint(loader->source, loader->source_bytes, parser->problem, &slip_line);
+                           : yaml_find_syntax_hint(loader->source, loader->source_bytes, parser->problem, &hint_line);
 
-    if (slip)
-        refuse(loader, slip_line, slip_line == line ? column : 1, "%s", slip);
+    if (hint)
+        refuse(loader, hint_line, hint_line == line ? column : 1, "%s", hint);
     else
         refuse(loader, line, column, "%s%s%s", parser->problem, parser->context ? " " : "", parser->context ?: "");
     return false;
@@ -156,7 +156,7 @@ static bool check_for_slips(Loader *loader, const YamlNode *map, const YamlNode 
     const YamlNode *last = map->values->len ? map->values->pdata[map->values->len - 1] : NULL;
 
     if (!key->quoted && g_str_has_prefix(key->text, NO_BREAK_SPACE))
-        return refuse(loader, key->line, key->column, NO_BREAK_SPACE_SLIP);
+        return refuse(loader, key->line, key->column, NO_BREAK_SPACE_HINT);
     if (last && last->kind == YAML_SCALAR && g_ascii_isdigit(*key->text) && value->kind == YAML_NULL &&
         last->line == key->line && last->column + (int)last->text_bytes + 1 == key->column)
         return refuse(loader, last->line, last->column,

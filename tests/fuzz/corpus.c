@@ -12,17 +12,15 @@ enum {
     MAX_LENGTH = 8
 };
 
-static void check_rows(const json_t *counts, const char *path)
+static void check_rows(const RowSummary *summary, const char *path)
 {
     g_autoptr(RowFile) rows = row_file_open(path, NULL);
-    int64_t accounted = json_get_int(counts, "rows_kept");
-    const char *reason;
-    json_t *count;
+    int64_t accounted = summary->data.rows_kept;
 
-    json_object_foreach (json_object_get(counts, "rows_dropped"), reason, count)
-        accounted += json_integer_value(count);
-    g_assert_cmpint(accounted, ==, json_get_int(counts, "rows_read"));
-    g_assert_cmpint(row_file_count(rows), ==, json_get_int(counts, "rows"));
+    for (DropReason reason = 0; reason < N_DROP_REASONS; reason++)
+        accounted += row_summary_dropped(summary, reason);
+    g_assert_cmpint(accounted, ==, summary->data.rows_read);
+    g_assert_cmpint(row_file_count(rows), ==, summary->rows);
     g_assert_cmpint(row_file_longest(rows), <=, MAX_LENGTH);
 }
 
@@ -59,7 +57,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         .packing = strchr(options, 'p'),
         .threads = 1,
         .field = strchr(options, 'f') ? "data" : NULL,
-        .draw = {strchr(options, 'v') ? 0.4 : 0, strchr(options, 'm') ? 2 : 0},
+        .split = {strchr(options, 'v') ? 0.4 : 0, strchr(options, 'm') ? 2 : 0},
     };
 
     if (!settings.packing && strchr(options, 'l')) {
@@ -72,10 +70,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         settings.max_target_length = MAX_LENGTH / 2;
     }
 
-    g_autoptr(json_t) summaries = corpus_tokenize(sources, &settings, paths, &error);
+    g_autoptr(GPtrArray) summaries = corpus_tokenize(sources, &settings, paths, &error);
 
     if (accepted(summaries, error))
-        for (int part = 0; part < draw_parts(&settings.draw); part++)
-            check_rows(json_array_get(summaries, part), paths[part]);
+        for (int part = 0; part < split_part_count(&settings.split); part++)
+            check_rows(summaries->pdata[part], paths[part]);
     return 0;
 }

@@ -1,14 +1,14 @@
-/* This thread reads chunks, the lanes encode them, and this thread passes them on in the order they were read. */
+/* This thread reads chunks, the workers encode them, and this thread passes them on in the order they were read. */
 #include "trainer/data/corpus.h"
 
 #include "trainer/data/chunk.h"
-#include "trainer/data/column_names.h"
+#include "trainer/data/formats/column_names.h"
 #include "trainer/data/worker_pool.h"
 
 #define TEXT_KEY "data.text"
 
 enum {
-    MAX_BYTES_IN_LANES = 16 << 20 /* only very long rows reach it */
+    MAX_BYTES_IN_FLIGHT = 16 << 20 /* only very long rows reach it */
 };
 
 typedef struct {
@@ -16,13 +16,13 @@ typedef struct {
     RowTemplate *written[N_USES]; /* NULL where the spec has none */
     Labels *labels;               /* or NULL */
     GPtrArray *wanted;            /* the columns that are used, and NULL */
-    GPtrArray *files;             /* kept until the lanes are done with them */
+    GPtrArray *files;             /* kept until the workers are done with them */
 
-    Lanes *lanes;
-    size_t bytes_in_lanes;
+    WorkerPool *workers;
+    size_t bytes_in_flight;
     bool has_failed; /* in a chunk, or in passing one on */
 
-    Draw *draw; /* NULL if all rows go to the main part */
+    RowSplitter *splitter; /* NULL if all rows go to the main part */
     RowOutput *outputs[N_PARTS];
     RowCounts *counts; /* the main part's */
     char *assumed_header;
@@ -48,15 +48,15 @@ static void file_free(void *data)
 
 static void corpus_clear(Corpus *corpus)
 {
-    for (Chunk *chunk; (chunk = lanes_take(corpus->lanes));)
+    for (Chunk *chunk; (chunk = worker_pool_next_result(corpus->workers));)
         chunk_free(chunk);
-    lanes_free(corpus->lanes);
+    worker_pool_free(corpus->workers);
     g_ptr_array_unref(corpus->files);
     g_ptr_array_unref(corpus->wanted);
     for (TextUse use = 0; use < N_USES; use++)
         row_template_free(corpus->written[use]);
     labels_free(corpus->labels);
-    draw_free(corpus->draw);
+    row_splitter_free(corpus->splitter);
     for (Part part = 0; part < N_PARTS; part++)
         row_output_free(corpus->outputs[part]);
     g_free(corpus->assumed_header);
@@ -64,7 +64,7 @@ static void corpus_clear(Corpus *corpus)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Corpus, corpus_clear)
 
-/* From the lanes. */
+/* Results come back from the workers. */
 
 static bool pass_on(Corpus *corpus, const Chunk *chunk, GError **error)
 {
@@ -79,8 +79,8 @@ static bool pass_on(Corpus *corpus, const Chunk *chunk, GError **error)
             g_prefix_error(error, "%s: ", chunk->reading->path);
             return false;
         }
-        if (corpus->draw ? !draw_add(corpus->draw, piece, ids, error)
-                         : !row_output_add(corpus->outputs[PART_MAIN], piece, ids, error))
+        if (corpus->splitter ? !row_splitter_add(corpus->splitter, piece, ids, error)
+                             : !row_output_add(corpus->outputs[PART_MAIN], piece, ids, error))
             return false;
         ids += piece.length;
     }
@@ -92,28 +92,28 @@ static bool collect(Corpus *corpus, Chunk *encoded, GError **error)
 {
     g_autoptr(Chunk) chunk = encoded;
 
-    corpus->bytes_in_lanes -= chunk_bytes(chunk);
+    corpus->bytes_in_flight -= chunk_bytes(chunk);
     corpus->has_failed = !ended_well(&chunk->error, error) || !pass_on(corpus, chunk, error);
     return !corpus->has_failed;
 }
 
 static bool collect_all(Corpus *corpus, GError **error)
 {
-    for (Chunk *chunk; (chunk = lanes_take(corpus->lanes));)
+    for (Chunk *chunk; (chunk = worker_pool_next_result(corpus->workers));)
         if (!collect(corpus, chunk, error))
             return false;
     return true;
 }
 
-/* To the lanes. */
+/* Chunks go to the workers. */
 
 /* Takes the chunk over. */
 static bool submit(Corpus *corpus, Chunk *chunk, GError **error)
 {
-    corpus->bytes_in_lanes += chunk_bytes(chunk);
-    lanes_give(corpus->lanes, chunk);
-    while (lanes_are_full(corpus->lanes) || corpus->bytes_in_lanes > MAX_BYTES_IN_LANES)
-        if (!collect(corpus, lanes_take(corpus->lanes), error))
+    corpus->bytes_in_flight += chunk_bytes(chunk);
+    worker_pool_submit(corpus->workers, chunk);
+    while (worker_pool_is_full(corpus->workers) || corpus->bytes_in_flight > MAX_BYTES_IN_FLIGHT)
+        if (!collect(corpus, worker_pool_next_result(corpus->workers), error))
             return false;
     return true;
 }
@@ -126,7 +126,8 @@ static bool submit_open_chunk(File *file, GError **error)
     return submit(file->corpus, g_steal_pointer(&file->open), error);
 }
 
-/* By the file's first row. If that is broken, its lane says so. A lone column of labels or targets is not the text. */
+/* The file's first row decides. If it is broken, its worker reports that. A lone column of labels or targets is not the text.
+ */
 static void choose_default_column(File *file, Text row, int64_t line)
 {
     bool is_only_text = file->corpus->settings->kind == ROWS_TEXT;
@@ -191,7 +192,7 @@ static bool read_running_text(File *file, GError **error)
     }
     if (!ended_well(&fault, error))
         return false;
-    if (!corpus->draw) {
+    if (!corpus->splitter) {
         corpus->counts->read += text_reader_lines(reader);
         corpus->counts->kept += text_reader_lines(reader);
     }
@@ -224,7 +225,7 @@ static bool read_source(Corpus *corpus, const DataSource *source, GError **error
     return false;
 }
 
-/* The whole. */
+/* The steps of a whole run. */
 
 static bool choose_columns(Corpus *corpus, GError **error)
 {
@@ -261,15 +262,15 @@ static bool open_outputs(Corpus *corpus, const char *const *paths, GError **erro
     const CorpusSettings *settings = corpus->settings;
     int block_length = settings->packing ? settings->max_length : 0;
 
-    for (int part = 0; part < draw_parts(&settings->draw); part++)
+    for (int part = 0; part < split_part_count(&settings->split); part++)
         if (!(corpus->outputs[part] =
                   row_output_new(paths[part], settings->kind, block_length, settings->end_of_text, error)))
             return false;
     corpus->counts = row_output_counts(corpus->outputs[PART_MAIN]);
-    if (!draw_is_needed(&settings->draw))
+    if (!split_is_needed(&settings->split))
         return true;
-    corpus->draw = draw_new(&settings->draw, block_length, corpus->outputs, paths[PART_MAIN], error);
-    return corpus->draw != NULL;
+    corpus->splitter = row_splitter_new(&settings->split, block_length, corpus->outputs, paths[PART_MAIN], error);
+    return corpus->splitter != NULL;
 }
 
 static bool tokenize_all(Corpus *corpus, const GPtrArray *sources, const char *const *paths, GError **error)
@@ -284,28 +285,27 @@ static bool tokenize_all(Corpus *corpus, const GPtrArray *sources, const char *c
     for (size_t i = 0; i < sources->len; i++)
         if (!read_source(corpus, sources->pdata[i], error))
             return false;
-    return collect_all(corpus, error) && (!corpus->draw || draw_finish(corpus->draw, error));
+    return collect_all(corpus, error) && (!corpus->splitter || row_splitter_finish(corpus->splitter, error));
 }
 
-static json_t *finish_outputs(Corpus *corpus, GError **error)
+static GPtrArray *finish_outputs(Corpus *corpus, GError **error)
 {
-    g_autoptr(json_t) summaries = json_array();
+    g_autoptr(GPtrArray) summaries = g_ptr_array_new_with_free_func((GDestroyNotify)row_summary_free);
 
     if (corpus->labels)
         labels_finish(corpus->labels);
-    for (int part = 0; part < draw_parts(&corpus->settings->draw); part++) {
-        json_t *summary = row_output_finish(corpus->outputs[part], corpus->labels, error);
+    for (int part = 0; part < split_part_count(&corpus->settings->split); part++) {
+        RowSummary *summary = row_output_finish(corpus->outputs[part], corpus->labels, error);
 
         if (!summary)
             return NULL;
-        if (part == PART_MAIN && corpus->assumed_header)
-            json_object_set_new(summary, "assumed_header", json_string(corpus->assumed_header));
-        json_array_append_new(summaries, summary);
+        summary->assumed_header = part == PART_MAIN ? g_strdup(corpus->assumed_header) : NULL;
+        g_ptr_array_add(summaries, summary);
     }
     return g_steal_pointer(&summaries);
 }
 
-json_t *corpus_tokenize(const GPtrArray *sources, const CorpusSettings *settings, const char *const *paths,
+GPtrArray *corpus_tokenize(const GPtrArray *sources, const CorpusSettings *settings, const char *const *paths,
                         GError **error)
 {
     g_auto(Corpus) corpus = {
@@ -313,7 +313,7 @@ json_t *corpus_tokenize(const GPtrArray *sources, const CorpusSettings *settings
         .labels = settings->label ? labels_new(settings->labels) : NULL,
         .wanted = g_ptr_array_new(),
         .files = g_ptr_array_new_with_free_func(file_free),
-        .lanes = lanes_new(settings->tokenizer, settings->threads, chunk_encode),
+        .workers = worker_pool_new(settings->tokenizer, settings->threads, chunk_encode),
     };
 
     return tokenize_all(&corpus, sources, paths, error) ? finish_outputs(&corpus, error) : NULL;

@@ -1,7 +1,7 @@
 /* Tokenizes data files into row files: streamed, on several threads, and with one result for any number of them. */
 #pragma once
 
-#include "trainer/data/sources.h"
+#include "trainer/data/formats/sources.h"
 #include "trainer/data/split.h"
 #include "trainer/tokenizer/tokenizer.h"
 
@@ -13,7 +13,7 @@ typedef struct {
     bool packing;
     int threads;
     const char *field; /* the key that JSON files have their records under, or NULL */
-    DrawRules draw;
+    SplitRules split;
 
     RowKind kind;                           /* only ROWS_TEXT can be packed */
     const char *target, *text_pair, *label; /* like `text`; NULL where the rows have none */
@@ -21,9 +21,6 @@ typedef struct {
     KnownLabels labels;
 } CorpusSettings;
 
-/*
- * Writes the rows of `sources` (DataSource) to `paths`, one for each Part that the settings have. Returns an array with
- * what row_output_finish() says of each. The first also has `assumed_header`, if only its place made a row a header.
- */
-json_t *corpus_tokenize(const GPtrArray *sources, const CorpusSettings *settings, const char *const *paths,
+/* Writes the rows of `sources` (DataSource) to `paths`, one for each Part that the settings have. Returns the RowSummary of each. */
+GPtrArray *corpus_tokenize(const GPtrArray *sources, const CorpusSettings *settings, const char *const *paths,
                         GError **error);

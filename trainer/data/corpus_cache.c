@@ -12,20 +12,40 @@
 /* Raise it with any change to the rows or counts that the same files and settings give. */
 #define RULES_VERSION 3
 
-/* Reads every source. */
+static CODEC(row_blob_codec, struct RowBlob, MEMBERS(REQUIRED(struct RowBlob, checksum), REQUIRED(struct RowBlob, bytes)));
+
+CODEC(stored_rows_codec, StoredRows,
+      MEMBERS(REQUIRED(StoredRows, file, .of = &row_blob_codec), REQUIRED(StoredRows, summary, .of = &row_summary_codec),
+              OPTIONAL(StoredRows, held_out, .of = &stored_rows_codec)));
+
+json_t *stored_rows_file_entry(const StoredRows *rows)
+{
+    return codec_encode(&row_blob_codec, &rows->file);
+}
+
+static json_t *names_to_json(const char *const *names)
+{
+    json_t *list = names ? json_array() : json_null();
+
+    for (; names && *names; names++)
+        json_array_append_new(list, json_string(*names));
+    return list;
+}
+
+/* The entry's name is a hash of all that decides the rows, so this reads every source. */
 static char *entry_path(const GPtrArray *sources, const CorpusSettings *settings, const Checksum *tokenizer,
                         const char *blob_folder, GError **error)
 {
     g_autoptr(Hasher) hasher = hasher_new();
     g_autoptr(json_t) key = json_pack("[i, i, s, i, s?, s?, i, b, f, I, I]", RULES_VERSION, row_format(settings->kind),
                                       tokenizer->hex, settings->end_of_text, settings->text, settings->field,
-                                      settings->max_length, settings->packing, settings->draw.held_out_fraction,
-                                      (json_int_t)settings->draw.max_rows, (json_int_t)settings->draw.seed);
+                                      settings->max_length, settings->packing, settings->split.held_out_fraction,
+                                      (json_int_t)settings->split.max_rows, (json_int_t)settings->split.seed);
 
     if (settings->kind != ROWS_TEXT)
-        json_array_append_new(key, json_pack("[i, s?, s?, s?, i, O?, I, b]", settings->kind, settings->target,
+        json_array_append_new(key, json_pack("[i, s?, s?, s?, i, o, I, b]", settings->kind, settings->target,
                                              settings->text_pair, settings->label, settings->max_target_length,
-                                             settings->labels.names, (json_int_t)settings->labels.count,
+                                             names_to_json(settings->labels.names), (json_int_t)settings->labels.count,
                                              settings->labels.are_learnt));
     for (size_t i = 0; i < sources->len; i++) {
         const DataSource *source = sources->pdata[i];
@@ -45,60 +65,58 @@ static char *entry_path(const GPtrArray *sources, const CorpusSettings *settings
     return g_build_filename(blob_folder, INDEX_FOLDER, hash.checksum.hex, NULL);
 }
 
-static bool renew_part(const json_t *part, const char *blob_folder)
+static bool renew_blob(const StoredRows *rows, const char *blob_folder)
 {
-    const json_t *file = json_object_get(part, "file");
-    const char *checksum = json_get_string(file, "checksum");
-
-    if (!checksum_is_well_formed(checksum) || !json_is_object(json_object_get(part, "summary")))
+    if (!rows || !checksum_is_well_formed(rows->file.checksum))
         return false;
 
-    g_autofree char *blob = g_build_filename(blob_folder, checksum, NULL);
+    g_autofree char *blob = g_build_filename(blob_folder, rows->file.checksum, NULL);
 
-    return g_utime(blob, NULL) == 0 && file_size(blob) == json_get_int(file, "bytes");
+    return g_utime(blob, NULL) == 0 && file_size(blob) == rows->file.bytes;
 }
 
-static json_t *recall(const char *path, const CorpusSettings *settings, const char *blob_folder)
+static StoredRows *look_up(const char *path, const CorpusSettings *settings, const char *blob_folder)
 {
-    g_autoptr(json_t) entry = json_read_file(path, NULL);
+    g_autoptr(json_t) json = json_read_file(path, NULL);
+    g_autoptr(StoredRows) entry = stored_rows_decode(json, NULL);
 
-    if (!renew_part(entry, blob_folder) ||
-        (draw_parts(&settings->draw) > 1 && !renew_part(json_object_get(entry, "held_out"), blob_folder)))
+    if (!renew_blob(entry, blob_folder) || !settings->label != !entry->summary->data.labels ||
+        (split_part_count(&settings->split) > 1 && !renew_blob(entry->held_out, blob_folder)))
         return NULL;
     g_utime(path, NULL);
     return g_steal_pointer(&entry);
 }
 
-/* Neither synced nor checked: an entry that is lost or torn costs only the time to tokenize again. */
-static void remember(const char *path, const json_t *entry)
+/* The write is neither synced nor checked: an entry that is lost or torn costs only the time to tokenize again. */
+static void remember(const char *path, const StoredRows *entry)
 {
     g_autofree char *folder = g_path_get_dirname(path);
+    g_autoptr(json_t) json = stored_rows_encode(entry);
 
     if (make_folder(folder, NULL))
-        json_dump_file(entry, path, JSON_COMPACT);
+        json_dump_file(json, path, JSON_COMPACT);
 }
 
-static json_t *store_part(Part part, const json_t *summaries, const char *const *paths, const char *blob_folder,
-                          GError **error)
+static StoredRows *store_part(const char *path, const RowSummary *summary, const char *blob_folder, GError **error)
 {
     Blob blob;
 
-    if (!blob_store_move(blob_folder, paths[part], &blob, error))
+    if (!blob_store_move(blob_folder, path, &blob, error))
         return NULL;
-    return json_pack("{s:o, s:O}", "file", blob_to_json(&blob), "summary", json_array_get(summaries, part));
+    return codec_copy(&stored_rows_codec, &(StoredRows){{blob.checksum.hex, blob.bytes}, (RowSummary *)summary});
 }
 
-static json_t *store_parts(const json_t *summaries, const char *const *paths, const char *blob_folder, GError **error)
+static StoredRows *store_parts(const GPtrArray *summaries, const char *const *paths, const char *blob_folder, GError **error)
 {
-    g_autoptr(json_t) entry = store_part(PART_MAIN, summaries, paths, blob_folder, error);
+    g_autoptr(StoredRows) entry = store_part(paths[PART_MAIN], summaries->pdata[PART_MAIN], blob_folder, error);
 
-    if (entry && json_array_get(summaries, PART_HELD_OUT) &&
-        json_object_set_new(entry, "held_out", store_part(PART_HELD_OUT, summaries, paths, blob_folder, error)) != 0)
+    if (entry && summaries->len > PART_HELD_OUT &&
+        !(entry->held_out = store_part(paths[PART_HELD_OUT], summaries->pdata[PART_HELD_OUT], blob_folder, error)))
         return NULL;
     return g_steal_pointer(&entry);
 }
 
-static json_t *tokenize_into(const GPtrArray *sources, const CorpusSettings *settings, const char *blob_folder,
+static StoredRows *tokenize_into(const GPtrArray *sources, const CorpusSettings *settings, const char *blob_folder,
                              GError **error)
 {
     g_autofree char *path = g_build_filename(blob_folder, "incoming-XXXXXX", NULL);
@@ -111,19 +129,19 @@ static json_t *tokenize_into(const GPtrArray *sources, const CorpusSettings *set
 
     g_autofree char *held_out = g_strconcat(path, "-held-out", NULL);
     const char *paths[N_PARTS] = {path, held_out};
-    g_autoptr(json_t) summaries = corpus_tokenize(sources, settings, paths, error);
-    json_t *entry = summaries ? store_parts(summaries, paths, blob_folder, error) : NULL;
+    g_autoptr(GPtrArray) summaries = corpus_tokenize(sources, settings, paths, error);
+    StoredRows *entry = summaries ? store_parts(summaries, paths, blob_folder, error) : NULL;
 
     for (int part = 0; !entry && part < N_PARTS; part++)
         g_unlink(paths[part]);
     return entry;
 }
 
-json_t *corpus_store(const GPtrArray *sources, const CorpusSettings *settings, const Checksum *tokenizer,
+StoredRows *corpus_store(const GPtrArray *sources, const CorpusSettings *settings, const Checksum *tokenizer,
                      const char *blob_folder, GError **error)
 {
     g_autofree char *before = entry_path(sources, settings, tokenizer, blob_folder, error);
-    json_t *entry = before ? recall(before, settings, blob_folder) : NULL;
+    StoredRows *entry = before ? look_up(before, settings, blob_folder) : NULL;
 
     if (!before || entry)
         return entry;

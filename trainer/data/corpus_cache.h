@@ -7,10 +7,20 @@
 #include "syncset/base/blob.h"
 #include "trainer/data/corpus.h"
 
-/*
- * Stores the rows of `sources` in the blob folder, or renews their time if they are there. `tokenizer` is the checksum
- * of its definition. Returns {"file": the blob, "summary": what corpus_tokenize() says of it}, with the same for the
- * held-out part, if there is one, under "held_out".
- */
-json_t *corpus_store(const GPtrArray *sources, const CorpusSettings *settings, const Checksum *tokenizer,
+/* A row file in the blob folder. */
+typedef struct StoredRows {
+    struct RowBlob {
+        char *checksum;
+        int64_t bytes;
+    } file;
+    RowSummary *summary;
+    struct StoredRows *held_out; /* The rows that `validation_fraction` took from it, or NULL. */
+} StoredRows;
+
+DECLARE_CODEC(StoredRows, stored_rows)
+/* Returns the file's entry for a file set. */
+json_t *stored_rows_file_entry(const StoredRows *rows);
+
+/* Stores the rows of `sources`, or renews their time if they are there. `tokenizer` is the checksum of its definition. */
+StoredRows *corpus_store(const GPtrArray *sources, const CorpusSettings *settings, const Checksum *tokenizer,
                      const char *blob_folder, GError **error);

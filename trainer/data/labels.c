@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "syncset/base/units.h"
-#include "trainer/data/column_names.h"
+#include "trainer/data/formats/column_names.h"
 
 #define NAME_THEM "model.config.label2id"
 
@@ -14,12 +14,13 @@ enum {
 
 struct Labels {
     KnownLabels known;
+    guint n_known;
     bool numbers_are_classes; /* the model's names have no number among them */
     GHashTable *known_names;  /* each, and its likeness unless another shares that, to the name */
 
     GHashTable *numbers; /* provisional, by name */
     GPtrArray *met;      /* the names, by provisional number */
-    json_t *names;
+    GStrv names;
     int32_t *classes;
 };
 
@@ -56,19 +57,19 @@ static char *likeness(const char *name)
 
 static void learn_known(Labels *labels)
 {
-    json_t *name;
-    size_t index;
+    const char *const *names = labels->known.names;
     int64_t value;
 
+    labels->n_known = names ? g_strv_length((GStrv)names) : 0;
     labels->numbers_are_classes = !labels->known.are_learnt;
-    json_array_foreach (labels->known.names, index, name) {
-        char *text = (char *)json_string_value(name), *key = likeness(text);
+    for (guint i = 0; i < labels->n_known; i++) {
+        char *key = likeness(names[i]);
 
-        labels->numbers_are_classes &= !is_whole_number(text, &value);
-        g_hash_table_insert(labels->known_names, key, g_hash_table_contains(labels->known_names, key) ? NULL : text);
+        labels->numbers_are_classes &= !is_whole_number(names[i], &value);
+        g_hash_table_insert(labels->known_names, key, g_hash_table_contains(labels->known_names, key) ? NULL : (char *)names[i]);
     }
-    json_array_foreach (labels->known.names, index, name)
-        g_hash_table_insert(labels->known_names, g_strdup(json_string_value(name)), (char *)json_string_value(name));
+    for (guint i = 0; i < labels->n_known; i++)
+        g_hash_table_insert(labels->known_names, g_strdup(names[i]), (char *)names[i]);
 }
 
 Labels *labels_new(KnownLabels known)
@@ -89,25 +90,9 @@ void labels_free(Labels *labels)
     g_hash_table_unref(labels->known_names);
     g_hash_table_unref(labels->numbers);
     g_ptr_array_unref(labels->met);
-    json_decref(labels->names);
+    g_strfreev(labels->names);
     g_free(labels->classes);
     g_free(labels);
-}
-
-const char **labels_texts(const json_t *names)
-{
-    const char **texts = g_new0(const char *, json_array_size(names) + 1);
-
-    for (size_t i = 0; i < json_array_size(names); i++)
-        texts[i] = json_string_value(json_array_get(names, i));
-    return texts;
-}
-
-char *labels_describe(const json_t *names)
-{
-    g_autofree const char **texts = labels_texts(names);
-
-    return join_names(texts);
 }
 
 /* For g_free. One missing value makes pandas write a column of whole numbers as 1.0. */
@@ -129,7 +114,7 @@ static const char *find_known(const Labels *labels, const char *name)
     if (exact || !labels->known.names)
         return exact;
     if (labels->numbers_are_classes && is_whole_number(name, &value) && value >= 0)
-        return json_string_value(json_array_get(labels->known.names, value));
+        return value < labels->n_known ? labels->known.names[value] : NULL;
 
     g_autofree char *key = likeness(name);
 
@@ -138,12 +123,12 @@ static const char *find_known(const Labels *labels, const char *name)
 
 static bool refuse_unknown(const Labels *labels, const char *name, GError **error)
 {
-    g_autofree char *listed = labels_describe(labels->known.names), *shown = shorten_name(name);
+    g_autofree char *listed = join_names(labels->known.names), *shown = shorten_name(name);
 
     return fail(error, SPIN_ERROR_INPUT,
-                "the label \"%s\" is not one of the %zu that the model or its training data has (%s); mend the row, or "
+                "the label \"%s\" is not one of the %u that the model or its training data has (%s); mend the row, or "
                 "give all the labels as " NAME_THEM "%s",
-                shown, json_array_size(labels->known.names), listed,
+                shown, labels->n_known, listed,
                 labels->known.are_learnt ? "" : ", or null there to take them from the data");
 }
 
@@ -209,45 +194,42 @@ static int compare_names(const void *a, const void *b, void *by_value)
                                                                                  : strcmp(first, second);
 }
 
-static json_t *order_learnt(const Labels *labels)
+static GStrv order_learnt(const Labels *labels)
 {
-    g_autoptr(GPtrArray) sorted = g_ptr_array_new();
-    json_t *names = json_array();
+    GPtrArray *names = g_ptr_array_new();
 
     if (all_are_numbers(labels->met, 0, labels->known.count - 1)) {
         for (int64_t i = 0; i < labels->known.count; i++)
-            json_array_append_new(names, json_sprintf("%" G_GINT64_FORMAT, i));
-        return names;
+            g_ptr_array_add(names, g_strdup_printf("%" G_GINT64_FORMAT, i));
+    } else {
+        FOR_EACH (char, name, labels->met)
+            g_ptr_array_add(names, g_strdup(name));
+        g_ptr_array_sort_with_data(names, compare_names, GINT_TO_POINTER(all_are_numbers(names, G_MININT64, G_MAXINT64)));
     }
-    g_ptr_array_extend(sorted, labels->met, NULL, NULL);
-    g_ptr_array_sort_with_data(sorted, compare_names, GINT_TO_POINTER(all_are_numbers(sorted, G_MININT64, G_MAXINT64)));
-    for (guint i = 0; i < sorted->len; i++)
-        json_array_append_new(names, json_string(sorted->pdata[i]));
-    return names;
+    g_ptr_array_add(names, NULL);
+    return (GStrv)g_ptr_array_free(names, false);
 }
 
 void labels_finish(Labels *labels)
 {
-    json_t *name;
-    size_t index;
     void *number;
 
-    labels->names = labels->known.names ? json_deep_copy(labels->known.names) : order_learnt(labels);
+    labels->names = g_strdupv((GStrv)labels->known.names) ?: order_learnt(labels);
     labels->classes = g_new0(int32_t, labels->met->len);
-    json_array_foreach (labels->names, index, name)
-        if (g_hash_table_lookup_extended(labels->numbers, json_string_value(name), NULL, &number))
-            labels->classes[GPOINTER_TO_INT(number)] = (int32_t)index;
+    for (int32_t class = 0; labels->names[class]; class++)
+        if (g_hash_table_lookup_extended(labels->numbers, labels->names[class], NULL, &number))
+            labels->classes[GPOINTER_TO_INT(number)] = class;
 }
 
-char *labels_find_doubt(const json_t *names)
+char *labels_find_likely_typo(const char *const *names)
 {
     g_autoptr(GHashTable) by_likeness = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     const char *no_number = NULL;
     size_t numbers = 0;
     int64_t value;
 
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
+    for (size_t i = 0; names[i]; i++) {
+        const char *name = names[i];
         g_autofree char *key = likeness(name);
         const char *twin = g_hash_table_lookup(by_likeness, key);
 
@@ -261,14 +243,14 @@ char *labels_find_doubt(const json_t *names)
         else
             no_number = name;
     }
-    if (!no_number || 2 * numbers <= json_array_size(names))
+    if (!no_number || 2 * numbers <= g_strv_length((GStrv)names))
         return NULL;
     return g_strdup_printf("the label \"%s\" is a class beside numbers, so all are sorted as text; leave a cell blank "
                            "for a row without a label",
                            no_number);
 }
 
-const json_t *labels_names(const Labels *labels)
+GStrv labels_names(const Labels *labels)
 {
     return labels->names;
 }

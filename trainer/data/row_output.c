@@ -6,6 +6,15 @@ const char *const drop_reason_names[N_DROP_REASONS] = {
     [DROP_MAX_ROWS] = "max_rows",
 };
 
+CODEC(row_summary_codec, RowSummary,
+      MEMBERS(EMBEDDED(RowSummary, data, &data_summary_codec), REQUIRED(RowSummary, rows), REQUIRED(RowSummary, longest_row),
+              OPTIONAL(RowSummary, ended_targets, .absent = UNSET), OPTIONAL(RowSummary, assumed_header)));
+
+int64_t row_summary_dropped(const RowSummary *summary, DropReason reason)
+{
+    return json_get_int(summary->data.rows_dropped, drop_reason_names[reason]);
+}
+
 struct RowOutput {
     RowWriter *writer;
     RowKind kind;
@@ -108,49 +117,48 @@ bool row_output_add(RowOutput *output, Piece piece, const int32_t *ids, GError *
                                 : write_row(output, (Row){ids, piece.length, piece.split, piece.label}, error);
 }
 
-static json_t *summarize(const RowOutput *output)
+static void summarize_counts(const RowCounts *counts, DataSummary *data)
 {
-    const RowCounts *counts = &output->counts;
-    json_t *dropped = json_object();
     int64_t accounted = counts->kept;
 
+    data->rows_read = counts->read;
+    data->rows_kept = counts->kept;
+    data->rows_truncated = counts->truncated;
+    data->rows_dropped = json_object();
     for (DropReason reason = 0; reason < N_DROP_REASONS; reason++) {
         if (counts->dropped[reason] > 0)
-            json_object_set_new(dropped, drop_reason_names[reason], json_integer(counts->dropped[reason]));
+            json_object_set_new(data->rows_dropped, drop_reason_names[reason], json_integer(counts->dropped[reason]));
         accounted += counts->dropped[reason];
     }
     g_assert(accounted == counts->read);
-    return json_pack("{s:I, s:I, s:o, s:I, s:I, s:I, s:i}", "rows_read", (json_int_t)counts->read, "rows_kept",
-                     (json_int_t)counts->kept, "rows_dropped", dropped, "rows_truncated", (json_int_t)counts->truncated,
-                     "tokens", (json_int_t)output->tokens, "rows", (json_int_t)output->rows, "longest_row",
-                     output->longest_row);
 }
 
-static void add_labels(json_t *summary, const GArray *label_rows, const Labels *labels)
+static void summarize_labels(const GArray *label_rows, const Labels *labels, DataSummary *data)
 {
-    json_t *rows = json_array();
-
-    for (size_t i = 0; i < json_array_size(labels_names(labels)); i++)
-        json_array_append_new(rows, json_integer(0));
+    data->labels = g_strdupv(labels_names(labels));
+    for (char **name = data->labels; *name; name++)
+        g_array_append_vals(data->label_rows, &(int64_t){0}, 1);
     for (guint label = 0; label < label_rows->len; label++)
-        json_array_set_new(rows, labels_classes(labels)[label],
-                           json_integer(g_array_index(label_rows, int64_t, label)));
-    json_object_set_new(summary, "labels", json_deep_copy(labels_names(labels)));
-    json_object_set_new(summary, "label_rows", rows);
+        g_array_index(data->label_rows, int64_t, labels_classes(labels)[label]) = g_array_index(label_rows, int64_t, label);
 }
 
-json_t *row_output_finish(RowOutput *output, const Labels *labels, GError **error)
+RowSummary *row_output_finish(RowOutput *output, const Labels *labels, GError **error)
 {
     if (!write_block(output, error) ||
         !row_writer_finish(output->writer, labels ? labels_classes(labels) : NULL, error))
         return NULL;
 
-    json_t *summary = summarize(output);
+    RowSummary *summary = codec_new(&row_summary_codec);
 
-    if (labels)
-        add_labels(summary, output->label_rows, labels);
-    else if (output->kind != ROWS_TEXT)
-        json_object_update_new(summary, json_pack("{s:I, s:I}", "target_tokens", (json_int_t)output->targets,
-                                                  "ended_targets", (json_int_t)output->ended));
+    summarize_counts(&output->counts, &summary->data);
+    summary->data.tokens = output->tokens;
+    summary->rows = output->rows;
+    summary->longest_row = output->longest_row;
+    if (labels) {
+        summarize_labels(output->label_rows, labels, &summary->data);
+    } else if (output->kind != ROWS_TEXT) {
+        summary->data.target_tokens = output->targets;
+        summary->ended_targets = output->ended;
+    }
     return summary;
 }

@@ -1,6 +1,7 @@
 /* The last step of tokenizing: packs rows if need be, writes them to a row file, and keeps the account of every row. */
 #pragma once
 
+#include "syncset/run/plan.h"
 #include "trainer/data/labels.h"
 #include "trainer/data/rows.h"
 
@@ -40,6 +41,17 @@ typedef struct {
     int32_t label;
 } Piece;
 
+/* What a finished row file holds, and what became of the rows that were read for it. */
+typedef struct {
+    DataSummary data;
+    int64_t rows, longest_row; /* With packing, the file's rows are blocks. */
+    int64_t ended_targets;     /* How many targets end with the end token; UNSET unless the rows have targets. */
+    char *assumed_header;      /* The first row, if only its place made it the header; or NULL. */
+} RowSummary;
+
+DECLARE_CODEC(RowSummary, row_summary)
+int64_t row_summary_dropped(const RowSummary *summary, DropReason reason);
+
 typedef struct RowOutput RowOutput;
 
 /* Packs into blocks of `block_length`, unless that is 0. */
@@ -49,10 +61,5 @@ void row_output_free(RowOutput *output);
 /* Adding a piece counts what becomes of it. Whoever reads rows, or drops them earlier, counts that here. */
 RowCounts *row_output_counts(RowOutput *output);
 bool row_output_add(RowOutput *output, Piece piece, const int32_t *ids, GError **error);
-/*
- * Returns {rows_read, rows_kept, rows_dropped {reason: count}, rows_truncated, tokens} and, of the row file, whose rows
- * are blocks when packing, {rows, longest_row}. Rows with a target text add {target_tokens} and, of those that end with
- * the end token, {ended_targets}. Those with `labels`, which must be finished, add {labels, label_rows}: the name of
- * each class, and how many rows it has.
- */
-json_t *row_output_finish(RowOutput *output, const Labels *labels, GError **error);
+/* `labels` is NULL or finished. */
+RowSummary *row_output_finish(RowOutput *output, const Labels *labels, GError **error);

@@ -4,7 +4,7 @@
 
 #include "syncset/base/suggest.h"
 #include "syncset/base/units.h"
-#include "trainer/data/column_names.h"
+#include "trainer/data/formats/column_names.h"
 
 /* A template is literals[0] columns[0] literals[1] ... literals[n]. */
 struct RowTemplate {

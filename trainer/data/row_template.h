@@ -1,7 +1,8 @@
 /* Makes a text from a record's columns, as a key of the spec such as `data.text` says. */
 #pragma once
 
-#include "trainer/tokenizer/component.h"
+#include "syncset/base/json.h"
+#include "trainer/tokenizer/common/text.h"
 
 #define DEFAULT_COLUMN "text"
 

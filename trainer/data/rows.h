@@ -6,7 +6,10 @@
 
 #include "syncset/base/error.h"
 
-/* The newest. A file of ROWS_TEXT is still written in format 1. */
+/*
+ * This is the newest format. ROWS_TEXT is written in format 1, whose index is half the size. The bytes of a row file must
+ * never change for the same rows: checkpoints know their training and validation data by its checksum.
+ */
 #define ROW_FILE_FORMAT 2
 
 /* Stored in files. With each, what the tokens before and after a row's `split` are. */

@@ -6,8 +6,8 @@
 
 #include "trainer/data/rows.h"
 
-struct Draw {
-    DrawRules rules;
+struct RowSplitter {
+    SplitRules rules;
     size_t block_length;
     RowOutput *const *outputs;
     const char *beside;
@@ -20,21 +20,21 @@ struct Draw {
 typedef struct {
     int64_t seed, purpose;
     int64_t wanted, left;
-} Lottery;
+} Sampler;
 
 enum {
     PURPOSE_SPLIT = N_PARTS /* a part's number is the purpose of its sample */
 };
 
-static bool lottery_takes_next(Lottery *lottery)
+static bool sampler_takes_next(Sampler *sampler)
 {
-    g_assert(lottery->left > 0);
+    g_assert(sampler->left > 0);
 
-    int64_t ticket[] = {lottery->seed, lottery->purpose, lottery->left};
-    bool takes = (int64_t)(XXH3_64bits(ticket, sizeof ticket) % lottery->left) < lottery->wanted;
+    int64_t counter[] = {sampler->seed, sampler->purpose, sampler->left};
+    bool takes = (int64_t)(XXH3_64bits(counter, sizeof counter) % sampler->left) < sampler->wanted;
 
-    lottery->wanted -= takes;
-    lottery->left--;
+    sampler->wanted -= takes;
+    sampler->left--;
     return takes;
 }
 
@@ -43,109 +43,112 @@ static bool fail_spool(const char *beside, GError **error)
     return fail_errno(error, "cannot keep rows beside %s", beside);
 }
 
-Draw *draw_new(const DrawRules *rules, int block_length, RowOutput *const *outputs, const char *beside, GError **error)
+RowSplitter *row_splitter_new(const SplitRules *rules, int block_length, RowOutput *const *outputs, const char *beside,
+                       GError **error)
 {
-    Draw draw = {*rules, block_length, outputs, beside, open_spool(beside)};
+    RowSplitter splitter = {*rules, block_length, outputs, beside, open_spool(beside)};
 
-    if (!draw.spool) {
+    if (!splitter.spool) {
         fail_spool(beside, error);
         return NULL;
     }
-    draw.ids = g_array_sized_new(false, false, sizeof(int32_t), 1);
-    return g_memdup2(&draw, sizeof draw);
+    splitter.ids = g_array_sized_new(false, false, sizeof(int32_t), 1);
+    return g_memdup2(&splitter, sizeof splitter);
 }
 
-void draw_free(Draw *draw)
+void row_splitter_free(RowSplitter *splitter)
 {
-    if (!draw)
+    if (!splitter)
         return;
-    fclose(draw->spool);
-    g_array_unref(draw->ids);
-    g_free(draw);
+    fclose(splitter->spool);
+    g_array_unref(splitter->ids);
+    g_free(splitter);
 }
 
-static bool put_piece(Draw *draw, Piece piece, const void *ids, GError **error)
+static bool put_piece(RowSplitter *splitter, Piece piece, const void *ids, GError **error)
 {
-    draw->pieces++;
-    return (fwrite(&piece, sizeof piece, 1, draw->spool) == 1 &&
-            fwrite(ids, sizeof(int32_t), piece.length, draw->spool) == (size_t)piece.length) ||
-           fail_spool(draw->beside, error);
+    splitter->pieces++;
+    return (fwrite(&piece, sizeof piece, 1, splitter->spool) == 1 &&
+            fwrite(ids, sizeof(int32_t), piece.length, splitter->spool) == (size_t)piece.length) ||
+           fail_spool(splitter->beside, error);
 }
 
-static bool end_block(Draw *draw, GError **error)
+static bool end_block(RowSplitter *splitter, GError **error)
 {
-    Piece block = {PIECE_BLOCK, (int)draw->ids->len};
-    bool is_put = block.length == 0 || put_piece(draw, block, draw->ids->data, error);
+    Piece block = {PIECE_BLOCK, (int)splitter->ids->len};
+    bool is_put = block.length == 0 || put_piece(splitter, block, splitter->ids->data, error);
 
-    row_output_counts(draw->outputs[PART_MAIN])->read += block.length > 0;
-    g_array_set_size(draw->ids, 0);
+    row_output_counts(splitter->outputs[PART_MAIN])->read += block.length > 0;
+    g_array_set_size(splitter->ids, 0);
     return is_put;
 }
 
-bool draw_add(Draw *draw, Piece piece, const int32_t *ids, GError **error)
+bool row_splitter_add(RowSplitter *splitter, Piece piece, const int32_t *ids, GError **error)
 {
     if (piece.kind != PIECE_STRETCH)
-        return end_block(draw, error) && put_piece(draw, piece, ids, error);
+        return end_block(splitter, error) && put_piece(splitter, piece, ids, error);
     for (size_t done = 0, run; done < (size_t)piece.length; done += run) {
-        run = MIN(piece.length - done, draw->block_length - draw->ids->len);
-        if (g_array_append_vals(draw->ids, ids + done, run)->len == draw->block_length && !end_block(draw, error))
+        run = MIN(piece.length - done, splitter->block_length - splitter->ids->len);
+        if (g_array_append_vals(splitter->ids, ids + done, run)->len == splitter->block_length &&
+            !end_block(splitter, error))
             return false;
     }
     return true;
 }
 
-static bool get_piece(Draw *draw, Piece *piece, GError **error)
+static bool get_piece(RowSplitter *splitter, Piece *piece, GError **error)
 {
-    if (fread(piece, sizeof *piece, 1, draw->spool) != 1)
-        return fail_spool(draw->beside, error);
-    g_array_set_size(draw->ids, piece->length);
-    return fread(draw->ids->data, sizeof(int32_t), piece->length, draw->spool) == (size_t)piece->length ||
-           fail_spool(draw->beside, error);
+    if (fread(piece, sizeof *piece, 1, splitter->spool) != 1)
+        return fail_spool(splitter->beside, error);
+    g_array_set_size(splitter->ids, piece->length);
+    return fread(splitter->ids->data, sizeof(int32_t), piece->length, splitter->spool) == (size_t)piece->length ||
+           fail_spool(splitter->beside, error);
 }
 
-typedef bool (*PieceVisitor)(Draw *draw, Part part, Piece piece, Lottery *samples, GError **error);
+typedef bool (*PieceVisitor)(RowSplitter *splitter, Part part, Piece piece, Sampler *samples, GError **error);
 
-static bool visit_pieces(Draw *draw, PieceVisitor visit, Lottery *samples, GError **error)
+static bool visit_pieces(RowSplitter *splitter, PieceVisitor visit, Sampler *samples, GError **error)
 {
     /* Rounded up, but 0.07 of 100 is 7, whatever its last bit. */
-    double held_out = ceil(draw->rules.held_out_fraction * (double)draw->pieces * (1 - 1e-14));
-    Lottery split = {draw->rules.seed, PURPOSE_SPLIT, (int64_t)held_out, draw->pieces};
+    double held_out = ceil(splitter->rules.held_out_fraction * (double)splitter->pieces * (1 - 1e-14));
+    Sampler split = {splitter->rules.seed, PURPOSE_SPLIT, (int64_t)held_out, splitter->pieces};
 
-    if (fseek(draw->spool, 0, SEEK_SET) != 0)
-        return fail_spool(draw->beside, error);
+    if (fseek(splitter->spool, 0, SEEK_SET) != 0)
+        return fail_spool(splitter->beside, error);
     for (Piece piece; split.left > 0;)
-        if (!get_piece(draw, &piece, error) ||
-            !visit(draw, lottery_takes_next(&split) ? PART_HELD_OUT : PART_MAIN, piece, samples, error))
+        if (!get_piece(splitter, &piece, error) ||
+            !visit(splitter, sampler_takes_next(&split) ? PART_HELD_OUT : PART_MAIN, piece, samples, error))
             return false;
     return true;
 }
 
-static bool count_usable(Draw *draw, Part part, Piece piece, Lottery *samples, GError **error)
+static bool count_usable(RowSplitter *splitter, Part part, Piece piece, Sampler *samples, GError **error)
 {
     samples[part].left += piece.kind != PIECE_NO_TARGET;
     return true;
 }
 
-static bool deal(Draw *draw, Part part, Piece piece, Lottery *samples, GError **error)
+static bool write_if_sampled(RowSplitter *splitter, Part part, Piece piece, Sampler *samples, GError **error)
 {
-    RowCounts *counts = row_output_counts(draw->outputs[part]);
+    RowCounts *counts = row_output_counts(splitter->outputs[part]);
 
     if (part == PART_HELD_OUT) {
-        row_output_counts(draw->outputs[PART_MAIN])->dropped[DROP_VALIDATION]++;
+        row_output_counts(splitter->outputs[PART_MAIN])->dropped[DROP_VALIDATION]++;
         counts->read++;
     }
-    if (!draw->rules.max_rows || piece.kind == PIECE_NO_TARGET || lottery_takes_next(&samples[part]))
-        return row_output_add(draw->outputs[part], piece, (const int32_t *)draw->ids->data, error);
+    if (!splitter->rules.max_rows || piece.kind == PIECE_NO_TARGET || sampler_takes_next(&samples[part]))
+        return row_output_add(splitter->outputs[part], piece, (const int32_t *)splitter->ids->data, error);
     counts->dropped[DROP_MAX_ROWS]++;
     return true;
 }
 
-bool draw_finish(Draw *draw, GError **error)
+bool row_splitter_finish(RowSplitter *splitter, GError **error)
 {
-    Lottery samples[N_PARTS];
+    Sampler samples[N_PARTS];
 
     for (Part part = 0; part < N_PARTS; part++)
-        samples[part] = (Lottery){draw->rules.seed, part, draw->rules.max_rows};
-    return end_block(draw, error) && (!draw->rules.max_rows || visit_pieces(draw, count_usable, samples, error)) &&
-           visit_pieces(draw, deal, samples, error);
+        samples[part] = (Sampler){splitter->rules.seed, part, splitter->rules.max_rows};
+    return end_block(splitter, error) &&
+           (!splitter->rules.max_rows || visit_pieces(splitter, count_usable, samples, error)) &&
+           visit_pieces(splitter, write_if_sampled, samples, error);
 }

@@ -16,24 +16,25 @@ typedef struct {
     double held_out_fraction;
     int64_t max_rows; /* of each part; 0 for all */
     int64_t seed;
-} DrawRules;
+} SplitRules;
 
-static inline int draw_parts(const DrawRules *rules)
+static inline int split_part_count(const SplitRules *rules)
 {
     return rules->held_out_fraction > 0 ? N_PARTS : 1;
 }
 
-static inline bool draw_is_needed(const DrawRules *rules)
+static inline bool split_is_needed(const SplitRules *rules)
 {
     return rules->held_out_fraction > 0 || rules->max_rows > 0;
 }
 
-typedef struct Draw Draw;
+typedef struct RowSplitter RowSplitter;
 
 /* `outputs` has one for each part. The rows wait next to the file `beside`. */
-Draw *draw_new(const DrawRules *rules, int block_length, RowOutput *const *outputs, const char *beside, GError **error);
-void draw_free(Draw *draw);
+RowSplitter *row_splitter_new(const SplitRules *rules, int block_length, RowOutput *const *outputs, const char *beside,
+                       GError **error);
+void row_splitter_free(RowSplitter *splitter);
 
-bool draw_add(Draw *draw, Piece piece, const int32_t *ids, GError **error);
+bool row_splitter_add(RowSplitter *splitter, Piece piece, const int32_t *ids, GError **error);
 /* Adds the chosen rows to the outputs, and counts the others there. */
-bool draw_finish(Draw *draw, GError **error);
+bool row_splitter_finish(RowSplitter *splitter, GError **error);

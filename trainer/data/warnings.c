@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "trainer/data/formats/column_names.h"
 #include "trainer/tokenizer/framing.h"
 
 #define NO_LABEL_MARKS "a label that is blank, null, \"-\" or -1 counts as none, unless model.config.label2id has it"
@@ -10,47 +11,41 @@ enum {
     NOTABLE_PERCENT = 10 /* of rows dropped or cut */
 };
 
-/* Such as "12 blank, 3 no_target". */
-static char *describe_dropped(json_t *dropped)
+/* Lists the reasons below `end`, as in "12 blank, 3 no_target". */
+static char *describe_dropped(const RowSummary *summary, DropReason end)
 {
     GString *text = g_string_new(NULL);
-    const char *reason;
-    json_t *count;
 
-    json_object_foreach (dropped, reason, count)
-        g_string_append_printf(text, "%s%" JSON_INTEGER_FORMAT " %s", text->len ? ", " : "", json_integer_value(count),
-                               reason);
+    for (DropReason reason = 0; reason < end; reason++)
+        if (row_summary_dropped(summary, reason))
+            g_string_append_printf(text, "%s%" PRId64 " %s", text->len ? ", " : "", row_summary_dropped(summary, reason),
+                                   drop_reason_names[reason]);
     return g_string_free(text, false);
 }
 
-static int64_t count_dropped(const json_t *summary, DropReason reason)
+/* Explains a reason whose name is not enough, or returns NULL. */
+static const char *explain_dropped(const RowSummary *summary, const CorpusSettings *settings)
 {
-    return json_get_int(json_object_get(summary, "rows_dropped"), drop_reason_names[reason]);
-}
-
-/* Why rows were dropped, where the name of the reason does not say; or NULL. */
-static const char *explain_dropped(const json_t *summary, const CorpusSettings *settings)
-{
-    if (count_dropped(summary, DROP_NO_LABEL))
+    if (row_summary_dropped(summary, DROP_NO_LABEL))
         return NO_LABEL_MARKS;
-    if (count_dropped(summary, DROP_NO_TARGET) && settings->kind == ROWS_ANSWERED)
+    if (row_summary_dropped(summary, DROP_NO_TARGET) && settings->kind == ROWS_ANSWERED)
         return "a row has no target if data.target is blank, or if its prompt fills data.max_length";
     return NULL;
 }
 
-bool refuse_no_rows(const char *key, const GPtrArray *sources, const json_t *summary, const CorpusSettings *settings,
+bool refuse_no_rows(const char *key, const GPtrArray *sources, const RowSummary *summary, const CorpusSettings *settings,
                     GError **error)
 {
     const DataSource *first = sources->len ? sources->pdata[0] : NULL;
-    g_autofree char *dropped = describe_dropped(json_object_get(summary, "rows_dropped"));
+    g_autofree char *dropped = describe_dropped(summary, N_DROP_REASONS);
     const char *need = settings->kind == ROWS_TEXT ? "a row needs text of at least two tokens"
                        : settings->label           ? "a row needs text and a label"
                                                    : "a row needs text and a target";
 
     return fail(error, SPIN_ERROR_INPUT, "%s: no rows are left of %s%s (%" PRId64 " read%s%s); %s", key,
                 first ? first->path : "an empty list", sources->len > 1 ? " and the other files" : "",
-                json_get_int(summary, "rows_read"), *dropped ? ": " : "", dropped,
-                count_dropped(summary, DROP_VALIDATION) ? "lower data.validation_fraction, or give more rows"
+                summary->data.rows_read, *dropped ? ": " : "", dropped,
+                row_summary_dropped(summary, DROP_VALIDATION) ? "lower data.validation_fraction, or give more rows"
                                                         : explain_dropped(summary, settings) ?: need);
 }
 
@@ -59,20 +54,15 @@ static bool is_notable(int64_t part, int64_t whole)
     return part * 100 >= whole * NOTABLE_PERCENT;
 }
 
-/* Rows that the spec itself leaves out are no news. Even a few without a label are: they may be a rare class, -1. */
-static void note_dropped(GPtrArray *notes, const char *key, const json_t *summary, const char *explanation)
+/* Rows that the spec leaves out get no warning. Even a few without a label get one, since -1 may be a rare class. */
+static void note_dropped(GPtrArray *notes, const char *key, const RowSummary *summary, const char *explanation)
 {
-    g_autoptr(json_t) unasked = json_copy(json_object_get(summary, "rows_dropped"));
-    int64_t read = json_get_int(summary, "rows_read"), count = read - json_get_int(summary, "rows_kept");
+    g_autofree char *dropped = describe_dropped(summary, FIRST_ASKED_DROP);
+    int64_t read = summary->data.rows_read, count = 0;
 
-    for (DropReason reason = FIRST_ASKED_DROP; reason < N_DROP_REASONS; reason++) {
-        count -= json_get_int(unasked, drop_reason_names[reason]);
-        json_object_del(unasked, drop_reason_names[reason]);
-    }
-
-    g_autofree char *dropped = describe_dropped(unasked);
-
-    if (is_notable(count, read) || count_dropped(summary, DROP_NO_LABEL))
+    for (DropReason reason = 0; reason < FIRST_ASKED_DROP; reason++)
+        count += row_summary_dropped(summary, reason);
+    if (is_notable(count, read) || row_summary_dropped(summary, DROP_NO_LABEL))
         g_ptr_array_add(notes, g_strdup_printf("%s: %" PRId64 " of %" PRId64 " rows are dropped (%s)%s%s", key, count,
                                                read, dropped, explanation ? "; " : "", explanation ?: ""));
 }
@@ -86,10 +76,10 @@ static char *describe_cut(const CorpusSettings *settings)
                            settings->label ? "" : "data.packing or ");
 }
 
-void remark_on_rows(GPtrArray *notes, const char *key, const json_t *summary, const CorpusSettings *settings)
+void warn_about_rows(GPtrArray *notes, const char *key, const RowSummary *summary, const CorpusSettings *settings)
 {
-    int64_t kept = json_get_int(summary, "rows_kept"), truncated = json_get_int(summary, "rows_truncated");
-    const char *header = json_get_string(summary, "assumed_header");
+    int64_t kept = summary->data.rows_kept, truncated = summary->data.rows_truncated;
+    const char *header = summary->assumed_header;
     g_autofree char *cut = describe_cut(settings);
 
     note_dropped(notes, key, summary, explain_dropped(summary, settings));
@@ -97,7 +87,7 @@ void remark_on_rows(GPtrArray *notes, const char *key, const json_t *summary, co
         g_ptr_array_add(notes,
                         g_strdup_printf("%s: %" PRId64 " of %" PRId64 " rows are cut at %s keeps more of their text",
                                         key, truncated, kept, cut));
-    if (settings->target && g_str_equal(key, "data.train") && json_get_int(summary, "ended_targets") == 0)
+    if (settings->target && g_str_equal(key, "data.train") && summary->ended_targets == 0)
         g_ptr_array_add(notes,
                         g_strdup_printf("%s: no target ends with the end token, so nothing teaches the model to "
                                         "stop; Spin adds none, but data.target can be a template that ends with it",
@@ -108,7 +98,7 @@ void remark_on_rows(GPtrArray *notes, const char *key, const json_t *summary, co
                                                key, header));
 }
 
-/* Such as GPT-2's end token, in a spec that now names a Llama. */
+/* Catches, for example, GPT-2's end token in a spec that names a Llama. */
 static void note_foreign_token(GPtrArray *notes, const char *key, const char *template, const Tokenizer *tokenizer)
 {
     if (!template || !strchr(template, '<'))
@@ -131,7 +121,7 @@ static void note_foreign_token(GPtrArray *notes, const char *key, const char *te
     }
 }
 
-void remark_on_framing(GPtrArray *notes, const CorpusSettings *settings)
+void warn_about_framing(GPtrArray *notes, const CorpusSettings *settings)
 {
     note_foreign_token(notes, "data.text", settings->text, settings->tokenizer);
     note_foreign_token(notes, "data.target", settings->target, settings->tokenizer);
@@ -140,25 +130,25 @@ void remark_on_framing(GPtrArray *notes, const CorpusSettings *settings)
                                         "type ids can tell them apart"));
 }
 
-void remark_on_labels(GPtrArray *notes, const char *key, const json_t *names)
+void warn_about_labels(GPtrArray *notes, const char *key, const char *const *names)
 {
-    g_autofree char *doubt = labels_find_doubt(names);
+    g_autofree char *typo = labels_find_likely_typo(names);
 
-    if (doubt)
-        g_ptr_array_add(notes, g_strdup_printf("%s: %s", key, doubt));
+    if (typo)
+        g_ptr_array_add(notes, g_strdup_printf("%s: %s", key, typo));
 }
 
-bool check_learnt_labels(const char *key, const json_t *summary, int64_t stated_count, GError **error)
+bool check_learnt_labels(const char *key, const RowSummary *summary, int64_t stated_count, GError **error)
 {
-    const json_t *names = json_object_get(summary, "labels");
-    g_autofree char *listed = labels_describe(names);
+    g_autofree char *listed = join_names((const char *const *)summary->data.labels);
+    guint count = g_strv_length(summary->data.labels);
 
-    if (json_array_size(names) < 2)
+    if (count < 2)
         return fail(error, SPIN_ERROR_INPUT, "%s: every row has the label \"%s\", and classifying takes two or more%s",
-                    key, listed, count_dropped(summary, DROP_NO_LABEL) ? "; " NO_LABEL_MARKS : "");
-    return stated_count <= 0 || stated_count == (int64_t)json_array_size(names) ||
+                    key, listed, row_summary_dropped(summary, DROP_NO_LABEL) ? "; " NO_LABEL_MARKS : "");
+    return stated_count <= 0 || stated_count == count ||
            fail(error, SPIN_ERROR_INPUT,
-                "model.config.num_labels is %" PRId64 ", but %s has %zu labels (%s); leave it out, or give all the "
+                "model.config.num_labels is %" PRId64 ", but %s has %u labels (%s); leave it out, or give all the "
                 "labels as model.config.label2id",
-                stated_count, key, json_array_size(names), listed);
+                stated_count, key, count, listed);
 }

@@ -1,75 +1,75 @@
-/* Task k goes to lane k mod n and is fetched from there, which keeps the order without sorting. */
+/* Task k goes to worker k mod n and is fetched from there, which keeps the order without sorting. */
 #include "trainer/data/worker_pool.h"
 
 typedef struct {
-    const Lanes *owner;
+    const WorkerPool *owner;
     GThread *thread;
     GAsyncQueue *waiting, *done;
-} Lane;
+} Worker;
 
-struct Lanes {
+struct WorkerPool {
     const Tokenizer *tokenizer;
-    LaneWork work;
+    TaskFunction work;
     int64_t given, taken;
     int count;
-    Lane lanes[];
+    Worker workers[];
 };
 
-/* A lane that is given itself as a task ends. */
-static void *run_lane(void *data)
+/* A worker that is given itself as a task ends. */
+static void *run_worker(void *data)
 {
-    Lane *lane = data;
-    g_autoptr(Encoder) encoder = encoder_new(lane->owner->tokenizer);
+    Worker *worker = data;
+    g_autoptr(Encoder) encoder = encoder_new(worker->owner->tokenizer);
 
-    for (void *task; (task = g_async_queue_pop(lane->waiting)) != lane;) {
-        lane->owner->work(task, encoder);
-        g_async_queue_push(lane->done, task);
+    for (void *task; (task = g_async_queue_pop(worker->waiting)) != worker;) {
+        worker->owner->work(task, encoder);
+        g_async_queue_push(worker->done, task);
     }
     return NULL;
 }
 
-Lanes *lanes_new(const Tokenizer *tokenizer, int threads, LaneWork work)
+WorkerPool *worker_pool_new(const Tokenizer *tokenizer, int threads, TaskFunction work)
 {
-    Lanes *lanes = g_malloc0(sizeof *lanes + threads * sizeof(Lane));
+    WorkerPool *pool = g_malloc0(sizeof *pool + threads * sizeof(Worker));
 
     g_assert(threads > 0);
-    lanes->tokenizer = tokenizer;
-    lanes->work = work;
-    lanes->count = threads;
-    return lanes;
+    pool->tokenizer = tokenizer;
+    pool->work = work;
+    pool->count = threads;
+    return pool;
 }
 
-void lanes_free(Lanes *lanes)
+void worker_pool_free(WorkerPool *pool)
 {
-    if (!lanes)
+    if (!pool)
         return;
-    g_assert(lanes->taken == lanes->given);
-    for (Lane *lane = lanes->lanes; lane < lanes->lanes + lanes->count && lane->thread; lane++) {
-        g_async_queue_push(lane->waiting, lane);
-        g_thread_join(lane->thread);
-        g_async_queue_unref(lane->waiting);
-        g_async_queue_unref(lane->done);
+    g_assert(pool->taken == pool->given);
+    for (Worker *worker = pool->workers; worker < pool->workers + pool->count && worker->thread; worker++) {
+        g_async_queue_push(worker->waiting, worker);
+        g_thread_join(worker->thread);
+        g_async_queue_unref(worker->waiting);
+        g_async_queue_unref(worker->done);
     }
-    g_free(lanes);
+    g_free(pool);
 }
 
-void lanes_give(Lanes *lanes, void *task)
+void worker_pool_submit(WorkerPool *pool, void *task)
 {
-    Lane *lane = &lanes->lanes[lanes->given++ % lanes->count];
+    Worker *worker = &pool->workers[pool->given++ % pool->count];
 
-    if (!lane->thread) {
-        *lane = (Lane){.owner = lanes, .waiting = g_async_queue_new(), .done = g_async_queue_new()};
-        lane->thread = g_thread_new("tokenize", run_lane, lane);
+    if (!worker->thread) {
+        *worker = (Worker){.owner = pool, .waiting = g_async_queue_new(), .done = g_async_queue_new()};
+        worker->thread = g_thread_new("tokenize", run_worker, worker);
     }
-    g_async_queue_push(lane->waiting, task);
+    g_async_queue_push(worker->waiting, task);
 }
 
-bool lanes_are_full(const Lanes *lanes)
+bool worker_pool_is_full(const WorkerPool *pool)
 {
-    return lanes->given - lanes->taken >= 2 * lanes->count;
+    return pool->given - pool->taken >= 2 * pool->count;
 }
 
-void *lanes_take(Lanes *lanes)
+void *worker_pool_next_result(WorkerPool *pool)
 {
-    return lanes->taken < lanes->given ? g_async_queue_pop(lanes->lanes[lanes->taken++ % lanes->count].done) : NULL;
+    return pool->taken < pool->given ? g_async_queue_pop(pool->workers[pool->taken++ % pool->count].done) : NULL;
 }

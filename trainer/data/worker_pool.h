@@ -3,17 +3,17 @@
 
 #include "trainer/tokenizer/tokenizer.h"
 
-typedef struct Lanes Lanes;
-typedef void (*LaneWork)(void *task, Encoder *encoder);
+typedef struct WorkerPool WorkerPool;
+typedef void (*TaskFunction)(void *task, Encoder *encoder);
 
 /* A thread starts with its first task. */
-Lanes *lanes_new(const Tokenizer *tokenizer, int threads, LaneWork work);
+WorkerPool *worker_pool_new(const Tokenizer *tokenizer, int threads, TaskFunction work);
 /* Every task must have been taken back. */
-void lanes_free(Lanes *lanes);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Lanes, lanes_free)
+void worker_pool_free(WorkerPool *pool);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(WorkerPool, worker_pool_free)
 
-void lanes_give(Lanes *lanes, void *task);
+void worker_pool_submit(WorkerPool *pool, void *task);
 /* True once every thread has a task in hand and one waiting: more would only cost memory. */
-bool lanes_are_full(const Lanes *lanes);
+bool worker_pool_is_full(const WorkerPool *pool);
 /* Waits for the oldest task; NULL if there is none. */
-void *lanes_take(Lanes *lanes);
+void *worker_pool_next_result(WorkerPool *pool);

@@ -4,8 +4,8 @@
 
 #include "syncset/base/files.h"
 #include "syncset/base/suggest.h"
-#include "trainer/data/column_names.h"
-#include "trainer/data/text_reader.h"
+#include "trainer/data/formats/column_names.h"
+#include "trainer/data/formats/text_reader.h"
 
 #define DEFAULT_CONFIG "default"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "trainer/data/formats.h"
+#include "trainer/data/formats/formats.h"
 #include "trainer/hub/splits.h"
 
 #define CARD_FILE "README.md"

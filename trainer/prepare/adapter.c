@@ -1,5 +1,6 @@
 #include "trainer/prepare/adapter.h"
 
+#include "syncset/base/file_set.h"
 #include "syncset/base/python_json.h"
 #include "trainer/model/adapter.h"
 #include "trainer/model/origin.h"
@@ -31,7 +32,7 @@ static bool open_start(AdapterWork *work, Hub *hub, ModelSpec *model, ModelFolde
     if (model->init == INIT_RANDOM)
         return fail(error, SPIN_ERROR_INPUT, "%s was not trained on a random base; leave model.init out", files.label);
     work->names_base = true;
-    model->from = json_get_string(work->start.base, "from");
+    model->from = work->start.record->from;
     return adapter_folder_find_base(&work->start, hub, base, "model.from says where it is", error);
 }
 
@@ -105,7 +106,7 @@ static bool check_files(const AdapterWork *work, const Model *model, const json_
 }
 
 /* The same for all settings that come to the same tensors. */
-static json_t *checksum_of_tensors(const Model *model)
+static char *checksum_of_tensors(const Model *model)
 {
     g_autoptr(Hasher) hasher = hasher_new();
 
@@ -117,7 +118,7 @@ static json_t *checksum_of_tensors(const Model *model)
     }
 
     Blob blob = hasher_result(hasher);
-    return json_string(blob.checksum.hex);
+    return g_strdup(blob.checksum.hex);
 }
 
 bool adapter_work_resolve(AdapterWork *work, const TrainSpec *spec, const json_t *config, GStrv base_weights,
@@ -136,20 +137,19 @@ bool adapter_work_resolve(AdapterWork *work, const TrainSpec *spec, const json_t
     work->config = adapter_describe(model, result->lora);
 
     LoraSpec lora = lora_spec_decode(result->lora);
-    result->adapter = json_pack("{sI so sf sf sb sb}", "r", (json_int_t)lora.r, "tensors", checksum_of_tensors(model),
-                                "lora_alpha", lora.lora_alpha, "lora_dropout", lora.lora_dropout, "use_rslora",
-                                lora.use_rslora, "is_gaussian", lora.init_lora_weights == LORA_INIT_GAUSSIAN);
+    result->adapter = g_new(AdapterSummary, 1);
+    *result->adapter = (AdapterSummary){.r = lora.r, .tensors = checksum_of_tensors(model), .lora_alpha = lora.lora_alpha,
+        .lora_dropout = lora.lora_dropout, .use_rslora = lora.use_rslora, .is_gaussian = lora.init_lora_weights == LORA_INIT_GAUSSIAN, .base_seed = UNSET};
     return true;
 }
 
 static json_t *weights_among(json_t *inputs)
 {
-    json_t *weights = json_object(), *file;
-    const char *name;
+    json_t *weights = json_object();
 
-    json_object_foreach (inputs, name, file)
-        if (g_str_has_prefix(name, INPUT_WEIGHTS "/"))
-            json_object_set(weights, name + strlen(INPUT_WEIGHTS "/"), file);
+    FOR_FILES (file, inputs)
+        if (g_str_has_prefix(file.name, INPUT_WEIGHTS "/"))
+            json_object_set(weights, file.name + strlen(INPUT_WEIGHTS "/"), file.json);
     return weights;
 }
 
@@ -171,17 +171,12 @@ json_t *adapter_work_record_base(AdapterWork *work, const TrainSpec *spec, const
         g_ptr_array_add(result->notes, adapter_note_other_weights(&work->start));
     }
 
-    json_t *record = json_pack("{si sO}", "format", ADAPTER_BASE_FORMAT, "config", config);
-    json_object_update_new(work->config,
-                           json_pack("{ss? ss?}", "base_model_name_or_path", is_random ? NULL : spec->model.from,
-                                     "revision", is_random ? NULL : commit));
-    if (!is_random) {
-        json_object_update_new(
-            record, json_pack("{ss ss* sO}", "from", spec->model.from, "revision", commit, "weights", weights));
-        return record;
+    BaseRecord record = {BASE_RECORD_FORMAT, (json_t *)config, (char *)spec->model.from, commit, weights, UNSET};
+
+    if (is_random) {
+        result->adapter->base_seed = adapter_base_is_random(&work->start) ? work->start.record->seed : spec->args.seed;
+        record = (BaseRecord){BASE_RECORD_FORMAT, (json_t *)config, .seed = result->adapter->base_seed};
     }
-    json_object_set_new(record, "seed",
-                        json_incref(json_object_get(work->start.base, "seed")) ?: json_integer(spec->args.seed));
-    json_object_set(result->adapter, "base_seed", json_object_get(record, "seed"));
-    return record;
+    json_object_update_new(work->config, json_pack("{ss? ss?}", "base_model_name_or_path", record.from, "revision", record.revision));
+    return base_record_encode(&record);
 }

@@ -6,6 +6,8 @@
 #include "trainer/data/corpus_cache.h"
 #include "trainer/data/warnings.h"
 #include "trainer/model/config.h"
+#include "trainer/model/labels.h"
+#include "trainer/objective/objective.h"
 #include "trainer/tokenizer/framing.h"
 
 #define INPUT_HELD_OUT INPUT_VALIDATION "/validation.rows"
@@ -26,7 +28,7 @@ struct DataWork {
     const TrainSpec *spec;
     const TokenizerBundle *tokenizer;
     json_t *config;
-    json_t *labels; /* the names that `settings` has, or NULL */
+    GStrv labels; /* The names that `settings` borrows, or NULL. */
     CorpusSettings settings;
     GPtrArray *data_sets;
     const char *blob_folder;
@@ -41,13 +43,6 @@ static void data_set_free(void *data)
     g_free(set->input);
     g_free(set->key);
     g_free(set);
-}
-
-static RowKind kind_of_rows(const TrainSpec *spec)
-{
-    if (spec->task == TASK_CAUSAL_LM)
-        return spec->data.target ? ROWS_ANSWERED : ROWS_TEXT;
-    return spec->task == TASK_SEQ2SEQ ? ROWS_TRANSLATED : ROWS_LABELLED;
 }
 
 static bool check_length(const char *key, int64_t length, int64_t least, int64_t limit, GError **error)
@@ -101,35 +96,27 @@ static bool check_types(const DataWork *work, GError **error)
                 "data.text_pair: the tokenizer gives the second text the type 1, but the model's type_vocab_size is 1");
 }
 
-static void find_known_labels(DataWork *work)
-{
-    g_auto(GStrv) names = model_label_names(work->config);
-
-    work->labels = names ? json_array() : NULL;
-    for (char **name = names; name && *name; name++)
-        json_array_append_new(work->labels, json_string(*name));
-    work->settings.labels = (KnownLabels){work->labels, model_label_count(work->config)};
-}
-
 static bool choose_settings(DataWork *work, GError **error)
 {
     const DataSpec *data = &work->spec->data;
+    const Objective *objective = objective_of(work->spec);
 
     work->settings = (CorpusSettings){
         .tokenizer = work->tokenizer->tokenizer,
         .end_of_text = work->tokenizer->end_of_text,
         .text = data->text,
         .field = data->field,
-        .draw = {.max_rows = MAX(data->max_rows, 0), .seed = data->split_seed},
+        .split = {.max_rows = MAX(data->max_rows, 0), .seed = data->split_seed},
         .packing = data->packing,
         .threads = (int)MIN(g_get_num_processors(), MAX_THREADS),
-        .kind = kind_of_rows(work->spec),
+        .kind = objective->row_kind(data),
         .target = data->target,
         .text_pair = data->text_pair,
     };
-    if (work->settings.kind == ROWS_LABELLED) {
+    if (objective->has_labels) {
         work->settings.label = data->label ?: "label";
-        find_known_labels(work);
+        work->labels = model_label_names(work->config);
+        work->settings.labels = (KnownLabels){(const char *const *)work->labels, model_label_count(work->config)};
     }
     return (!work->settings.label || check_types(work, error)) && choose_lengths(work, error);
 }
@@ -188,44 +175,39 @@ static bool check_field_is_used(const DataWork *work, GError **error)
                 "data.field names a list in a .json file, and there is none; data.text names a column");
 }
 
-static bool add_rows(DataWork *work, const char *key, const char *input, const DataSet *set, const json_t *stored,
+static bool add_rows(DataWork *work, const char *key, const char *input, const DataSet *set, const StoredRows *stored,
                      GError **error)
 {
     Prepared *result = work->result;
-    json_t *summary = json_object_get(stored, "summary");
+    const RowSummary *summary = stored->summary;
 
-    if (json_get_int(summary, "rows") == 0)
+    if (summary->rows == 0)
         return refuse_no_rows(key, set->sources, summary, &work->settings, error);
-    remark_on_rows(result->notes, key, summary, &work->settings);
-    json_object_set(result->inputs, input, json_object_get(stored, "file"));
-    result->longest_row = MAX(result->longest_row, json_get_int(summary, "longest_row"));
+    warn_about_rows(result->notes, key, summary, &work->settings);
+    json_object_set_new(result->inputs, input, stored_rows_file_entry(stored));
+    result->longest_row = MAX(result->longest_row, summary->longest_row);
     if (g_str_equal(input, INPUT_TRAIN)) {
-        result->rows = json_get_int(summary, "rows");
-        json_object_update_existing(result->data, summary);
-        for (const char *const *figure = OPTIONS("target_tokens", "labels", "label_rows"); *figure; figure++)
-            if (json_object_get(summary, *figure))
-                json_object_set(result->data, *figure, json_object_get(summary, *figure));
+        result->rows = summary->rows;
+        data_summary_free(result->data);
+        result->data = codec_copy(&data_summary_codec, &summary->data);
     } else {
         g_autofree char *name = g_path_get_basename(input);
 
         *strrchr(name, '.') = '\0';
-        json_object_set(result->validation_rows, name, json_object_get(summary, "rows"));
+        json_object_set_new(result->validation_rows, name, json_integer(summary->rows));
     }
     return true;
 }
 
 /* Where the model has no names for its classes, the first set gives them, and the other sets must keep to them. */
-static bool adopt_labels(DataWork *work, const char *key, const json_t *summary, GError **error)
+static bool adopt_labels(DataWork *work, const char *key, const RowSummary *summary, GError **error)
 {
-    json_t *names = json_object_get(summary, "labels");
-    g_autofree const char **texts = labels_texts(names);
-
     if (!check_learnt_labels(key, summary, json_get_int(work->spec->model.config, "num_labels"), error))
         return false;
-    remark_on_labels(work->result->notes, key, names);
-    model_set_labels(work->config, texts);
-    work->labels = json_incref(names);
-    work->settings.labels = (KnownLabels){names, .are_learnt = true};
+    work->labels = g_strdupv(summary->data.labels);
+    work->settings.labels = (KnownLabels){(const char *const *)work->labels, .are_learnt = true};
+    warn_about_labels(work->result->notes, key, work->settings.labels.names);
+    model_set_labels(work->config, work->settings.labels.names);
     return true;
 }
 
@@ -233,15 +215,14 @@ static bool store_data_set(DataWork *work, const DataSet *set, GError **error)
 {
     CorpusSettings settings = work->settings;
 
-    settings.draw.held_out_fraction = set->held_out_fraction;
+    settings.split.held_out_fraction = set->held_out_fraction;
 
-    g_autoptr(json_t) stored =
+    g_autoptr(StoredRows) stored =
         corpus_store(set->sources, &settings, &work->tokenizer->checksum, work->blob_folder, error);
-    const json_t *held_out = json_object_get(stored, "held_out");
 
     return stored && (!set->input || add_rows(work, set->key, set->input, set, stored, error)) &&
-           (!held_out || add_rows(work, "data.validation_fraction", INPUT_HELD_OUT, set, held_out, error)) &&
-           (!settings.label || work->labels || adopt_labels(work, set->key, json_object_get(stored, "summary"), error));
+           (!stored->held_out || add_rows(work, "data.validation_fraction", INPUT_HELD_OUT, set, stored->held_out, error)) &&
+           (!settings.label || work->labels || adopt_labels(work, set->key, stored->summary, error));
 }
 
 DataWork *data_work_new(const TrainSpec *spec, const TokenizerBundle *tokenizer, json_t *config, GError **error)
@@ -259,7 +240,7 @@ bool data_work_store(DataWork *work, const char *blob_folder, Prepared *result, 
 {
     work->blob_folder = blob_folder;
     work->result = result;
-    remark_on_framing(result->notes, &work->settings);
+    warn_about_framing(result->notes, &work->settings);
     for (size_t i = 0; i < work->data_sets->len; i++)
         if (!store_data_set(work, work->data_sets->pdata[i], error))
             return false;
@@ -271,6 +252,6 @@ void data_work_free(DataWork *work)
     if (!work)
         return;
     g_ptr_array_unref(work->data_sets);
-    json_decref(work->labels);
+    g_strfreev(work->labels);
     g_free(work);
 }

@@ -1,3 +1,4 @@
+/* Stores the files of the model, the tokenizer and the adapter in the blob folder. */
 #include <string.h>
 
 #include "trainer/prepare/preparation.h"

@@ -7,7 +7,8 @@
 #define LAST_ZERO_STAGE 3
 
 typedef struct {
-    Extent longest;
+    const Objective *objective;
+    BatchExtent longest;
     Model *model;
     TrainArgs args;
     int ranks;
@@ -20,7 +21,7 @@ typedef struct {
 
 static MemoryEstimate estimate(const Search *search)
 {
-    return rank_memory_estimate(search->model, &search->args, search->longest, search->global_batch_size, search->ranks,
+    return estimate_rank_memory(search->objective, search->model, &search->args, search->longest, search->global_batch_size, search->ranks,
                                 search->on_gpu);
 }
 
@@ -134,7 +135,7 @@ Plan *plan_training(const SyncSet *spec, const Prepared *prepared)
 {
     g_autoptr(Model) model = adapted_model_new(prepared->config, prepared->lora, spec->train->model.load_in_8bit, NULL);
     Plan *plan = plan_new(json_incref(prepared->inputs));
-    Search search = {batch_longest(spec->train, prepared->longest_row),
+    Search search = {objective_of(spec->train), batch_longest(spec->train, prepared->longest_row),
                      model,
                      args_in_steps(spec, prepared->rows),
                      (int)spec->ranks.min,
@@ -153,8 +154,8 @@ Plan *plan_training(const SyncSet *spec, const Prepared *prepared)
 
     plan->config = json_incref(prepared->config);
     plan->hub = json_incref(prepared->hub);
-    plan->data = data_summary_decode(prepared->data, NULL);
-    plan->adapter = adapter_summary_decode(prepared->adapter, NULL);
+    plan->data = codec_copy(&data_summary_codec, prepared->data);
+    plan->adapter = codec_copy(&adapter_summary_codec, prepared->adapter);
     plan->rows = prepared->rows;
     plan->validation_rows = json_incref(prepared->validation_rows);
     plan->stored_labels = prepared->stored_labels;

@@ -1,6 +1,9 @@
+/* Finds the model, its tokenizer and its weights, and settles its configuration. */
 #include <inttypes.h>
 
 #include "trainer/model/config.h"
+#include "trainer/model/labels.h"
+#include "trainer/model/pretrained.h"
 #include "trainer/prepare/preparation.h"
 
 static bool find_model(Preparation *work, GError **error)
@@ -97,7 +100,7 @@ void preparation_adopt_special_ids(const Preparation *work, json_t *config)
 /* An adapter's record comes first, wherever its base is now. Sets `stored` to NULL if there is only the spec's. */
 static bool read_stored_config(const Preparation *work, json_t **stored, GError **error)
 {
-    *stored = json_incref(json_object_get(work->adapter.start.base, "config"));
+    *stored = json_incref(adapter_recorded_config(&work->adapter.start));
     return *stored || !work->model.path || (*stored = model_folder_config(&work->model, error));
 }
 
@@ -130,18 +133,18 @@ bool preparation_resolve_model(Preparation *work, GError **error)
     work->stored_config = json_incref(stored);
     preparation_adopt_special_ids(work, work->config);
     note_frozen_tokens(work, stored);
-    return model_check_spec(work->config, &work->spec, error);
+    return objective_check_model(&work->spec, work->config, error);
 }
 
 bool preparation_fit_weights(Preparation *work, GError **error)
 {
     /* An adapter's record has the vocabulary that it trained, which may have grown. */
-    if (work->weights && !work->adapter.start.base)
+    if (work->weights && !work->adapter.start.record)
         model_note_other_vocabulary(work->config, work->stored_config, (const char *const *)work->weights,
                                     work->result->notes);
-    if (work->weights && work->spec.task == TASK_CLASSIFICATION)
+    if (work->weights && objective_of(&work->spec)->has_labels)
         model_note_moved_labels(work->config, work->stored_config, work->result->notes);
-    if (work->weights && work->spec.task == TASK_CLASSIFICATION && !work->adapter.start_weights)
+    if (work->weights && objective_of(&work->spec)->has_labels && !work->adapter.start_weights)
         work->result->stored_labels = model_stored_label_count(work->config, (const char *const *)work->weights);
     return (!work->weights ||
             model_fit_weights(work->config, work->spec.model.config, (const char *const *)work->weights,
@@ -155,5 +158,5 @@ bool preparation_find_weights(Preparation *work, GError **error)
     if (work->model.path && work->spec.model.init != INIT_RANDOM &&
         !(work->weights = model_folder_weights(&work->model, error)))
         return false;
-    return work->spec.task == TASK_CLASSIFICATION || preparation_fit_weights(work, error);
+    return objective_of(&work->spec)->has_labels || preparation_fit_weights(work, error);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "trainer/hub/model_folder.h"
+#include "trainer/objective/objective.h"
 #include "trainer/prepare/adapter.h"
 #include "trainer/prepare/data.h"
 #include "trainer/tokenizer/bundle.h"
@@ -23,18 +24,18 @@ typedef struct {
     GPtrArray *assets;
 } Preparation;
 
-/* prepare_model.c */
+/* model.c */
 /* Finds the model and the tokenizer, and settles the configuration. */
 bool preparation_resolve_model(Preparation *work, GError **error);
-/* Also fits them, unless that must wait for the data's labels. */
+/* Finds the weights and fits them to the configuration, unless that must wait for the data's labels. */
 bool preparation_find_weights(Preparation *work, GError **error);
 bool preparation_fit_weights(Preparation *work, GError **error);
 bool preparation_takes_tokenizer_of_adapter(const Preparation *work);
 /* A model's configurations repeat the ids of some roles. Those that the spec's `model.config` gives stay. */
 void preparation_adopt_special_ids(const Preparation *work, json_t *config);
 
-/* prepare_inputs.c, which fills the blob folder */
-/* The tokenizer's files and their companions, partly in the background. */
+/* inputs.c fills the blob folder. */
+/* Stores the tokenizer's files and their companions, partly in the background. */
 bool preparation_begin_inputs(Preparation *work, GError **error);
-/* The configuration and the weights; then waits for all. */
+/* Stores the configuration and the weights, and then waits for all. */
 bool preparation_finish_inputs(Preparation *work, GError **error);

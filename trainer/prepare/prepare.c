@@ -1,5 +1,4 @@
-/* What is quick to check comes first, so that a slip in the spec is reported before the long downloads and tokenizing.
- */
+/* The quick checks come first, so that a mistake in the spec is reported before the long downloads and tokenizing. */
 #include "trainer/prepare/prepare.h"
 
 #include "syncset/base/files.h"
@@ -37,8 +36,8 @@ static Prepared *prepared_new(void)
     Prepared *prepared = g_new0(Prepared, 1);
 
     prepared->inputs = json_object();
-    prepared->data = json_pack("{s:i, s:i, s:{}, s:i, s:i}", "rows_read", 0, "rows_kept", 0, "rows_dropped",
-                               "rows_truncated", 0, "tokens", 0);
+    prepared->data = codec_new(&data_summary_codec);
+    prepared->data->rows_dropped = json_object();
     prepared->validation_rows = json_object();
     prepared->notes = g_ptr_array_new_with_free_func(g_free);
     return prepared;
@@ -59,7 +58,7 @@ Prepared *train_prepare(const TrainSpec *spec, const char *blob_folder, GError *
         return NULL;
     work.result->hub = hub_finish(work.hub);
     if (!data_work_store(work.data, blob_folder, work.result, error) ||
-        (spec->task == TASK_CLASSIFICATION && !preparation_fit_weights(&work, error)) ||
+        (objective_of(spec)->has_labels && !preparation_fit_weights(&work, error)) ||
         !preparation_finish_inputs(&work, error))
         return NULL;
     work.result->config = json_incref(work.config);
@@ -71,11 +70,11 @@ void prepared_free(Prepared *prepared)
     if (!prepared)
         return;
     json_decref(prepared->inputs);
-    json_decref(prepared->data);
+    data_summary_free(prepared->data);
     json_decref(prepared->validation_rows);
     json_decref(prepared->config);
     json_decref(prepared->lora);
-    json_decref(prepared->adapter);
+    adapter_summary_free(prepared->adapter);
     json_decref(prepared->hub);
     g_ptr_array_unref(prepared->notes);
     g_free(prepared);

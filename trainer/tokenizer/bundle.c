@@ -4,9 +4,9 @@
 
 #include "syncset/base/files.h"
 #include "syncset/base/python_json.h"
-#include "trainer/tokenizer/byte_level.h"
+#include "trainer/tokenizer/common/byte_level.h"
+#include "trainer/tokenizer/models/vocabulary.h"
 #include "trainer/tokenizer/special_tokens.h"
-#include "trainer/tokenizer/vocabulary.h"
 
 #define DEFAULT_END_OF_TEXT "<|endoftext|>"
 /* This class takes tokenizer.json as it stands; a model's own would rebuild parts of it. */

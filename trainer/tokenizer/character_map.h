@@ -1,7 +1,7 @@
 /* SentencePiece's precompiled table of replacements, applied as the tokenizers library applies it. */
 #pragma once
 
-#include "trainer/tokenizer/component.h"
+#include "trainer/tokenizer/common/component.h"
 
 typedef struct CharacterMap CharacterMap;
 

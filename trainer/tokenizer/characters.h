@@ -1,7 +1,7 @@
 /* Classes of characters, as the tokenizers library has them. */
 #pragma once
 
-#include "trainer/tokenizer/component.h"
+#include "trainer/tokenizer/common/component.h"
 
 typedef struct {
     gunichar first, last;

@@ -1,8 +1,8 @@
 #include "trainer/tokenizer/decoder.h"
 
 #include "trainer/tokenizer/decoder_steps.h"
+#include "trainer/tokenizer/models/vocabulary.h"
 #include "trainer/tokenizer/normalizer.h"
-#include "trainer/tokenizer/vocabulary.h"
 
 struct Decoder {
     GHashTable *tokens; /* GString by id; none for a special token */

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "trainer/tokenizer/component.h"
+#include "trainer/tokenizer/common/component.h"
 
 typedef struct Decoder Decoder;
 

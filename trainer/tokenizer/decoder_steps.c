@@ -1,7 +1,7 @@
 /* A step passes on what it can as soon as it can, so a token that joins many others reaches the next step in parts. */
 #include "trainer/tokenizer/decoder_steps.h"
 
-#include "trainer/tokenizer/byte_level.h"
+#include "trainer/tokenizer/common/byte_level.h"
 #include "trainer/tokenizer/metaspace.h"
 
 #define ROLE "decoder"

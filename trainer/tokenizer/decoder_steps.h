@@ -1,7 +1,7 @@
 /* tokenizer.json's `decoder`: a chain of steps, each of which rewrites or joins the tokens of the one before. */
 #pragma once
 
-#include "trainer/tokenizer/component.h"
+#include "trainer/tokenizer/common/component.h"
 
 typedef struct DecoderSteps DecoderSteps;
 

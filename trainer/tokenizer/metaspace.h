@@ -1,7 +1,7 @@
 /* SentencePiece's way of writing spaces, which the pre-tokenizer and the decoder both declare. */
 #pragma once
 
-#include "trainer/tokenizer/component.h"
+#include "trainer/tokenizer/common/component.h"
 
 #define METASPACE_OPTIONS "type", "replacement", "str_rep", "add_prefix_space", "prepend_scheme", "split"
 

@@ -1,7 +1,7 @@
 /* tokenizer.json's `normalizer`: how a text is rewritten before it is split into words. */
 #pragma once
 
-#include "trainer/tokenizer/component.h"
+#include "trainer/tokenizer/common/component.h"
 
 typedef struct Normalizer Normalizer;
 

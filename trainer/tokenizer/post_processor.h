@@ -1,7 +1,7 @@
 /* The tokens that a tokenizer puts around every text, and around a pair of texts. */
 #pragma once
 
-#include "trainer/tokenizer/component.h"
+#include "trainer/tokenizer/common/component.h"
 
 enum {
     FIRST_TEXT = -2,

@@ -1,7 +1,7 @@
 #include "trainer/tokenizer/pre_tokenizer.h"
 
-#include "trainer/tokenizer/byte_level.h"
 #include "trainer/tokenizer/characters.h"
+#include "trainer/tokenizer/common/byte_level.h"
 #include "trainer/tokenizer/metaspace.h"
 
 #define ROLE "pre_tokenizer"

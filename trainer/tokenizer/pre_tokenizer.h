@@ -1,7 +1,7 @@
 /* tokenizer.json's `pre_tokenizer`: steps that each split the words of the one before. */
 #pragma once
 
-#include "trainer/tokenizer/component.h"
+#include "trainer/tokenizer/common/component.h"
 
 typedef struct PreTokenizer PreTokenizer;
 

@@ -1,9 +1,9 @@
 #include "trainer/tokenizer/tokenizer.h"
 
 #include "trainer/tokenizer/added_tokens.h"
+#include "trainer/tokenizer/models/word_model.h"
 #include "trainer/tokenizer/normalizer.h"
 #include "trainer/tokenizer/pre_tokenizer.h"
-#include "trainer/tokenizer/word_model.h"
 
 struct Tokenizer {
     AddedTokens *added;

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "trainer/tokenizer/component.h"
+#include "trainer/tokenizer/common/component.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
 

@@ -9,6 +9,7 @@
 #include "trainer/data/rows.h"
 #include "trainer/tokenizer/bundle.h"
 
+/* Returns the summaries as JSON. */
 static inline json_t *tokenize(const char *pattern, CorpusSettings settings, GError **error)
 {
     static TokenizerBundle *bytes_tokenizer;
@@ -22,7 +23,13 @@ static inline json_t *tokenize(const char *pattern, CorpusSettings settings, GEr
     settings.max_length = settings.max_length ?: 64;
     settings.max_target_length = settings.max_target_length ?: settings.max_length;
     settings.threads = settings.threads ?: 2;
-    return sources ? corpus_tokenize(sources, &settings, paths, error) : NULL;
+
+    g_autoptr(GPtrArray) summaries = sources ? corpus_tokenize(sources, &settings, paths, error) : NULL;
+    json_t *list = summaries ? json_array() : NULL;
+
+    for (guint i = 0; summaries && i < summaries->len; i++)
+        json_array_append_new(list, row_summary_encode(summaries->pdata[i]));
+    return list;
 }
 
 static inline char *rows_as_text(const char *name)
@@ -57,7 +64,11 @@ static inline void assert_rows(const char *pattern, CorpusSettings settings, con
     g_autofree char *rows = rows_as_text("out/rows");
     g_autofree char *wanted_line = json_to_line(wanted);
 
-    json_object_update_existing(wanted, json_array_get(summaries, PART_MAIN));
+    const char *key;
+    json_t *value;
+
+    json_object_foreach (wanted, key, value)
+        json_object_set(wanted, key, json_object_get(json_array_get(summaries, PART_MAIN), key) ?: json_null());
 
     g_autofree char *found_line = json_to_line(wanted);
 

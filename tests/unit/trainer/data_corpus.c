@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "tests/unit/trainer/data_check.h"
-#include "trainer/data/text_reader.h"
+#include "trainer/data/formats/text_reader.h"
 
 static void test_lines(void)
 {

@@ -15,30 +15,30 @@ static const char *put_numbers(int count)
 typedef struct {
     GStrv rows[N_PARTS];
     json_t *summaries;
-} Drawn;
+} Parts;
 
-static void drawn_clear(Drawn *drawn)
+static void parts_clear(Parts *parts)
 {
-    g_strfreev(drawn->rows[PART_MAIN]);
-    g_strfreev(drawn->rows[PART_HELD_OUT]);
-    json_decref(drawn->summaries);
+    g_strfreev(parts->rows[PART_MAIN]);
+    g_strfreev(parts->rows[PART_HELD_OUT]);
+    json_decref(parts->summaries);
 }
 
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Drawn, drawn_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Parts, parts_clear)
 
-static Drawn draw_from(const char *path, CorpusSettings settings)
+static Parts split_file(const char *path, CorpusSettings settings)
 {
     g_autoptr(GError) error = NULL;
-    Drawn drawn = {.summaries = tokenize(path, settings, &error)};
+    Parts parts = {.summaries = tokenize(path, settings, &error)};
 
     g_assert_no_error(error);
     for (int part = 0; part < N_PARTS; part++) {
         g_autofree char *rows =
-            part < draw_parts(&settings.draw) ? rows_as_text(part ? "out/held-out" : "out/rows") : g_strdup("");
+            part < split_part_count(&settings.split) ? rows_as_text(part ? "out/held-out" : "out/rows") : g_strdup("");
 
-        drawn.rows[part] = g_strsplit(rows, "|", -1);
+        parts.rows[part] = g_strsplit(rows, "|", -1);
     }
-    return drawn;
+    return parts;
 }
 
 static bool has_row(GStrv rows, const char *row)
@@ -62,8 +62,8 @@ static void test_split_is_exact_and_in_order(void)
     } cases[] = {{100, 0.2, 20}, {100, 0.07, 7}, {11, 0.1, 2}, {2, 0.001, 1}, {0, 0.5, 0}};
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_auto(Drawn) drawn = draw_from(put_numbers(cases[i].rows), (CorpusSettings){.draw = {cases[i].fraction}});
-        char **main_row = drawn.rows[PART_MAIN], **held_out = drawn.rows[PART_HELD_OUT];
+        g_auto(Parts) parts = split_file(put_numbers(cases[i].rows), (CorpusSettings){.split = {cases[i].fraction}});
+        char **main_row = parts.rows[PART_MAIN], **held_out = parts.rows[PART_HELD_OUT];
 
         g_assert_cmpint(g_strv_length(held_out), ==, cases[i].held_out);
         g_assert_cmpint(g_strv_length(main_row), ==, cases[i].rows - cases[i].held_out);
@@ -80,9 +80,9 @@ static void test_seeds_keep_their_rows(void)
 {
     const char *path = put_numbers(10);
 
-    assert_rows(path, (CorpusSettings){.draw = {0.7}}, "002.|004.|008.", "{}");
-    assert_rows(path, (CorpusSettings){.draw = {0.7, .seed = 1}}, "003.|006.|009.", "{}");
-    assert_rows(path, (CorpusSettings){.draw = {.max_rows = 3}}, "005.|006.|007.", "{}");
+    assert_rows(path, (CorpusSettings){.split = {0.7}}, "002.|004.|008.", "{}");
+    assert_rows(path, (CorpusSettings){.split = {0.7, .seed = 1}}, "003.|006.|009.", "{}");
+    assert_rows(path, (CorpusSettings){.split = {.max_rows = 3}}, "005.|006.|007.", "{}");
 }
 
 static void test_every_row_is_as_likely(void)
@@ -91,9 +91,9 @@ static void test_every_row_is_as_likely(void)
     int times[8] = {0};
 
     for (int seed = 0; seed < 400; seed++) {
-        g_auto(Drawn) drawn = draw_from(path, (CorpusSettings){.draw = {0.5, 2, seed}});
+        g_auto(Parts) parts = split_file(path, (CorpusSettings){.split = {0.5, 2, seed}});
 
-        for (char **row = drawn.rows[PART_HELD_OUT]; *row; row++)
+        for (char **row = parts.rows[PART_HELD_OUT]; *row; row++)
             times[(*row)[2] - '0']++;
     }
     for (size_t i = 0; i < G_N_ELEMENTS(times); i++)
@@ -103,8 +103,8 @@ static void test_every_row_is_as_likely(void)
 static void test_sample_follows_the_split(void)
 {
     const char *path = put_numbers(100);
-    g_auto(Drawn) split = draw_from(path, (CorpusSettings){.max_length = 3, .draw = {0.2}});
-    g_auto(Drawn) sampled = draw_from(path, (CorpusSettings){.max_length = 3, .draw = {0.2, 15}});
+    g_auto(Parts) split = split_file(path, (CorpusSettings){.max_length = 3, .split = {0.2}});
+    g_auto(Parts) sampled = split_file(path, (CorpusSettings){.max_length = 3, .split = {0.2, 15}});
 
     for (int part = 0; part < N_PARTS; part++)
         for (char **row = sampled.rows[part]; *row; row++)
@@ -114,7 +114,7 @@ static void test_sample_follows_the_split(void)
                 "'tokens':45,'rows':15,'longest_row':3},"
                 "{'rows_read':20,'rows_kept':15,'rows_dropped':{'max_rows':5},'rows_truncated':15,"
                 "'tokens':45,'rows':15,'longest_row':3}]");
-    assert_rows(put_file("a.txt", "one\n\nx\ntwo\n"), (CorpusSettings){.draw.max_rows = 2}, "one|two",
+    assert_rows(put_file("a.txt", "one\n\nx\ntwo\n"), (CorpusSettings){.split.max_rows = 2}, "one|two",
                 "{'rows_dropped': {'blank': 1, 'no_target': 1}}");
 }
 
@@ -123,9 +123,9 @@ static void test_split_ignores_the_tokens(void)
     const char *path = put_file("a.txt", "aa\nb\ncc\nd\nee\nff\ng\nhh\nii\njj\n");
 
     for (int seed = 0; seed < 10; seed++) {
-        g_auto(Drawn) bare = draw_from(path, (CorpusSettings){.draw = {0.5, .seed = seed}});
-        g_auto(Drawn) longer =
-            draw_from(path, (CorpusSettings){.text = "{text}.", .max_length = 2, .draw = {0.5, .seed = seed}});
+        g_auto(Parts) bare = split_file(path, (CorpusSettings){.split = {0.5, .seed = seed}});
+        g_auto(Parts) longer =
+            split_file(path, (CorpusSettings){.text = "{text}.", .max_length = 2, .split = {0.5, .seed = seed}});
 
         for (int part = 0; part < N_PARTS; part++)
             for (char **row = bare.rows[part]; *row; row++)
@@ -135,9 +135,9 @@ static void test_split_ignores_the_tokens(void)
 
 static void test_packing(void)
 {
-    CorpusSettings settings = {.max_length = 10, .packing = true, .draw = {0.25}};
+    CorpusSettings settings = {.max_length = 10, .packing = true, .split = {0.25}};
     const char *path = put_numbers(16);
-    g_auto(Drawn) blocks = draw_from(path, settings);
+    g_auto(Parts) blocks = split_file(path, settings);
 
     g_assert_cmpint(g_strv_length(blocks.rows[PART_HELD_OUT]), ==, 2);
     for (int row = 0; row < 16; row += 2) {
@@ -150,7 +150,7 @@ static void test_packing(void)
     settings.text = "{text}.";
     settings.max_length = 1000;
 
-    g_auto(Drawn) rows = draw_from(path, settings);
+    g_auto(Parts) rows = split_file(path, settings);
 
     g_assert_true(g_regex_match_simple("^\\d{3}\\.\\.(\\$\\d{3}\\.\\.){3}$", rows.rows[PART_HELD_OUT][0], 0, 0));
 }
@@ -181,8 +181,9 @@ static void test_from_the_spec(void)
     const char *held_out = INPUT_VALIDATION "/validation.rows";
 
     g_assert_no_error(error);
-    assert_json(first->data, "{'rows_read':50,'rows_kept':30,'rows_dropped':{'validation':10,'max_rows':10},"
-                             "'rows_truncated':0,'tokens':120}");
+    g_autoptr(json_t) summary = data_summary_encode(first->data);
+    assert_json(summary, "{'rows_read':50,'rows_kept':30,'rows_dropped':{'validation':10,'max_rows':10},"
+                         "'rows_truncated':0,'tokens':120}");
     g_assert_cmpint(first->notes->len, ==, 0);
     g_assert_true(json_equal(first->inputs, cached->inputs));
     g_assert_false(json_equal(json_object_get(first->inputs, held_out), json_object_get(other->inputs, held_out)));
@@ -198,12 +199,12 @@ static void test_from_the_spec(void)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    g_test_add_func("/draw/split-is-exact-and-in-order", test_split_is_exact_and_in_order);
-    g_test_add_func("/draw/seeds-keep-their-rows", test_seeds_keep_their_rows);
-    g_test_add_func("/draw/every-row-is-as-likely", test_every_row_is_as_likely);
-    g_test_add_func("/draw/sample-follows-the-split", test_sample_follows_the_split);
-    g_test_add_func("/draw/split-ignores-the-tokens", test_split_ignores_the_tokens);
-    g_test_add_func("/draw/packing", test_packing);
-    g_test_add_func("/draw/from-the-spec", test_from_the_spec);
+    g_test_add_func("/split/split-is-exact-and-in-order", test_split_is_exact_and_in_order);
+    g_test_add_func("/split/seeds-keep-their-rows", test_seeds_keep_their_rows);
+    g_test_add_func("/split/every-row-is-as-likely", test_every_row_is_as_likely);
+    g_test_add_func("/split/sample-follows-the-split", test_sample_follows_the_split);
+    g_test_add_func("/split/split-ignores-the-tokens", test_split_ignores_the_tokens);
+    g_test_add_func("/split/packing", test_packing);
+    g_test_add_func("/split/from-the-spec", test_from_the_spec);
     return g_test_run();
 }

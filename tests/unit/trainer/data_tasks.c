@@ -95,8 +95,8 @@ static const char *put_labels(const char *cells)
 
 static void test_numbering(void)
 {
-    static const struct {
-        const char *cells, *known;
+    const struct {
+        const char *cells, *const *known;
         int count;
         const char *rows, *counts;
     } cases[] = {
@@ -107,15 +107,15 @@ static void test_numbering(void)
         {"b;-;-1;;-1.0;a", NULL, 0, "t=1|t=0", "{'rows_read': 6, 'rows_dropped': {'no_label': 4}}"},
         {"2;0", NULL, 4, "t=2|t=0", "{'labels': ['0', '1', '2', '3'], 'label_rows': [1, 0, 1, 0]}"},
         {"1;2", NULL, 2, "t=0|t=1", "{'labels': ['1', '2']}"},
-        {"no;YES.;0;2;-1", "['yes', 'NO', 'maybe']", 3, "t=1|t=0|t=0|t=2", "{'labels': ['yes', 'NO', 'maybe']}"},
-        {"a;A", "['A', 'a']", 2, "t=1|t=0", "{}"},
-        {"1;-1;0.5;1.0", "['-1', '0.5', '1']", 3, "t=2|t=0|t=1|t=2", "{'rows_dropped': {}}"},
+        {"no;YES.;0;2;-1", OPTIONS("yes", "NO", "maybe"), 3, "t=1|t=0|t=0|t=2", "{'labels': ['yes', 'NO', 'maybe']}"},
+        {"a;A", OPTIONS("A", "a"), 2, "t=1|t=0", "{}"},
+        {"1;-1;0.5;1.0", OPTIONS("-1", "0.5", "1"), 3, "t=2|t=0|t=1|t=2", "{'rows_dropped': {}}"},
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
         assert_rows(
             put_labels(cases[i].cells),
-            (CorpusSettings){LABELLED, .labels = {cases[i].known ? parse(cases[i].known) : NULL, cases[i].count}},
+            (CorpusSettings){LABELLED, .labels = {cases[i].known, cases[i].count}},
             cases[i].rows, cases[i].counts);
     assert_rows(put_file("a.jsonl", quoted("{'text': 'a', 'label': true}\n{'text': 'b', 'label': false}\n"
                                            "{'text': 'c', 'label': null}")),
@@ -128,12 +128,12 @@ static void test_bad_labels(void)
     g_autoptr(GString) many = g_string_new("0");
 
     assert_refused(put_labels("1;3.8"), (CorpusSettings){LABELLED}, "a.csv:3: the label 3.8 is not a whole number");
-    assert_refused(put_labels("a;c"), (CorpusSettings){LABELLED, .labels = {parse("['a', 'b']")}},
+    assert_refused(put_labels("a;c"), (CorpusSettings){LABELLED, .labels = {OPTIONS("a", "b")}},
                    "a.csv:3: the label 'c' is not one of the 2 that the model or its training data has (a, b)");
-    assert_refused(put_labels("2"), (CorpusSettings){LABELLED, .labels = {parse("['a', 'b']")}}, "the label '2'");
-    assert_refused(put_labels("0"), (CorpusSettings){LABELLED, .labels = {parse("['1', '2']")}}, "the label '0'");
+    assert_refused(put_labels("2"), (CorpusSettings){LABELLED, .labels = {OPTIONS("a", "b")}}, "the label '2'");
+    assert_refused(put_labels("0"), (CorpusSettings){LABELLED, .labels = {OPTIONS("1", "2")}}, "the label '0'");
     /* The order of learnt names is Spin's own, which no file's numbers can be trusted to share. */
-    assert_refused(put_labels("0"), (CorpusSettings){LABELLED, .labels = {parse("['a', 'b']"), .are_learnt = true}},
+    assert_refused(put_labels("0"), (CorpusSettings){LABELLED, .labels = {OPTIONS("a", "b"), .are_learnt = true}},
                    "the label '0'");
     assert_refused(put_labels(long_label), (CorpusSettings){LABELLED}, "a label has at most 256 bytes");
     for (int i = 1; i <= 1000; i++)
@@ -145,22 +145,22 @@ static void test_bad_labels(void)
     g_assert_cmpuint(json_array_size(json_object_get(json_array_get(summaries, PART_MAIN), "labels")), ==, 1001);
 }
 
-static void test_doubtful_labels(void)
+static void test_likely_typos(void)
 {
-    g_autofree char *twins = labels_find_doubt(parse("['no', 'yes', 'Ｙｅｓ.']"));
-    g_autofree char *stray = labels_find_doubt(parse("['0', '1', 'NA']"));
+    g_autofree char *twins = labels_find_likely_typo(OPTIONS("no", "yes", "Ｙｅｓ."));
+    g_autofree char *stray = labels_find_likely_typo(OPTIONS("0", "1", "NA"));
 
     g_assert_nonnull(strstr(twins, quoted("'yes' and 'Ｙｅｓ.' are two classes")));
     g_assert_nonnull(strstr(stray, quoted("'NA' is a class beside numbers")));
-    g_assert_null(labels_find_doubt(parse("['0', 'C', 'C++']")));
-    g_assert_null(labels_find_doubt(parse("['-2', '2']")));
+    g_assert_null(labels_find_likely_typo(OPTIONS("0", "C", "C++")));
+    g_assert_null(labels_find_likely_typo(OPTIONS("-2", "2")));
 }
 
 /* Each row's text is its label. They are met in reverse order, over many chunks. */
-static void test_labels_survive_threads_and_draws(void)
+static void test_labels_survive_threads_and_sampling(void)
 {
     g_autoptr(GString) content = g_string_new("text,label,filler\n");
-    CorpusSettings settings = {LABELLED, .threads = 3, .draw = {0.3, 40}};
+    CorpusSettings settings = {LABELLED, .threads = 3, .split = {0.3, 40}};
 
     for (int i = 0; i < 2600; i++)
         g_string_append_printf(content, "%c,%c,%0400d\n", 'z' - i / 100, 'z' - i / 100, 0);
@@ -223,8 +223,8 @@ int main(int argc, char **argv)
     g_test_add_func("/tasks/pairs", test_pairs);
     g_test_add_func("/tasks/numbering", test_numbering);
     g_test_add_func("/tasks/bad-labels", test_bad_labels);
-    g_test_add_func("/tasks/doubtful-labels", test_doubtful_labels);
-    g_test_add_func("/tasks/labels-survive-threads-and-draws", test_labels_survive_threads_and_draws);
+    g_test_add_func("/tasks/likely-typos", test_likely_typos);
+    g_test_add_func("/tasks/labels-survive-threads-and-sampling", test_labels_survive_threads_and_sampling);
     g_test_add_func("/tasks/odd-templates", test_odd_templates);
     g_test_add_func("/tasks/quotes-of-glue", test_quotes_of_glue);
     return g_test_run();

@@ -78,7 +78,8 @@ static void test_from_scratch(void)
     g_autoptr(Prepared) prepared = must_prepare(FROM_SCRATCH "data: {train: [b.txt, a.txt], validation: b.txt}");
     g_autoptr(json_t) config = json_read_file(blob_path(prepared, INPUT_CONFIG), NULL);
     g_autoptr(RowFile) rows = row_file_open(blob_path(prepared, INPUT_TRAIN), NULL);
-    g_autofree char *data = json_to_line(prepared->data);
+    g_autoptr(json_t) summary = data_summary_encode(prepared->data);
+    g_autofree char *data = json_to_line(summary);
 
     assert_inputs(prepared, ASSETS " train.rows validation/validation.rows");
     g_assert_cmpstr(data, ==,
@@ -129,7 +130,7 @@ static int64_t tokens_of(const char *train)
     g_autoptr(Prepared) prepared = must_prepare(train);
 
     assert_inputs(prepared, ASSETS " train.rows");
-    return json_get_int(prepared->data, "tokens");
+    return prepared->data->tokens;
 }
 
 static void test_cache(void)
@@ -218,7 +219,7 @@ static void test_pretrained(void)
 
     assert_inputs(prepared, ASSETS " assets/generation_config.json assets/special_tokens_map.json train.rows "
                                    "weights/model.safetensors");
-    g_assert_cmpint(json_get_int(prepared->data, "tokens"), ==, 3);
+    g_assert_cmpint(prepared->data->tokens, ==, 3);
     g_assert_cmpint(model_parameters(prepared->config), ==, 1456);
 }
 

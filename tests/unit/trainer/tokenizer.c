@@ -1,6 +1,6 @@
 #include "tests/unit/trainer/data_scratch.h"
 #include "trainer/tokenizer/bundle.h"
-#include "trainer/tokenizer/byte_level.h"
+#include "trainer/tokenizer/common/byte_level.h"
 
 /* Some of the tiny tokenizer's ids; those below 256 are bytes. */
 enum {

@@ -1,0 +1,43 @@
+#include "trainer/data/formats/json_record.h"
+
+#include "syncset/base/python_json.h"
+
+static json_t *load(Text text, json_error_t *fault)
+{
+    return python_json_load(text.begin, text_bytes(text), JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES,
+                            ODD_NUMBERS_OF_DATA, fault);
+}
+
+json_t *json_record_of_line(const Reading *reading, Text row, int64_t *line, GError **error)
+{
+    json_error_t fault;
+    g_autoptr(json_t) record = load(row, &fault);
+
+    if (json_is_object(record))
+        return g_steal_pointer(&record);
+    if (record)
+        fail(error, SPIN_ERROR_INPUT, "each line must be one JSON object, such as {\"text\": \"...\"}%s",
+             json_is_array(record) ? "; a list of records belongs in a .json file" : "");
+    else
+        fail(error, SPIN_ERROR_INPUT, "bad JSON at column %d: %s; each line must be one whole object%s", fault.column,
+             fault.text, *line == 1 ? " (indented JSON belongs in a .json file)" : "");
+    return NULL;
+}
+
+json_t *json_record_of_item(const Reading *reading, Text row, int64_t *line, GError **error)
+{
+    json_error_t fault;
+    g_autoptr(json_t) item = load(row, &fault);
+
+    if (json_is_object(item))
+        return g_steal_pointer(&item);
+    if (json_is_string(item) || json_is_null(item))
+        return json_pack("{s:O}", "text", item);
+    if (item) {
+        fail(error, SPIN_ERROR_INPUT, "a record must be an object, such as {\"text\": \"...\"}, or a string");
+    } else {
+        *line += MAX(fault.line, 1) - 1;
+        fail(error, SPIN_ERROR_INPUT, "bad JSON: %s", fault.text);
+    }
+    return NULL;
+}

@@ -1,0 +1,12 @@
+/* Works out how a CSV or TSV file was saved: its separator, its quoting and the line of its header. */
+#pragma once
+
+#include "trainer/data/formats/cells.h"
+
+typedef struct {
+    Dialect dialect;
+    int64_t header_line;
+} TableLayout;
+
+/* `usual_separator` is the one that the file's name suggests. Faults that reading will meet are left to it. */
+bool table_layout_find(const Reading *reading, char usual_separator, TableLayout *layout, GError **error);

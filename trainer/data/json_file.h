@@ -1,9 +1,0 @@
-/*
- * Cuts a JSON file of any size into its records: the items of a list, of a list under a key, or objects one after
- * another. Only the outline is checked here; whoever parses a record checks its inside.
- */
-#pragma once
-
-#include "trainer/data/formats.h"
-
-bool json_file_read(Reading *reading, GError **error);

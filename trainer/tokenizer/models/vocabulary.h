@@ -1,0 +1,11 @@
+/* A model's tokens as an object of ids by token, whichever way its `vocab` is written. */
+#pragma once
+
+#include "trainer/tokenizer/common/component.h"
+
+/* Refuses one that is empty or has a bad id. */
+json_t *vocabulary_read(const json_t *model, GError **error);
+/* Or NO_TOKEN. */
+int32_t vocabulary_id(const json_t *vocabulary, const char *token);
+/* One more than the highest id. */
+int32_t vocabulary_size(const json_t *vocabulary);

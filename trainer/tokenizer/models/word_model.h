@@ -1,0 +1,26 @@
+/* tokenizer.json's `model`, which turns a word into tokens. It is immutable, so that threads can share it. */
+#pragma once
+
+#include "trainer/tokenizer/models/bpe.h"
+#include "trainer/tokenizer/models/unigram.h"
+#include "trainer/tokenizer/models/word_cache.h"
+#include "trainer/tokenizer/models/wordpiece.h"
+
+typedef struct {
+    int32_t size; /* one more than the highest id */
+    /* One of these. */
+    Bpe *bpe;
+    Unigram *unigram;
+    WordPiece *wordpiece;
+} WordModel;
+
+/* Returns its ids by token. `is_byte_level`: the vocabulary spells each byte as a character. */
+json_t *word_model_read(WordModel *model, const json_t *written, bool is_byte_level, GError **error);
+void word_model_clear(WordModel *model);
+
+/* NULL if looking a word up would take as long as encoding it. */
+WordCache *word_model_new_cache(const WordModel *model);
+/* Appends the tokens of a word, which is not empty, to `ids` (int32_t). */
+void word_model_encode(const WordModel *model, WordCache *cache, Text word, GArray *ids);
+/* True if a word that is cut there keeps its tokens. */
+bool word_model_never_joins(const WordModel *model, Seam seam);
