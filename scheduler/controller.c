@@ -4,7 +4,7 @@
 #include <glib-unix.h>
 #include <sys/file.h>
 
-#include "scheduler/sync/attempt_sync.h"
+#include "scheduler/housekeeping.h"
 #include "syncset/base/background.h"
 #include "syncset/base/files.h"
 #include "syncset/protocol/home.h"
@@ -24,33 +24,11 @@ bool controller_commit(Controller *controller)
     return state_commit(controller->state, NULL);
 }
 
-void controller_commit_soon(Controller *controller)
-{
-    state_commit_soon(controller->state);
-}
-
-static void carry_out(Controller *controller, const Command *command)
-{
-    Job *job = cluster_live_job(controller->cluster, command->job, command->attempt);
-    Want forget = {command->job, command->attempt, DESIRED_FORGET, .rescuer = UNSET, .hung = UNSET};
-
-    if (command->kind == COMMAND_FORGET)
-        links_send(controller->links, command->node, &(ToAgent){TO_AGENT_WANT, .want = forget});
-    else if (command->kind == COMMAND_TELL && job)
-        courier_tell(courier_of(controller, job), command->node);
-    else if (command->kind == COMMAND_OPEN && job)
-        courier_open(courier_of(controller, job));
-    else if (command->kind == COMMAND_CLOSE && job)
-        courier_close(courier_of(controller, job));
-}
-
 static void act(const Changes *changes, void *data)
 {
     Controller *controller = data;
 
-    couriers_retire(controller);
-    FOR_EACH (Command, command, changes->commands)
-        carry_out(controller, command);
+    file_sync_act(controller->files, changes);
     FOR_EACH (Node, node, changes->removed_nodes)
         links_remove(controller->links, node->name);
     FOR_EACH (Job, job, changes->removed_jobs) {
@@ -70,19 +48,6 @@ static void on_stop(const GError *error, void *data)
     g_main_loop_quit(controller->loop);
 }
 
-static void on_connected(const char *node, void *data)
-{
-}
-
-static char *find_file(const char *name, Worker **worker, void *controller)
-{
-    static Worker *reader;
-    const char *slash = strrchr(name, '/');
-
-    *worker = reader = reader ?: worker_new();
-    return slash ? couriers_find_input(controller, slash + 1) : NULL;
-}
-
 static gboolean tick(void *data)
 {
     Controller *controller = data;
@@ -94,7 +59,7 @@ static gboolean tick(void *data)
 
 static gboolean tidy(void *controller)
 {
-    tidy_home(controller);
+    tidy_home(((Controller *)controller)->home, ((Controller *)controller)->cluster);
     state_keep_reserve(((Controller *)controller)->state);
     return G_SOURCE_CONTINUE;
 }
@@ -122,25 +87,24 @@ bool controller_run(const char *home, GError **error)
     /* Static, since threads may still refer to it while the process ends. */
     static Controller controller;
     static const StateHandlers state_handlers = {act, on_stop};
-    static const LinkHandlers link_handlers = {on_connected, couriers_take_status, find_file};
     int listener;
 
     controller = (Controller){
         .home = g_strdup(home),
-        .blob_folder = home_blobs(home),
         .ssh_agent = g_strdup(g_getenv("SSH_AUTH_SOCK")),
-        .couriers = g_hash_table_new(g_int64_hash, g_int64_equal),
         .clients = g_ptr_array_new(),
         .loop = g_main_loop_new(NULL, false),
     };
     signal(SIGPIPE, SIG_IGN);
-    if (!become_the_controller(home, error) || !(controller.state = state_open(home, &state_handlers, &controller, error)) ||
+    if (!become_the_controller(home, error) ||
+        !(controller.state = state_open(home, &state_handlers, &controller, error)) ||
         (listener = unix_listen(home, CONTROLLER_SOCKET, error)) < 0)
         return false;
 
     controller.store = state_store(controller.state);
     controller.cluster = state_cluster(controller.state);
-    controller.links = links_new(controller.state, &link_handlers, &controller);
+    controller.links = links_new(controller.state);
+    controller.files = file_sync_new(controller.state, controller.links);
     clients_listen(&controller, listener);
     g_unix_signal_add(SIGTERM, stop, controller.loop);
     g_unix_signal_add(SIGINT, stop, controller.loop);

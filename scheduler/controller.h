@@ -4,16 +4,16 @@
  */
 #pragma once
 
-#include "scheduler/nodes/links.h"
+#include "scheduler/sync/file_sync.h"
 
 typedef struct {
     State *state;
-    char *home, *blob_folder;
+    char *home;
     char *ssh_agent; /* the socket of the last spinctl that had one: logins come and go while we run */
     Store *store;
     Cluster *cluster;
     Links *links;
-    GHashTable *couriers; /* by job id */
+    FileSync *files;
     GPtrArray *clients;
     GMainLoop *loop;
     GError *fatal; /* the store failed: nothing more may be acted on */
@@ -26,14 +26,8 @@ bool controller_run(const char *home, GError **error);
 Cluster *controller_cluster(Controller *controller);
 /* Settles, commits and acts. Returns whether the commit succeeded. */
 bool controller_commit(Controller *controller);
-/* The same, after a shell object that a commit might free is done with. */
-void controller_commit_soon(Controller *controller);
 
 /* clients.c */
 void clients_listen(Controller *controller, int listener);
 /* Tells those who watch a job what has changed. */
 void clients_update(Controller *controller);
-
-/* housekeeping.c */
-/* Deletes snapshots and logs that no job needs. */
-void tidy_home(Controller *controller);

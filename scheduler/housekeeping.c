@@ -1,11 +1,12 @@
-/* Room in $SPIN_HOME: deleting what no job needs, and keeping some in reserve. */
+#include "scheduler/housekeeping.h"
+
 #include <glib/gstdio.h>
 
-#include "scheduler/controller.h"
 #include "syncset/base/background.h"
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 #include "syncset/base/units.h"
+#include "syncset/protocol/home.h"
 
 /* A snapshot that no job names may be one that an `apply` is about to name, or will again soon. */
 enum {
@@ -36,23 +37,23 @@ static void tidy_blobs(const char *folder, GHashTable *needed, int64_t now_secon
     }
 }
 
-void tidy_home(Controller *controller)
+void tidy_home(const char *home, const Cluster *cluster)
 {
     g_autoptr(GHashTable) needed = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GList) jobs = g_hash_table_get_values(controller->cluster->jobs_by_id);
-    g_autofree char *logs_path = g_build_filename(controller->home, "jobs", NULL);
+    g_autoptr(GList) jobs = g_hash_table_get_values(cluster->jobs_by_id);
+    g_autofree char *blobs = home_blobs(home), *logs_path = g_build_filename(home, "jobs", NULL);
     g_autoptr(GDir) logs = g_dir_open(logs_path, 0, NULL);
 
     for (GList *item = jobs; item; item = item->next) {
         note_inputs(needed, ((Job *)item->data)->now.plan);
         note_inputs(needed, ((Job *)item->data)->next.plan);
     }
-    tidy_blobs(controller->blob_folder, needed, controller->cluster->now_ms / 1000);
+    tidy_blobs(blobs, needed, cluster->now_ms / 1000);
     for (const char *name; logs && (name = g_dir_read_name(logs));) {
         g_autofree char *path = g_build_filename(logs_path, name, NULL);
         int64_t id;
 
-        if (parse_count(name, controller->cluster->last_job_id, &id) && !cluster_job_by_id(controller->cluster, id))
+        if (parse_count(name, cluster->last_job_id, &id) && !cluster_job_by_id(cluster, id))
             remove_in_background(path);
     }
 }

@@ -52,12 +52,16 @@ static Node *node_of(const Link *link)
 
 static void disconnect(Link *link)
 {
+    bool was_greeted = link->transfers;
+
     if (link->pending)
         link->pending->link = NULL;
     link->pending = NULL;
     g_hash_table_remove_all(link->checks);
     g_clear_pointer(&link->transfers, transfers_free);
     g_clear_pointer(&link->wire, wire_free);
+    if (was_greeted)
+        link->links->handlers->disconnected(link->node, link->links->data);
 }
 
 static int64_t backoff_ms(const Link *link, const Node *node, const GError *cause)
@@ -82,7 +86,7 @@ static void give_up(Link *link, const GError *cause)
     state_commit_soon(link->links->state);
 }
 
-static bool take_hello(Link *link, const AgentHello *hello, json_t *json, GError **error)
+static bool take_hello(Link *link, const AgentHello *hello, GError **error)
 {
     const Links *links = link->links;
 
@@ -90,11 +94,7 @@ static bool take_hello(Link *link, const AgentHello *hello, json_t *json, GError
         return fail(error, SPIN_ERROR_INPUT, "it speaks protocol %d", hello->protocol);
     link->failures = 0;
     link->transfers = transfers_new(link->wire, links->handlers->find_file, links->data);
-    json_object_set_new(json, "outdated", json_boolean(!g_str_equal(hello->release, SPIN_VERSION)));
-    json_object_set_new(json, "address", json_text(link->address));
-    json_object_set_new(json, "controller_address", json_text(link->controller_address));
-    core_node_connected(cluster_of(link), node_of(link), json);
-    links->handlers->connected(link->node, links->data);
+    core_node_hello(cluster_of(link), node_of(link), hello, link->address, link->controller_address);
     return true;
 }
 
@@ -119,16 +119,16 @@ static bool take_frame(Link *link, const Frame *frame, GError **error)
     case TO_CONTROLLER_OTHER:
         return transfers_take_frame(link->transfers, frame, error);
     case TO_CONTROLLER_HELLO:
-        if (!take_hello(link, &message.hello, frame->message, error))
+        if (!take_hello(link, &message.hello, error))
             return false;
         break;
     case TO_CONTROLLER_BEAT:
         if (!message.beat.gpu_use)
             return true;
-        core_node_gpu_use(cluster_of(link), node_of(link), json_object_get(frame->message, "gpu_use"));
+        core_node_beat(cluster_of(link), node_of(link), &message.beat);
         break;
     case TO_CONTROLLER_GANG:
-        core_gang_status(cluster_of(link), node_of(link), frame->message);
+        core_gang_report(cluster_of(link), node_of(link), &message.gang);
         links->handlers->gang_reported(link->node, &message.gang, links->data);
         break;
     case TO_CONTROLLER_CHECKED:
@@ -273,16 +273,18 @@ static void link_free(void *pointer)
     g_free(link->node);
 }
 
-Links *links_new(State *state, const LinkHandlers *handlers, void *data)
+Links *links_new(State *state)
 {
-    Links links = {state,
-                   handlers,
-                   data,
-                   .agent_path = sibling_program("spin-agent"),
-                   .ssh_agent = g_strdup(g_getenv("SSH_AUTH_SOCK")),
+    Links links = {state, .agent_path = sibling_program("spin-agent"), .ssh_agent = g_strdup(g_getenv("SSH_AUTH_SOCK")),
                    .by_node = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, link_free)};
 
     return g_memdup2(&links, sizeof links);
+}
+
+void links_set_handlers(Links *links, const LinkHandlers *handlers, void *data)
+{
+    links->handlers = handlers;
+    links->data = data;
 }
 
 void links_tick(Links *links)

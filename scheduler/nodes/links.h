@@ -11,15 +11,17 @@
 typedef struct Links Links;
 
 typedef struct {
-    /* The node has a new connection. Fetches over an earlier one have ended without a call. */
-    void (*connected)(const char *node, void *data);
     /* The core has already taken this report. */
     void (*gang_reported)(const char *node, const GangReport *report, void *data);
+    /* The fetches over that connection have ended without a call. */
+    void (*disconnected)(const char *node, void *data);
     FileFinder find_file;
 } LinkHandlers;
 
 /* The links last as long as the process. */
-Links *links_new(State *state, const LinkHandlers *handlers, void *data);
+Links *links_new(State *state);
+/* Call it before the first tick. */
+void links_set_handlers(Links *links, const LinkHandlers *handlers, void *data);
 /* Notes signs of life, gives up on silent connections, and connects when it is time. Call it a few times a second. */
 void links_tick(Links *links);
 /* Closes the link to a node that the cluster no longer has. */
@@ -27,7 +29,8 @@ void links_remove(Links *links, const char *node);
 
 /* Connects anew at once, with the node's present spec. */
 void links_reconnect(Links *links, const char *node);
-/* Logins come and go while the controller runs. If `socket` is new, nodes that are waiting to connect try it at once. */
+/* Logins come and go while the controller runs. If `socket` is new, nodes that are waiting to connect try it at once.
+ */
 void links_use_ssh_agent(Links *links, const char *socket);
 /*
  * Returns the result of the `node check` with that id, once, for the caller to free. Until then it returns NULL, and

@@ -1,401 +1,302 @@
 #include "scheduler/sync/attempt_sync.h"
 
-#include <glib/gstdio.h>
-#include <stdio.h>
+#include "scheduler/sync/output_sync.h"
 
-#include "syncset/base/background.h"
-#include "syncset/protocol/home.h"
+typedef enum {
+    STATE_NONE,
+    STATE_OPENING,          /* Only logs are fetched, until it is known whether output_dir is the attempt's. */
+    STATE_OPENING_TO_CLOSE, /* The same, but the ranks are gone already. */
+    STATE_SYNCING,
+    STATE_DRAINING, /* The ranks are gone, and the rest of their files are coming home. */
+    STATE_EXPORTING,
+    STATE_CLOSED,
+    N_STATES,
+} SyncState;
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
+typedef enum {
+    ON_OPENED,
+    ON_CLOSE,
+    ON_EXPORT,
+    ON_FINISHED,
+    N_TRIGGERS,
+} Trigger;
 
-Job *courier_job(const Courier *courier)
+/* A trigger that is not listed for a state leaves it as it is. */
+static const SyncState transitions[N_STATES][N_TRIGGERS] = {
+    [STATE_OPENING] = {[ON_OPENED] = STATE_SYNCING, [ON_CLOSE] = STATE_OPENING_TO_CLOSE},
+    [STATE_OPENING_TO_CLOSE] = {[ON_OPENED] = STATE_DRAINING},
+    [STATE_SYNCING] = {[ON_CLOSE] = STATE_DRAINING},
+    [STATE_DRAINING] = {[ON_EXPORT] = STATE_EXPORTING, [ON_FINISHED] = STATE_CLOSED},
+    [STATE_EXPORTING] = {[ON_FINISHED] = STATE_CLOSED},
+};
+
+struct AttemptSync {
+    const Job *job;
+    SyncState state;
+    Outbox outbox;
+    GPtrArray *nodes;    /* There is a NodeSync for each of the job's members. */
+    OutputSync *outputs; /* Only a command has this. */
+
+    /* Only the engine has a queue, and only while output_dir is the attempt's to write in. */
+    CommitQueue *queue;
+    CommitTask *fetching; /* This commit waits for its spooled files. */
+    GError *last_error;   /* This is the last reason why a result did not come home. */
+};
+
+static void fire(AttemptSync *sync, Trigger trigger)
 {
-    return cluster_live_job(courier->controller->cluster, courier->job_id, courier->attempt);
+    sync->state = transitions[sync->state][trigger] ?: sync->state;
 }
 
-Transfers *courier_link(const Courier *courier, const Sender *sender)
+static void make_queue(AttemptSync *sync, int64_t latest_step, int64_t resume_step)
 {
-    return links_transfers(courier->controller->links, sender->member->node);
+    if (job_is_engine(sync->job))
+        sync->queue = commit_queue_new(&sync->job->now.spec->train->args, latest_step, resume_step);
 }
 
-void courier_send(const Courier *courier, const char *node, json_t *json)
+AttemptSync *attempt_sync_new(const Job *job)
 {
-    g_auto(ToAgent) message = {0};
+    AttemptSync *sync = g_new(AttemptSync, 1);
 
-    to_agent_decode(json, &message, NULL);
-    links_send(courier->controller->links, node, &message);
-    json_decref(json);
+    *sync = (AttemptSync){job, STATE_OPENING, .nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_sync_free)};
+    FOR_EACH (Member, member, job->members)
+        g_ptr_array_add(sync->nodes, node_sync_new(&sync->outbox, member, (int)sync->nodes->len));
+    if (!job_is_engine(job))
+        sync->outputs = output_sync_new(&sync->outbox, job, sync->nodes);
+    if (job->stage != STAGE_OPENING)
+        make_queue(sync, job->checkpoint_step, job->resumed_from_step);
+    outbox_run(&sync->outbox, (SyncTask){job->stage == STAGE_OPENING ? SYNC_TASK_OPEN : SYNC_TASK_REOPEN});
+    return sync;
 }
 
-static void sender_free(void *pointer)
+void attempt_sync_free(AttemptSync *sync)
 {
-    g_autofree Sender *sender = pointer;
-
-    g_free(sender->journal_name);
-    json_decref(sender->files);
-    json_decref(sender->announced);
-    json_decref(sender->parcel);
-    json_decref(sender->outputs);
-    json_decref(sender->wanted);
+    g_queue_clear_full(&sync->outbox.commands, (GDestroyNotify)sync_command_free);
+    g_clear_pointer(&sync->outputs, output_sync_free);
+    g_clear_pointer(&sync->queue, commit_queue_free);
+    g_clear_pointer(&sync->fetching, commit_task_free);
+    g_clear_error(&sync->last_error);
+    g_ptr_array_unref(sync->nodes);
+    g_free(sync);
 }
 
-static void fail_attempt(Courier *courier, const GError *error)
+static void note_error(AttemptSync *sync, const GError *error)
 {
-    core_attempt_failed(controller_cluster(courier->controller), courier_job(courier), error);
-    controller_commit_soon(courier->controller);
+    g_clear_error(&sync->last_error);
+    sync->last_error = g_error_copy(error);
 }
 
-static void note_trouble(Courier *courier, const GError *error)
+/* Checkpoints. */
+
+static void release_spools(AttemptSync *sync, const StagedSave *save)
 {
-    g_clear_error(&courier->last_error);
-    courier->last_error = g_error_copy(error);
+    g_autofree char *spool = g_build_filename("spool", save->folder, NULL);
+
+    for (guint i = 0; i < sync->nodes->len; i++) {
+        ReleaseRequest release = {sync->job->id, sync->job->attempt, g_strdup(save->folder)};
+
+        node_sync_forget_folder(sync->nodes->pdata[i], spool);
+        outbox_add(&sync->outbox,
+                   (SyncCommand){SYNC_SEND, .node = (int)i, .message = {TO_AGENT_RELEASE, .release = release}});
+    }
 }
 
-static char *restore_list_path(const Courier *courier)
+static FetchState fetch_spooled(AttemptSync *sync, const StagedSave *save, GError **error)
 {
-    return g_build_filename(courier->logs, "restore.json", NULL);
+    FetchState worst = FETCH_DONE;
+
+    FOR_EACH (SpooledFile, file, save->spooled) {
+        g_autofree char *staged = g_build_filename(save->folder, file->name, NULL);
+        g_autofree char *name = g_build_filename("spool", staged, NULL);
+        FetchState state = node_sync_fetch(sync->nodes->pdata[file->source], name, staged, file->bytes, error);
+
+        worst = MAX(worst, state);
+        if (worst == FETCH_FAILED)
+            break;
+    }
+    return worst;
 }
 
-/* For an attempt that an earlier controller opened. */
-static void take_up(Courier *courier, const Job *job)
+static void advance_queue(AttemptSync *sync)
 {
-    g_autofree char *restore_list = restore_list_path(courier);
     g_autoptr(GError) error = NULL;
+
+    for (CommitTask *task; (task = commit_queue_next(sync->queue));) {
+        if (task->kind == TASK_DISCARD_SAVE)
+            release_spools(sync, task->save);
+        if (task->kind == TASK_COMMIT_SAVE)
+            sync->fetching = task;
+        else
+            outbox_run(&sync->outbox, (SyncTask){SYNC_TASK_COMMIT, task});
+    }
+    if (!sync->fetching || fetch_spooled(sync, sync->fetching->save, &error) == FETCH_PENDING)
+        return;
+    /* It runs even without its files, since an earlier controller may have committed it and released them. */
+    sync->fetching->why_lost = error ? g_strdup(error->message) : NULL;
+    outbox_run(&sync->outbox, (SyncTask){SYNC_TASK_COMMIT, g_steal_pointer(&sync->fetching)});
+}
+
+static void take_commit_end(AttemptSync *sync, CommitTask *task, const GError *error)
+{
+    if (task->is_committed)
+        outbox_add(&sync->outbox, (SyncCommand){SYNC_COMMITTED, .step = task->save->step});
+    else if (task->kind == TASK_COMMIT_SAVE && error)
+        note_error(sync, error);
+    if (error)
+        outbox_warn(&sync->outbox, "%s", error->message);
+    commit_queue_end(sync->queue, task);
+}
+
+/* Opening and closing. */
+
+static void take_open_end(AttemptSync *sync, const SyncTask *task, const GError *error)
+{
+    for (guint i = 0; task->notes && i < task->notes->len; i++)
+        outbox_warn(&sync->outbox, "%s", (char *)task->notes->pdata[i]);
+    if (error) {
+        outbox_add(&sync->outbox, (SyncCommand){SYNC_FAILED, .error = g_error_copy(error)});
+    } else {
+        make_queue(sync, task->opening.latest_step, task->opening.resume_step);
+        outbox_add(&sync->outbox, (SyncCommand){SYNC_OPENED, .opening = task->opening});
+    }
+    fire(sync, ON_OPENED);
+}
+
+static void take_reopen_end(AttemptSync *sync, const GError *error)
+{
     bool has_members = false;
 
-    FOR_EACH (Member, member, job->members)
+    FOR_EACH (Member, member, sync->job->members)
         has_members |= member->state != GANG_MISSING;
-    courier->opened = true;
-    courier->folder.metrics_bytes = job->metrics_bytes;
-    courier->folder.resume_path = g_strdup(job->resume_path);
-    courier->folder.resume_step = job->resumed_from_step;
-    courier->folder.restore = json_read_file(restore_list, NULL);
-    courier->disowned = !output_dir_reclaim(&courier->folder, &error);
-    if (error)
-        note_trouble(courier, error);
-    if (error && has_members)
-        fail_attempt(courier, error);
-}
-
-Courier *courier_of(Controller *controller, const Job *job)
-{
-    Courier *courier = g_hash_table_lookup(controller->couriers, &job->id);
-    bool remote = false;
-
-    if (courier)
-        return courier;
-    courier = g_new(Courier, 1);
-    *courier = (Courier){
-        .controller = controller,
-        .job_id = job->id,
-        .attempt = job->attempt,
-        .key = gang_key(job->id, job->attempt),
-        .logs = home_attempt(controller->home, job->id, job->attempt),
-        .on_offer = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
-        .senders = g_ptr_array_new_with_free_func(sender_free),
-        .writers = g_new0(Writer, job->members->len),
-        .errands = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
-        .saves = g_ptr_array_new_with_free_func(save_free),
-    };
-    FOR_EACH (Member, member, job->members) {
-        Sender sender = {member, g_strconcat(member->node, ".journal", NULL), .announced = json_array()};
-
-        courier->writers[courier->senders->len].versions = json_object();
-        g_ptr_array_add(courier->senders, g_memdup2(&sender, sizeof sender));
-        remote |= cluster_node(controller->cluster, member->node)->spec->ssh.host != NULL;
-    }
-
-    g_autofree char *token = g_strconcat(store_controller_id(controller->store), "-", courier->key, NULL);
-    output_dir_init(&courier->folder, &job->now, token, remote);
-    g_hash_table_insert(controller->couriers, &courier->job_id, courier);
-    if (job->stage != STAGE_OPENING)
-        take_up(courier, job);
-    return courier;
-}
-
-static gboolean retire_if_over(void *key, void *value, void *unused)
-{
-    Courier *courier = value;
-
-    if (courier_job(courier))
-        return false;
-
-    g_autofree char *prefix = g_strconcat(courier->key, "/", NULL);
-    g_autofree char *private = g_path_get_dirname(courier->folder.staging);
-    FOR_EACH (Node, node, courier->controller->cluster->nodes)
-        if (links_transfers(courier->controller->links, node->name))
-            transfers_cancel(links_transfers(courier->controller->links, node->name), prefix);
-    /* Only now that the attempt's end is on record: until then a restarted controller needs its owner file. */
-    remove_tree(courier->folder.staging, NULL);
-    g_rmdir(private);
-
-    output_dir_clear(&courier->folder);
-    g_hash_table_unref(courier->on_offer);
-    g_hash_table_unref(courier->errands);
-    g_ptr_array_unref(courier->saves);
-    for (guint i = 0; i < courier->senders->len; i++)
-        json_decref(courier->writers[i].versions);
-    g_free(courier->writers);
-    g_ptr_array_unref(courier->senders);
-    g_clear_error(&courier->last_error);
-    g_free(courier->logs);
-    g_free(courier->key);
-    g_free(courier);
-    return true;
-}
-
-void couriers_retire(Controller *controller)
-{
-    g_hash_table_foreach_remove(controller->couriers, retire_if_over, NULL);
-}
-
-static bool open_folder(void *data, GError **error)
-{
-    Courier *courier = data;
-    g_autofree char *restore_list = restore_list_path(courier);
-
-    return make_folder(courier->logs, error) && output_dir_open(&courier->folder, error) &&
-           (!json_object_size(courier->folder.restore) ||
-            json_write_file(restore_list, courier->folder.restore, error));
-}
-
-static void on_opened(void *data, const GError *error)
-{
-    Courier *courier = data;
-    Cluster *cluster = controller_cluster(courier->controller);
-    const OutputDir *folder = &courier->folder;
-
-    courier->busy = false;
-    FOR_EACH (char, note, folder->notes)
-        core_warn(cluster, courier_job(courier), note);
-    if (error)
-        core_attempt_failed(cluster, courier_job(courier), error);
-    else
-        core_attempt_opened(
-            cluster, courier_job(courier),
-            &(Opening){folder->resume_path, folder->resume_step, folder->latest_step, folder->metrics_bytes});
-    controller_commit_soon(courier->controller);
-    courier_advance(courier);
-}
-
-void courier_open(Courier *courier)
-{
-    if (courier->opened)
-        return;
-    courier->opened = courier->busy = true;
-    run_in_background(open_folder, on_opened, courier);
-}
-
-/* Who waits for a fetch. It is freed with the courier, since fetches can end without a call. */
-typedef struct {
-    Courier *courier;
-    bool failed;
-} Errand;
-
-static void on_fetched(const char *name, const GError *error, void *owner)
-{
-    Errand *errand = owner;
-
     if (error) {
-        errand->failed = true;
-        note_trouble(errand->courier, error);
+        note_error(sync, error);
+        g_clear_pointer(&sync->queue, commit_queue_free);
     }
-    courier_advance(errand->courier);
+    /* An attempt that was stopped before it had opened the folder has nothing there to miss. */
+    if (error && has_members)
+        outbox_add(&sync->outbox, (SyncCommand){SYNC_FAILED, .error = g_error_copy(error)});
+    fire(sync, ON_OPENED);
 }
 
-Whereabouts courier_fetch(Courier *courier, const Sender *sender, const char *name, const char *path, int64_t bytes,
-                          bool urgent)
+/* Takes `shortfall`. */
+static void close_attempt(AttemptSync *sync, GError *shortfall)
 {
-    Transfers *link = courier_link(courier, sender);
-    Errand *errand = g_hash_table_lookup(courier->errands, path);
-
-    if (errand && errand->failed)
-        return FILE_LOST;
-    if (file_size(path) >= bytes)
-        return FILE_HERE;
-    if (sender->member->state == GANG_MISSING)
-        return FILE_LOST;
-    if (!errand) {
-        errand = g_memdup2(&(Errand){courier}, sizeof *errand);
-        g_hash_table_insert(courier->errands, g_strdup(path), errand);
-    }
-
-    g_autofree char *full_name = g_build_filename(courier->key, name, NULL);
-    if (link)
-        transfers_fetch(link, &(Fetch){full_name, path, bytes, urgent, on_fetched, errand});
-    return FILE_COMING;
+    if (shortfall && sync->last_error)
+        g_prefix_error(&shortfall, "%s; ", sync->last_error->message);
+    outbox_add(&sync->outbox, (SyncCommand){SYNC_CLOSED, .error = shortfall});
+    fire(sync, ON_FINISHED);
 }
 
-static gboolean is_within(void *path, void *errand, void *folder)
+static void finish(AttemptSync *sync)
 {
-    return path_is_within(path, folder);
-}
+    GError *shortfall = NULL;
 
-void courier_drop_fetches(Courier *courier, const Sender *sender, const char *name, const char *path)
-{
-    Transfers *link = courier_link(courier, sender);
-    g_autofree char *prefix = g_build_filename(courier->key, name, "/", NULL);
-
-    if (link)
-        transfers_cancel(link, prefix);
-    g_hash_table_foreach_remove(courier->errands, is_within, (char *)path);
-}
-
-static void warn(Courier *courier, const GError *error)
-{
-    if (g_strcmp0(courier_job(courier)->warning, error->message) == 0)
-        return;
-    core_warn(controller_cluster(courier->controller), courier_job(courier), error->message);
-    controller_commit_soon(courier->controller);
-}
-
-static void write_metric(Courier *courier, const json_t *record)
-{
-    g_autoptr(GError) error = NULL;
-
-    if (!output_dir_add_metric(&courier->folder, record, &error))
-        warn(courier, error);
-    courier->mirroring = courier->folder.board.is_behind;
-}
-
-static bool mirror(void *data, GError **error)
-{
-    return tensorboard_catch_up(&((Courier *)data)->folder.board, error);
-}
-
-static void on_mirrored(void *data, const GError *error)
-{
-    Courier *courier = data;
-
-    courier->busy = courier->mirroring = false;
-    if (error)
-        warn(courier, error);
-    courier_advance(courier);
-}
-
-static void read_journal(Courier *courier, Sender *sender)
-{
-    g_autofree char *path = g_build_filename(courier->logs, sender->journal_name, NULL);
-    g_autoptr(FILE) file = file_size(path) > sender->journal_read ? fopen(path, "re") : NULL;
-    g_autofree char *line = NULL;
-    size_t room = 0;
-
-    if (!file || fseeko(file, sender->journal_read, SEEK_SET) != 0)
-        return;
-    for (ssize_t bytes; !courier->mirroring && (bytes = getline(&line, &room, file)) > 0 && line[bytes - 1] == '\n';
-         sender->journal_read += bytes) {
-        g_autoptr(json_t) entry = json_loadb(line, bytes, 0, NULL);
-        const char *type = courier->disowned ? "" : json_get_string(entry, "type") ?: "";
-
-        if (g_str_equal(type, "metric") && json_is_object(json_object_get(entry, "record")))
-            write_metric(courier, json_object_get(entry, "record"));
-        else if (g_str_equal(type, "saved") && courier->folder.spec->train)
-            saves_take_report(courier, sender, entry);
-        else if (g_str_equal(type, "parcel") || g_str_equal(type, "outputs"))
-            json_array_append(sender->announced, entry);
-    }
-}
-
-/* Returns whether more of its logs and journal may come. */
-static bool follow(Courier *courier, Sender *sender)
-{
-    bool more = !sender->ended && sender->member->state != GANG_MISSING;
-    const char *name;
-    json_t *size;
-
-    json_object_foreach (sender->files, name, size) {
-        bool is_journal = g_str_equal(name, "journal");
-        g_autofree char *path = g_build_filename(courier->logs, is_journal ? sender->journal_name : name, NULL);
-
-        if (!name_is_valid(name) || json_integer_value(size) == 0)
-            continue;
-
-        Whereabouts file = courier_fetch(courier, sender, name, path, json_integer_value(size), true);
-        if (file == FILE_LOST && is_journal && sender->member->state != GANG_MISSING)
-            fail_attempt(courier, courier->last_error);
-        more |= file == FILE_COMING;
-    }
-    read_journal(courier, sender);
-    return more;
-}
-
-static bool finish(void *data, GError **error)
-{
-    Courier *courier = data;
-
-    return courier->folder.spec->train ? output_dir_export(&courier->folder, error) : outputs_merge(courier, error);
-}
-
-static void on_finished(void *data, const GError *error)
-{
-    Courier *courier = data;
-    Job *job = courier_job(courier);
-    g_autoptr(GError) shortfall = error ? g_error_copy(error) : NULL;
-    bool finished = job_all_ranks_finished(job);
-
-    if (!shortfall && !courier->folder.spec->train)
-        outputs_check(courier, finished, &shortfall);
-    if (!shortfall && finished && courier->disowned)
-        fail(&shortfall, SPIN_ERROR_SYSTEM, "the results were not taken");
-    if (shortfall && courier->last_error)
-        g_prefix_error(&shortfall, "%s; ", courier->last_error->message);
-    if (shortfall)
-        outputs_leave_on_nodes(courier, &shortfall);
-    courier->busy = false;
-    courier->closed = true;
-    core_attempt_closed(controller_cluster(courier->controller), job, shortfall);
-    controller_commit_soon(courier->controller);
-}
-
-void courier_advance(Courier *courier)
-{
-    bool more = false;
-
-    if (courier->closed)
-        return;
-    FOR_EACH (Sender, sender, courier->senders)
-        more |= follow(courier, sender);
-    if (courier->mirroring && !courier->busy) {
-        courier->busy = true;
-        run_in_background(mirror, on_mirrored, courier);
-    }
-    if (courier->busy || saves_advance(courier) || outputs_advance(courier, courier->closing && !more) || more ||
-        !courier->closing)
-        return;
-
-    bool has_results =
-        courier->folder.spec->train ? job_all_ranks_finished(courier_job(courier)) : courier->folder.remote;
-    if (has_results && !courier->disowned) {
-        courier->busy = true;
-        run_in_background(finish, on_finished, courier);
+    if (sync->outputs) {
+        if (output_sync_finish(sync->outputs, &shortfall))
+            close_attempt(sync, shortfall);
+    } else if (!job_all_ranks_finished(sync->job)) {
+        close_attempt(sync, NULL);
+    } else if (!sync->queue) {
+        close_attempt(sync, g_error_new(SPIN_ERROR, SPIN_ERROR_SYSTEM, "the results were not taken"));
     } else {
-        on_finished(courier, NULL);
+        outbox_run(&sync->outbox, (SyncTask){SYNC_TASK_EXPORT});
+        fire(sync, ON_EXPORT);
     }
 }
 
-void courier_close(Courier *courier)
+/* Events. */
+
+static void take_task_end(AttemptSync *sync, SyncTask *task, const GError *error)
 {
-    courier->closing = true;
-    courier_advance(courier);
+    sync->outbox.open_tasks--;
+    if (task->kind == SYNC_TASK_OPEN)
+        take_open_end(sync, task, error);
+    else if (task->kind == SYNC_TASK_REOPEN)
+        take_reopen_end(sync, error);
+    else if (task->kind == SYNC_TASK_COMMIT)
+        take_commit_end(sync, task->commit, error);
+    else if (task->kind == SYNC_TASK_EXPORT)
+        close_attempt(sync, error ? g_error_copy(error) : NULL);
+    else
+        output_sync_take_task_end(sync->outputs, task, error);
 }
 
-void couriers_take_status(const char *node, const GangReport *report, void *data)
+static void take_entry(AttemptSync *sync, int node, const JournalEntry *entry)
 {
-    Controller *controller = data;
-    g_autoptr(json_t) status = gang_report_encode(report);
-    const Job *job =
-        cluster_live_job(controller->cluster, json_get_int(status, "job"), json_get_int(status, "attempt"));
-    Courier *courier = job ? courier_of(controller, job) : NULL;
+    if (entry->type == JOURNAL_METRIC && sync->queue)
+        commit_queue_add_metric(sync->queue, &entry->metric);
+    else if (entry->type == JOURNAL_SAVED && sync->queue)
+        commit_queue_add_part(sync->queue, &entry->saved, node);
+    else if (entry->type == JOURNAL_DELTA && sync->outputs)
+        output_sync_take_delta(sync->outputs, node, &entry->delta);
+    else if (entry->type == JOURNAL_OUTPUTS && sync->outputs)
+        output_sync_take_last_changes(sync->outputs, node, &entry->outputs);
+}
 
-    if (!courier)
+static void take_report(AttemptSync *sync, int node, const GangReport *report)
+{
+    if (((Member *)sync->job->members->pdata[node])->state == GANG_MISSING)
         return;
-    FOR_EACH (Sender, sender, courier->senders) {
-        if (!g_str_equal(sender->member->node, node) || sender->member->state == GANG_MISSING)
-            continue;
-        json_decref(sender->files);
-        sender->files = json_incref(json_object_get(status, "files"));
-        sender->ended = json_get_enum(status, "state", gang_state_names) == GANG_ENDED;
-        outputs_take_status(courier, sender, status);
+    node_sync_take_report(sync->nodes->pdata[node], report);
+    if (sync->outputs)
+        output_sync_take_report(sync->outputs, node, report);
+}
+
+static void take_event(AttemptSync *sync, const SyncEvent *event)
+{
+    NodeSync *node = sync->nodes->pdata[event->node];
+
+    switch (event->kind) {
+    case SYNC_CLOSE:
+        fire(sync, ON_CLOSE);
+        break;
+    case SYNC_REPORTED:
+        take_report(sync, event->node, event->report);
+        break;
+    case SYNC_DISCONNECTED:
+        node_sync_take_disconnection(node);
+        break;
+    case SYNC_JOURNAL:
+        for (guint i = 0; i < event->n_entries; i++)
+            take_entry(sync, event->node, &event->entries[i]);
+        if (event->error)
+            node_sync_take_journal_error(node, event->error);
+        break;
+    case SYNC_FETCHED:
+        node_sync_take_fetch_end(node, event->name, event->error);
+        break;
+    case SYNC_TASK_ENDED:
+        take_task_end(sync, event->task, event->error);
+        break;
     }
-    courier_advance(courier);
+}
+
+/* Asks for whatever the attempt lacks and can be had, whichever event came last. */
+static void advance(AttemptSync *sync)
+{
+    bool is_all_announced = sync->state == STATE_DRAINING;
+
+    FOR_EACH (NodeSync, node, sync->nodes)
+        is_all_announced &= !node_sync_follow_logs(node);
+    if (sync->state < STATE_SYNCING)
+        return;
+    if (sync->queue)
+        advance_queue(sync);
+
+    bool waits = sync->outputs ? output_sync_advance(sync->outputs, is_all_announced) : sync->fetching != NULL;
+    if (is_all_announced && !waits && sync->outbox.open_tasks == 0)
+        finish(sync);
+}
+
+void attempt_sync_handle(AttemptSync *sync, const SyncEvent *event)
+{
+    if (sync->state != STATE_CLOSED)
+        take_event(sync, event);
+    if (sync->state < STATE_EXPORTING)
+        advance(sync);
+}
+
+SyncCommand *attempt_sync_take_command(AttemptSync *sync)
+{
+    return g_queue_pop_head(&sync->outbox.commands);
 }

@@ -5,10 +5,44 @@
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 
-/* The one at home, one in a parcel that never arrived, and the last. */
+/* They are the one in output_dir, one in a delta that never arrived, and the last. */
 enum {
     VERSIONS_KEPT = 3
 };
+
+typedef struct {
+    json_t *versions; /* Each name has a list of a few of the entries that the writer has announced, the newest last. */
+    bool is_shared;
+} Writer;
+
+struct Merge {
+    const char *output_dir;
+    const json_t *restore;
+    int n_writers;
+    Writer writers[];
+};
+
+Merge *merge_new(const char *output_dir, const json_t *restore, int n_writers)
+{
+    Merge *merge = g_malloc(sizeof *merge + n_writers * sizeof(Writer));
+
+    *merge = (Merge){output_dir, restore, n_writers};
+    for (int i = 0; i < n_writers; i++)
+        merge->writers[i] = (Writer){json_object()};
+    return merge;
+}
+
+void merge_free(Merge *merge)
+{
+    for (int i = 0; i < merge->n_writers; i++)
+        json_decref(merge->writers[i].versions);
+    g_free(merge);
+}
+
+void merge_note_shared(Merge *merge, int writer)
+{
+    merge->writers[writer].is_shared = true;
+}
 
 static json_t *newest(const json_t *versions)
 {
@@ -33,25 +67,21 @@ static bool is_at(const json_t *entry, const char *path)
     if (!entry || lstat(path, &status) != 0 || was_written_in_place(&status))
         return false;
     return file_set_entry_describes(entry, path, &status) ||
-           (S_ISREG(status.st_mode) && status.st_mtim.tv_nsec == 0 && json_object_get(entry, "bytes") &&
-            json_get_int(entry, "bytes") == status.st_size &&
-            json_get_int(entry, "modified_us") / G_USEC_PER_SEC == status.st_mtim.tv_sec);
+           (S_ISREG(status.st_mode) && status.st_mtim.tv_nsec == 0 && file_entry(entry).bytes == status.st_size &&
+            file_entry(entry).modified_us / G_USEC_PER_SEC == status.st_mtim.tv_sec);
 }
 
-void writer_announce(Writer *writer, const char *output_dir, json_t *files)
+void merge_announce(Merge *merge, int writer, const json_t *files)
 {
-    const char *name;
-    json_t *entry;
-
-    json_object_foreach (files, name, entry) {
-        json_t *versions = json_object_get(writer->versions, name);
+    FOR_FILES (file, files) {
+        json_t *versions = json_object_get(merge->writers[writer].versions, file.name);
 
         if (!versions)
-            json_object_set_new(writer->versions, name, json_pack("[O]", entry));
-        else if (!json_equal(newest(versions), entry))
-            json_array_append(versions, entry);
+            json_object_set_new(merge->writers[writer].versions, file.name, versions = json_array());
+        if (!json_equal(newest(versions), file.json))
+            json_array_append(versions, file.json);
         if (json_array_size(versions) > VERSIONS_KEPT) {
-            g_autofree char *path = g_build_filename(output_dir, name, NULL);
+            g_autofree char *path = g_build_filename(merge->output_dir, file.name, NULL);
 
             json_array_remove(versions, is_at(json_array_get(versions, 0), path) ? 1 : 0);
         }
@@ -76,7 +106,7 @@ static bool was_put_there_by_spin(const Merge *merge, const char *name, const ch
     return file_set_entry_matches(json_object_get(merge->restore, name), path);
 }
 
-/* The name of the outermost link that stands for one of the folders around `name`, for g_free; or NULL. */
+/* Returns the name of the outermost link that stands for one of the folders around `name`, or NULL if there is none. */
 static char *link_around(const Merge *merge, const char *name)
 {
     for (const char *slash = name; (slash = strchr(slash, '/')); slash++) {
@@ -91,18 +121,18 @@ static char *link_around(const Merge *merge, const char *name)
 
 static bool is_outranked(const Merge *merge, int writer, const char *name, const char *path)
 {
-    bool written_at_home = false;
+    bool may_be_written_in_place = false;
     struct stat status;
 
     for (int i = 0; i < writer; i++) {
         const json_t *theirs = newest(json_object_get(merge->writers[i].versions, name));
 
         /* A file that a rank made and removed again is no claim. */
-        if (theirs && (!json_get_bool(theirs, "deleted") || json_object_get(merge->restore, name)))
+        if (theirs && (!file_entry(theirs).deleted || json_object_get(merge->restore, name)))
             return true;
-        written_at_home |= merge->writers[i].writes_at_home;
+        may_be_written_in_place |= merge->writers[i].is_shared;
     }
-    return written_at_home && lstat(path, &status) == 0 && !S_ISDIR(status.st_mode) &&
+    return may_be_written_in_place && lstat(path, &status) == 0 && !S_ISDIR(status.st_mode) &&
            !was_put_there_by_spin(merge, name, path);
 }
 
@@ -110,7 +140,7 @@ static bool is_contested(const Merge *merge, int writer, const char *name)
 {
     for (int i = 0; i < merge->n_writers; i++)
         if (i < writer ? json_object_get(merge->writers[i].versions, name) != NULL
-                       : i > writer && merge->writers[i].writes_at_home)
+                       : i > writer && merge->writers[i].is_shared)
             return true;
     return false;
 }
@@ -139,7 +169,7 @@ static void delete_with_empty_folders(const char *path, const char *output_dir)
 
 static bool make_durable(const json_t *entry, const char *staged, GError **error)
 {
-    return !json_object_get(entry, "bytes") || (file_set_stamp(entry, staged, error) && sync_path(staged, error));
+    return file_entry(entry).bytes == UNSET || (file_set_stamp(entry, staged, error) && sync_path(staged, error));
 }
 
 static bool put_in_place(const json_t *entry, const char *staged, const char *path, GHashTable *folders, GError **error)
@@ -148,12 +178,13 @@ static bool put_in_place(const json_t *entry, const char *staged, const char *pa
 
     if (g_hash_table_add(folders, parent) && !make_folder(parent, error))
         return false;
-    if (json_get_string(entry, "link"))
+    if (file_entry(entry).link)
         return file_set_make_link(entry, path, error);
     return g_rename(staged, path) == 0 || fail_errno(error, "cannot write %s", path);
 }
 
-/* The node has a folder there, and means no file that the link leads to. A link that the user adds is followed. */
+/* Where Spin has put a link and the node has a folder, following it would write elsewhere. A user's link is followed.
+ */
 static bool check_way(const Merge *merge, const char *name, GError **error)
 {
     g_autofree char *link = link_around(merge, name);
@@ -165,18 +196,18 @@ static bool check_way(const Merge *merge, const char *name, GError **error)
 
 static int oldest_first(const void *a, const void *b, void *files)
 {
-    int64_t first = json_get_int(json_object_get(files, *(char *const *)a), "modified_us");
-    int64_t second = json_get_int(json_object_get(files, *(char *const *)b), "modified_us");
+    int64_t first = file_set_get(files, *(char *const *)a).modified_us;
+    int64_t second = file_set_get(files, *(char *const *)b).modified_us;
 
     return (first > second) - (first < second);
 }
 
-static bool put_all_in_place(const Merge *merge, int writer, json_t *files, GPtrArray *names, const char *staged,
+static bool put_all_in_place(const Merge *merge, int writer, const json_t *files, GPtrArray *names, const char *staged,
                              GError **error)
 {
     g_autoptr(GHashTable) folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
-    g_ptr_array_sort_with_data(names, oldest_first, files);
+    g_ptr_array_sort_with_data(names, oldest_first, (void *)files);
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
         g_autofree char *path = g_build_filename(merge->output_dir, name, NULL),
@@ -204,20 +235,17 @@ static bool may_delete(const Merge *merge, int writer, const char *name, const c
                                                   : came_from(&merge->writers[writer], name, path));
 }
 
-static void delete_all(const Merge *merge, int writer, json_t *files)
+static void delete_all(const Merge *merge, int writer, const json_t *files)
 {
-    const char *name;
-    json_t *entry;
+    FOR_FILES (file, files) {
+        g_autofree char *path = g_build_filename(merge->output_dir, file.name, NULL);
 
-    json_object_foreach (files, name, entry) {
-        g_autofree char *path = g_build_filename(merge->output_dir, name, NULL);
-
-        if (json_get_bool(entry, "deleted") && may_delete(merge, writer, name, path))
+        if (file.deleted && may_delete(merge, writer, file.name, path))
             delete_with_empty_folders(path, merge->output_dir);
     }
 }
 
-/* A folder is where the file is to go, or a file or link where its folder is. */
+/* Whether a folder stands where the file is to go, or a file or link stands where its folder is to go. */
 static bool is_obstructed(const Merge *merge, const json_t *files, const char *name)
 {
     g_autofree char *path = g_build_filename(merge->output_dir, name, NULL), *folder = g_strdup(name);
@@ -235,22 +263,20 @@ static bool is_obstructed(const Merge *merge, const json_t *files, const char *n
  * All that is slow comes before the first change. Files then appear in the order in which they were written, and what
  * they may replace is deleted last, so that stopping at any point leaves a checkpoint.
  */
-bool merge_files(const Merge *merge, int writer, json_t *files, const char *staged, GError **error)
+bool merge_files(const Merge *merge, int writer, const json_t *files, const char *staged, GError **error)
 {
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     bool obstructed = false;
-    const char *name;
-    json_t *entry;
 
-    json_object_foreach (files, name, entry) {
-        g_autofree char *copy = g_build_filename(staged, name, NULL);
+    FOR_FILES (file, files) {
+        g_autofree char *copy = g_build_filename(staged, file.name, NULL);
 
-        if (json_get_bool(entry, "deleted"))
+        if (file.deleted)
             continue;
-        if (!make_durable(entry, copy, error))
+        if (!make_durable(file.json, copy, error))
             return false;
-        g_ptr_array_add(names, (char *)name);
-        obstructed |= is_obstructed(merge, files, name);
+        g_ptr_array_add(names, (char *)file.name);
+        obstructed |= is_obstructed(merge, files, file.name);
     }
     if (obstructed)
         delete_all(merge, writer, files);

@@ -11,23 +11,19 @@ enum {
 };
 
 typedef struct {
-    Writer writers[WRITERS];
-    Merge merge;
+    Merge *merge;
     int64_t now_us;
 } Home;
 
 static void set_up(Home *home, const void *unused)
 {
-    *home = (Home){.merge = {"out", NULL, home->writers, WRITERS}};
-    for (int i = 0; i < WRITERS; i++)
-        home->writers[i].versions = json_object();
+    *home = (Home){merge_new("out", NULL, WRITERS)};
     g_assert_true(g_chdir(test_folder()) == 0 && make_folder("out", NULL));
 }
 
 static void tear_down(Home *home, const void *unused)
 {
-    for (int i = 0; i < WRITERS; i++)
-        json_decref(home->writers[i].versions);
+    merge_free(home->merge);
 }
 
 static void put(const char *folder, const char *name, const char *text)
@@ -45,7 +41,7 @@ static json_t *announce(Home *home, int writer, const char *name, const char *te
                                      (json_int_t)++home->now_us)
                          : json_pack("{s:{s:b}}", name, "deleted", true);
 
-    writer_announce(&home->writers[writer], "out", files);
+    merge_announce(home->merge, writer, files);
     return files;
 }
 
@@ -56,7 +52,7 @@ static void deliver(Home *home, int writer, const char *name, const char *text)
 
     if (text)
         put("staged", name, text);
-    merge_files(&home->merge, writer, files, "staged", &error);
+    merge_files(home->merge, writer, files, "staged", &error);
     g_assert_no_error(error);
 }
 
@@ -92,7 +88,7 @@ static void test_a_rank_that_writes_at_home_has_its_place(Home *home, const void
 {
     g_autoptr(json_t) again = json_object();
 
-    home->writers[1].writes_at_home = true;
+    merge_note_shared(home->merge, 1);
     deliver(home, 2, "a", "first");
     deliver(home, 2, "a", "second");
     expect("a", "second");
@@ -103,7 +99,7 @@ static void test_a_rank_that_writes_at_home_has_its_place(Home *home, const void
     deliver(home, 0, "b", "from 0");
     deliver(home, 0, "c", "from 0");
     put("out", "b", "from 1");
-    merge_reclaim(&home->merge, 0, again);
+    merge_reclaim(home->merge, 0, again);
     g_assert_true(json_object_size(again) == 1 && json_object_get(again, "b"));
 }
 
@@ -112,7 +108,7 @@ static void test_a_file_written_in_the_same_tick_is_not_taken_for_a_copy(Home *h
     g_auto(Fd) file = open("out/clash", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     struct stat status;
 
-    home->writers[0].writes_at_home = true;
+    merge_note_shared(home->merge, 0);
     g_assert_true(write(file, "0", 1) == 1 && fstat(file, &status) == 0);
     home->now_us = status.st_mtim.tv_sec * G_USEC_PER_SEC + status.st_mtim.tv_nsec / 1000 - 1;
     deliver(home, 1, "clash", "1");
@@ -139,7 +135,7 @@ static bool replace(Home *home, const char *old, const char *new)
     json_object_update_new(files, announce(home, 0, old, NULL));
     put("staged", new, "new");
 
-    bool merged = merge_files(&home->merge, 0, files, "staged", NULL);
+    bool merged = merge_files(home->merge, 0, files, "staged", NULL);
     g_assert_true(remove_tree("staged", NULL));
     return merged;
 }
@@ -160,8 +156,8 @@ static void deliver_link(Home *home, const char *name, const char *target)
 {
     g_autoptr(json_t) files = json_pack("{s:{s:s}}", name, "link", target);
 
-    writer_announce(&home->writers[0], "out", files);
-    g_assert_true(merge_files(&home->merge, 0, files, "staged", NULL));
+    merge_announce(home->merge, 0, files);
+    g_assert_true(merge_files(home->merge, 0, files, "staged", NULL));
 }
 
 static void test_nothing_is_deleted_or_replaced_through_a_link(Home *home, const void *unused)
@@ -174,7 +170,7 @@ static void test_nothing_is_deleted_or_replaced_through_a_link(Home *home, const
 
     g_autoptr(json_t) files = announce(home, 0, "latest/model", "other");
     put("staged", "latest/model", "other");
-    g_assert_false(merge_files(&home->merge, 0, files, "staged", NULL));
+    g_assert_false(merge_files(home->merge, 0, files, "staged", NULL));
     expect("step2/model", "weights");
 }
 
@@ -191,13 +187,13 @@ static void test_a_file_outlives_a_lower_ranks_of_its_name(Home *home, const voi
     expect("untouched", "1");
     deliver(home, 0, "lost", "0");
     deliver(home, 1, "lost", "1");
-    merge_reclaim(&home->merge, 1, again);
+    merge_reclaim(home->merge, 1, again);
     g_assert_true(json_object_size(again) == 1 && json_object_get(again, "replaced"));
 }
 
 static void test_what_is_at_home_is_known_after_many_failed_parcels(Home *home, const void *unused)
 {
-    home->writers[0].writes_at_home = true;
+    merge_note_shared(home->merge, 0);
     deliver(home, 1, "state", "first");
     for (int i = 0; i < 10; i++)
         json_decref(announce(home, 1, "state", "never delivered"));

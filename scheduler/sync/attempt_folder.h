@@ -1,0 +1,23 @@
+/* Carries out an AttemptSync's tasks in output_dir. They may hang with the folder, so they run on a worker. */
+#pragma once
+
+#include "scheduler/sync/commands.h"
+
+typedef struct AttemptFolder AttemptFolder;
+
+/* What a launch says of the folder. */
+typedef struct {
+    char *token, *staging;
+    json_t *resume;  /* This file set is of the checkpoint to start from. It may be NULL. */
+    json_t *restore; /* This one is of a command's earlier output. It may be NULL. */
+} FolderContents;
+
+/* It touches no file, and keeps no pointer to `job`. `logs` is the attempt's folder in $SPIN_HOME. */
+AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const char *controller_id, const char *logs);
+/* The file sets may be read only once the folder has been opened or reopened. From then on nothing here changes. */
+const FolderContents *attempt_folder_contents(const AttemptFolder *folder);
+
+/* These two are for the worker. */
+bool attempt_folder_run(AttemptFolder *folder, SyncTask *task, GError **error);
+/* Deletes the staging folder and unlocks. The attempt's end must be on record: until then, a restart needs both. */
+void attempt_folder_free(AttemptFolder *folder);
