@@ -109,8 +109,8 @@ missing_paths() {
 test_links_lead_somewhere() {
   local page
   printf '%s\n' '# A rank'\''s `share`' '[a](#a-ranks-share) [b](#rank) [c](missing.md) `tests/none` `tests/e2e`' >page.md
-  same "$(broken_links ./page.md && missing_paths page.md)" $'./page.md: #rank\n./page.md: missing.md\npage.md: tests/none'
-  same "$(for page in "$root"/{README,CHANGELOG}.md "$root"/docs/*.md; do broken_links "$page" && missing_paths "$page"; done)" ''
+  same "$(broken_links ./page.md; missing_paths page.md)" $'./page.md: #rank\n./page.md: missing.md\npage.md: tests/none'
+  same "$(for page in "$root"/{README,CHANGELOG}.md "$root"/docs/*.md; do broken_links "$page"; missing_paths "$page"; done)" ''
   for page in "$root"/docs/*.md; do
     grep -q "(docs/${page##*/}" "$root/README.md" || die "the README does not list ${page##*/}"
   done
