@@ -13,19 +13,24 @@ typedef struct {
     GMappedFile *contents;
 } BundleFile;
 
+/* A part is installed as one folder, and only on the nodes that need it. */
 typedef struct {
-    GPtrArray *files; /* BundleFile */
+    GPtrArray *files; /* These are BundleFiles. There may be none. */
     int64_t bytes;
-} Crate;
+} BundlePart;
+
+enum {
+    PART_AGENT,
+    PART_CUDA,   /* This is the CUDA module, if it was built, and the parts of libc that NVIDIA's libraries name. */
+    PART_ONEDNN, /* This is oneDNN, with the libraries that nothing else needs. */
+    N_BUNDLE_PARTS,
+};
 
 typedef struct {
-    char *id; /* differs between builds */
-    Crate agent;
-    /* Only for nodes with GPUs: the CUDA module, if it was built, and the parts of libc that NVIDIA's libraries name.
-     */
-    Crate cuda;
-    char *system_loader; /* where machines of this architecture keep theirs */
+    char *id; /* It differs between builds. */
+    BundlePart parts[N_BUNDLE_PARTS];
+    char *system_loader; /* Machines of this architecture keep their loader here. */
 } Bundle;
 
-/* Made at the first call, from any thread, and kept: all nodes get one build, even across an upgrade on disk. */
+/* The first call, from any thread, makes it. It is kept, so all nodes get one build even across an upgrade on disk. */
 const Bundle *bundle_get(const char *agent_path, GError **error);

@@ -11,6 +11,7 @@
 
 #include "scheduler/nodes/bundle.h"
 #include "syncset/protocol/gpu_names.h"
+#include "syncset/protocol/onednn_names.h"
 #include "syncset/protocol/protocol.h"
 
 enum {
@@ -86,38 +87,58 @@ static bool converse(const Connection *connection, const void *data, size_t byte
     "for file in \"$new\"/lib*; do ln -s \"../${file##*/}\" \"$new/.with-libc/\"; done; "
 #define HAS_DRIVER "[ -e /dev/nvidiactl ] || [ -e /proc/driver/nvidia ] || [ -e /dev/dxg ]"
 
-/* A loader that is given a path heeds no LD_LIBRARY_PATH, which may be the only way to the driver, so that is added. */
-static char *start_command(const Bundle *bundle, bool has_gpus)
+/* In the node's shell, each part's name is a variable that holds its folder. */
+static const struct {
+    const char *name, *suffix;
+    const char *condition; /* It holds on a node that needs the part. */
+    const char *finish;    /* It completes the folder $new, once the files are there. */
+} part_scripts[N_BUNDLE_PARTS] = {
+    [PART_AGENT] = {"agent", "", "true", ""},
+    [PART_CUDA] = {"cuda", CUDA_BUNDLE_SUFFIX, HAS_DRIVER, LINK_LIBRARIES},
+    [PART_ONEDNN] = {"onednn", "-onednn", NODE_USES_ONEDNN, ""},
+};
+
+/* `answer` is what greet returned. */
+static bool needs_part(GStrv answer, int part)
+{
+    return g_strcmp0(g_environ_getenv(answer, part_scripts[part].name), "needless") != 0;
+}
+
+/*
+ * A loader that is given a path heeds no LD_LIBRARY_PATH, which may be the only way to the driver, so that is added.
+ * oneDNN is loaded only by ranks, but it too must work beside the libraries that are chosen here.
+ */
+static char *start_command(const Bundle *bundle, GStrv answer)
 {
     g_autofree char *loader = g_shell_quote(bundle->system_loader ?: "false");
 
-    if (!has_gpus)
-        return g_strdup("touch \"$agent\"; exec \"$agent/" BUNDLE_LOADER
-                        "\" --library-path \"$agent\" \"$agent/" BUNDLE_PROGRAM "\"");
-    return g_strdup_printf("touch \"$agent\" \"$cuda\"; more=${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; "
+    if (!needs_part(answer, PART_CUDA))
+        return g_strdup("exec \"$agent/" BUNDLE_LOADER "\" --library-path \"$agent:$onednn\" \"$agent/" BUNDLE_PROGRAM
+                        "\"");
+    return g_strdup_printf("more=:$onednn${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; "
                            "runs() { loader=$1 path=$cuda/$2$more${3:+:$cuda/$3}; "
-                           "LD_BIND_NOW=1 \"$loader\" --library-path \"$path\" \"$agent/" BUNDLE_PROGRAM
+                           "%sLD_BIND_NOW=1 \"$loader\" --library-path \"$path\" \"$agent/" BUNDLE_PROGRAM
                            "\" --version >/dev/null 2>&1; }; "
                            "runs %s .links || runs %s .links " FALLBACK_FOLDER " || "
                            "runs \"$agent/" BUNDLE_LOADER
                            "\" .with-libc || runs \"$loader\" .with-libc " FALLBACK_FOLDER "; "
                            "exec \"$loader\" --library-path \"$path\" \"$agent/" BUNDLE_PROGRAM "\"",
-                           loader, loader);
+                           needs_part(answer, PART_ONEDNN) ? "LD_PRELOAD=" ONEDNN_LIBRARY " " : "", loader, loader);
 }
 
 /* Nodes may share a home folder, so two may install at once. Builds unused for 90 days are removed. */
-static bool install(const Connection *connection, const Crate *crate, const char *folder, const char *finish, GError **error)
+static bool install(const Connection *connection, const Bundle *bundle, int index, GError **error)
 {
+    const BundlePart *part = &bundle->parts[index];
     g_autoptr(GString) script = g_string_new(NULL);
 
     g_string_append_printf(
         script,
-        "to=%s; new=$to.%s.$$; (umask 077; mkdir -p \"$new\") || exit; "
+        "to=$%s; new=$to.%s.$$; (umask 077; mkdir -p \"$new\") || exit; "
         "put() { echo " PROMPT
         "; head -c $2 >\"$new/$1\" && [ $(wc -c <\"$new/$1\") -eq $2 ] || { rm -rf \"$new\"; exit; }; }; ",
-        folder, connection->spec->name);
-    for (guint i = 0; i < crate->files->len; i++) {
-        const BundleFile *file = crate->files->pdata[i];
+        part_scripts[index].name, connection->spec->name);
+    FOR_EACH (BundleFile, file, part->files) {
         g_autofree char *name = g_shell_quote(file->name);
 
         g_string_append_printf(script, "put %s %zu; ", name, g_mapped_file_get_length(file->contents));
@@ -127,15 +148,13 @@ static bool install(const Connection *connection, const Crate *crate, const char
         "chmod u+x \"$new\"/*; %swhole \"$to\" %" G_GINT64_FORMAT
         " || { rm -rf \"$to\"; mv \"$new\" \"$to\"; }; rm -rf \"$new\"; "
         "find \"$root/spin-agents\" -mindepth 1 -maxdepth 1 -mtime +90 -exec rm -rf {} +; echo " PROMPT "\n",
-        finish, crate->bytes);
+        part_scripts[index].finish, part->bytes);
     if (!converse(connection, script->str, script->len, error))
         return false;
-    for (guint i = 0; i < crate->files->len; i++) {
-        GMappedFile *contents = ((const BundleFile *)crate->files->pdata[i])->contents;
-
-        if (!converse(connection, g_mapped_file_get_contents(contents), g_mapped_file_get_length(contents), error))
+    FOR_EACH (BundleFile, file, part->files)
+        if (!converse(connection, g_mapped_file_get_contents(file->contents), g_mapped_file_get_length(file->contents),
+                      error))
             return false;
-    }
     return true;
 }
 
@@ -152,48 +171,63 @@ static const char *under_home(const char *work_dir)
     return g_str_equal(work_dir, "~") ? "." : g_str_has_prefix(work_dir, "~/") ? work_dir + 2 : work_dir;
 }
 
-/* The words of the answer to the greeting. The last four are $SSH_CONNECTION, which a server need not set. */
-enum {
-    WORD_MACHINE,
-    WORD_AGENT, /* whole or absent */
-    WORD_CUDA,  /* likewise, or needless */
-    WORD_CLIENT_ADDRESS,
-    WORD_CLIENT_PORT,
-    WORD_SERVER_ADDRESS,
-    WORD_SERVER_PORT,
-    N_WORDS,
-};
+static char *greeting_for(const NodeSpec *node, const Bundle *bundle)
+{
+    g_autofree char *root = g_shell_quote(under_home(node->work_dir ?: ".cache/spin"));
+    g_autoptr(GString) states = g_string_new(NULL);
+    GString *script = g_string_new(NULL);
 
-/* Sets $root, $agent and $cuda in the node's shell, and returns the words of its answer. */
+    g_string_append_printf(script,
+                           "exec 2>&1; root=%s; case $root in /*) ;; *) root=$HOME/$root;; esac; "
+                           "whole() { wc -c \"$1\"/* 2>/dev/null | grep -q \"^ *$2 \"; }; "
+                           "state() { whole \"$@\" && { touch \"$1\"; echo whole; } || echo absent; }; ",
+                           root);
+    for (int i = 0; i < N_BUNDLE_PARTS; i++) {
+        const char *name = part_scripts[i].name;
+        const char *condition = !bundle->parts[i].bytes ? "false"
+                                : i == PART_CUDA && json_array_size(node->resources.gpu_ids)
+                                    ? "true"
+                                    : part_scripts[i].condition;
+
+        g_string_append_printf(script, "%s=$root/spin-agents/%s%s; ", name, bundle->id, part_scripts[i].suffix);
+        g_string_append_printf(states, " %s=$(%s && state \"$%s\" %" G_GINT64_FORMAT " || echo needless)", name,
+                               condition, name, bundle->parts[i].bytes);
+    }
+    g_string_append_printf(
+        script, "set -- $SSH_CONNECTION; echo; echo " PROMPT " machine=$(uname -m)%s ${3:+client=$1 server=$3}\n",
+        states->str);
+    return g_string_free(script, false);
+}
+
+/*
+ * Sets $root and the parts' folders in the node's shell. The answer is a list of NAME=VALUE: the `machine`; each part,
+ * which is whole, absent or needless; and the addresses of the `client` and the `server`, if the server tells them.
+ */
 static GStrv greet(const Connection *connection, const Bundle *bundle, GError **error)
 {
-    g_autofree char *root = g_shell_quote(under_home(connection->spec->work_dir ?: ".cache/spin"));
-    g_autofree char *greeting = g_strdup_printf(
-        "exec 2>&1; root=%s; case $root in /*) ;; *) root=$HOME/$root;; esac; agent=$root/spin-agents/%s; "
-        "cuda=$agent" CUDA_BUNDLE_SUFFIX "; whole() { wc -c \"$1\"/* 2>/dev/null | grep -q \"^ *$2 \"; }; "
-        "state() { whole \"$@\" && echo whole || echo absent; }; "
-        "echo; echo " PROMPT " $(uname -m) $(state \"$agent\" %" G_GINT64_FORMAT ") "
-        "$(%s && state \"$cuda\" %" G_GINT64_FORMAT " || echo needless) $SSH_CONNECTION\n",
-        root, bundle->id, bundle->agent.bytes, json_array_size(connection->spec->resources.gpu_ids) ? "true" : HAS_DRIVER,
-        bundle->cuda.bytes);
-    g_autofree char *answer = exchange(connection, greeting, strlen(greeting), error);
-    if (!answer)
+    g_autofree char *greeting = greeting_for(connection->spec, bundle);
+    g_autofree char *line = exchange(connection, greeting, strlen(greeting), error);
+
+    if (!line)
         return NULL;
 
-    g_auto(GStrv) words = g_strsplit(answer, " ", -1);
-    if (g_strv_length(words) > WORD_CUDA)
-        return g_steal_pointer(&words);
-    fail(error, SPIN_ERROR_UNREACHABLE, "its shell gave a strange answer: %.100s", answer);
+    g_auto(GStrv) answer = g_strsplit(line, " ", -1);
+    bool is_complete = g_environ_getenv(answer, "machine");
+    for (int i = 0; i < N_BUNDLE_PARTS; i++)
+        is_complete = is_complete && g_environ_getenv(answer, part_scripts[i].name);
+    if (is_complete)
+        return g_steal_pointer(&answer);
+    fail(error, SPIN_ERROR_UNREACHABLE, "its shell gave a strange answer: %.100s", line);
     return NULL;
 }
 
-static bool install_what_is_absent(const Connection *connection, const Bundle *bundle, char *const *words, bool has_gpus,
-                                   GError **error)
+static bool install_what_is_absent(const Connection *connection, const Bundle *bundle, GStrv answer, GError **error)
 {
-    if (!g_str_equal(words[WORD_AGENT], "whole") && !install(connection, &bundle->agent, "$agent", "", error))
-        return false;
-    return !has_gpus || g_str_equal(words[WORD_CUDA], "whole") ||
-           install(connection, &bundle->cuda, "$cuda", LINK_LIBRARIES, error);
+    for (int i = 0; i < N_BUNDLE_PARTS; i++)
+        if (g_str_equal(g_environ_getenv(answer, part_scripts[i].name), "absent") &&
+            !install(connection, bundle, i, error))
+            return false;
+    return true;
 }
 
 static bool open_over_ssh(Connection *connection, const char *folder, GError **error)
@@ -201,39 +235,38 @@ static bool open_over_ssh(Connection *connection, const char *folder, GError **e
     const Bundle *bundle = bundle_get(connection->agent_path, error);
     struct utsname here;
 
-    if (!bundle ||
-        !ssh_open_shell(&connection->spec->ssh, connection->ssh_agent, MIN(connection->spec->timeout_ms, LOGIN_MS), &connection->stream, error))
+    if (!bundle || !ssh_open_shell(&connection->spec->ssh, connection->ssh_agent,
+                                   MIN(connection->spec->timeout_ms, LOGIN_MS), &connection->stream, error))
         return false;
     limit_waiting(connection);
 
-    g_auto(GStrv) words = greet(connection, bundle, error);
-    if (!words)
+    g_auto(GStrv) answer = greet(connection, bundle, error);
+    if (!answer)
         return false;
-    if (g_strv_length(words) == N_WORDS) {
-        connection->controller_address = g_strdup(words[WORD_CLIENT_ADDRESS]);
-        connection->address = g_strdup(words[WORD_SERVER_ADDRESS]);
-    }
+    connection->controller_address = g_strdup(g_environ_getenv(answer, "client"));
+    connection->address = g_strdup(g_environ_getenv(answer, "server"));
     uname(&here);
 
-    bool is_alike = g_str_equal(words[WORD_MACHINE], here.machine);
-    bool has_gpus = !g_str_equal(words[WORD_CUDA], "needless") && bundle->cuda.bytes > 0;
-    if (is_alike && !install_what_is_absent(connection, bundle, words, has_gpus, error))
+    const char *machine = g_environ_getenv(answer, "machine");
+    bool is_alike = g_str_equal(machine, here.machine);
+    if (is_alike && !install_what_is_absent(connection, bundle, answer, error))
         return false;
 
     g_autofree char *start =
-        is_alike ? start_command(bundle, has_gpus) : g_strdup("PATH=$PATH:$HOME/.local/bin; exec spin-agent");
+        is_alike ? start_command(bundle, answer) : g_strdup("PATH=$PATH:$HOME/.local/bin; exec spin-agent");
     g_autofree char *attach = g_strdup_printf("%s attach \"$root/%s\"\n", start, folder);
     if (converse(connection, attach, strlen(attach), error))
         return true;
     if (!is_alike)
-        g_prefix_error(error, "it is %s and this machine is %s, so install Spin %s on it: ", words[WORD_MACHINE],
-                       here.machine, SPIN_VERSION);
+        g_prefix_error(error, "it is %s and this machine is %s, so install Spin %s on it: ", machine, here.machine,
+                       SPIN_VERSION);
     return false;
 }
 
 bool connection_open(Connection *connection, GError **error)
 {
-    g_autofree char *folder = g_strdup_printf("%s-%s-v%d", connection->controller_id, connection->spec->name, PROTOCOL_VERSION);
+    g_autofree char *folder =
+        g_strdup_printf("%s-%s-v%d", connection->controller_id, connection->spec->name, PROTOCOL_VERSION);
 
     if (connection->spec->ssh.host)
         return open_over_ssh(connection, folder, error);
