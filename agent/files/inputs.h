@@ -1,13 +1,9 @@
-/* Getting a gang's files onto the node, once each, and into the gang's folder. */
+/* Getting the files of a launch into the gang's folder. Both functions use the disk, so they are for a worker. */
 #pragma once
 
-#include "agent/node/gang.h"
+#include "agent/files/cache.h"
+#include "agent/files/gang_folder.h"
 
-/* Finds out what the node sees of the controller's files, and lists in `gang->missing` what it must fetch. */
-bool inputs_survey(Gang *gang, GError **error);
-/* Asks for what is missing; again after every new connection. Each arrival advances the gangs that waited for it. */
-void inputs_request(Gang *gang);
-/* If so, placing them only makes folders. */
-bool inputs_are_none(const Gang *gang);
-/* For run_in_background, with the gang. */
-bool inputs_place(void *gang, GError **error);
+/* Adds to `missing`, a file set for cache_fetch, the inputs that the node lacks. */
+bool inputs_find_missing(const GangFolder *folder, InputCache *cache, json_t *missing, GError **error);
+bool inputs_place(const GangFolder *folder, GError **error);

@@ -10,8 +10,8 @@
 #include "syncset/base/files.h"
 
 enum {
-    /* For a moment at which nothing is being saved. */
-    PATIENCE_US = 5 * G_USEC_PER_SEC,
+    /* A delta waits this long for a moment at which nothing is being saved. */
+    QUIET_TIMEOUT_US = 5 * G_USEC_PER_SEC,
     /* A file that stays open or keeps changing for longer is no part of a save, and stops holding back others. */
     LONGEST_SAVE_US = 300 * G_USEC_PER_SEC,
     /* A log is sent whole, so a long one less often. */
@@ -32,27 +32,24 @@ static json_t *identity_of(const struct stat *status)
     return json_sprintf("%ju%s", (uintmax_t)status->st_ino, status->st_mode & S_IXUSR ? "x" : "");
 }
 
-void folder_identify(const char *folder, json_t *at_home)
+void folder_identify(const char *folder, json_t *delivered)
 {
-    const char *name;
-    json_t *entry;
-
-    json_object_foreach (at_home, name, entry) {
-        g_autofree char *path = g_build_filename(folder, name, NULL);
+    FOR_FILES (file, delivered) {
+        g_autofree char *path = g_build_filename(folder, file.name, NULL);
         struct stat status;
 
         if (lstat(path, &status) == 0)
-            json_object_set_new(entry, "identity", identity_of(&status));
+            json_object_set_new(file.json, "identity", identity_of(&status));
     }
 }
 
 static bool list_file(const char *path, const char *name, const struct stat *status, void *data, GError **error)
 {
     Listing *listing = data;
-    const json_t *at_home = json_object_get(listing->unseen, name);
+    const json_t *delivered = json_object_get(listing->unseen, name);
     g_autoptr(json_t) identity = identity_of(status);
-    bool unchanged = file_set_entry_describes(at_home, path, status) &&
-                     json_equal(json_object_get(at_home, "identity") ?: identity, identity);
+    bool unchanged = file_set_entry_describes(delivered, path, status) &&
+                     json_equal(json_object_get(delivered, "identity") ?: identity, identity);
 
     json_object_del(listing->unseen, name);
     if (unchanged)
@@ -63,20 +60,18 @@ static bool list_file(const char *path, const char *name, const struct stat *sta
     return file_set_add(listing->changed, name, entry, status, true, error);
 }
 
-json_t *folder_changes(const char *folder, const json_t *at_home, GError **error)
+json_t *folder_changes(const char *folder, const json_t *delivered, GError **error)
 {
-    g_autoptr(json_t) unseen = json_copy((json_t *)at_home), changed = json_object();
-    const char *name;
-    json_t *entry;
+    g_autoptr(json_t) unseen = json_copy((json_t *)delivered), changed = json_object();
 
     if (!walk_files(folder, "", &(Walk){list_file, &(Listing){unseen, changed}, .keeps_links = true}, error))
         return NULL;
-    json_object_foreach (unseen, name, entry)
-        json_object_set_new(changed, name, json_pack("{s:b}", "deleted", true));
+    FOR_FILES (file, unseen)
+        json_object_set_new(changed, file.name, json_pack("{s:b}", "deleted", true));
     return g_steal_pointer(&changed);
 }
 
-/* The files under `folder` that are open for writing, by name: true for one that is only appended to. */
+/* Maps each file under `folder` that is open for writing to whether it is only appended to. */
 static json_t *files_being_written(const char *folder, const GArray *supervisors)
 {
     g_autofree char *real = realpath(folder, NULL), *prefix = g_strconcat(real ?: folder, "/", NULL);
@@ -97,80 +92,81 @@ static bool is_log(const char *name, const json_t *being_written)
     for (const char *const *end = (const char *[]){".log", ".out", ".err", ".jsonl", ".csv", NULL}; *end; end++)
         if (g_str_has_suffix(name, *end))
             return true;
-    return strstr(name, ".tfevents.") || json_get_bool(being_written, name);
+    return strstr(name, ".tfevents.") || json_is_true(json_object_get(being_written, name));
 }
 
-static bool log_is_due(const json_t *entry, const json_t *at_home)
+static bool log_is_due(const json_t *entry, const json_t *delivered)
 {
-    int64_t age_us = g_get_real_time() - json_get_int(at_home, "modified_us");
+    int64_t age_us = g_get_real_time() - MAX(file_entry(delivered).modified_us, 0);
 
-    return llabs(age_us) / G_USEC_PER_SEC >= json_get_int(entry, "bytes") / LOG_BYTES_PER_SECOND;
+    return llabs(age_us) / G_USEC_PER_SEC >= file_entry(entry).bytes / LOG_BYTES_PER_SECOND;
 }
 
-/* Takes the reference. */
-static bool has_settled(Packer *packer, json_t *seen, int64_t now_us)
+/* Takes the reference to `seen`. */
+static bool has_settled(DeltaHistory *history, json_t *seen, int64_t now_us)
 {
-    bool is_quiet = json_object_size(seen) == 0 || json_equal(seen, packer->seen);
+    bool is_quiet = json_object_size(seen) == 0 || json_equal(seen, history->seen);
 
-    json_decref(packer->seen);
-    packer->seen = seen;
-    packer->waiting_since_us = packer->waiting_since_us ?: now_us;
-    if (!is_quiet && now_us - packer->waiting_since_us < PATIENCE_US)
+    json_decref(history->seen);
+    history->seen = seen;
+    history->waiting_since_us = history->waiting_since_us ?: now_us;
+    if (!is_quiet && now_us - history->waiting_since_us < QUIET_TIMEOUT_US)
         return false;
-    packer->waiting_since_us = 0;
+    history->waiting_since_us = 0;
     return true;
 }
 
 static bool has_name_under(const json_t *files, const char *prefix)
 {
-    const char *name;
-    json_t *entry;
-
-    json_object_foreach ((json_t *)files, name, entry)
-        if (g_str_has_prefix(name, prefix))
+    FOR_FILES (file, files)
+        if (g_str_has_prefix(file.name, prefix))
             return true;
     return false;
 }
 
-/* The save that a file is part of: the outermost new folder around it, or else its own; "" at the top. Ends in "/". */
-static char *save_around(const char *name, const json_t *at_home)
+/*
+ * Returns the save that a file is part of, which is the outermost new folder around it, or else its own folder. The
+ * result ends in "/", or is "" at the top.
+ */
+static char *save_around(const char *name, const json_t *delivered)
 {
     char *folder = g_strdup("");
 
     for (const char *slash = name; (slash = strchr(slash, '/')); slash++) {
         g_free(folder);
         folder = g_strndup(name, slash + 1 - name);
-        if (!has_name_under(at_home, folder))
+        if (!has_name_under(delivered, folder))
             break;
     }
     return folder;
 }
 
 /* Takes out of `changes` the rest of the save that `unfinished` belongs to, and all deletions: it may replace those. */
-static void hold_back(json_t *changes, const char *unfinished, const Packing *packing, const json_t *being_written)
+static void hold_back(json_t *changes, const char *unfinished, const DeltaRequest *request, const json_t *being_written)
 {
-    g_autofree char *save = save_around(unfinished, packing->at_home);
+    g_autofree char *save = save_around(unfinished, request->delivered);
     const char *name;
     json_t *entry;
     void *next;
 
     json_object_foreach_safe (changes, next, name, entry)
-        if (json_get_bool(entry, "deleted") || (*save && g_str_has_prefix(name, save) && !is_log(name, being_written)))
+        if (file_entry(entry).deleted || (*save && g_str_has_prefix(name, save) && !is_log(name, being_written)))
             json_object_del(changes, name);
 }
 
-static void leave_unfinished(Packer *packer, json_t *changes, const char *name, const Packing *packing,
+static void leave_unfinished(DeltaHistory *history, json_t *changes, const char *name, const DeltaRequest *request,
                              const json_t *being_written)
 {
-    int64_t since_us = json_get_int(packer->unfinished_since, name) ?: packing->now_us;
+    int64_t since_us = json_integer_value(json_object_get(history->unfinished_since, name)) ?: request->now_us;
 
     json_object_del(changes, name);
-    json_object_set_new(packer->unfinished_since, name, json_integer(since_us));
-    if (packing->now_us - since_us < LONGEST_SAVE_US)
-        hold_back(changes, name, packing, being_written);
+    json_object_set_new(history->unfinished_since, name, json_integer(since_us));
+    if (request->now_us - since_us < LONGEST_SAVE_US)
+        hold_back(changes, name, request, being_written);
 }
 
-static void hold_back_open_files(Packer *packer, json_t *changes, const Packing *packing, json_t *being_written)
+static void hold_back_open_files(DeltaHistory *history, json_t *changes, const DeltaRequest *request,
+                                 json_t *being_written)
 {
     g_autoptr(json_t) listed = json_copy(changes);
     const char *name;
@@ -178,43 +174,41 @@ static void hold_back_open_files(Packer *packer, json_t *changes, const Packing 
 
     json_object_foreach (being_written, name, appended)
         if (json_object_get(listed, name) && !is_log(name, being_written))
-            leave_unfinished(packer, changes, name, packing, being_written);
+            leave_unfinished(history, changes, name, request, being_written);
 }
 
-/* Those that are among `changes`, or else all others. */
-static void forget_unfinished(Packer *packer, const json_t *changes, bool among)
+/* Forgets those that are among `changes`, or else all the others. */
+static void forget_unfinished(DeltaHistory *history, const json_t *changes, bool among)
 {
     const char *name;
     json_t *since;
     void *next;
 
-    json_object_foreach_safe (packer->unfinished_since, next, name, since)
+    json_object_foreach_safe (history->unfinished_since, next, name, since)
         if ((json_object_get(changes, name) != NULL) == among)
-            json_object_del(packer->unfinished_since, name);
+            json_object_del(history->unfinished_since, name);
 }
 
 /* The command's own saves come first. */
 static bool check_room(const char *folder, json_t *changes, GError **error)
 {
     struct statvfs disk;
-    const char *name;
-    json_t *entry;
     int64_t bytes = 0;
 
-    json_object_foreach (changes, name, entry)
-        bytes += json_get_int(entry, "bytes");
+    FOR_FILES (file, changes)
+        bytes += MAX(file.bytes, 0);
     return statvfs(folder, &disk) != 0 || bytes <= (int64_t)(disk.f_bavail * disk.f_frsize) / 2 ||
            fail(error, SPIN_ERROR_SYSTEM, "a copy would take over half of the node's free disk");
 }
 
 /* Sets `intact` if the copy is the file as its entry describes it. */
-static bool copy_file(const Packing *packing, const char *name, const json_t *entry, bool may_grow, bool *intact,
+static bool copy_file(const DeltaRequest *request, const char *name, const json_t *entry, bool may_grow, bool *intact,
                       GError **error)
 {
-    g_autofree char *path = g_build_filename(packing->folder, name, NULL);
-    g_autofree char *copy = g_build_filename(packing->parcel, name, NULL), *parent = g_path_get_dirname(copy);
+    g_autofree char *path = g_build_filename(request->folder, name, NULL);
+    g_autofree char *copy = g_build_filename(request->delta, name, NULL), *parent = g_path_get_dirname(copy);
     g_auto(Fd) from = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    int64_t left = json_get_int(entry, "bytes");
+    int64_t left = file_entry(entry).bytes;
     struct stat status;
 
     *intact = false;
@@ -224,7 +218,7 @@ static bool copy_file(const Packing *packing, const char *name, const json_t *en
         return false;
 
     g_auto(Fd) to = open(copy, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    for (ssize_t copied = 1; left > 0 && copied > 0 && !*packing->cancelled; left -= copied)
+    for (ssize_t copied = 1; left > 0 && copied > 0 && !*request->cancelled; left -= copied)
         if ((copied = sendfile(to, from, NULL, MIN(left, COPY_BYTES))) < 0)
             return fail_errno(error, "cannot copy %s", path);
     *intact = left == 0 && fstat(from, &status) == 0 && (may_grow || file_set_entry_describes(entry, path, &status));
@@ -233,33 +227,31 @@ static bool copy_file(const Packing *packing, const char *name, const json_t *en
 
 static int newest_first(const void *a, const void *b, void *files)
 {
-    int64_t first = json_get_int(json_object_get(files, *(char *const *)a), "modified_us");
-    int64_t second = json_get_int(json_object_get(files, *(char *const *)b), "modified_us");
+    int64_t first = file_set_get(files, *(char *const *)a).modified_us;
+    int64_t second = file_set_get(files, *(char *const *)b).modified_us;
 
     return (first < second) - (first > second);
 }
 
 /* A file that is rewritten at every step would not last through the copying of a checkpoint, so it goes first. */
-static bool copy_files(Packer *packer, const Packing *packing, json_t *changes, const json_t *being_written,
+static bool copy_files(DeltaHistory *history, const DeltaRequest *request, json_t *changes, const json_t *being_written,
                        GError **error)
 {
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-    const char *listed;
-    json_t *entry;
 
-    json_object_foreach (changes, listed, entry)
-        if (json_object_get(entry, "bytes"))
-            g_ptr_array_add(names, g_strdup(listed));
+    FOR_FILES (file, changes)
+        if (file.bytes != UNSET)
+            g_ptr_array_add(names, g_strdup(file.name));
     g_ptr_array_sort_with_data(names, newest_first, changes);
-    for (guint i = 0; i < names->len && !*packing->cancelled; i++) {
+    for (guint i = 0; i < names->len && !*request->cancelled; i++) {
         const char *name = names->pdata[i];
+        const json_t *entry = json_object_get(changes, name);
         bool intact = true;
 
-        entry = json_object_get(changes, name);
-        if (entry && !copy_file(packing, name, entry, is_log(name, being_written), &intact, error))
+        if (entry && !copy_file(request, name, entry, is_log(name, being_written), &intact, error))
             return false;
         if (!intact)
-            leave_unfinished(packer, changes, name, packing, being_written);
+            leave_unfinished(history, changes, name, request, being_written);
     }
     return true;
 }
@@ -268,38 +260,38 @@ static bool copy_files(Packer *packer, const Packing *packing, json_t *changes, 
  * The order matters: the listing, then the writers, then each copy and a second look at its original. A file that was
  * open when it was listed is either still open, or has changed by the second look.
  */
-json_t *parcel_pack(Packer *packer, const Packing *packing, GError **error)
+json_t *output_delta_pack(DeltaHistory *history, const DeltaRequest *request, GError **error)
 {
-    g_autoptr(json_t) changes = folder_changes(packing->folder, packing->at_home, error);
+    g_autoptr(json_t) changes = folder_changes(request->folder, request->delivered, error);
     const char *name;
     json_t *entry;
     void *next;
 
     if (!changes)
         return NULL;
-    packer->unfinished_since = packer->unfinished_since ?: json_object();
-    forget_unfinished(packer, changes, false);
+    history->unfinished_since = history->unfinished_since ?: json_object();
+    forget_unfinished(history, changes, false);
 
     g_autoptr(json_t) being_written =
-        json_object_size(changes) ? files_being_written(packing->folder, packing->supervisors) : json_object();
+        json_object_size(changes) ? files_being_written(request->folder, request->supervisors) : json_object();
     json_t *seen = json_object();
     json_object_foreach_safe (changes, next, name, entry) {
         if (!is_log(name, being_written))
             json_object_set_new(seen, name, json_copy(entry));
-        else if (!log_is_due(entry, json_object_get(packing->at_home, name)))
+        else if (!log_is_due(entry, json_object_get(request->delivered, name)))
             json_object_del(changes, name);
     }
-    hold_back_open_files(packer, changes, packing, being_written);
-    if (!has_settled(packer, seen, packing->now_us))
+    hold_back_open_files(history, changes, request, being_written);
+    if (!has_settled(history, seen, request->now_us))
         return json_object();
-    if (!check_room(packing->folder, changes, error) || !copy_files(packer, packing, changes, being_written, error))
+    if (!check_room(request->folder, changes, error) || !copy_files(history, request, changes, being_written, error))
         return NULL;
-    forget_unfinished(packer, changes, true);
+    forget_unfinished(history, changes, true);
     return g_steal_pointer(&changes);
 }
 
-void packer_clear(Packer *packer)
+void delta_history_clear(DeltaHistory *history)
 {
-    json_decref(packer->seen);
-    json_decref(packer->unfinished_since);
+    json_decref(history->seen);
+    json_decref(history->unfinished_since);
 }

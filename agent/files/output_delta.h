@@ -1,6 +1,7 @@
 /*
- * Choosing, while a command runs, which of its changes to its output folder can go home, and copying them aside. The
- * aim is that home never holds a checkpoint half written, and never loses one before the next is whole.
+ * Choosing, while a command runs, which of its changes to its output folder can go to output_dir, and copying them
+ * aside as a delta. The aim is that output_dir never holds a checkpoint half written, and never loses one before the
+ * next is whole. All of this reads the disk, so it is for a worker.
  */
 #pragma once
 
@@ -8,26 +9,27 @@
 
 #include "syncset/base/json.h"
 
-/* What one look at the folder remembers for the next. */
+/* What one look at the folder remembers for the next. It starts as zeros. */
 typedef struct {
-    json_t *seen;             /* the changes, logs aside */
-    json_t *unfinished_since; /* monotonic microseconds, by the name of a file that has yet to go */
+    json_t *seen;             /* These are the last look's changes, without the logs. */
+    json_t *unfinished_since; /* It maps each file that was held back to a monotonic time in microseconds. */
     int64_t waiting_since_us;
-} Packer;
+} DeltaHistory;
 
 typedef struct {
-    const char *folder, *parcel; /* paths; the second does not exist yet */
-    const json_t *at_home;       /* a file set, where {} stands for a file in an unknown state */
-    const GArray *supervisors;   /* of pid_t: their descendants are the writers */
+    const char *folder;
+    const char *delta;         /* The copies go into this folder, which does not exist yet. */
+    const json_t *delivered;   /* This file set is what output_dir has; {} stands for a file in an unknown state. */
+    const GArray *supervisors; /* The descendants of these pid_t are the writers. */
     const atomic_bool *cancelled;
-    int64_t now_us; /* monotonic */
-} Packing;
+    int64_t now_us; /* It is monotonic. */
+} DeltaRequest;
 
-/* Adds to the entries of `at_home`, which `folder` is a fresh copy of, what tells a file from a look-alike. */
-void folder_identify(const char *folder, json_t *at_home);
-/* A file set of how `folder` differs from `at_home`, with {"deleted": true} for what is gone; NULL on failure. */
-json_t *folder_changes(const char *folder, const json_t *at_home, GError **error);
+/* Adds to the entries of `delivered`, which `folder` is a fresh copy of, what tells a file from a look-alike. */
+void folder_identify(const char *folder, json_t *delivered);
+/* Returns a file set of how `folder` differs from `delivered`, deletions included, or NULL on failure. */
+json_t *folder_changes(const char *folder, const json_t *delivered, GError **error);
 
-/* Copies the changes that are ready into the parcel, and returns them, often none; NULL on failure. For a thread. */
-json_t *parcel_pack(Packer *packer, const Packing *packing, GError **error);
-void packer_clear(Packer *packer);
+/* Copies the changes that are ready into the delta and returns them, often none, or NULL on failure. */
+json_t *output_delta_pack(DeltaHistory *history, const DeltaRequest *request, GError **error);
+void delta_history_clear(DeltaHistory *history);

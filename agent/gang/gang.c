@@ -53,7 +53,9 @@ struct Gang {
     GangReport report; /* Its ranks and files are filled in when it is sent. */
     int64_t journal_bytes;
     GPtrArray *ranks; /* These are GangRanks. */
-    bool is_engine, has_output_folder, is_connected, is_interrupted;
+    bool is_engine, has_output_folder, is_interrupted;
+    bool is_connected;
+    bool is_wanted; /* A want has come on the present connection. */
 
     DesiredState desired;
     int rescuer, hung;
@@ -185,6 +187,13 @@ static void prepare(Gang *gang)
     command(gang, (GangCommand){GANG_DO_PREPARE});
 }
 
+/* Fetches end with their connection. On the next, the controller offers the files once it has repeated its want. */
+static void fetch(Gang *gang)
+{
+    if (gang->is_wanted && gang->desired <= DESIRED_RUN)
+        command(gang, (GangCommand){GANG_DO_FETCH});
+}
+
 static void take_prepared(Gang *gang, const GangEvent *event)
 {
     enter(gang, READY);
@@ -240,12 +249,11 @@ static void take_want(Gang *gang, const Want *want)
     if (want->desired == DESIRED_RUN && gang->phase < RUNNING)
         gang->report.port = want->master_port;
     gang->desired = MAX(gang->desired, want->desired);
-
-    /* Fetches end with their connection, and the controller repeats its want on the next. */
+    gang->is_wanted = true;
     if (gang->phase == NEW)
         prepare(gang);
-    else if (gang->phase == FETCHING && gang->desired <= DESIRED_RUN)
-        command(gang, (GangCommand){GANG_DO_FETCH});
+    else if (gang->phase == FETCHING)
+        fetch(gang);
 }
 
 static bool has_live_ranks(const Gang *gang)
@@ -440,6 +448,7 @@ static bool take_event(Gang *gang, const GangEvent *event)
     case GANG_CONNECTED:
     case GANG_DISCONNECTED:
         gang->is_connected = event->type == GANG_CONNECTED;
+        gang->is_wanted = false;
         return false;
     case GANG_REPORT_REFUSED:
         return true;
@@ -453,7 +462,7 @@ static bool take_event(Gang *gang, const GangEvent *event)
     case GANG_LACKS_INPUTS:
         if (gang->phase == PREPARING) {
             enter(gang, FETCHING);
-            command(gang, (GangCommand){GANG_DO_FETCH});
+            fetch(gang);
         }
         return false;
     case GANG_FETCHED:

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "agent/agent.h"
+#include "syncset/base/common.h"
 
 /* Never NULL: a missing file has no lines. */
 static GStrv read_lines(const char *folder, const char *name)
@@ -102,13 +102,12 @@ cpu_set_t allowed_cpus(void)
     return allowed;
 }
 
-json_t *take_inventory(void)
+Allowance node_allowance(void)
 {
     Allowance allowance = cgroup_allowance("/");
     cpu_set_t allowed = allowed_cpus();
 
     lower(&allowance.millicpus, INT64_C(1000) * CPU_COUNT(&allowed));
     lower(&allowance.memory_bytes, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-    return json_pack("{s:I, s:I}", "millicpus", (json_int_t)allowance.millicpus, "memory_bytes",
-                     (json_int_t)allowance.memory_bytes);
+    return allowance;
 }

@@ -14,3 +14,5 @@ typedef struct {
  */
 Allowance cgroup_allowance(const char *root);
 cpu_set_t allowed_cpus(void);
+/* Returns what the machine has, within this process's cgroups and affinity. */
+Allowance node_allowance(void);

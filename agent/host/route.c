@@ -45,3 +45,14 @@ char *nccl_interface_towards(const char *address)
 
     return name ? g_strconcat("=", name, NULL) : NULL;
 }
+
+int free_port(GError **error)
+{
+    g_auto(Fd) probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct sockaddr_in address = {AF_INET};
+    socklen_t size = sizeof address;
+
+    if (probe < 0 || bind(probe, (void *)&address, size) != 0 || getsockname(probe, (void *)&address, &size) != 0)
+        return fail_errno(error, "cannot find a free port");
+    return ntohs(address.sin_port);
+}

@@ -1,177 +1,254 @@
-/* The agent's side of a supervisor: giving it orders, and taking in the rank's output, reports and exit. */
+#include "agent/node/rank_process.h"
+
+#include <fcntl.h>
 #include <glib-unix.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "agent/node/gang.h"
 #include "agent/process/processes.h"
-#include "agent/process/supervisor.h"
+#include "syncset/base/background.h"
 
 enum {
-    LOG_BYTES = 256 << 20,
     TAIL_BYTES = 1024,
     TAIL_LINES = 5,
     READ_BYTES = 64 << 10,
+    FREEZE_POLL_MS = 250,
 };
 
-static void count_beat(RankProcess *rank)
+typedef struct {
+    Fd fd;
+    guint source;
+    bool has_ended;
+} Channel;
+
+struct RankProcess {
+    int rank;
+    char *token;
+    const RankHandlers *handlers;
+    void *data;
+
+    Channel socket, output;
+    GString *unread; /* It is what has come on the socket since the last line end. */
+    GString *tail;   /* It is the end of the output. */
+    bool is_paused, is_killed;
+
+    GPid supervisor, pid;
+    guint freeze_poll;
+    bool is_frozen;
+    int wait_status; /* It is UNSET until it is known. */
+    char *error;
+};
+
+static void emit(RankProcess *process, GangEvent event)
 {
-    json_object_set_new(rank->status, "beats", json_integer(json_get_int(rank->status, "beats") + 1));
-    gang_report_soon(rank->gang);
+    event.rank = process->rank;
+    process->handlers->event(&event, process->data);
 }
 
-/* A full disk or log costs output, never the job. */
-static void take_output(RankProcess *rank, const char *text, size_t bytes)
+static gboolean poll_for_freeze(void *data)
 {
-    static const char cut[] = "\n[spin: this log has reached its limit of 256 MiB; later output is dropped]\n";
+    RankProcess *process = data;
 
-    if (rank->log.bytes < LOG_BYTES && record_append(&rank->log, text, bytes, NULL) && rank->log.bytes >= LOG_BYTES)
-        record_append(&rank->log, cut, strlen(cut), NULL);
-    g_string_append_len(rank->tail, text, (gssize)bytes);
-    g_string_erase(rank->tail, 0, MAX((gssize)rank->tail->len - TAIL_BYTES, 0));
-    count_beat(rank);
-}
-
-static void take_report(RankProcess *rank, json_t *report)
-{
-    g_autofree char *type = g_strdup(json_get_string(report, "type") ?: "");
-
-    /* The supervisor's own word is no sign of the rank's progress. */
-    if (g_str_equal(type, "usage")) {
-        json_object_update(rank->status, json_object_get(report, "usage"));
-        gang_report_soon(rank->gang);
-        return;
+    if (process_is_frozen(process->pid) != process->is_frozen) {
+        process->is_frozen = !process->is_frozen;
+        emit(process, (GangEvent){process->is_frozen ? GANG_RANK_FROZE : GANG_RANK_THAWED});
     }
-    if (g_str_equal(type, "metric") || g_str_equal(type, "saved")) {
-        json_object_set_new(report, "spooled", json_boolean(!rank->gang->shared));
-        if (g_str_equal(type, "saved"))
-            old_spool_add(rank->gang, report);
-        gang_journal(rank->gang, json_incref(report));
-    } else if (g_str_equal(type, "exited")) {
-        rank->wait_status = (int)json_get_int(report, "status");
-    } else if (g_str_equal(type, "halted")) {
-        json_object_set(rank->status, "halted", json_object_get(report, "step"));
-    } else if (json_object_del(report, "type") == 0) {
-        json_object_update(rank->status, report);
-    }
-    count_beat(rank);
+    return G_SOURCE_CONTINUE;
 }
 
-static void take_reports(RankProcess *rank, const char *text, size_t bytes)
+static void take_output(RankProcess *process, const char *text, size_t bytes)
 {
-    const char *line = g_string_append_len(rank->unread, text, (gssize)bytes)->str;
+    g_string_append_len(process->tail, text, (gssize)bytes);
+    g_string_erase(process->tail, 0, MAX((gssize)process->tail->len - TAIL_BYTES, 0));
+    process->handlers->output(text, bytes, process->data);
+    emit(process, (GangEvent){GANG_RANK_PRINTED});
+}
+
+static void take_report(RankProcess *process, const json_t *json)
+{
+    g_auto(SupervisorReport) own = {0};
+    g_auto(EngineReport) engine = {0};
+    g_autoptr(GError) error = NULL;
+
+    if (!supervisor_report_decode(json, &own, &error) || !engine_report_decode(json, &engine, &error)) {
+        g_printerr("spin-agent: from rank %d: %s\n", process->rank, error->message);
+        emit(process, (GangEvent){GANG_FAILED, .error = error->message});
+    } else if (engine.type != ENGINE_OTHER) {
+        emit(process, (GangEvent){GANG_RANK_REPORTED, .report = &engine});
+    } else if (own.type == SUPERVISOR_STARTED) {
+        process->pid = own.started.pid;
+        process->freeze_poll = process->freeze_poll ?: g_timeout_add(FREEZE_POLL_MS, poll_for_freeze, process);
+        emit(process, (GangEvent){GANG_RANK_STARTED, .pid = process->pid});
+    } else if (own.type == SUPERVISOR_USAGE) {
+        emit(process,
+             (GangEvent){GANG_RANK_MEASURED, .cpu_ms = own.usage.cpu_ms, .bytes = own.usage.peak_memory_bytes});
+    } else if (own.type == SUPERVISOR_FAILED) {
+        replace_text(&process->error, g_strdup(own.failed.error));
+    } else if (own.type == SUPERVISOR_EXITED) {
+        process->wait_status = own.exited.wait_status;
+    }
+}
+
+/* A line that is not JSON is empty, or was cut short by the rank's death. */
+static void take_lines(RankProcess *process, const char *text, size_t bytes)
+{
+    const char *line = g_string_append_len(process->unread, text, (gssize)bytes)->str;
 
     for (const char *line_end; (line_end = strchr(line, '\n')); line = line_end + 1) {
-        g_autoptr(json_t) report = json_loadb(line, line_end - line, 0, NULL);
+        g_autoptr(json_t) json = json_loadb(line, line_end - line, 0, NULL);
 
-        if (report)
-            take_report(rank, report);
+        if (json)
+            take_report(process, json);
     }
-    g_string_erase(rank->unread, 0, line - rank->unread->str);
+    g_string_erase(process->unread, 0, line - process->unread->str);
 }
 
-static ssize_t read_some(RankProcess *rank, int fd)
+/* Returns whether there was anything. */
+static bool read_some(RankProcess *process, Channel *channel)
 {
     char buffer[READ_BYTES];
-    ssize_t got = read(fd, buffer, sizeof buffer);
+    ssize_t got = read(channel->fd, buffer, sizeof buffer);
 
+    channel->has_ended = got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
     if (got > 0)
-        (fd == rank->output ? take_output : take_reports)(rank, buffer, got);
-    return got;
+        (channel == &process->output ? take_output : take_lines)(process, buffer, got);
+    return got > 0;
 }
+
+static void update_sources(RankProcess *process);
 
 static gboolean on_readable(int fd, GIOCondition condition, void *data)
 {
-    RankProcess *rank = data;
-    ssize_t got = read_some(rank, fd);
+    RankProcess *process = data;
 
-    if (got > 0 || (got < 0 && errno == EAGAIN))
-        return G_SOURCE_CONTINUE;
-    *(fd == rank->output ? &rank->output_source : &rank->socket_source) = 0;
-    return G_SOURCE_REMOVE;
+    read_some(process, fd == process->output.fd ? &process->output : &process->socket);
+    update_sources(process);
+    return G_SOURCE_CONTINUE;
 }
 
-static json_t *last_lines(GString *tail)
+static void listen_if(RankProcess *process, Channel *channel, bool is_wanted)
+{
+    if (!is_wanted || channel->has_ended)
+        g_clear_handle_id(&channel->source, g_source_remove);
+    else if (!channel->source)
+        channel->source = g_unix_fd_add(channel->fd, G_IO_IN, on_readable, process);
+}
+
+static void update_sources(RankProcess *process)
+{
+    listen_if(process, &process->output, !process->is_paused);
+    /* A supervisor that waits for room on its socket could not carry out the kill. */
+    listen_if(process, &process->socket, !process->is_paused || process->is_killed);
+}
+
+void rank_process_pause(RankProcess *process, bool is_paused)
+{
+    process->is_paused = is_paused;
+    update_sources(process);
+}
+
+void rank_process_order(RankProcess *process, RankOrder order)
+{
+    send(process->socket.fd, &(char){(char)order}, 1, MSG_NOSIGNAL);
+    /* A supervisor that someone has stopped could not obey. */
+    if (process->supervisor)
+        kill(process->supervisor, SIGCONT);
+    process->is_killed = order == ORDER_KILL;
+    update_sources(process);
+}
+
+RankProcess *rank_process_new(int rank, char *token, const RankHandlers *handlers, void *data, SupervisorEnds *ends,
+                              GError **error)
+{
+    int sockets[2] = {-1, -1}, pipe_ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0 || pipe2(pipe_ends, O_CLOEXEC) != 0) {
+        fail_errno(error, "cannot start rank %d", rank);
+        fd_close(&sockets[0]);
+        fd_close(&sockets[1]);
+        g_free(token);
+        return NULL;
+    }
+
+    RankProcess *process = g_new(RankProcess, 1);
+    *process = (RankProcess){rank,
+                             token,
+                             handlers,
+                             data,
+                             .socket = {sockets[0]},
+                             .output = {pipe_ends[0]},
+                             .unread = g_string_new(NULL),
+                             .tail = g_string_new(NULL),
+                             .wait_status = UNSET};
+    *ends = (SupervisorEnds){pipe_ends[1], sockets[1]};
+    g_unix_set_fd_nonblocking(process->socket.fd, true, NULL);
+    g_unix_set_fd_nonblocking(process->output.fd, true, NULL);
+    update_sources(process);
+    return process;
+}
+
+static char *last_lines(GString *tail)
 {
     char *start = g_strchomp(tail->str) + strlen(tail->str);
 
     for (int lines = 0; start > tail->str && (start[-1] != '\n' || ++lines < TAIL_LINES);)
         start--;
-    return json_text(start);
+    return start;
 }
 
-static void record_exit(RankProcess *rank)
+static void finish(void *data, const GError *unused)
 {
-    int signal_number = WIFSIGNALED(rank->wait_status) ? WTERMSIG(rank->wait_status) : 0;
-    int code = signal_number ? 128 + signal_number : WEXITSTATUS(rank->wait_status);
-    bool obeyed = !rank->gang->spec->train || rank->order == SUPERVISOR_KILL || code == RANK_EXIT_STOPPED ||
-                  code == RANK_EXIT_HALTED;
-    const char *error = json_get_string(rank->status, "error");
+    g_autofree RankProcess *process = data;
+    int status = process->wait_status, signal_number = status != UNSET && WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    int code = status == UNSET ? UNSET : signal_number ? 128 + signal_number : WEXITSTATUS(status);
 
-    json_object_update_new(rank->status,
-                           json_pack("{s:i, s:i, s:b, s:o}", "exit_code", code, "signal", signal_number, "ordered",
-                                     rank->order != ORDER_TRAIN && obeyed, "tail", last_lines(rank->tail)));
-    if (error) {
-        g_autofree char *line = g_strdup_printf("spin: %s\n", error);
+    while (read_some(process, &process->output))
+        continue;
+    if (process->error) {
+        g_autofree char *line = g_strdup_printf("spin: %s\n", process->error);
 
-        take_output(rank, line, strlen(line));
+        process->handlers->output(line, strlen(line), process->data);
     }
-    gang_journal(rank->gang, json_pack("{s:s, s:O}", "type", "exited", "status", rank->status));
+    emit(process, (GangEvent){GANG_RANK_EXITED, .exit_code = code, .signal = signal_number, .error = process->error,
+                              .tail = last_lines(process->tail)});
+
+    g_clear_handle_id(&process->freeze_poll, g_source_remove);
+    listen_if(process, &process->socket, false);
+    listen_if(process, &process->output, false);
+    fd_close(&process->socket.fd);
+    fd_close(&process->output.fd);
+    g_string_free(process->unread, true);
+    g_string_free(process->tail, true);
+    g_free(process->error);
+    g_free(process->token);
+}
+
+static bool kill_orphans(void *process, GError **error)
+{
+    kill_by_token(((RankProcess *)process)->token);
+    return true;
 }
 
 static void on_supervisor_exit(GPid pid, int wait_status, void *data)
 {
-    RankProcess *rank = data;
+    RankProcess *process = data;
 
-    while (read_some(rank, rank->socket) > 0)
+    process->supervisor = 0;
+    while (read_some(process, &process->socket))
         continue;
-    if (rank->wait_status < 0) {
-        g_autofree char *token = rank_token(rank);
-
-        kill_by_token(token);
-        rank->wait_status = wait_status ?: W_EXITCODE(RANK_EXIT_FAILED, 0);
+    if (process->wait_status != UNSET) {
+        finish(process, NULL);
+    } else {
+        process->wait_status = wait_status ?: W_EXITCODE(RANK_EXIT_FAILED, 0);
+        run_in_background(kill_orphans, finish, process);
     }
-    while (read_some(rank, rank->output) > 0)
-        continue;
-    record_exit(rank);
-
-    rank->supervisor = 0;
-    rank_unpin(rank);
-    g_clear_handle_id(&rank->socket_source, g_source_remove);
-    g_clear_handle_id(&rank->output_source, g_source_remove);
-    fd_close(&rank->socket);
-    fd_close(&rank->output);
-    g_string_free(rank->unread, true);
-    g_string_free(rank->tail, true);
-    gang_advance(rank->gang);
 }
 
-bool rank_start(RankProcess *rank, GError **error)
+void rank_process_watch(RankProcess *process, GPid supervisor)
 {
-    if (rank->gang->spec->resources.memory_bytes != UNSET &&
-        !g_file_test("/proc/thread-self/children", G_FILE_TEST_EXISTS))
-        return fail(error, SPIN_ERROR_SYSTEM,
-                    "resources.memory cannot be enforced on a kernel without CONFIG_PROC_CHILDREN");
-    if (!rank_spawn(rank, error))
-        return false;
-    rank->unread = g_string_new(NULL);
-    rank->tail = g_string_new(NULL);
-    rank->wait_status = -1;
-    g_unix_set_fd_nonblocking(rank->socket, true, NULL);
-    g_unix_set_fd_nonblocking(rank->output, true, NULL);
-    rank->socket_source = g_unix_fd_add(rank->socket, G_IO_IN, on_readable, rank);
-    rank->output_source = g_unix_fd_add(rank->output, G_IO_IN, on_readable, rank);
-    g_child_watch_add(rank->supervisor, on_supervisor_exit, rank);
-    return true;
-}
-
-void rank_order(RankProcess *rank, char order)
-{
-    if (order <= rank->order)
-        return;
-    rank->order = order;
-    send(rank->socket, &order, 1, MSG_NOSIGNAL);
-    /* A supervisor that someone has stopped could not obey. */
-    if (process_is_frozen(rank->supervisor))
-        kill(rank->supervisor, SIGCONT);
+    process->supervisor = supervisor;
+    if (supervisor)
+        g_child_watch_add(supervisor, on_supervisor_exit, process);
+    else
+        finish(process, NULL);
 }

@@ -1,104 +1,108 @@
-/* What a rank is given: its environment, and its command line or the engine's settings. */
+#include "agent/node/rank_setup.h"
+
 #include "agent/host/route.h"
-#include "agent/node/gang.h"
 #include "agent/process/processes.h"
+#include "agent/process/self.h"
 #include "syncset/protocol/gpu_names.h"
 
-/* For checking NCCL on a machine with one GPU, whose Node claims more. */
+/* This lets NCCL be checked on a machine with one GPU, whose Node claims more. */
 #define SHARE_VARIABLE "SPIN_TEST_SHARE_GPU"
 
-const json_t *rank_booking(const RankProcess *rank)
+char *rank_token(const Launch *launch, int rank)
 {
-    return json_array_get(json_object_get(rank->gang->launch, "ranks"), rank->local_rank);
+    return rank == UNSET ? g_strconcat(launch->token, "/", NULL) : g_strdup_printf("%s/%d/", launch->token, rank);
 }
 
-char *rank_token(const RankProcess *rank)
+static int rank_of(const RankPlacement *placement)
 {
-    return g_strdup_printf("%s/%d/", json_get_string(rank->gang->launch, "token"), rank->rank);
+    return ((const RankBooking *)placement->folder->launch->ranks->pdata[placement->local_rank])->rank;
 }
 
-static void set_number(json_t *env, const char *name, int64_t value)
+/* Takes `value`, and sets nothing if that is NULL. */
+static void set_text(GStrv *env, const char *name, char *value)
 {
-    json_object_set_new(env, name, json_sprintf("%" G_GINT64_FORMAT, value));
+    if (value)
+        *env = g_environ_setenv(*env, name, value, true);
+    g_free(value);
 }
 
-/* All the gang's GPUs on this node, in rank order, so that LOCAL_RANK indexes them. */
-static json_t *list_gpus(const Gang *gang, bool by_number)
+static void set_number(GStrv *env, const char *name, int64_t value)
 {
-    g_autoptr(GString) names = g_string_new(NULL);
+    set_text(env, name, g_strdup_printf("%" G_GINT64_FORMAT, value));
+}
 
-    for (int i = 0; i < gang->n_ranks; i++) {
-        for (uint64_t gpus = json_get_int(rank_booking(&gang->ranks[i]), "gpus"); gpus; gpus &= gpus - 1) {
+/* Lists all the gang's GPUs on this node in rank order, so that LOCAL_RANK indexes them. */
+static char *list_gpus(const RankPlacement *placement, bool by_number)
+{
+    GString *names = g_string_new(NULL);
+
+    FOR_EACH (RankBooking, booking, placement->folder->launch->ranks) {
+        for (uint64_t gpus = booking->gpus; gpus; gpus &= gpus - 1) {
             int id = __builtin_ctzll(gpus);
-            g_autofree char *name = by_number ? g_strdup_printf("%d", gpus_cuda_number(gang->agent->gpus, id))
-                                              : gpus_cuda_name(gang->agent->gpus, id);
+            g_autofree char *name = by_number ? g_strdup_printf("%d", gpus_cuda_number(placement->gpus, id))
+                                              : gpus_cuda_name(placement->gpus, id);
 
             g_string_append_printf(names, "%s%s", names->len ? "," : "", name);
         }
     }
-    return json_text(names->str);
+    return g_string_free(names, false);
 }
 
-/* What torchrun and DeepSpeed's launcher set, beyond what the engine needs too. */
-static void add_launcher_variables(const RankProcess *rank, json_t *env)
+/* These are what torchrun and DeepSpeed's launcher set, beyond what the engine needs too. */
+static void add_launcher_variables(GStrv *env, const Launch *launch, int rank)
 {
-    const Gang *gang = rank->gang;
-    int64_t node = json_get_int(gang->launch, "group_rank"), nodes = json_get_int(gang->launch, "group_count");
-    g_autofree char *interface = interface_towards(json_get_string(gang->launch, "master_address"));
-
-    set_number(env, "GROUP_RANK", node);
-    set_number(env, "NODE_RANK", node);
-    set_number(env, "CROSS_RANK", node);
-    set_number(env, "GROUP_WORLD_SIZE", nodes);
-    set_number(env, "CROSS_SIZE", nodes);
-    set_number(env, "LOCAL_SIZE", gang->n_ranks);
-    set_number(env, "ROLE_RANK", rank->rank);
-    set_number(env, "ROLE_WORLD_SIZE", json_get_int(gang->launch, "world_size"));
-    set_number(env, "TORCHELASTIC_RESTART_COUNT", json_get_int(gang->launch, "attempt") - 1);
-    set_number(env, "TORCHELASTIC_MAX_RESTARTS", gang->spec->restart.max_restarts);
-    json_object_set_new(env, "TORCHELASTIC_RUN_ID", json_string(gang->spec->name));
-    if (interface)
-        json_object_set_new(env, "GLOO_SOCKET_IFNAME", json_text(interface));
+    set_number(env, "GROUP_RANK", launch->group_rank);
+    set_number(env, "NODE_RANK", launch->group_rank);
+    set_number(env, "CROSS_RANK", launch->group_rank);
+    set_number(env, "GROUP_WORLD_SIZE", launch->group_count);
+    set_number(env, "CROSS_SIZE", launch->group_count);
+    set_number(env, "LOCAL_SIZE", launch->ranks->len);
+    set_number(env, "ROLE_RANK", rank);
+    set_number(env, "ROLE_WORLD_SIZE", launch->world_size);
+    set_number(env, "TORCHELASTIC_RESTART_COUNT", launch->attempt - 1);
+    set_number(env, "TORCHELASTIC_MAX_RESTARTS", launch->spec->restart.max_restarts);
+    set_text(env, "TORCHELASTIC_RUN_ID", g_strdup(launch->spec->name));
+    set_text(env, "GLOO_SOCKET_IFNAME", interface_towards(launch->master_address));
 }
 
-static void add_engine_gpu(const RankProcess *rank, json_t *env)
+static void add_engine_gpu(GStrv *env, const RankPlacement *placement)
 {
-    bool shares = json_object_get(rank->gang->spec->env, SHARE_VARIABLE);
+    bool shares = json_object_get(placement->folder->launch->spec->env, SHARE_VARIABLE);
 
-    set_number(env, GPU_VARIABLE, shares ? 0 : rank->local_rank);
+    set_number(env, GPU_VARIABLE, shares ? 0 : placement->local_rank);
     /* NCCL refuses two ranks on one GPU of one host. */
     if (shares)
-        json_object_set_new(env, "NCCL_HOSTID", json_sprintf("spin-rank-%d", rank->rank));
+        set_text(env, "NCCL_HOSTID", g_strdup_printf("spin-rank-%d", rank_of(placement)));
 }
 
-static json_t *environment(const RankProcess *rank)
+static GStrv environment(const RankPlacement *placement)
 {
-    const Gang *gang = rank->gang;
-    const json_t *launch = gang->launch;
-    g_autofree char *output = gang->shared ? g_strdup(gang->spec->output_dir) : gang_path(gang, "output");
-    g_autofree char *token = rank_token(rank);
-    g_autofree char *interface = nccl_interface_towards(json_get_string(launch, "master_address"));
-    /* CUDA would otherwise number the GPUs by speed. */
-    json_t *env = json_pack("{s:s, s:o, s:O, s:o, s:s}", "SPIN_JOB", gang->spec->name, "SPIN_OUTPUT_DIR",
-                            json_text(output), "MASTER_ADDR", json_object_get(launch, "master_address"),
-                            "CUDA_VISIBLE_DEVICES", list_gpus(gang, false), "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    const GangFolder *folder = placement->folder;
+    const Launch *launch = folder->launch;
+    const SyncSet *spec = launch->spec;
+    GStrv env = NULL;
 
-    json_object_set_new(env, "SPIN_GPU_NUMBERS", list_gpus(gang, true));
-    set_number(env, "SPIN_ATTEMPT", json_get_int(launch, "attempt"));
-    set_number(env, "RANK", rank->rank);
-    set_number(env, "LOCAL_RANK", rank->local_rank);
-    set_number(env, "WORLD_SIZE", json_get_int(launch, "world_size"));
-    set_number(env, "LOCAL_WORLD_SIZE", gang->n_ranks);
-    set_number(env, "MASTER_PORT", gang->master_port);
-    set_number(env, "OMP_NUM_THREADS", json_get_int(launch, "threads"));
-    if (!gang->spec->train)
-        add_launcher_variables(rank, env);
-    else if (gang->spec->resources.gpus > 0)
-        add_engine_gpu(rank, env);
-    if (interface)
-        json_object_set_new(env, "NCCL_SOCKET_IFNAME", json_text(interface));
-    json_object_update(env, gang->spec->env);
-    json_object_set_new(env, RANK_TOKEN_VARIABLE, json_string(token));
+    set_text(&env, "SPIN_JOB", g_strdup(spec->name));
+    set_number(&env, "SPIN_ATTEMPT", launch->attempt);
+    set_text(&env, "SPIN_OUTPUT_DIR", folder->shared ? g_strdup(spec->output_dir) : gang_folder_path(folder, "output"));
+    set_text(&env, "SPIN_GPU_NUMBERS", list_gpus(placement, true));
+    set_text(&env, "CUDA_VISIBLE_DEVICES", list_gpus(placement, false));
+    /* CUDA would otherwise number the GPUs by speed. */
+    set_text(&env, "CUDA_DEVICE_ORDER", g_strdup("PCI_BUS_ID"));
+    set_number(&env, "RANK", rank_of(placement));
+    set_number(&env, "LOCAL_RANK", placement->local_rank);
+    set_number(&env, "WORLD_SIZE", launch->world_size);
+    set_number(&env, "LOCAL_WORLD_SIZE", launch->ranks->len);
+    set_text(&env, "MASTER_ADDR", g_strdup(launch->master_address));
+    set_number(&env, "MASTER_PORT", placement->master_port);
+    set_number(&env, "OMP_NUM_THREADS", launch->threads);
+    set_text(&env, "NCCL_SOCKET_IFNAME", nccl_interface_towards(launch->master_address));
+    if (!spec->train)
+        add_launcher_variables(&env, launch, rank_of(placement));
+    else if (spec->resources.gpus > 0)
+        add_engine_gpu(&env, placement);
+    env = environ_update(env, spec->env);
+    set_text(&env, RANK_TOKEN_VARIABLE, rank_token(launch, rank_of(placement)));
     return env;
 }
 
@@ -106,69 +110,74 @@ static gboolean substitute(const GMatchInfo *match, GString *result, void *env)
 {
     g_autofree char *whole = g_match_info_fetch(match, 0);
     g_autofree char *name = g_match_info_fetch(match, 1);
-    const char *value = json_get_string(env, name);
+    const char *value = g_environ_getenv(env, name);
 
     g_string_append(result, !value ? whole : whole[1] == '$' ? whole + 1 : value);
     return false;
 }
 
 /* $(X) becomes X's value, and $$(X) becomes $(X). A name that is not set stays as it is, for a shell's $(date). */
-static json_t *expand_command(const json_t *command, json_t *env)
+static GStrv expand_command(const json_t *command, GStrv env)
 {
     static GRegex *reference;
-    json_t *argv = json_array();
+    GStrv argv = g_new0(char *, json_array_size(command) + 1);
 
-    reference = reference ?: g_regex_new("\\$?\\$\\(([A-Za-z_][A-Za-z0-9_]*)\\)", 0, 0, NULL);
-    for (size_t i = 0; i < json_array_size(command); i++) {
-        g_autofree char *word = g_regex_replace_eval(reference, json_string_value(json_array_get(command, i)), -1, 0, 0,
-                                                     substitute, env, NULL);
-
-        json_array_append_new(argv, json_string(word));
-    }
+    if (g_once_init_enter(&reference))
+        g_once_init_leave(&reference, g_regex_new("\\$?\\$\\(([A-Za-z_][A-Za-z0-9_]*)\\)", 0, 0, NULL));
+    for (size_t i = 0; i < json_array_size(command); i++)
+        argv[i] = g_regex_replace_eval(reference, json_string_value(json_array_get(command, i)), -1, 0, 0, substitute,
+                                       env, NULL);
     return argv;
 }
 
-static json_t *command_setup(const Gang *gang, json_t *env)
+static CommandSetup *command_setup(const GangFolder *folder, GStrv env)
 {
-    const char *workdir = gang->spec->workdir;
-    g_autofree char *folder = !workdir          ? gang_path(gang, "work")
-                              : *workdir == '~' ? g_build_filename(g_get_home_dir(), workdir + 1, NULL)
-                                                : g_strdup(workdir);
+    const SyncSet *spec = folder->launch->spec;
+    char *workdir = !spec->workdir          ? gang_folder_path(folder, "work")
+                    : *spec->workdir == '~' ? g_build_filename(g_get_home_dir(), spec->workdir + 1, NULL)
+                                            : g_strdup(spec->workdir);
+    CommandSetup command = {expand_command(spec->command, env), workdir, g_strdup(spec->setup)};
 
-    return json_pack("{s:o, s:o, s:o, s:s*}", "argv", expand_command(gang->spec->command, env), "env", env, "folder",
-                     json_text(folder), "setup", gang->spec->setup);
+    return g_memdup2(&command, sizeof command);
 }
 
-static json_t *engine_setup(const RankProcess *rank, json_t *env)
+static EngineSetup *engine_setup(const GangFolder *folder, int master_port)
 {
-    static const char *const passed_on[] = {"spec",    "token",          "world_size",
-                                            "threads", "master_address", "global_batch_size"};
-    const Gang *gang = rank->gang;
-    g_autofree char *inputs = gang_path(gang, "inputs");
-    const char *at_home = json_get_string(gang->launch, "resume_path");
-    g_autofree char *resume = !at_home || gang->resume_in_place ? g_strdup(at_home) : gang_path(gang, "resume");
-    g_autofree char *staging = spool_folder(gang);
-    g_autofree char *verdicts = g_build_filename(gang->agent->folder, VERDICTS_FOLDER, NULL);
-    json_t *setup =
-        json_pack("{s:o, s:i, s:i, s:o, s:o, s:o}", "env", env, "rank", rank->rank, "master_port", gang->master_port,
-                  "inputs", json_text(inputs), "resume", json_text(resume), "staging", json_text(staging));
-    json_object_set_new(setup, "verdicts", json_text(verdicts));
-    for (size_t i = 0; i < G_N_ELEMENTS(passed_on); i++)
-        json_object_set(setup, passed_on[i], json_object_get(gang->launch, passed_on[i]));
-    return setup;
+    const Launch *launch = folder->launch;
+    g_autofree char *inputs = gang_folder_path(folder, "inputs"), *resume = gang_folder_path(folder, "resume");
+    g_autofree char *staging = gang_folder_spool(folder);
+    EngineSetup engine = {
+        .spec = launch->spec,
+        .token = launch->token,
+        .world_size = launch->world_size,
+        .threads = launch->threads,
+        .master_address = launch->master_address,
+        .master_port = master_port,
+        .global_batch_size = launch->global_batch_size,
+        .inputs = inputs,
+        .resume = !launch->resume_path || folder->resume_in_place ? launch->resume_path : resume,
+        .staging = staging,
+    };
+
+    return codec_copy(&engine_setup_codec, &engine);
 }
 
-json_t *rank_setup(const RankProcess *rank)
+GPid rank_spawn(const RankPlacement *placement, SupervisorEnds ends, GError **error)
 {
-    const SyncSet *spec = rank->gang->spec;
-    json_t *env = environment(rank), *cpus = json_array();
-    json_t *setup = spec->train ? engine_setup(rank, env) : command_setup(rank->gang, env);
+    const GangFolder *folder = placement->folder;
+    g_autofree char *path = g_strdup_printf("%s/rank-%d.json", folder->path, rank_of(placement));
+    g_autoptr(SupervisorSetup) setup = codec_new(&supervisor_setup_codec);
 
-    for (int id = 0; id < CPU_SETSIZE; id++)
-        if (CPU_ISSET(id, &rank->cpus))
-            json_array_append_new(cpus, json_integer(id));
-    json_object_set_new(setup, "cpus", cpus);
-    if (spec->resources.memory_bytes != UNSET)
-        json_object_set_new(setup, "memory_limit_bytes", json_integer(spec->resources.memory_bytes));
-    return setup;
+    setup->rank = rank_of(placement);
+    setup->env = environment(placement);
+    setup->memory_limit_bytes = folder->launch->spec->resources.memory_bytes;
+    setup->verdicts = g_build_filename(folder->agent_folder, VERDICTS_FOLDER, NULL);
+    for (int64_t id = 0; id < CPU_SETSIZE; id++)
+        if (CPU_ISSET(id, &placement->cpus))
+            g_array_append_val(setup->cpus, id);
+    if (folder->launch->spec->train)
+        setup->engine = engine_setup(folder, placement->master_port);
+    else
+        setup->command = command_setup(folder, setup->env);
+    return supervisor_spawn(setup, path, ends, error);
 }

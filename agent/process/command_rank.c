@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "agent/process/supervisor.h"
+#include "agent/process/runtimes.h"
 
 enum {
     EXIT_NOT_RUNNABLE = 126,
@@ -28,22 +28,20 @@ static int refuse(int code, char *why)
 {
     g_autofree char *owned = why;
 
-    supervisor_report(json_pack("{s:s, s:o}", "type", "failed", "error", json_text(owned)));
+    supervisor_send(&(SupervisorReport){SUPERVISOR_FAILED, .failed = {owned}});
     return code;
 }
 
-static void set_environment(json_t *env)
+static void set_environment(GStrv env)
 {
     g_auto(GStrv) inherited = g_listenv();
-    const char *name;
-    json_t *value;
 
     /* If Spin itself runs under Slurm or torchrun, these would make libraries look for that launcher. */
     for (char **variable = inherited; *variable; variable++)
         if (g_str_has_prefix(*variable, "SLURM_") || g_str_has_prefix(*variable, "TORCHELASTIC_"))
             unsetenv(*variable);
-    json_object_foreach (env, name, value)
-        setenv(name, json_string_value(value), true);
+    for (char **variable = env; *variable; variable++)
+        putenv(*variable);
 }
 
 /* Whoever started the controller or the login may have ignored some. */
@@ -57,17 +55,16 @@ static void reset_signals(void)
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-int run_command_rank(const json_t *setup)
+int run_command_rank(const SupervisorSetup *setup)
 {
-    const json_t *words = json_object_get(setup, "argv");
-    const char *folder = json_get_string(setup, "folder"), *script = json_get_string(setup, "setup");
-    /* Looked for before the job's own PATH is set. */
+    const char *folder = setup->command->folder, *script = setup->command->script;
+    /* It is looked for before the job's own PATH is set. */
     g_autofree char *bash = script ? g_find_program_in_path("bash") : NULL;
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 
     if (script && !bash)
         return refuse(EXIT_NOT_FOUND, g_strdup("`setup` needs bash, which is not in the PATH"));
-    set_environment(json_object_get(setup, "env"));
+    set_environment(setup->env);
     reset_signals();
     if (chdir(folder) != 0)
         return refuse(EXIT_NOT_RUNNABLE, g_strdup_printf("cannot enter %s: %s; the folder must be on every node, or "
@@ -78,8 +75,7 @@ int run_command_rank(const json_t *setup)
         setenv(SETUP_VARIABLE, script, true);
         g_strv_builder_add_many(builder, bash, "--norc", "-c", setup_script, "setup", NULL);
     }
-    for (size_t i = 0; i < json_array_size(words); i++)
-        g_strv_builder_add(builder, json_string_value(json_array_get(words, i)));
+    g_strv_builder_addv(builder, (const char **)setup->command->argv);
 
     g_auto(GStrv) argv = g_strv_builder_end(builder);
     execvp(argv[0], argv);

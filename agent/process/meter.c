@@ -2,7 +2,7 @@
 
 #include <time.h>
 
-#include "agent/process/supervisor.h"
+#include "agent/process/supervisor_messages.h"
 
 enum {
     /* A young rank is measured often, since it may not get old. */
@@ -19,7 +19,8 @@ Meter meter_start(int64_t limit_bytes)
 {
     int64_t now_us = g_get_monotonic_time();
 
-    return (Meter){limit_bytes ?: INT64_MAX, now_us, now_us + SHORTEST_GAP_US, now_us + FIRST_REPORT_US};
+    return (Meter){limit_bytes == UNSET ? INT64_MAX : limit_bytes, now_us, now_us + SHORTEST_GAP_US,
+                   now_us + FIRST_REPORT_US};
 }
 
 int meter_wait_ms(const Meter *meter)
@@ -32,8 +33,7 @@ static void report(Meter *meter)
     const ProcessUsage *usage = &meter->usage;
 
     if (usage->peak_memory_bytes != meter->reported.peak_memory_bytes || usage->cpu_ms != meter->reported.cpu_ms)
-        supervisor_report(json_pack("{s:s, s:{s:I, s:I}}", "type", "usage", "usage", "peak_memory_bytes",
-                                    (json_int_t)usage->peak_memory_bytes, "cpu_ms", (json_int_t)usage->cpu_ms));
+        supervisor_send(&(SupervisorReport){SUPERVISOR_USAGE, .usage = {usage->cpu_ms, usage->peak_memory_bytes}});
     meter->reported = *usage;
 }
 
@@ -75,5 +75,5 @@ void meter_conclude(Meter *meter)
     g_autofree char *why =
         g_strdup_printf("it was killed for using %s of memory, over its resources.memory of %s", used, limit);
     g_autofree char *plain = g_str_to_ascii(why, "C"); /* without GLib's no-break spaces */
-    supervisor_report(json_pack("{s:s, s:s}", "type", "failed", "error", plain));
+    supervisor_send(&(SupervisorReport){SUPERVISOR_FAILED, .failed = {plain}});
 }

@@ -13,7 +13,7 @@ typedef struct {
     bool outgrown;
 } Meter;
 
-/* `limit_bytes` is 0 for none. */
+/* `limit_bytes` may be UNSET. */
 Meter meter_start(int64_t limit_bytes);
 int meter_wait_ms(const Meter *meter);
 /* Measures, if it is time. Returns false once the rank has outgrown its limit. */

@@ -1,6 +1,7 @@
 #include "agent/process/processes.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +48,18 @@ bool process_is_frozen(pid_t pid)
     pid_t parent;
 
     return read_state(pid, &parent) == 'T';
+}
+
+/* A CPU that has gone offline since the agent looked costs the pinning, not the job. */
+void process_pin(void *cpus)
+{
+    const GArray *ids = cpus;
+    cpu_set_t set = {0};
+
+    for (guint i = 0; i < ids->len; i++)
+        CPU_SET(g_array_index(ids, int64_t, i), &set);
+    if (ids->len)
+        sched_setaffinity(0, sizeof set, &set);
 }
 
 pid_t process_parent(pid_t pid)

@@ -26,5 +26,7 @@ void process_list_writes(pid_t pid, const char *prefix, json_t *files);
 void kill_descendants(void);
 /* Kills all processes whose token starts with `prefix`, for when their supervisor is gone. */
 void kill_by_token(const char *prefix);
+/* Moves this process to the CPUs with these int64_t ids, if there are any. It is safe between fork and exec. */
+void process_pin(void *cpus);
 /* Whether a signal such as SIGSTOP has stopped it. */
 bool process_is_frozen(pid_t pid);

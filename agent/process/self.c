@@ -1,5 +1,22 @@
-/* Running this very program again, even if its file has since been replaced. */
-#include "agent/agent.h"
+#include "agent/process/self.h"
+
+#include <unistd.h>
+
+#include "agent/process/processes.h"
+
+/* It is our command line without our own arguments. On a node it starts with the loader that we brought. */
+static GPtrArray *invocation;
+
+void self_init(int argc)
+{
+    size_t bytes = 0;
+    g_autofree char *line = process_file(getpid(), "cmdline", &bytes);
+
+    invocation = g_ptr_array_new_with_free_func(g_free);
+    for (size_t at = 0; line && at < bytes; at += strlen(line + at) + 1)
+        g_ptr_array_add(invocation, g_strdup(line + at));
+    g_ptr_array_set_size(invocation, MAX((int)invocation->len - (argc - 1), 0));
+}
 
 /*
  * A loader that is given a path heeds no LD_LIBRARY_PATH, by which the driver and NCCL find their own parts and
@@ -16,12 +33,13 @@ static void widen_library_path(char **argv, const char *folders)
         }
 }
 
-GStrv agent_command(const Agent *agent, const char *library_folders, const char *verb, const char *path)
+GStrv self_command(const char *library_folders, const char *verb, const char *path)
 {
     g_autoptr(GStrvBuilder) words = g_strv_builder_new();
 
     g_strv_builder_add(words, "/proc/self/exe");
-    g_strv_builder_addv(words, (const char **)agent->self);
+    FOR_EACH (char, word, invocation)
+        g_strv_builder_add(words, word);
     g_strv_builder_add_many(words, verb, path, NULL);
 
     GStrv argv = g_strv_builder_end(words);
@@ -29,9 +47,8 @@ GStrv agent_command(const Agent *agent, const char *library_folders, const char 
     return argv;
 }
 
-GStrv agent_environment(json_t *variables)
+GStrv environ_update(GStrv environment, json_t *variables)
 {
-    GStrv environment = g_get_environ();
     const char *name;
     json_t *value;
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -11,45 +10,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/entry.h"
 #include "agent/process/meter.h"
 #include "agent/process/processes.h"
+#include "agent/process/runtimes.h"
 #include "syncset/base/files.h"
 
-void supervisor_report(json_t *message)
-{
-    static GMutex writing;
-    g_autoptr(json_t) owned = message;
-    g_autofree char *text = json_to_line(owned);
-    /* The first line end closes whatever a killed rank left half written. */
-    g_autofree char *line = g_strconcat("\n", text, "\n", NULL);
-
-    g_mutex_lock(&writing);
-    write_fully(SUPERVISOR_FD, line, strlen(line), "", NULL);
-    g_mutex_unlock(&writing);
-}
-
-/* A CPU that has gone offline since the agent looked costs the pinning, not the job. */
-static void move_to(const json_t *cpus)
-{
-    cpu_set_t set = {0};
-
-    for (size_t i = 0; i < json_array_size(cpus); i++)
-        CPU_SET(json_integer_value(json_array_get(cpus, i)), &set);
-    if (CPU_COUNT(&set))
-        sched_setaffinity(0, sizeof set, &set);
-}
-
-static void become_rank(const json_t *setup, _Atomic RankOrder *order, pid_t supervisor)
+static void become_rank(const SupervisorSetup *setup, _Atomic RankOrder *order, pid_t supervisor)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != supervisor)
         _exit(1);
     setpgid(0, 0);
-    move_to(json_object_get(setup, "cpus"));
-    supervisor_report(json_pack("{s:s, s:i}", "type", "started", "pid", getpid()));
+    process_pin(setup->cpus);
+    supervisor_send(&(SupervisorReport){SUPERVISOR_STARTED, .started = {getpid()}});
 
-    int code = json_object_get(setup, "argv") ? run_command_rank(setup) : run_engine_rank(setup, order);
+    int code = setup->command ? run_command_rank(setup) : run_engine_rank(setup, order);
     fflush(NULL);
     _exit(code);
 }
@@ -58,13 +33,13 @@ typedef struct {
     pid_t pid;
     bool is_command;
     _Atomic RankOrder *order;
-    int status;             /* -1 until it has ended */
-    GHashTable *terminated; /* pids that have had their SIGTERM */
+    int status;             /* It is -1 until the rank has ended. */
+    GHashTable *terminated; /* These pids have had their SIGTERM. */
     Meter meter;
-} Charge;
+} Supervised;
 
 /* Reaps adopted processes too, and returns whether any process is left. */
-static bool reap(Charge *rank)
+static bool reap(Supervised *rank)
 {
     pid_t reaped;
 
@@ -74,7 +49,7 @@ static bool reap(Charge *rank)
     return reaped == 0;
 }
 
-static void terminate_group(Charge *rank)
+static void terminate_group(Supervised *rank)
 {
     g_autoptr(GArray) pids = process_descendants(getpid());
 
@@ -85,7 +60,7 @@ static void terminate_group(Charge *rank)
 }
 
 /* None gets a second SIGTERM, which many programs take as an order not to save. */
-static void terminate_orphans(Charge *rank)
+static void terminate_orphans(Supervised *rank)
 {
     g_autoptr(GArray) pids = process_descendants(getpid());
 
@@ -98,7 +73,7 @@ static void terminate_orphans(Charge *rank)
 }
 
 /* Waits for an order, a signal or the next measurement. Returns false if it is time to kill. */
-static bool attend(Charge *rank, int signals)
+static bool wait_for_event(Supervised *rank, int signals)
 {
     struct pollfd inputs[] = {{SUPERVISOR_FD, POLLIN}, {signals, POLLIN}};
     struct signalfd_siginfo received;
@@ -106,10 +81,10 @@ static bool attend(Charge *rank, int signals)
 
     poll(inputs, G_N_ELEMENTS(inputs), meter_wait_ms(&rank->meter));
     if (inputs[0].revents && read(SUPERVISOR_FD, &byte, 1) != 1)
-        byte = SUPERVISOR_KILL;
+        byte = ORDER_KILL;
     if (inputs[1].revents && read(signals, &received, sizeof received) > 0 && received.ssi_signo == SIGTERM)
         byte = MAX(byte, ORDER_STOP);
-    if (byte == SUPERVISOR_KILL)
+    if (byte == ORDER_KILL)
         return false;
     if (byte > (char)*rank->order) {
         if (rank->is_command && *rank->order == ORDER_TRAIN)
@@ -119,12 +94,12 @@ static bool attend(Charge *rank, int signals)
     return meter_tick(&rank->meter);
 }
 
-static void watch(Charge *rank, int signals)
+static void watch(Supervised *rank, int signals)
 {
     bool may_live = true;
 
     while (may_live && reap(rank) && rank->status < 0)
-        may_live = attend(rank, signals);
+        may_live = wait_for_event(rank, signals);
     if (rank->status < 0) {
         kill(rank->pid, SIGKILL);
         waitpid(rank->pid, &rank->status, 0);
@@ -132,15 +107,16 @@ static void watch(Charge *rank, int signals)
         /* A shell script dies of SIGTERM at once, while the program that it started needs the grace period to save. */
         while (may_live && reap(rank)) {
             terminate_orphans(rank);
-            may_live = attend(rank, signals);
+            may_live = wait_for_event(rank, signals);
         }
     }
     kill_descendants();
 }
 
-bool agent_supervise_rank(const char *setup_path, GError **error)
+bool supervise_rank(const char *setup_path, GError **error)
 {
-    g_autoptr(json_t) setup = json_read_file(setup_path, error);
+    g_autoptr(json_t) json = json_read_file(setup_path, error);
+    g_autoptr(SupervisorSetup) setup = json ? supervisor_setup_decode(json, error) : NULL;
     _Atomic RankOrder *order = mmap(NULL, sizeof *order, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pid_t supervisor = getpid();
     sigset_t watched;
@@ -164,11 +140,10 @@ bool agent_supervise_rank(const char *setup_path, GError **error)
     setpgid(rank, rank);
 
     g_autoptr(GHashTable) terminated = g_hash_table_new(NULL, NULL);
-    Charge charge = {rank,       json_object_get(setup, "argv"),
-                     order,      -1,
-                     terminated, meter_start(json_get_int(setup, "memory_limit_bytes"))};
-    watch(&charge, signals);
-    meter_conclude(&charge.meter);
-    supervisor_report(json_pack("{s:s, s:i}", "type", "exited", "status", charge.status));
+    Supervised supervised = {
+        rank, setup->command != NULL, order, -1, terminated, meter_start(setup->memory_limit_bytes)};
+    watch(&supervised, signals);
+    meter_conclude(&supervised.meter);
+    supervisor_send(&(SupervisorReport){SUPERVISOR_EXITED, .exited = {supervised.status}});
     return true;
 }

@@ -1,6 +1,7 @@
 #include "cmd/spin-train/launcher.h"
 
-#include "agent/agent.h"
+#include "agent/host/gpus.h"
+#include "agent/host/inventory.h"
 #include "syncset/base/units.h"
 #include "syncset/spec/spec.h"
 #include "trainer/device/module.h"
@@ -75,8 +76,7 @@ static bool read_place(Launcher *launcher, const Variables *variables, GError **
 
 bool launcher_read(Launcher *launcher, GError **error)
 {
-    g_autoptr(json_t) inventory = take_inventory();
-    int cores = (int)MAX(json_get_int(inventory, "millicpus") / 1000, 1);
+    int cores = (int)MAX(node_allowance().millicpus / 1000, 1);
 
     *launcher = (Launcher){
         .world_size = 1,

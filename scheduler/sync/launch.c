@@ -43,7 +43,7 @@ Launch *launch_for_node(const Cluster *cluster, const Job *job, const char *name
         .job = job->id,
         .attempt = job->attempt,
         .token = folder->token,
-        .spec = job->now.spec->json,
+        .spec = job->now.spec,
         .world_size = (int)job->ranks->len,
         .threads = (int)job->threads,
         .global_batch_size = job->now.plan->global_batch_size,

@@ -19,7 +19,7 @@ CODEC(rank_booking_codec, RankBooking, MEMBERS(
 CODEC(launch_codec, Launch, MEMBERS(
     GANG_ID(Launch),
     REQUIRED(Launch, token),
-    REQUIRED(Launch, spec),
+    REQUIRED(Launch, spec, .of = &syncset_codec),
     REQUIRED(Launch, world_size),
     REQUIRED(Launch, threads),
     REQUIRED(Launch, global_batch_size),
@@ -58,12 +58,23 @@ static CODEC(release_codec, ReleaseRequest, MEMBERS(
     OPTIONAL(ReleaseRequest, delta, .key = "parcel"),
     OPTIONAL(ReleaseRequest, delivered)), .check = check_release);
 
+static bool check_env(const void *value, GError **error)
+{
+    const char *name;
+    json_t *text;
+
+    json_object_foreach (((const CheckRequest *)value)->env, name, text)
+        if (!json_is_string(text) || strchr(name, '='))
+            return fail(error, SPIN_ERROR_INPUT, "env.%s is not a variable", name);
+    return true;
+}
+
 CODEC(check_request_codec, CheckRequest, MEMBERS(
     REQUIRED(CheckRequest, id),
     OPTIONAL(CheckRequest, env),
     REQUIRED(CheckRequest, gpus),
     REQUIRED(CheckRequest, free_gpus),
-    REQUIRED(CheckRequest, lost_gpus)));
+    REQUIRED(CheckRequest, lost_gpus)), .check = check_env);
 
 UNION(to_agent,
     [TO_AGENT_HELLO] = {"hello", &controller_hello_codec},

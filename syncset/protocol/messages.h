@@ -36,7 +36,7 @@ DECLARE_CODEC(RankBooking, rank_booking)
 typedef struct {
     int64_t job, attempt;
     char *token; /* It is unique to the attempt, also among controllers. */
-    json_t *spec;
+    SyncSet *spec;
     int world_size, threads;
     int64_t global_batch_size; /* It is 0 for a command. */
     char *master_address;

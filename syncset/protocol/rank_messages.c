@@ -21,7 +21,7 @@ static bool check_saved(const void *value, GError **error)
 
 /* clang-format off */
 CODEC(engine_setup_codec, EngineSetup, MEMBERS(
-    REQUIRED(EngineSetup, spec),
+    REQUIRED(EngineSetup, spec, .of = &syncset_codec),
     REQUIRED(EngineSetup, token),
     REQUIRED(EngineSetup, world_size),
     REQUIRED(EngineSetup, threads),

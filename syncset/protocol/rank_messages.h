@@ -4,10 +4,11 @@
 #include <math.h>
 
 #include "syncset/protocol/message_union.h"
+#include "syncset/spec/spec.h"
 
 /* It is the same for all ranks of an attempt on one node. */
 typedef struct {
-    json_t *spec;
+    SyncSet *spec;
     char *token; /* All ranks of an attempt have the same; a rank with another is turned away. */
     int world_size, threads;
     char *master_address; /* Rank 0 listens here. */

@@ -266,6 +266,6 @@ test_commands_start_even_if_the_fork_server_is_killed() {
   shell_job job 'sleep 600'
   spinctl apply job.yaml
   await_step job 0
-  kill -KILL "$(pgrep -x -P "$(agent_pid job 0)" spin-nursery)"
+  kill -KILL "$(pgrep -x -P "$(agent_pid job 0)" spin-forkserver)"
   same "$(spinctl run --cpus 0.1 -- sh -c 'ls /proc/$$/fd' | xargs)" '0 1 2'
 }

@@ -165,7 +165,11 @@ static void test_ranks_are_killed_while_the_disk_hangs(Node *node, const void *k
 
 static void test_inputs_are_asked_for_on_each_connection(Node *node, const void *kind)
 {
+    feed(node, (GangEvent){GANG_CONNECTED});
     feed(node, (GangEvent){GANG_LACKS_INPUTS});
+    expect(node, "");
+    want(node, DESIRED_PREPARE, UNSET, UNSET);
+    feed(node, (GangEvent){GANG_CONNECTED});
     want(node, DESIRED_PREPARE, UNSET, UNSET);
     feed(node, (GangEvent){GANG_FETCHED});
     expect(node, "fetch fetch prepare");

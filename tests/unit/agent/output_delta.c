@@ -9,23 +9,23 @@
 #include "syncset/base/files.h"
 #include "tests/unit/test_folder.h"
 
-/* An output folder, with a home at which every parcel arrives. */
+/* An output folder, with a home at which every delta arrives. */
 typedef struct {
-    Packer packer;
-    json_t *at_home;
+    DeltaHistory history;
+    json_t *delivered;
     int64_t now_us;
 } Node;
 
 static void set_up(Node *node, const void *unused)
 {
-    *node = (Node){.at_home = json_object(), .now_us = 1};
+    *node = (Node){.delivered = json_object(), .now_us = 1};
     g_assert_true(g_chdir(test_folder()) == 0 && make_folder("output", NULL) && g_chdir("output") == 0);
 }
 
 static void tear_down(Node *node, const void *unused)
 {
-    packer_clear(&node->packer);
-    json_decref(node->at_home);
+    delta_history_clear(&node->history);
+    json_decref(node->delivered);
 }
 
 static void put(const char *name, const char *text)
@@ -93,26 +93,26 @@ static void look(Node *node, const char *expected)
     g_array_append_val(supervisors, self);
     node->now_us += G_USEC_PER_SEC;
 
-    g_autoptr(json_t) files = parcel_pack(
-        &node->packer, &(Packing){".", "../parcel", node->at_home, supervisors, &cancelled, node->now_us}, NULL);
+    g_autoptr(json_t) files = output_delta_pack(
+        &node->history, &(DeltaRequest){".", "../delta", node->delivered, supervisors, &cancelled, node->now_us}, NULL);
     g_assert_nonnull(files);
     json_object_foreach (files, name, entry) {
-        g_autofree char *path = g_build_filename("../parcel", name, NULL), *text = NULL;
+        g_autofree char *path = g_build_filename("../delta", name, NULL), *text = NULL;
         bool deleted = json_get_bool(entry, "deleted");
 
         g_assert_true(deleted || g_file_get_contents(path, &text, NULL, NULL));
         g_ptr_array_add(words, deleted ? g_strconcat("-", name, NULL) : g_strconcat(name, "=", text, NULL));
         if (deleted)
-            json_object_del(node->at_home, name);
+            json_object_del(node->delivered, name);
         else
-            json_object_set(node->at_home, name, entry);
+            json_object_set(node->delivered, name, entry);
     }
     g_ptr_array_sort(words, by_name);
     g_ptr_array_add(words, NULL);
 
     g_autofree char *packed = g_strjoinv(" ", (char **)words->pdata);
     g_assert_cmpstr(packed, ==, expected);
-    g_assert_true(remove_tree("../parcel", NULL));
+    g_assert_true(remove_tree("../delta", NULL));
 }
 
 static void settle(Node *node, const char *expected)
@@ -200,7 +200,7 @@ static void test_a_change_that_keeps_size_and_time_is_seen(Node *node, const voi
     settle(node, "-b a=2");
     g_assert_cmpint(g_chmod("a", 0700), ==, 0);
     settle(node, "a=2");
-    g_assert_true(json_get_bool(json_object_get(node->at_home, "a"), "executable"));
+    g_assert_true(json_get_bool(json_object_get(node->delivered, "a"), "executable"));
     g_assert_cmpint(link("a", "../elsewhere"), ==, 0);
     settle(node, "");
 }
@@ -235,17 +235,17 @@ static void test_a_file_that_is_ever_rewritten_stops_holding_back_others(Node *n
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    g_test_add("/parcel/settled", Node, NULL, set_up, test_changes_go_once_they_have_settled, tear_down);
-    g_test_add("/parcel/restless", Node, NULL, set_up, test_a_restless_folder_goes_in_the_end, tear_down);
-    g_test_add("/parcel/whole-save", Node, NULL, set_up, test_a_save_goes_whole_and_before_the_last_is_deleted,
+    g_test_add("/delta/settled", Node, NULL, set_up, test_changes_go_once_they_have_settled, tear_down);
+    g_test_add("/delta/restless", Node, NULL, set_up, test_a_restless_folder_goes_in_the_end, tear_down);
+    g_test_add("/delta/whole-save", Node, NULL, set_up, test_a_save_goes_whole_and_before_the_last_is_deleted,
                tear_down);
-    g_test_add("/parcel/always-open", Node, NULL, set_up, test_a_file_that_stays_open_stops_holding_back_others,
+    g_test_add("/delta/always-open", Node, NULL, set_up, test_a_file_that_stays_open_stops_holding_back_others,
                tear_down);
-    g_test_add("/parcel/logs", Node, NULL, set_up, test_logs_go_while_they_are_open, tear_down);
-    g_test_add("/parcel/same-size-and-time", Node, NULL, set_up, test_a_change_that_keeps_size_and_time_is_seen,
+    g_test_add("/delta/logs", Node, NULL, set_up, test_logs_go_while_they_are_open, tear_down);
+    g_test_add("/delta/same-size-and-time", Node, NULL, set_up, test_a_change_that_keeps_size_and_time_is_seen,
                tear_down);
-    g_test_add("/parcel/mapped", Node, NULL, set_up, test_a_mapped_file_counts_as_open, tear_down);
-    g_test_add("/parcel/ever-rewritten", Node, NULL, set_up,
+    g_test_add("/delta/mapped", Node, NULL, set_up, test_a_mapped_file_counts_as_open, tear_down);
+    g_test_add("/delta/ever-rewritten", Node, NULL, set_up,
                test_a_file_that_is_ever_rewritten_stops_holding_back_others, tear_down);
     return g_test_run();
 }

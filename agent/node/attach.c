@@ -1,4 +1,5 @@
-/* What an SSH channel runs: a relay to the agent, which is started apart from the login so that it outlives it. */
+#include "agent/node/attach.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -7,16 +8,19 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/agent.h"
-#include "agent/entry.h"
+#include "agent/node/agent.h"
 #include "syncset/base/files.h"
+#include "syncset/protocol/protocol.h"
+#include "syncset/protocol/wire.h"
+
+#define AGENT_SOCKET "agent.sock"
 
 enum {
-    PATIENCE_US = 10 * G_USEC_PER_SEC,
+    ATTACH_TIMEOUT_US = 10 * G_USEC_PER_SEC,
     RELAY_BYTES = 128 << 10,
 };
 
-static void become_agent(const char *folder, char *const *self, int listener)
+static void become_agent(const char *folder, int listener)
 {
     g_autofree char *log_path = g_build_filename(folder, "agent.log", NULL);
     int null = open("/dev/null", O_RDWR | O_CLOEXEC),
@@ -27,12 +31,12 @@ static void become_agent(const char *folder, char *const *self, int listener)
     dup2(null, STDIN_FILENO);
     dup2(null, STDOUT_FILENO);
     dup2(log >= 0 ? log : null, STDERR_FILENO);
-    agent_serve(folder, self, listener);
+    agent_serve(folder, listener);
     _exit(0);
 }
 
 /* The agent inherits the lock, and the kernel frees it when the agent ends in any way. */
-static bool start_unless_running(const char *folder, char *const *self, GError **error)
+static bool start_unless_running(const char *folder, GError **error)
 {
     g_autofree char *lock_path = g_build_filename(folder, "lock", NULL);
     g_auto(Fd) lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -46,7 +50,7 @@ static bool start_unless_running(const char *folder, char *const *self, GError *
 
     pid_t child = fork();
     if (child == 0)
-        become_agent(folder, self, listener);
+        become_agent(folder, listener);
     return (child > 0 && waitpid(child, NULL, 0) == child) || fail_errno(error, "cannot start the agent");
 }
 
@@ -66,9 +70,9 @@ static void *relay_inward(void *agent)
     return NULL;
 }
 
-bool agent_attach(const char *folder, char *const *self, GError **error)
+bool agent_attach(const char *folder, GError **error)
 {
-    int64_t deadline_us = g_get_monotonic_time() + PATIENCE_US;
+    int64_t deadline_us = g_get_monotonic_time() + ATTACH_TIMEOUT_US;
     int agent;
 
     signal(SIGPIPE, SIG_IGN);
@@ -78,7 +82,7 @@ bool agent_attach(const char *folder, char *const *self, GError **error)
         if (g_get_monotonic_time() > deadline_us)
             return fail(error, SPIN_ERROR_UNREACHABLE, "an agent holds %s/lock but takes no connections", folder);
         g_usleep(tries ? 10000 : 0);
-        if (!start_unless_running(folder, self, error))
+        if (!start_unless_running(folder, error))
             return false;
     }
     if (!write_fully(STDOUT_FILENO, ATTACHED_LINE, strlen(ATTACHED_LINE), "the connection", error))

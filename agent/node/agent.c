@@ -1,0 +1,316 @@
+#include "agent/node/agent.h"
+
+#include <glib-unix.h>
+#include <stdatomic.h>
+
+#include "agent/files/gang_folder.h"
+#include "agent/host/gpu_watch.h"
+#include "agent/host/inventory.h"
+#include "agent/host/node_check.h"
+#include "agent/host/pinning.h"
+#include "agent/node/gang_runner.h"
+#include "agent/process/spawn.h"
+
+enum {
+    FIRST_CONNECTION_SECONDS = 30,
+    MOST_UNWRITTEN_LINES = 1000,
+};
+
+typedef struct {
+    NodeContext node;
+    GHashTable *runners; /* These are by gang_key. */
+    GpuUseReport gpu_use;
+    GMainLoop *loop;
+
+    Wire *wire; /* It is NULL without a controller. */
+    Transfers *transfers;
+    guint heartbeat; /* It is 0 until the controller has said hello. */
+} Agent;
+
+/* agent.log. */
+
+static Worker *log_worker;
+static atomic_int unwritten_lines;
+
+static bool write_line(void *text, GError **error)
+{
+    g_autofree char *line = text;
+
+    write_fully(STDERR_FILENO, line, strlen(line), "", NULL);
+    unwritten_lines--;
+    return true;
+}
+
+static void print_later(const char *line)
+{
+    if (unwritten_lines < MOST_UNWRITTEN_LINES) {
+        unwritten_lines++;
+        worker_run(log_worker, write_line, NULL, g_strdup(line));
+    }
+}
+
+/* What the agent sends. */
+
+static void send_message(Agent *agent, const ToController *message)
+{
+    if (agent->heartbeat)
+        wire_send(agent->wire, to_controller_encode(message));
+}
+
+/* A gang is not there to repeat that it is missing. */
+static bool send_report(const GangReport *report, void *data)
+{
+    Agent *agent = data;
+
+    if (agent->wire && wire_is_backed_up(agent->wire) && report->state != GANG_MISSING)
+        return false;
+    send_message(agent, &(ToController){TO_CONTROLLER_GANG, .gang = *report});
+    return true;
+}
+
+static gboolean send_beat(void *data)
+{
+    Agent *agent = data;
+
+    if (!wire_is_backed_up(agent->wire))
+        send_message(agent, &(ToController){TO_CONTROLLER_BEAT, .beat = {NULL}});
+    return G_SOURCE_CONTINUE;
+}
+
+static void send_gpu_use(void *agent)
+{
+    send_message(agent, &(ToController){TO_CONTROLLER_BEAT, .beat = {&((Agent *)agent)->gpu_use}});
+}
+
+static void send_check_result(const CheckResult *result, void *agent)
+{
+    send_message(agent, &(ToController){TO_CONTROLLER_CHECKED, .checked = *result});
+}
+
+/* Gangs. */
+
+static GangRunner *find_runner(const Agent *agent, int64_t job, int64_t attempt)
+{
+    g_autofree char *key = gang_key(job, attempt);
+
+    return g_hash_table_lookup(agent->runners, key);
+}
+
+static GangRunner *add_runner(Agent *agent, Launch *launch)
+{
+    GangRunner *runner = gang_runner_new(&agent->node, launch);
+
+    g_hash_table_insert(agent->runners, gang_key(launch->job, launch->attempt), runner);
+    return runner;
+}
+
+static void tell_gangs(Agent *agent, GangEventType news)
+{
+    g_autoptr(GList) runners = g_hash_table_get_values(agent->runners);
+
+    for (GList *item = runners; item; item = item->next)
+        gang_runner_handle(item->data, &(GangEvent){news});
+}
+
+static uint64_t gpus_in_use(void *agent)
+{
+    g_autoptr(GList) runners = g_hash_table_get_values(((Agent *)agent)->runners);
+    uint64_t gpus = 0;
+
+    for (GList *item = runners; item; item = item->next)
+        gpus |= gang_runner_gpus_in_use(item->data);
+    return gpus;
+}
+
+static gboolean is_busy(void *key, void *runner, void *unused)
+{
+    return !gang_runner_is_idle(runner);
+}
+
+static gboolean end_if_idle(void *data)
+{
+    Agent *agent = data;
+
+    if (!agent->wire && !g_hash_table_find(agent->runners, is_busy, NULL))
+        g_main_loop_quit(agent->loop);
+    return G_SOURCE_REMOVE;
+}
+
+static void on_runner_idle(GangRunner *runner, void *agent)
+{
+    GangId id = gang_runner_id(runner);
+    g_autofree char *key = gang_key(id.job, id.attempt);
+
+    if (gang_runner_state(runner) == GANG_MISSING) {
+        g_hash_table_remove(((Agent *)agent)->runners, key);
+        gang_runner_free(runner);
+    }
+    end_if_idle(agent);
+}
+
+/* What the agent receives. */
+
+static void describe_gpus(Agent *agent, AgentHello *hello)
+{
+    Gpus **gpus = &agent->node.gpus;
+
+    if (!*gpus && (*gpus = gpus_open(NULL)))
+        gpu_watch_start(*gpus, &agent->gpu_use, (GpuWatchHandlers){gpus_in_use, send_gpu_use, agent});
+    if (!*gpus)
+        return;
+    hello->gpus = gpus_count(*gpus);
+    hello->gpu_model = g_strdup(gpus_model(*gpus));
+    hello->gpu_use = g_memdup2(&agent->gpu_use, sizeof agent->gpu_use);
+    for (int id = 0; id < hello->gpus; id++)
+        g_array_append_vals(hello->gpu_memory_bytes, &(int64_t){gpus_memory_bytes(*gpus, id)}, 1);
+}
+
+static void take_hello(Agent *agent, const ControllerHello *theirs)
+{
+    g_autoptr(GList) runners = g_hash_table_get_values(agent->runners);
+    g_autoptr(AgentHello) hello = codec_new(&agent_hello_codec);
+    Allowance allowance = node_allowance();
+    cpu_set_t allowed = allowed_cpus();
+
+    g_clear_pointer(&agent->node.topology, g_array_unref);
+    agent->node.topology = topology_read("/", &allowed);
+    g_clear_handle_id(&agent->heartbeat, g_source_remove);
+    agent->heartbeat = g_timeout_add(CLAMP(theirs->heartbeat_ms, 50, 60000), send_beat, agent);
+
+    hello->protocol = PROTOCOL_VERSION;
+    hello->release = g_strdup(SPIN_VERSION);
+    hello->millicpus = allowance.millicpus;
+    hello->memory_bytes = allowance.memory_bytes;
+    describe_gpus(agent, hello);
+    for (GList *item = runners; item; item = item->next) {
+        GangId id = gang_runner_id(item->data);
+
+        g_ptr_array_add(hello->gangs, g_memdup2(&id, sizeof id));
+    }
+    send_message(agent, &(ToController){TO_CONTROLLER_HELLO, .hello = *hello});
+}
+
+static void take_want(Agent *agent, Want *want)
+{
+    GangRunner *runner = find_runner(agent, want->job, want->attempt);
+
+    if (!runner && want->launch)
+        runner = add_runner(agent, g_steal_pointer(&want->launch));
+    if (runner)
+        gang_runner_handle(runner, &(GangEvent){GANG_WANTED, .want = want});
+    else
+        send_report(&(GangReport){want->job, want->attempt, GANG_MISSING}, agent);
+}
+
+/* A want that cannot be read fails its attempt, which would otherwise wait for good. */
+static void refuse(Agent *agent, const Frame *frame, bool is_want, const GError *error)
+{
+    g_autoptr(GangId) id = is_want ? gang_id_decode(frame->message, NULL) : NULL;
+    GangRunner *runner = id ? find_runner(agent, id->job, id->attempt) : NULL;
+
+    g_printerr("spin-agent: from the controller: %s\n", error->message);
+    if (runner)
+        gang_runner_handle(runner, &(GangEvent){GANG_FAILED, .error = error->message});
+    else if (id)
+        send_message(agent,
+                     &(ToController){TO_CONTROLLER_GANG, .gang = {id->job, id->attempt, GANG_ENDED, error->message}});
+}
+
+static void on_frame(const Frame *frame, void *data)
+{
+    Agent *agent = data;
+    g_auto(ToAgent) message = {0};
+    g_autoptr(GError) error = NULL;
+    GangRunner *runner;
+
+    if (!to_agent_decode(frame->message, &message, &error) ||
+        (message.type == TO_AGENT_OTHER && !transfers_take_frame(agent->transfers, frame, &error))) {
+        refuse(agent, frame, message.type == TO_AGENT_WANT, error);
+        return;
+    }
+    switch (message.type) {
+    case TO_AGENT_HELLO:
+        take_hello(agent, &message.hello);
+        break;
+    case TO_AGENT_WANT:
+        take_want(agent, &message.want);
+        break;
+    case TO_AGENT_RELEASE:
+        if ((runner = find_runner(agent, message.release.job, message.release.attempt)))
+            gang_runner_handle(runner, &(GangEvent){GANG_RELEASED, .release = &message.release});
+        break;
+    case TO_AGENT_KEEP:
+        if ((runner = find_runner(agent, message.keep.job, message.keep.attempt)))
+            gang_runner_keep_output(runner);
+        break;
+    case TO_AGENT_CHECK:
+        node_check_start(&message.check, agent->node.folder, agent->node.gpus, send_check_result, agent);
+        break;
+    case TO_AGENT_OTHER:
+        break;
+    }
+}
+
+/* The controller reads "KEY/NAME" from a gang's folder. */
+static char *find_file(const char *name, Worker **worker, void *agent)
+{
+    g_auto(GStrv) parts = g_strsplit(name, "/", 2);
+    GangRunner *runner = parts[1] ? g_hash_table_lookup(((Agent *)agent)->runners, parts[0]) : NULL;
+
+    return runner ? gang_runner_find_file(runner, parts[1], worker) : NULL;
+}
+
+/* The connection. */
+
+static void disconnect(Agent *agent)
+{
+    cache_set_transfers(agent->node.cache, NULL);
+    g_clear_handle_id(&agent->heartbeat, g_source_remove);
+    g_clear_pointer(&agent->transfers, transfers_free);
+    g_clear_pointer(&agent->wire, wire_free);
+}
+
+static void on_closed(const GError *cause, void *agent)
+{
+    disconnect(agent);
+    tell_gangs(agent, GANG_DISCONNECTED);
+    end_if_idle(agent);
+}
+
+/* A new connection replaces the old, which may be dead without our knowing. */
+static gboolean on_connection(int listener, GIOCondition condition, void *data)
+{
+    static const WireHandlers handlers = {on_frame, on_closed};
+    Agent *agent = data;
+    int fd = unix_accept(listener);
+
+    if (fd >= 0) {
+        disconnect(agent);
+        agent->wire = wire_new(fd, &handlers, agent);
+        agent->transfers = transfers_new(agent->wire, find_file, agent);
+        cache_set_transfers(agent->node.cache, agent->transfers);
+        tell_gangs(agent, GANG_CONNECTED);
+    }
+    return G_SOURCE_CONTINUE;
+}
+
+void agent_serve(const char *folder, int listener)
+{
+    fork_server_start();
+    log_worker = worker_new();
+    g_set_printerr_handler(print_later);
+
+    Agent agent = {
+        .node = {folder, cache_new(folder), .ports = g_hash_table_new(NULL, NULL), send_report, on_runner_idle, &agent},
+        .runners = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .loop = g_main_loop_new(NULL, false),
+    };
+    g_autoptr(GPtrArray) left = gang_folders_find(folder);
+
+    FOR_EACH (Launch, launch, left)
+        gang_runner_recover(add_runner(&agent, launch));
+    g_unix_fd_add(listener, G_IO_IN, on_connection, &agent);
+    /* Whoever started us may never connect. */
+    g_timeout_add_seconds(FIRST_CONNECTION_SECONDS, end_if_idle, &agent);
+    g_main_loop_run(agent.loop);
+}

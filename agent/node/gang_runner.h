@@ -1,0 +1,47 @@
+/*
+ * Carries out the commands of one gang's state machine, and feeds it what comes of them. Whatever touches a file runs
+ * on the gang's own workers, so a folder that hangs stalls this gang's files and nothing else: its reports still go
+ * out, and its ranks still get their orders.
+ */
+#pragma once
+
+#include <sched.h>
+
+#include "agent/files/cache.h"
+#include "agent/gang/gang.h"
+#include "agent/host/gpus.h"
+
+typedef struct GangRunner GangRunner;
+
+/* What the gangs of one node share. */
+typedef struct {
+    const char *folder;
+    InputCache *cache;
+    Gpus *gpus;        /* It may be NULL. */
+    GArray *topology;  /* These are the CPUs that the agent may use. */
+    cpu_set_t pinned;  /* These are the CPUs that running ranks have to themselves. */
+    GHashTable *ports; /* Gangs have offered these for their rendezvous. */
+
+    /* Returns false if the report should be made again later. */
+    bool (*send_report)(const GangReport *report, void *data);
+    /* Tells that gang_runner_is_idle has become true. A runner whose gang is GANG_MISSING may be freed in here. */
+    void (*idle)(GangRunner *runner, void *data);
+    void *data;
+} NodeContext;
+
+/* Takes the launch. The first event must be GANG_WANTED, or else gang_runner_recover must be called. */
+GangRunner *gang_runner_new(NodeContext *node, Launch *launch);
+/* Takes up what an earlier agent left: its processes are killed, and its files can still be read. It uses the disk. */
+void gang_runner_recover(GangRunner *runner);
+void gang_runner_free(GangRunner *runner);
+
+void gang_runner_handle(GangRunner *runner, const GangEvent *event);
+void gang_runner_keep_output(GangRunner *runner);
+/* Works like a FileFinder, for a name in the gang's folder. */
+char *gang_runner_find_file(GangRunner *runner, const char *name, Worker **worker);
+
+GangId gang_runner_id(const GangRunner *runner);
+GangState gang_runner_state(const GangRunner *runner);
+/* Returns whether the gang has ended and no work is left. */
+bool gang_runner_is_idle(const GangRunner *runner);
+uint64_t gang_runner_gpus_in_use(const GangRunner *runner);

@@ -1,0 +1,26 @@
+/*
+ * The agent's side of a supervisor. It passes orders on, and turns what comes back into the gang's events. Its channels
+ * are open before the supervisor is started, so that an order need not wait for that.
+ */
+#pragma once
+
+#include "agent/gang/gang.h"
+#include "agent/process/spawn.h"
+
+typedef struct RankProcess RankProcess;
+
+typedef struct {
+    /* The last event is GANG_RANK_EXITED, after which the RankProcess frees itself. */
+    void (*event)(const GangEvent *event, void *data);
+    void (*output)(const char *text, size_t bytes, void *data);
+} RankHandlers;
+
+/* Takes `token`. Sets `ends`, which the caller closes once the supervisor has them. */
+RankProcess *rank_process_new(int rank, char *token, const RankHandlers *handlers, void *data, SupervisorEnds *ends,
+                              GError **error);
+/* Call it once in any case, with 0 if the supervisor could not be started. */
+void rank_process_watch(RankProcess *process, GPid supervisor);
+
+void rank_process_order(RankProcess *process, RankOrder order);
+/* While it is paused nothing is read, so a rank that goes on writing has to wait. */
+void rank_process_pause(RankProcess *process, bool is_paused);

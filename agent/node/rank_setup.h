@@ -1,0 +1,21 @@
+/* What a rank is given: its environment, and its command line or the engine's settings. */
+#pragma once
+
+#include <sched.h>
+
+#include "agent/files/gang_folder.h"
+#include "agent/host/gpus.h"
+#include "agent/process/spawn.h"
+
+typedef struct {
+    const GangFolder *folder;
+    int local_rank; /* It is the index of its booking in the launch. */
+    int master_port;
+    const Gpus *gpus; /* It may be NULL. */
+    cpu_set_t cpus;   /* It is empty unless the rank is pinned. */
+} RankPlacement;
+
+/* Returns what is in the environment of all that the rank starts, or for UNSET the prefix of all ranks' tokens. */
+char *rank_token(const Launch *launch, int rank);
+/* Works like supervisor_spawn. */
+GPid rank_spawn(const RankPlacement *placement, SupervisorEnds ends, GError **error);

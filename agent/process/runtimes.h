@@ -1,0 +1,7 @@
+/* The kinds of rank. Each runs in the supervisor's child, and returns its exit code. */
+#pragma once
+
+#include "agent/process/supervisor_messages.h"
+
+int run_engine_rank(const SupervisorSetup *setup, _Atomic RankOrder *order);
+int run_command_rank(const SupervisorSetup *setup);

@@ -1,0 +1,20 @@
+/* Starting a rank's supervisor as a child of the agent. */
+#pragma once
+
+#include "agent/process/supervisor_messages.h"
+#include "syncset/base/files.h"
+
+/* These are the supervisor's ends of its two channels. */
+typedef struct {
+    Fd output, socket;
+} SupervisorEnds;
+
+/*
+ * Starting spin-agent anew, with the engine's libraries, takes ten times as long as an empty command, and the agent has
+ * threads, so it cannot just fork. The fork server is a copy of the agent from before its first thread, which forks the
+ * supervisors of commands. It ends with the agent. Without it they are only slower to start.
+ */
+void fork_server_start(void);
+
+/* Writes the setup to `setup_path`, so it is for a worker. Returns the pid, which the caller must reap, or 0. */
+GPid supervisor_spawn(const SupervisorSetup *setup, const char *setup_path, SupervisorEnds ends, GError **error);

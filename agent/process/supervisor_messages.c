@@ -1,0 +1,58 @@
+#include "agent/process/supervisor_messages.h"
+
+#include "syncset/base/files.h"
+
+static bool check_setup(const void *value, GError **error)
+{
+    const SupervisorSetup *setup = value;
+
+    return (setup->command ? setup->command->argv[0] && !setup->engine : setup->engine != NULL) ||
+           fail(error, SPIN_ERROR_INPUT, "it needs either a command or an engine");
+}
+
+/* clang-format off */
+static CODEC(command_setup_codec, CommandSetup, MEMBERS(
+    REQUIRED(CommandSetup, argv),
+    REQUIRED(CommandSetup, folder),
+    OPTIONAL(CommandSetup, script)));
+
+CODEC(supervisor_setup_codec, SupervisorSetup, MEMBERS(
+    REQUIRED(SupervisorSetup, rank),
+    REQUIRED(SupervisorSetup, env),
+    REQUIRED(SupervisorSetup, cpus),
+    OPTIONAL(SupervisorSetup, memory_limit_bytes, .absent = UNSET),
+    OPTIONAL(SupervisorSetup, command, .of = &command_setup_codec),
+    OPTIONAL(SupervisorSetup, engine, .of = &engine_setup_codec),
+    REQUIRED(SupervisorSetup, verdicts)), .check = check_setup);
+
+static CODEC(started_codec, struct StartedReport, MEMBERS(REQUIRED(struct StartedReport, pid)));
+static CODEC(usage_codec, struct UsageReport, MEMBERS(
+    REQUIRED(struct UsageReport, cpu_ms),
+    REQUIRED(struct UsageReport, peak_memory_bytes)));
+static CODEC(failed_codec, struct FailedReport, MEMBERS(REQUIRED(struct FailedReport, error)));
+static CODEC(exited_codec, struct ExitedReport, MEMBERS(REQUIRED(struct ExitedReport, wait_status)));
+
+UNION(supervisor_report,
+    [SUPERVISOR_STARTED] = {"started", &started_codec},
+    [SUPERVISOR_USAGE] = {"usage", &usage_codec},
+    [SUPERVISOR_FAILED] = {"failed", &failed_codec},
+    [SUPERVISOR_EXITED] = {"exited", &exited_codec});
+/* clang-format on */
+
+void supervisor_send_json(json_t *message)
+{
+    static GMutex writing;
+    g_autoptr(json_t) owned = message;
+    g_autofree char *text = json_to_line(owned);
+    /* The first line end closes whatever a killed rank left half written. */
+    g_autofree char *line = g_strconcat("\n", text, "\n", NULL);
+
+    g_mutex_lock(&writing);
+    write_fully(SUPERVISOR_FD, line, strlen(line), "", NULL);
+    g_mutex_unlock(&writing);
+}
+
+void supervisor_send(const SupervisorReport *report)
+{
+    supervisor_send_json(supervisor_report_encode(report));
+}

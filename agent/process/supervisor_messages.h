@@ -1,0 +1,58 @@
+/*
+ * What the agent and a supervisor say to each other. The supervisor reads its setup from a file, and then orders from
+ * its socket, each a RankOrder in one byte. It and its rank answer there with lines of JSON: the messages below, and
+ * an engine's EngineReports.
+ */
+#pragma once
+
+#include "syncset/protocol/rank_messages.h"
+
+#define SUPERVISOR_FD 3
+
+typedef struct {
+    GStrv argv;
+    char *folder;
+    char *script; /* It is the spec's `setup`, or NULL. */
+} CommandSetup;
+
+typedef struct {
+    int rank;
+    GStrv env;                  /* These NAME=VALUE are added to the agent's environment. */
+    GArray *cpus;               /* It lists the ids that the rank is pinned to, if any. */
+    int64_t memory_limit_bytes; /* It may be UNSET. */
+    /* Exactly one of these two is set. */
+    CommandSetup *command;
+    EngineSetup *engine;
+    char *verdicts; /* This folder keeps the results of the GPUs' self-tests. */
+} SupervisorSetup;
+DECLARE_CODEC(SupervisorSetup, supervisor_setup)
+
+typedef struct {
+    enum {
+        SUPERVISOR_OTHER,
+        SUPERVISOR_STARTED,
+        SUPERVISOR_USAGE,
+        SUPERVISOR_FAILED,
+        SUPERVISOR_EXITED,
+    } type;
+    union {
+        char body;
+        struct StartedReport {
+            int pid;
+        } started;
+        struct UsageReport {
+            int64_t cpu_ms, peak_memory_bytes;
+        } usage;
+        struct FailedReport {
+            const char *error;
+        } failed;
+        struct ExitedReport {
+            int wait_status;
+        } exited;
+    };
+} SupervisorReport;
+DECLARE_UNION(SupervisorReport, supervisor_report)
+
+/* Both are for a supervisor or its rank, on any thread. The first takes the reference. */
+void supervisor_send_json(json_t *message);
+void supervisor_send(const SupervisorReport *report);
