@@ -81,7 +81,7 @@ static bool read_header(Safetensors *file, int64_t *data_start, GError **error)
     if (!read_at(file, 0, &bytes, sizeof bytes, error))
         return false;
     if (memcmp(&bytes, "version ", sizeof bytes) == 0)
-        return fail(error, SPIN_ERROR_DAMAGED, "%s is a Git LFS pointer; fetch its content with `git lfs pull`",
+        return fail(error, SPIN_ERROR_INPUT, "%s is a Git LFS pointer; fetch its content with `git lfs pull`",
                     file->path);
     if (bytes == 0 || bytes > SAFETENSORS_MAX_HEADER_BYTES)
         return fail(error, SPIN_ERROR_DAMAGED,

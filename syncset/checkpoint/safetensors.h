@@ -22,7 +22,10 @@ bool stored_tensor_set_shape(StoredTensor *tensor, const json_t *shape);
 
 typedef struct Safetensors Safetensors;
 
-/* Reads the header and checks it against the file's size; a fault in either is a SPIN_ERROR_DAMAGED. */
+/*
+ * Reads the header and checks it against the file's size. A fault in either is a SPIN_ERROR_DAMAGED, and a Git LFS
+ * pointer is a SPIN_ERROR_INPUT.
+ */
 Safetensors *safetensors_open(const char *path, GError **error);
 void safetensors_close(Safetensors *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Safetensors, safetensors_close)

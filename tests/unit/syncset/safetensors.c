@@ -134,18 +134,21 @@ static void test_bad_headers(void)
 
 static void test_other_files(void)
 {
-    static const char *const cases[][2] = {
-        {"", "cut short"},
-        {"<!DOCTYPE html>", "over the limit of 16 MiB"},
-        {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+    static const struct {
+        const char *content, *message;
+        SpinError code;
+    } cases[] = {
+        {"", "cut short", SPIN_ERROR_DAMAGED},
+        {"<!DOCTYPE html>", "over the limit of 16 MiB", SPIN_ERROR_DAMAGED},
+        {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull", SPIN_ERROR_INPUT},
     };
     g_autoptr(GError) error = NULL;
     g_autofree char *path = scratch_path("other");
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_assert_true(g_file_set_contents(path, cases[i][0], -1, NULL));
+        g_assert_true(g_file_set_contents(path, cases[i].content, -1, NULL));
         g_assert_null(safetensors_open(path, &error));
-        assert_error_says(error, SPIN_ERROR_DAMAGED, cases[i][1]);
+        assert_error_says(error, (int)cases[i].code, cases[i].message);
     }
 }
 
