@@ -1,27 +1,19 @@
 /*
- * What the engine asks of its peers. Calls only queue work, which runs in order beside the device's; all ranks queue
- * the same. Every sum is taken in rank order, so all ranks get the same bits, however the values are cut up.
+ * The collectives of a gang. Calls only queue work, which runs in order beside the device's, and all ranks must queue
+ * the same. Every sum is taken in rank order, so all ranks get the same bits however the values are cut up.
  */
 #pragma once
 
-#include <stdint.h>
-
-#include "syncset/base/error.h"
+#include "trainer/device/communicator.h"
 
 #define MAX_HOST_VALUES 8
-
-typedef enum {
-    COLLECTIVES_BUSY,
-    COLLECTIVES_DONE,
-    COLLECTIVES_FAILED, /* for good; SPIN_ERROR_UNREACHABLE if a peer is lost */
-} CollectivesState;
 
 /* Elements [first, first + count). */
 typedef struct {
     int64_t first, count;
 } Shard;
 
-/* One rank's part of an array. The parts differ by at most one element, and may be empty. */
+/* Returns one rank's part of an array. The parts differ by at most one element, and may be empty. */
 static inline Shard shard_of(int64_t elements, int rank, int world_size)
 {
     int64_t first = elements * rank / world_size;
@@ -38,22 +30,22 @@ typedef struct {
 
 typedef struct Collectives Collectives;
 struct Collectives {
-    /* In place, in device memory, after the device's work so far. */
+    /* These three work in place in device memory, after the device's work so far. A list must outlast the work. */
     void (*all_reduce)(Collectives *, float *values, int64_t count);
-    /* Likewise, of floats, but only this rank's shard of each array gets the sums. The list must outlast the work. */
+    /* The arrays are of floats. Only this rank's shard of each gets the sums. */
     void (*reduce_scatter)(Collectives *, const ShardedArray *arrays, int count);
-    /* Fills in the other ranks' shards of each array, from theirs. */
+    /* Fills in the other ranks' shards of each array. */
     void (*all_gather)(Collectives *, const ShardedArray *arrays, int count);
-    /* In place, in host memory. One at a time. */
+    /* Works in place in host memory. Only one may be queued at a time. */
     void (*all_reduce_on_host)(Collectives *, double *values, int count);
-    /* The last call of all: done when no rank needs this one any longer. */
+    /* This is the last call of all. It is done when no rank needs this one any longer. */
     void (*leave)(Collectives *);
 
-    /* For all that is queued. */
+    /* Waits for all that is queued. */
     CollectivesState (*wait)(Collectives *, int64_t timeout_us, GError **error);
     /* Makes the peers' waits fail. Work in hand may stay blocked, and may still write to its values. */
     void (*abandon)(Collectives *);
-    /* Only once `leave` is done. */
+    /* Call this only once `leave` is done. */
     void (*close)(Collectives *);
 
     /* A call's work is on STREAM_PEERS when it returns, so the device can wait for it instead of the host. */
@@ -62,24 +54,24 @@ struct Collectives {
 
 typedef struct {
     int rank, world_size;
-    const char *master_address; /* numeric */
+    const char *master_address; /* It is an IP address, not a name. */
     int master_port;
     const char *token;
-    bool (*must_halt)(const void *context); /* optional, and called from any thread */
+    bool (*must_halt)(const void *context); /* It is optional, and is called from any thread. */
     const void *context;
 } ProcessGroup;
 
-/* For a rank that has no peers. */
+/* These are for a rank that has no peers. */
 Collectives *collectives_none(void);
-/* For devices whose memory is the host's. Finding the peers is the first queued work. At most `depth` calls wait. */
-Collectives *collectives_gloo(const ProcessGroup *gang, int depth);
+/* These are for CPUs. Finding the peers is the first queued work, and at most `depth` calls may be waiting. */
+Collectives *collectives_gloo(const ProcessGroup *group, int depth);
 
 #define NCCL_TIMEOUT_VARIABLE "SPIN_NCCL_TIMEOUT"
-/* At most: enough to hide the round trips. */
+/* An inbox of this size hides the round trips, so none needs to be larger. */
 #define NCCL_INBOX_ELEMENTS (1 << 24)
 
 struct Device;
-struct Communicator;
-/* For a GPU. Takes the communicator. The inbox, in the device's memory, holds the peers' terms of a sum. */
-Collectives *collectives_nccl(const ProcessGroup *gang, struct Device *device, struct Communicator *communicator,
+/* These are for a GPU, and take the communicator. The inbox, in the device's memory, holds the peers' terms of a sum.
+ */
+Collectives *collectives_nccl(const ProcessGroup *group, struct Device *device, Communicator *communicator,
                               int64_t inbox_elements, GError **error);

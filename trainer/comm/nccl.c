@@ -2,7 +2,7 @@
  * Collectives over NCCL, on the device's STREAM_PEERS.
  *
  * NCCL's own sums take an order that follows the wiring of the GPUs, so a job that restarts on other nodes would get
- * other bits. Instead each rank is sent the terms of its shard, and adds them in rank order.
+ * other bits. Instead the ranks exchange their shards all-to-all, and each adds its own up in rank order.
  */
 #include "syncset/base/units.h"
 #include "trainer/comm/nccl_watchdog.h"
@@ -19,11 +19,11 @@ typedef struct {
     Streams *streams;
     Communicator *communicator;
     NcclWatchdog *watchdog;
-    Mark queued; /* after the last call */
+    Mark queued; /* It follows the last call. */
     bool leaving;
 
-    float *inbox;  /* a piece from each rank; NULL if NCCL does the sums */
-    int64_t piece; /* in elements */
+    float *inbox;  /* It holds a chunk from each rank, and is NULL if NCCL does the sums. */
+    int64_t chunk; /* A chunk has this many elements. */
 
     /* For `all_reduce_on_host`: every rank's values, on the device and pinned, and where their sums are due. */
     double *all_on_device, *all_on_host, *sums_due;
@@ -32,7 +32,7 @@ typedef struct {
 
 static size_t inbox_bytes(const Nccl *nccl)
 {
-    return nccl->piece * nccl->world_size * sizeof(float);
+    return nccl->chunk * nccl->world_size * sizeof(float);
 }
 
 static size_t host_values_bytes(const Nccl *nccl)
@@ -40,30 +40,30 @@ static size_t host_values_bytes(const Nccl *nccl)
     return sizeof(double) * MAX_HOST_VALUES * nccl->world_size;
 }
 
-/* A rank's shards of some arrays count as one run of elements, which is summed a piece at a time. */
+/* A rank's shards of some arrays count as one run of elements, which is summed a chunk at a time. */
 typedef struct {
     const ShardedArray *arrays;
     int count;
     int64_t first;
-} Piece;
+} Chunk;
 
-/* Where a piece meets one array. */
+/* Where a chunk meets one array. */
 typedef struct {
     float *values;
     int64_t count;
-    int64_t place; /* in the piece */
+    int64_t place; /* It begins at this element of the chunk. */
 } Slice;
 
-static void for_each_slice(Nccl *nccl, Piece piece, int owner, int peer, void (*act)(Nccl *, Slice, int peer))
+static void for_each_slice(Nccl *nccl, Chunk chunk, int owner, int peer, void (*act)(Nccl *, Slice, int peer))
 {
-    int64_t place = -piece.first;
+    int64_t place = -chunk.first;
 
-    for (int i = 0; i < piece.count; i++) {
-        Shard shard = shard_of(piece.arrays[i].elements, owner, nccl->world_size);
-        int64_t begin = CLAMP(-place, 0, shard.count), end = CLAMP(nccl->piece - place, 0, shard.count);
+    for (int i = 0; i < chunk.count; i++) {
+        Shard shard = shard_of(chunk.arrays[i].elements, owner, nccl->world_size);
+        int64_t begin = CLAMP(-place, 0, shard.count), end = CLAMP(nccl->chunk - place, 0, shard.count);
 
         if (begin < end)
-            act(nccl, (Slice){(float *)piece.arrays[i].data + shard.first + begin, end - begin, place + begin}, peer);
+            act(nccl, (Slice){(float *)chunk.arrays[i].data + shard.first + begin, end - begin, place + begin}, peer);
         place += shard.count;
     }
 }
@@ -75,37 +75,37 @@ static void send_slice(Nccl *nccl, Slice slice, int peer)
 
 static void receive_slice(Nccl *nccl, Slice slice, int peer)
 {
-    nccl->communicator->receive(nccl->communicator, nccl->inbox + peer * nccl->piece + slice.place, slice.count, peer);
+    nccl->communicator->receive(nccl->communicator, nccl->inbox + peer * nccl->chunk + slice.place, slice.count, peer);
 }
 
 static void add_slice(Nccl *nccl, Slice slice, int own)
 {
     nccl->communicator->add_terms(nccl->communicator, &(Terms){slice.values, nccl->inbox + slice.place, slice.count,
-                                                               nccl->piece, own, nccl->world_size});
+                                                               nccl->chunk, own, nccl->world_size});
 }
 
-static void sum_in_rank_order(Nccl *nccl, const ShardedArray *arrays, int count)
+static void reduce_scatter_in_rank_order(Nccl *nccl, const ShardedArray *arrays, int count)
 {
     int64_t longest = 0;
 
     /* The last rank's shards are the largest. */
     for (int i = 0; i < count; i++)
         longest += shard_of(arrays[i].elements, nccl->world_size - 1, nccl->world_size).count;
-    for (Piece piece = {arrays, count}; piece.first < longest; piece.first += nccl->piece) {
+    for (Chunk chunk = {arrays, count}; chunk.first < longest; chunk.first += nccl->chunk) {
         if (!nccl_watchdog_begin_group(nccl->watchdog))
             return;
         for (int peer = 0; peer < nccl->world_size; peer++) {
             if (peer == nccl->rank)
                 continue;
-            for_each_slice(nccl, piece, peer, peer, send_slice);
-            for_each_slice(nccl, piece, nccl->rank, peer, receive_slice);
+            for_each_slice(nccl, chunk, peer, peer, send_slice);
+            for_each_slice(nccl, chunk, nccl->rank, peer, receive_slice);
         }
         if (nccl_watchdog_end_group(nccl->watchdog))
-            for_each_slice(nccl, piece, nccl->rank, nccl->rank, add_slice);
+            for_each_slice(nccl, chunk, nccl->rank, nccl->rank, add_slice);
     }
 }
 
-static void sum_one(Nccl *nccl, const ShardedArray *array, Shard shard, int owner)
+static void reduce_scatter_one(Nccl *nccl, const ShardedArray *array, Shard shard, int owner)
 {
     Communicator *c = nccl->communicator;
 
@@ -115,7 +115,7 @@ static void sum_one(Nccl *nccl, const ShardedArray *array, Shard shard, int owne
         c->reduce(c, (float *)array->data + shard.first, shard.count, owner);
 }
 
-static void gather_one(Nccl *nccl, const ShardedArray *array, Shard shard, int owner)
+static void all_gather_one(Nccl *nccl, const ShardedArray *array, Shard shard, int owner)
 {
     Communicator *c = nccl->communicator;
     size_t bytes = shard.count * array->element_bytes;
@@ -158,15 +158,15 @@ static void end_call(Nccl *nccl)
     nccl->queued = nccl->streams->mark(nccl->streams, STREAM_PEERS);
 }
 
-static void nccl_sum(Collectives *collectives, float *values, int64_t count)
+static void nccl_all_reduce(Collectives *collectives, float *values, int64_t count)
 {
     Nccl *nccl = begin_call(collectives);
     int64_t even = count - count % nccl->world_size;
     ShardedArray parts[] = {{values, even, sizeof(float)}, {values + even, count - even, sizeof(float)}};
 
     if (nccl->inbox) {
-        sum_in_rank_order(nccl, parts, G_N_ELEMENTS(parts));
-        for_each_shard(nccl, parts, G_N_ELEMENTS(parts), gather_one);
+        reduce_scatter_in_rank_order(nccl, parts, G_N_ELEMENTS(parts));
+        for_each_shard(nccl, parts, G_N_ELEMENTS(parts), all_gather_one);
     } else if (nccl_watchdog_begin_group(nccl->watchdog)) {
         nccl->communicator->all_reduce(nccl->communicator, values, count);
         nccl_watchdog_end_group(nccl->watchdog);
@@ -179,17 +179,17 @@ static void nccl_reduce_scatter(Collectives *collectives, const ShardedArray *ar
     Nccl *nccl = begin_call(collectives);
 
     if (nccl->inbox)
-        sum_in_rank_order(nccl, arrays, count);
+        reduce_scatter_in_rank_order(nccl, arrays, count);
     else
-        for_each_shard(nccl, arrays, count, sum_one);
+        for_each_shard(nccl, arrays, count, reduce_scatter_one);
     end_call(nccl);
 }
 
-static void nccl_gather(Collectives *collectives, const ShardedArray *arrays, int count)
+static void nccl_all_gather(Collectives *collectives, const ShardedArray *arrays, int count)
 {
     Nccl *nccl = begin_call(collectives);
 
-    for_each_shard(nccl, arrays, count, gather_one);
+    for_each_shard(nccl, arrays, count, all_gather_one);
     end_call(nccl);
 }
 
@@ -204,7 +204,7 @@ static void nccl_all_reduce_on_host(Collectives *collectives, double *values, in
     nccl->sums_count = count;
     memcpy(nccl->all_on_host + own, values, bytes);
     streams->copy(streams, STREAM_PEERS, nccl->all_on_device + own, nccl->all_on_host + own, bytes);
-    for_each_shard(nccl, &(ShardedArray){nccl->all_on_device, nccl->world_size, bytes}, 1, gather_one);
+    for_each_shard(nccl, &(ShardedArray){nccl->all_on_device, nccl->world_size, bytes}, 1, all_gather_one);
     streams->copy(streams, STREAM_PEERS, nccl->all_on_host, nccl->all_on_device, bytes * nccl->world_size);
     end_call(nccl);
 }
@@ -223,8 +223,8 @@ static void nccl_leave(Collectives *collectives)
     ((Nccl *)collectives)->leaving = true;
 }
 
-/* An aborted collective reaches its mark too, so the lifeline has the last word. */
-static CollectivesState look(Nccl *nccl, GError **error)
+/* An aborted collective reaches its mark too, so the watchdog has the last word. */
+static CollectivesState poll_state(Nccl *nccl, GError **error)
 {
     bool has_run = nccl->streams->is_reached(nccl->streams, nccl->queued);
     CollectivesState state = nccl_watchdog_state(nccl->watchdog, error);
@@ -235,7 +235,7 @@ static CollectivesState look(Nccl *nccl, GError **error)
         return COLLECTIVES_FAILED;
     if (nccl->sums_due)
         deliver_sums(nccl);
-    nccl_watchdog_rest(nccl->watchdog);
+    nccl_watchdog_clear_deadline(nccl->watchdog);
     if (!nccl->leaving)
         return COLLECTIVES_DONE;
     nccl_watchdog_leave(nccl->watchdog);
@@ -248,7 +248,7 @@ static CollectivesState nccl_wait(Collectives *collectives, int64_t timeout_us, 
     int64_t deadline_us = g_get_monotonic_time() + timeout_us;
     CollectivesState state;
 
-    while ((state = look(nccl, error)) == COLLECTIVES_BUSY && g_get_monotonic_time() < deadline_us)
+    while ((state = poll_state(nccl, error)) == COLLECTIVES_BUSY && g_get_monotonic_time() < deadline_us)
         g_usleep(POLL_US);
     return state;
 }
@@ -275,7 +275,7 @@ static void nccl_close(Collectives *collectives)
     g_free(nccl);
 }
 
-static bool set_up(Nccl *nccl, const ProcessGroup *gang, GError **error)
+static bool set_up(Nccl *nccl, const ProcessGroup *group, GError **error)
 {
     const char *timeout = g_getenv(NCCL_TIMEOUT_VARIABLE) ?: DEFAULT_TIMEOUT,
                *sums = g_getenv(SUMS_VARIABLE) ?: "ordered";
@@ -294,24 +294,24 @@ static bool set_up(Nccl *nccl, const ProcessGroup *gang, GError **error)
         nccl->all_on_host = nccl->streams->allocate_pinned(nccl->streams, host_values_bytes(nccl), error);
     if (!nccl->all_on_host)
         return false;
-    nccl->watchdog = nccl_watchdog_new(gang, nccl->communicator, MIN(timeout_ms, INT64_MAX / 1000) * 1000);
+    nccl->watchdog = nccl_watchdog_new(group, nccl->communicator, MIN(timeout_ms, INT64_MAX / 1000) * 1000);
     return true;
 }
 
-Collectives *collectives_nccl(const ProcessGroup *gang, Device *device, Communicator *communicator,
+Collectives *collectives_nccl(const ProcessGroup *group, Device *device, Communicator *communicator,
                               int64_t inbox_elements, GError **error)
 {
     Nccl *nccl = g_new(Nccl, 1);
 
-    *nccl = (Nccl){{nccl_sum, nccl_reduce_scatter, nccl_gather, nccl_all_reduce_on_host, nccl_leave, nccl_wait,
-                    nccl_abandon, nccl_close, .is_on_stream = true},
-                   gang->rank,
-                   gang->world_size,
+    *nccl = (Nccl){{nccl_all_reduce, nccl_reduce_scatter, nccl_all_gather, nccl_all_reduce_on_host, nccl_leave,
+                    nccl_wait, nccl_abandon, nccl_close, .is_on_stream = true},
+                   group->rank,
+                   group->world_size,
                    device,
                    device->streams,
                    communicator,
-                   .piece = round_up(MAX(inbox_elements / gang->world_size, 1), MATRIX_ALIGNMENT / sizeof(float))};
-    if (set_up(nccl, gang, error))
+                   .chunk = round_up(MAX(inbox_elements / group->world_size, 1), MATRIX_ALIGNMENT / sizeof(float))};
+    if (set_up(nccl, group, error))
         return &nccl->collectives;
     nccl_close(&nccl->collectives);
     return NULL;

@@ -18,32 +18,32 @@ typedef enum {
 } Stage;
 
 struct NcclWatchdog {
-    ProcessGroup gang;
+    ProcessGroup group;
     int64_t timeout_us;
     GThread *thread;
 
-    GMutex lock; /* over the rest */
+    GMutex lock; /* It guards the rest. */
     Communicator *communicator;
     Rendezvous *rendezvous;
     Stage stage;
-    int64_t patience_us; /* what is left until the deadline; 0 without one */
-    GError *failure;     /* once it is set, the communicator is only aborted */
+    int64_t time_left_us; /* This much is left until the deadline, or 0 without one. */
+    GError *failure;      /* Once it is set, the communicator is only aborted. */
 };
 
 #define LOCKED(watchdog) G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&(watchdog)->lock)
 
-static bool introduce(NcclWatchdog *l, GError **error)
+static bool connect_ranks(NcclWatchdog *self, GError **error)
 {
-    Communicator *c = l->communicator;
-    Rendezvous *rendezvous = rendezvous_join(&l->gang, error);
+    Communicator *c = self->communicator;
+    Rendezvous *rendezvous = rendezvous_join(&self->group, error);
     CommunicatorId id = {0};
 
     if (!rendezvous)
         return false;
-    g_mutex_lock(&l->lock);
-    l->rendezvous = rendezvous;
-    g_mutex_unlock(&l->lock);
-    if (l->gang.rank == 0)
+    g_mutex_lock(&self->lock);
+    self->rendezvous = rendezvous;
+    g_mutex_unlock(&self->lock);
+    if (self->group.rank == 0)
         c->make_id(c, &id);
     if (c->poll(c, error) == COLLECTIVES_FAILED)
         return false;
@@ -53,54 +53,53 @@ static bool introduce(NcclWatchdog *l, GError **error)
         return false;
     if (g_bytes_get_size(ids->pdata[0]) != sizeof id)
         return fail(error, SPIN_ERROR_INPUT, "rank 0 does not train on a GPU, as this rank does");
-    c->connect(c, g_bytes_get_data(ids->pdata[0], NULL), l->gang.rank, l->gang.world_size);
-    l->patience_us = MIN(l->timeout_us, CONNECT_TIMEOUT_US);
+    c->connect(c, g_bytes_get_data(ids->pdata[0], NULL), self->group.rank, self->group.world_size);
+    self->time_left_us = MIN(self->timeout_us, CONNECT_TIMEOUT_US);
     return true;
 }
 
-/* A rank hangs up before it aborts, so what NCCL says after that is only the echo. */
-static CollectivesState poll_communicator(NcclWatchdog *l)
+/* A rank hangs up before it aborts, so what NCCL says after that is only a consequence. */
+static CollectivesState poll_communicator(NcclWatchdog *self)
 {
     g_autoptr(GError) error = NULL;
-    CollectivesState state = l->communicator->poll(l->communicator, &error);
+    CollectivesState state = self->communicator->poll(self->communicator, &error);
 
-    if (error && (error->code != SPIN_ERROR_UNREACHABLE || rendezvous_is_whole(l->rendezvous, &l->failure))) {
+    if (error && (error->code != SPIN_ERROR_UNREACHABLE || rendezvous_is_whole(self->rendezvous, &self->failure))) {
         /* No peer is lost, so this is a cause. */
-        if (l->stage == CONNECTING && error->code == SPIN_ERROR_UNREACHABLE)
+        if (self->stage == CONNECTING && error->code == SPIN_ERROR_UNREACHABLE)
             error->code = SPIN_ERROR_SYSTEM;
-        l->failure = g_steal_pointer(&error);
+        self->failure = g_steal_pointer(&error);
     }
     return state;
 }
 
-static void time_out(NcclWatchdog *l)
+static void time_out(NcclWatchdog *self)
 {
-    if (l->stage == CONNECTING)
-        fail(&l->failure, SPIN_ERROR_SYSTEM,
+    if (self->stage == CONNECTING)
+        fail(&self->failure, SPIN_ERROR_SYSTEM,
              "NCCL did not connect the ranks in time; see that no firewall stands between the nodes, or choose their "
              "network with NCCL_SOCKET_IFNAME under env");
     else
-        fail(&l->failure, SPIN_ERROR_UNREACHABLE, "a collective has not ended in %g s (" NCCL_TIMEOUT_VARIABLE ")",
-             (double)l->timeout_us / G_USEC_PER_SEC);
+        fail(&self->failure, SPIN_ERROR_UNREACHABLE, "a collective has not ended in %g s (" NCCL_TIMEOUT_VARIABLE ")",
+             (double)self->timeout_us / G_USEC_PER_SEC);
 }
 
-/* Returns whether to go on. Time is counted in looks, so that a job that was suspended as a whole misses no deadline.
- */
-static bool look(NcclWatchdog *l)
+/* Returns whether to go on. Time is counted in checks, so a job that was suspended misses no deadline. */
+static bool check_health(NcclWatchdog *self)
 {
-    LOCKED(l);
+    LOCKED(self);
 
-    if (l->failure || l->stage == LEAVING || !rendezvous_is_whole(l->rendezvous, &l->failure))
+    if (self->failure || self->stage == LEAVING || !rendezvous_is_whole(self->rendezvous, &self->failure))
         return false;
-    if (l->gang.must_halt && l->gang.must_halt(l->gang.context))
-        return fail(&l->failure, SPIN_ERROR_UNREACHABLE, "the gang is broken");
-    if (poll_communicator(l) == COLLECTIVES_DONE && l->stage == CONNECTING) {
-        l->stage = CONNECTED;
-        l->patience_us = 0;
+    if (self->group.must_halt && self->group.must_halt(self->group.context))
+        return fail(&self->failure, SPIN_ERROR_UNREACHABLE, "the gang is broken");
+    if (poll_communicator(self) == COLLECTIVES_DONE && self->stage == CONNECTING) {
+        self->stage = CONNECTED;
+        self->time_left_us = 0;
     }
-    if (!l->failure && l->patience_us > 0 && (l->patience_us -= WATCH_US) <= 0)
-        time_out(l);
-    return !l->failure;
+    if (!self->failure && self->time_left_us > 0 && (self->time_left_us -= WATCH_US) <= 0)
+        time_out(self);
+    return !self->failure;
 }
 
 /* All work has run on every rank, so a communicator that does not end cleanly costs nothing. */
@@ -116,132 +115,126 @@ static void finish(Communicator *c)
         c->abort(c);
 }
 
-static bool say_farewell(NcclWatchdog *l, GError **error)
+static void record_failure(NcclWatchdog *self, GError *cause)
 {
-    g_autoptr(GPtrArray) farewells = rendezvous_gather(l->rendezvous, "", 0, error);
+    LOCKED(self);
 
-    return farewells != NULL;
-}
-
-static void break_off(NcclWatchdog *l, GError *cause)
-{
-    LOCKED(l);
-
-    if (l->failure)
+    if (self->failure)
         g_clear_error(&cause);
     else
-        l->failure = cause;
-    if (l->rendezvous)
-        rendezvous_hang_up(l->rendezvous);
+        self->failure = cause;
+    if (self->rendezvous)
+        rendezvous_hang_up(self->rendezvous);
 }
 
 static void *watch(void *data)
 {
-    NcclWatchdog *l = data;
+    NcclWatchdog *self = data;
     GError *error = NULL;
     sigset_t all;
 
     /* NCCL starts its threads from here, and they write to sockets whose other end may be gone. */
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
-    if (introduce(l, &error))
-        while (look(l))
+    if (connect_ranks(self, &error))
+        while (check_health(self))
             g_usleep(WATCH_US);
-    if (error || nccl_watchdog_state(l, NULL) == COLLECTIVES_FAILED || !say_farewell(l, &error)) {
-        break_off(l, error);
-        l->communicator->abort(l->communicator);
+    if (error || nccl_watchdog_state(self, NULL) == COLLECTIVES_FAILED ||
+        !rendezvous_barrier(self->rendezvous, &error)) {
+        record_failure(self, error);
+        self->communicator->abort(self->communicator);
         return NULL;
     }
-    finish(l->communicator);
+    finish(self->communicator);
 
-    LOCKED(l);
-    l->stage = LEFT;
+    LOCKED(self);
+    self->stage = LEFT;
     return NULL;
 }
 
-NcclWatchdog *nccl_watchdog_new(const ProcessGroup *gang, Communicator *communicator, int64_t timeout_us)
+NcclWatchdog *nccl_watchdog_new(const ProcessGroup *group, Communicator *communicator, int64_t timeout_us)
 {
-    NcclWatchdog *l = g_new0(NcclWatchdog, 1);
+    NcclWatchdog *self = g_new0(NcclWatchdog, 1);
 
-    *l = (NcclWatchdog){*gang, timeout_us, .communicator = communicator};
-    g_mutex_init(&l->lock);
-    l->thread = g_thread_new("lifeline", watch, l);
-    return l;
+    *self = (NcclWatchdog){*group, timeout_us, .communicator = communicator};
+    g_mutex_init(&self->lock);
+    self->thread = g_thread_new("nccl-watchdog", watch, self);
+    return self;
 }
 
-void nccl_watchdog_free(NcclWatchdog *l)
+void nccl_watchdog_free(NcclWatchdog *self)
 {
-    g_thread_join(l->thread);
-    l->communicator->close(l->communicator);
-    rendezvous_free(l->rendezvous);
-    g_mutex_clear(&l->lock);
-    g_free(l);
+    g_thread_join(self->thread);
+    self->communicator->close(self->communicator);
+    rendezvous_free(self->rendezvous);
+    g_mutex_clear(&self->lock);
+    g_free(self);
 }
 
-bool nccl_watchdog_begin_group(NcclWatchdog *l)
+bool nccl_watchdog_begin_group(NcclWatchdog *self)
 {
-    while (nccl_watchdog_state(l, NULL) == COLLECTIVES_BUSY)
+    while (nccl_watchdog_state(self, NULL) == COLLECTIVES_BUSY)
         g_usleep(WATCH_US);
-    g_mutex_lock(&l->lock);
-    if (l->failure) {
-        g_mutex_unlock(&l->lock);
+    g_mutex_lock(&self->lock);
+    if (self->failure) {
+        g_mutex_unlock(&self->lock);
         return false;
     }
-    l->patience_us = l->timeout_us;
-    l->communicator->begin_group(l->communicator);
+    self->time_left_us = self->timeout_us;
+    self->communicator->begin_group(self->communicator);
     return true;
 }
 
-static CollectivesState poll_launch(NcclWatchdog *l)
+static CollectivesState poll_launch(NcclWatchdog *self)
 {
-    LOCKED(l);
+    LOCKED(self);
 
-    return l->failure ? COLLECTIVES_FAILED : poll_communicator(l);
+    return self->failure ? COLLECTIVES_FAILED : poll_communicator(self);
 }
 
 /* NCCL puts the group on the stream from a thread of its own; the first also makes connections, with the peers. */
-bool nccl_watchdog_end_group(NcclWatchdog *l)
+bool nccl_watchdog_end_group(NcclWatchdog *self)
 {
     CollectivesState state;
 
-    l->communicator->end_group(l->communicator);
-    g_mutex_unlock(&l->lock);
-    while ((state = poll_launch(l)) == COLLECTIVES_BUSY)
+    self->communicator->end_group(self->communicator);
+    g_mutex_unlock(&self->lock);
+    while ((state = poll_launch(self)) == COLLECTIVES_BUSY)
         g_usleep(LAUNCH_POLL_US);
     return state == COLLECTIVES_DONE;
 }
 
-void nccl_watchdog_rest(NcclWatchdog *l)
+void nccl_watchdog_clear_deadline(NcclWatchdog *self)
 {
-    LOCKED(l);
+    LOCKED(self);
 
-    if (l->stage == CONNECTED)
-        l->patience_us = 0;
+    if (self->stage == CONNECTED)
+        self->time_left_us = 0;
 }
 
-void nccl_watchdog_leave(NcclWatchdog *l)
+void nccl_watchdog_leave(NcclWatchdog *self)
 {
-    LOCKED(l);
+    LOCKED(self);
 
-    if (l->stage == CONNECTED)
-        l->stage = LEAVING;
+    if (self->stage == CONNECTED)
+        self->stage = LEAVING;
 }
 
-void nccl_watchdog_abandon(NcclWatchdog *l)
+void nccl_watchdog_abandon(NcclWatchdog *self)
 {
-    break_off(l, g_error_new_literal(SPIN_ERROR, SPIN_ERROR_UNREACHABLE, "the gang is broken"));
+    record_failure(self, g_error_new_literal(SPIN_ERROR, SPIN_ERROR_UNREACHABLE, "the gang is broken"));
 }
 
-CollectivesState nccl_watchdog_state(NcclWatchdog *l, GError **error)
+CollectivesState nccl_watchdog_state(NcclWatchdog *self, GError **error)
 {
-    LOCKED(l);
+    LOCKED(self);
 
-    /* A collective that NCCL gives up ends on the stream like any other, perhaps before the next look. */
-    if (!l->failure && l->stage == CONNECTED)
-        poll_communicator(l);
-    if (l->failure) {
-        g_propagate_error(error, g_error_copy(l->failure));
+    /* A collective that NCCL gives up ends on the stream like any other, perhaps before the next check. */
+    if (!self->failure && self->stage == CONNECTED)
+        poll_communicator(self);
+    if (self->failure) {
+        g_propagate_error(error, g_error_copy(self->failure));
         return COLLECTIVES_FAILED;
     }
-    return l->stage == CONNECTED || l->stage == LEFT ? COLLECTIVES_DONE : COLLECTIVES_BUSY;
+    return self->stage == CONNECTED || self->stage == LEFT ? COLLECTIVES_DONE : COLLECTIVES_BUSY;
 }

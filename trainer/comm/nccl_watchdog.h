@@ -5,23 +5,23 @@
  */
 #pragma once
 
-#include "trainer/comm/communicator.h"
+#include "trainer/comm/collectives.h"
 
 typedef struct NcclWatchdog NcclWatchdog;
 
 /* Takes the communicator. */
-NcclWatchdog *nccl_watchdog_new(const ProcessGroup *gang, Communicator *communicator, int64_t timeout_us);
-/* Only once the rank has left. */
+NcclWatchdog *nccl_watchdog_new(const ProcessGroup *group, Communicator *communicator, int64_t timeout_us);
+/* Call this only once the rank has left. */
 void nccl_watchdog_free(NcclWatchdog *watchdog);
 
 /* The communicator is the caller's between these two. After a failure they return false, and nothing is queued. */
 bool nccl_watchdog_begin_group(NcclWatchdog *watchdog);
 bool nccl_watchdog_end_group(NcclWatchdog *watchdog);
 
-/* Says that every group has run, which lifts the deadline. */
-void nccl_watchdog_rest(NcclWatchdog *watchdog);
-/* After a rest. */
+/* Call this when every group has run. */
+void nccl_watchdog_clear_deadline(NcclWatchdog *watchdog);
+/* Call this after clearing the deadline. */
 void nccl_watchdog_leave(NcclWatchdog *watchdog);
 void nccl_watchdog_abandon(NcclWatchdog *watchdog);
-/* Busy while it connects or leaves. Work that had run before a call that does not fail has its true results. */
+/* It is busy while it connects or leaves. Work that had run before a call that does not fail has its true results. */
 CollectivesState nccl_watchdog_state(NcclWatchdog *watchdog, GError **error);

@@ -1,6 +1,7 @@
+/* The collectives of a rank that has no peers. */
 #include "trainer/comm/collectives.h"
 
-static void sum(Collectives *collectives, float *values, int64_t count)
+static void all_reduce(Collectives *collectives, float *values, int64_t count)
 {
 }
 
@@ -24,7 +25,7 @@ static void do_nothing(Collectives *collectives)
 Collectives *collectives_none(void)
 {
     static Collectives none = {
-        .all_reduce = sum,
+        .all_reduce = all_reduce,
         .reduce_scatter = keep_whole,
         .all_gather = keep_whole,
         .all_reduce_on_host = all_reduce_on_host,

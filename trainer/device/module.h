@@ -3,7 +3,7 @@
 #pragma once
 
 #include "syncset/protocol/gpu_names.h"
-#include "trainer/comm/communicator.h"
+#include "trainer/device/communicator.h"
 #include "trainer/device/device.h"
 
 /* A module serves only the build that it came with. Raise the number with any change to what the two sides share. */

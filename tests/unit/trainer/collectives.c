@@ -10,13 +10,13 @@
 
 #define RANKS 3
 
-/* Calls to any address of loopback come from 127.0.0.1, so at another one rank 0 is nobody's neighbour. */
+/* Calls to any address of loopback come from 127.0.0.1, so at another one rank 0 has no local peer. */
 typedef struct {
     const char *master_address;
-    int outboxes; /* that are mapped: every rank's own, and its neighbours' */
+    int outboxes; /* A rank with local peers maps its own and theirs. */
 } Placement;
 
-static const Placement together = {"127.0.0.1", RANKS *RANKS}, apart = {"127.0.0.2", RANKS + 2};
+static const Placement together = {"127.0.0.1", RANKS *RANKS}, apart = {"127.0.0.2", 2 * 2};
 
 static Collectives *join_at(const Placement *placement, int rank, int port, const char *token)
 {

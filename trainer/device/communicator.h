@@ -5,7 +5,13 @@
  */
 #pragma once
 
-#include "trainer/comm/collectives.h"
+#include "syncset/base/error.h"
+
+typedef enum {
+    COLLECTIVES_BUSY,
+    COLLECTIVES_DONE,
+    COLLECTIVES_FAILED, /* This is for good. The error is a SPIN_ERROR_UNREACHABLE if a peer is lost. */
+} CollectivesState;
 
 typedef struct {
     char bytes[128];
@@ -21,7 +27,7 @@ typedef struct {
 
 typedef struct Communicator Communicator;
 struct Communicator {
-    /* On rank 0, for all. */
+    /* Rank 0 makes the id that all ranks connect with. */
     void (*make_id)(Communicator *, CommunicatorId *id);
     void (*connect)(Communicator *, const CommunicatorId *id, int rank, int world_size);
 
@@ -37,12 +43,12 @@ struct Communicator {
     void (*reduce)(Communicator *, float *values, int64_t count, int root);
     void (*end_group)(Communicator *);
 
-    /* In rank order, on STREAM_PEERS. No part of NCCL, so it may be called beside `poll` and `abort`. */
+    /* Adds in rank order, on STREAM_PEERS. It is no part of NCCL, so it may be called beside `poll` and `abort`. */
     void (*add_terms)(Communicator *, const Terms *);
 
     /* Any call's failure shows here. */
     CollectivesState (*poll)(Communicator *, GError **error);
-    /* Once all work has run. */
+    /* Call this once all work has run. */
     void (*finish)(Communicator *);
     /* Ends the work in hand, so that the streams go on, with worthless results. Only `close` may follow. */
     void (*abort)(Communicator *);
