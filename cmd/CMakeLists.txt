@@ -21,8 +21,11 @@ add_executable(spin-agent spin-agent/main.c)
 target_link_libraries(spin-agent PRIVATE agent)
 
 file(GLOB standalone CONFIGURE_DEPENDS spin-train/*.c)
-add_executable(spin-train ${standalone})
-target_link_libraries(spin-train PRIVATE scheduler agent)
+list(FILTER standalone EXCLUDE REGEX /main.c$)
+add_library(standalone STATIC ${standalone})
+target_link_libraries(standalone PUBLIC agent)
+add_executable(spin-train spin-train/main.c)
+target_link_libraries(spin-train PRIVATE standalone)
 
 file(GLOB model_verbs CONFIGURE_DEPENDS spin-model/*.c)
 add_executable(spin-model ${model_verbs})

@@ -1,7 +1,7 @@
 # tests/unit/PART/NAME.c is a GLib test program for the library PART. Files under support/ are linked into each.
 add_library(test_folder STATIC unit/test_folder.c)
 target_link_libraries(test_folder PUBLIC syncset)
-foreach(part syncset trainer scheduler agent views)
+foreach(part syncset trainer scheduler agent standalone views)
   file(GLOB programs CONFIGURE_DEPENDS unit/${part}/*.c)
   file(GLOB support CONFIGURE_DEPENDS unit/${part}/support/*.c)
   set(library ${part})

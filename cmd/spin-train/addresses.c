@@ -5,6 +5,8 @@
 #include <net/if.h>
 #include <netinet/in.h>
 
+#include "trainer/comm/rendezvous.h"
+
 static GInetAddress *address_of(const struct ifaddrs *interface)
 {
     const struct sockaddr *address = interface->ifa_addr;

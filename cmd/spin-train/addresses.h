@@ -1,11 +1,10 @@
+/* The addresses on which rank 0 listens. */
 #pragma once
 
 #include "syncset/base/error.h"
 
-#define LOOPBACK "127.0.0.1"
-
 /*
- * Where other ranks might reach this node, likeliest first: what MASTER_ADDR or the host's name resolves to, the other
- * addresses, and loopback. GLOO_SOCKET_IFNAME, if it is set, names the only interfaces to use.
+ * Returns where other ranks might reach this node, likeliest first: what MASTER_ADDR or the host's name resolves to,
+ * the other addresses, and loopback. GLOO_SOCKET_IFNAME, if it is set, names the only interfaces to use.
  */
 GStrv own_addresses(bool loopback_only, GError **error);

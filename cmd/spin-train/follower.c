@@ -1,14 +1,14 @@
-/* Any rank but 0. */
+#include "cmd/spin-train/follower.h"
+
 #include "cmd/cli/exit_codes.h"
 #include "cmd/spin-train/engine.h"
-#include "cmd/spin-train/meeting.h"
-#include "cmd/spin-train/roles.h"
+#include "cmd/spin-train/notice.h"
 #include "syncset/protocol/wire.h"
 
 typedef struct {
     const Run *run;
     Wire *wire;
-    json_t *progress; /* held for the next tick, which spares rank 0 in a large gang */
+    json_t *progress; /* It is held for the next tick, which spares rank 0 in a large gang. */
     int64_t silent_ms;
 } Follower;
 
@@ -16,7 +16,7 @@ static void on_report(json_t *report, void *data)
 {
     Follower *follower = data;
 
-    if (g_str_equal(json_get_string(report, "type"), "progress")) {
+    if (union_find_case(to_leader_cases, report) == TO_LEADER_PROGRESS) {
         json_decref(follower->progress);
         follower->progress = json_incref(report);
     } else {
@@ -27,29 +27,36 @@ static void on_report(json_t *report, void *data)
 static void on_received(const Frame *frame, void *data)
 {
     Follower *follower = data;
-    const char *type = json_get_string(frame->message, "type");
+    g_auto(ToFollower) message = {0};
+    g_autoptr(GError) error = NULL;
 
     follower->silent_ms = 0;
-    if (g_str_equal(type, "start"))
-        engine_start(frame->message, follower->run->launcher.rank, on_report, follower);
-    else if (g_str_equal(type, "end"))
-        leave(follower->run, (int)json_get_int(frame->message, "exit_code"), NULL);
+    if (!to_follower_decode(frame->message, &message, &error)) {
+        g_prefix_error(&error, "rank 0 sent a bad message: ");
+        run_exit(follower->run, EXIT_JOB_FAILED, error->message);
+    }
+    if (message.type == TO_FOLLOWER_START)
+        engine_start(&message.start, follower->run->launcher.rank, on_report, follower);
+    else if (message.type == TO_FOLLOWER_ORDER)
+        engine_order(message.order.order);
+    else if (message.type == TO_FOLLOWER_EXIT)
+        run_exit(follower->run, message.exit.exit_code, NULL);
 }
 
 static void on_closed(const GError *cause, void *data)
 {
-    leave(((Follower *)data)->run, EXIT_JOB_FAILED, "rank 0 is gone");
+    run_exit(((Follower *)data)->run, EXIT_JOB_FAILED, "rank 0 is gone");
 }
 
 static gboolean on_tick(void *data)
 {
     Follower *follower = data;
+    const SyncSet *spec = follower->run->file.spec;
 
-    if (follower->progress)
-        wire_send(follower->wire, g_steal_pointer(&follower->progress));
-    follower->silent_ms += tick_ms(follower->run);
-    if (follower->silent_ms > follower->run->file.spec->restart.hang_timeout_ms)
-        leave(follower->run, EXIT_JOB_FAILED, "rank 0 has been silent for hang_timeout");
+    wire_send(follower->wire, g_steal_pointer(&follower->progress) ?: to_leader_encode(&(ToLeader){TO_LEADER_BEAT}));
+    follower->silent_ms += tick_ms(spec);
+    if (follower->silent_ms > spec->restart.hang_timeout_ms)
+        run_exit(follower->run, EXIT_JOB_FAILED, "rank 0 has been silent for hang_timeout");
     return G_SOURCE_CONTINUE;
 }
 
@@ -57,14 +64,14 @@ void follow(const Run *run)
 {
     static const WireHandlers handlers = {on_received, on_closed};
     g_autoptr(GError) error = NULL;
-    int link = meeting_join(&run->launcher, run->file.spec->output_dir, run->meeting_timeout_ms, &error);
+    int link = notice_follow(run, &error);
     /* Rank 0 says nothing until the last rank has come. */
-    Follower follower = {run, .silent_ms = -run->meeting_timeout_ms};
+    Follower follower = {run, .silent_ms = -run->rendezvous_timeout_ms};
 
     if (link < 0)
-        leave(run, exit_code_for(error), error->message);
+        run_exit(run, exit_code_for(error), error->message);
     follower.wire = wire_new(link, &handlers, &follower);
-    g_timeout_add(tick_ms(run), on_tick, &follower);
+    g_timeout_add(tick_ms(run->file.spec), on_tick, &follower);
     while (true)
         g_main_context_iteration(NULL, true);
 }

@@ -7,11 +7,11 @@
 
 typedef struct {
     int rank, world_size;
-    bool on_one_node; /* known to be */
-    bool restarted;   /* by the launcher, with the same command line */
-    int cores;        /* this rank's share of its node */
+    bool on_one_node; /* It is false if that is not known. */
+    bool restarted;   /* The launcher has started the same command line again. */
+    int cores;        /* This is the rank's share of its node. */
     int local_rank;
-    char id[17]; /* the same on all ranks of a launch; unlike that of any other that runs meanwhile */
+    char id[17]; /* All ranks of a launch have the same, and no other launch that runs meanwhile does. */
 } Launcher;
 
 /* torchrun's variables come first, since srun may have started torchrun. With neither's, the rank is alone. */

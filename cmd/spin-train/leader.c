@@ -1,72 +1,87 @@
-/* Rank 0, which also holds output_dir's lock. If the gang breaks, it saves the step that it has, and all fail. */
+/* The main loop only passes messages. All work in output_dir is done by one worker, in order. */
+#include "cmd/spin-train/leader.h"
+
 #include "cmd/cli/exit_codes.h"
 #include "cmd/spin-train/engine.h"
-#include "cmd/spin-train/meeting.h"
+#include "cmd/spin-train/monitor.h"
+#include "cmd/spin-train/notice.h"
 #include "cmd/spin-train/opening.h"
-#include "cmd/spin-train/results.h"
-#include "cmd/spin-train/roles.h"
 #include "syncset/base/background.h"
 #include "syncset/protocol/protocol.h"
 #include "syncset/protocol/wire.h"
-
-/* What is known of why the gang broke, least telling first. */
-typedef enum {
-    FAULT_NONE,
-    FAULT_HALT,
-    FAULT_LOSS,
-    FAULT_ERROR,
-} Fault;
+#include "syncset/run/commit_task.h"
 
 typedef struct Leader Leader;
 
 typedef struct {
     Leader *leader;
     int rank;
-    Wire *wire; /* NULL for rank 0 */
-    int64_t collectives;
-    bool ended;
-    bool is_out; /* halted or gone: it sends no more parts */
+    Wire *wire;      /* Rank 0 has none. */
+    RankOrder order; /* This is the last that it was given. */
 } Peer;
 
 struct Leader {
     const Run *run;
-    Meeting meeting;
-    Peer *peers;
-    int running; /* ranks that have started and not ended */
-    OutputDir folder;
-    Results results;
-
+    const SyncSet *spec;
+    int world_size;
+    int64_t began_ms;
     enum {
         OPENING,
         TRAINING,
-        EXPORTING
+        CLOSING,
     } stage;
-    RankEnd own_end;
-    int64_t began_ms;
-    int64_t idle_ms; /* since any rank got anywhere, or since the gang broke */
-    Fault fault;
-    char *cause;
+
+    Rendezvous *rendezvous;
+    int master_port;
+    Peer *peers;
+    Monitor *monitor;
+
+    Worker *worker;
+    OutputDir folder;
+    CommitQueue *commits;
+    char *lost_save; /* It says why the last save was not committed, or is NULL. */
+
     int exit_code;
+    char *error;
 };
 
-static void tell_all(const Leader *leader, json_t *message)
+static void send_to_all(const Leader *leader, const ToFollower *message)
 {
-    for (int rank = 1; rank < leader->run->launcher.world_size; rank++)
+    g_autoptr(json_t) json = to_follower_encode(message);
+
+    for (int rank = 1; rank < leader->world_size; rank++)
         if (leader->peers[rank].wire)
-            wire_send(leader->peers[rank].wire, json_incref(message));
-    json_decref(message);
+            wire_send(leader->peers[rank].wire, json_incref(json));
 }
 
-static G_NORETURN void end(Leader *leader, int exit_code, const char *error)
+static bool close_folder(void *data, GError **error)
 {
-    if (leader->folder.token) {
-        remove_tree(leader->folder.staging, NULL);
-        output_dir_clear(&leader->folder);
+    OutputDir *folder = &((Leader *)data)->folder;
+
+    if (folder->token) {
+        remove_tree(folder->staging, NULL);
+        output_dir_clear(folder);
     }
-    if (error)
-        g_printerr("spin-agent: %s\n", error);
-    tell_all(leader, json_pack("{s:s, s:i}", "type", "end", "exit_code", exit_code));
-    leave(leader->run, exit_code, NULL);
+    return true;
+}
+
+/* The error is printed first, since a launcher may kill this rank once another has exited. */
+static void on_folder_closed(void *data, const GError *unused)
+{
+    Leader *leader = data;
+
+    if (leader->error)
+        g_printerr("spin-agent: %s\n", leader->error);
+    send_to_all(leader, &(ToFollower){TO_FOLLOWER_EXIT, .exit = {leader->exit_code}});
+    run_exit(leader->run, leader->exit_code, NULL);
+}
+
+static void finish(Leader *leader, int exit_code, const char *error)
+{
+    leader->stage = CLOSING;
+    leader->exit_code = exit_code;
+    leader->error = g_strdup(error);
+    worker_run(leader->worker, close_folder, on_folder_closed, leader);
 }
 
 static bool export(void *data, GError **error)
@@ -78,95 +93,100 @@ static void on_exported(void *data, const GError *error)
 {
     Leader *leader = data;
 
+    if (!error)
+        g_print("%s: finished; the results are in %s\n", leader->spec->name, leader->spec->output_dir);
+    finish(leader, error ? EXIT_JOB_FAILED : EXIT_DONE, error ? error->message : NULL);
+}
+
+static void conclude(Leader *leader, GangOutcome outcome)
+{
+    const char *error = outcome.cause ?: leader->lost_save;
+
+    if (outcome.is_finished && !leader->lost_save) {
+        leader->stage = CLOSING;
+        worker_run(leader->worker, export, on_exported, leader);
+    } else if (outcome.fault == FAULT_BAD_INPUT) {
+        finish(leader, EXIT_BAD_INPUT, error);
+    } else {
+        g_print("%s: stopped; running it again goes on from step %" G_GINT64_FORMAT "\n", leader->spec->name,
+                MAX(MAX(commit_queue_latest_step(leader->commits), leader->folder.resume_step), 0));
+        finish(leader, error ? EXIT_JOB_FAILED : RANK_EXIT_STOPPED, error);
+    }
+}
+
+static void give_order(Peer *peer, RankOrder order)
+{
+    if (order == peer->order)
+        return;
+    peer->order = order;
+    if (peer->wire)
+        wire_send(peer->wire, to_follower_encode(&(ToFollower){TO_FOLLOWER_ORDER, .order = {order}}));
+    else
+        engine_order(order);
+}
+
+typedef struct {
+    Leader *leader;
+    CommitTask *task;
+} RunningTask;
+
+static bool run_task(void *data, GError **error)
+{
+    RunningTask *running = data;
+
+    return commit_task_run(running->task, &running->leader->folder, error);
+}
+
+static void advance(Leader *leader);
+
+static void on_task_done(void *data, const GError *error)
+{
+    g_autofree RunningTask *running = data;
+    g_autoptr(CommitTask) task = running->task;
+    Leader *leader = running->leader;
+
     if (error)
-        end(leader, EXIT_JOB_FAILED, error->message);
-    g_print("%s: finished; the results are in %s\n", leader->run->file.spec->name, leader->run->file.spec->output_dir);
-    end(leader, EXIT_DONE, NULL);
+        g_printerr("warning: %s\n", error->message);
+    if (task->kind == TASK_COMMIT_SAVE)
+        replace_text(&leader->lost_save, error && !task->is_committed ? g_strdup(error->message) : NULL);
+    commit_queue_end(leader->commits, task);
+    advance(leader);
 }
 
-/* Rank 0 cannot rescue sharded state, so a save that the survivors are finishing is the newest to be had. */
-static bool awaits_parts(const Leader *leader)
+static void advance(Leader *leader)
 {
-    if (leader->run->file.spec->train->args.zero_stage == 0 || leader->results.saves.length == 0)
-        return false;
-    for (int rank = 1; rank < leader->run->launcher.world_size; rank++)
-        if (!leader->peers[rank].ended && !leader->peers[rank].is_out)
-            return true;
-    return false;
-}
-
-static void end_if_done(void *data)
-{
-    Leader *leader = data;
-    const SyncSet *spec = leader->run->file.spec;
-    bool has_all = leader->peers[0].ended && !awaits_parts(leader);
-    bool settled = leader->fault ? has_all || leader->idle_ms > spec->restart.grace_period_ms : leader->running == 0;
-
-    if (leader->stage != TRAINING || !settled || leader->results.busy)
+    if (leader->stage != TRAINING)
         return;
-    if (!leader->fault && !leader->results.last_error && leader->own_end == RANK_FINISHED) {
-        leader->stage = EXPORTING;
-        run_in_background(export, on_exported, leader);
-        return;
-    }
-    if (leader->exit_code != EXIT_BAD_INPUT)
-        g_print("%s: stopped; running it again goes on from step %" G_GINT64_FORMAT "\n", spec->name,
-                MAX(MAX(leader->results.step, leader->folder.resume_step), 0));
-    if (leader->fault)
-        end(leader, leader->exit_code, leader->cause);
-    if (leader->results.last_error)
-        end(leader, EXIT_JOB_FAILED, leader->results.last_error->message);
-    end(leader, RANK_EXIT_STOPPED, NULL);
-}
+    for (RunningTask next = {leader}; (next.task = commit_queue_next(leader->commits));)
+        worker_run(leader->worker, run_task, on_task_done, g_memdup2(&next, sizeof next));
 
-/* Takes `cause`. */
-static void break_gang(Leader *leader, Fault fault, int exit_code, char *cause)
-{
-    if (!leader->fault)
-        leader->idle_ms = 0;
-    if (fault > leader->fault) {
-        leader->fault = fault;
-        leader->exit_code = exit_code;
-        replace_text(&leader->cause, g_steal_pointer(&cause));
-    }
-    g_free(cause);
-    engine_order(ORDER_RESCUE);
-}
-
-static void note_end(Peer *peer, const json_t *report)
-{
-    Leader *leader = peer->leader;
-    RankEnd how = json_get_int(report, "end");
-
-    peer->ended = true;
-    leader->running--;
-    if (peer->rank == 0)
-        leader->own_end = how;
-    if (how == RANK_FAILED)
-        break_gang(leader, FAULT_ERROR, (int)json_get_int(report, "exit_code"),
-                   g_strdup_printf("rank %d failed: %s", peer->rank, json_get_string(report, "error")));
+    GangOutcome outcome = monitor_advance(leader->monitor, commit_queue_latest_step(leader->commits));
+    for (int rank = 0; rank < leader->world_size; rank++)
+        give_order(&leader->peers[rank], monitor_order(leader->monitor, rank));
+    if (outcome.is_over && commit_queue_is_idle(leader->commits))
+        conclude(leader, outcome);
 }
 
 static void on_report(json_t *report, void *data)
 {
     Peer *peer = data;
     Leader *leader = peer->leader;
-    const char *type = json_get_string(report, "type");
+    g_auto(ToLeader) message = {0};
+    g_autoptr(GError) error = NULL;
 
-    if (!leader->fault)
-        leader->idle_ms = 0;
-    peer->is_out |= g_str_equal(type, "halted");
-    if (g_str_equal(type, "progress"))
-        peer->collectives = json_get_int(report, "collectives");
-    else if (g_str_equal(type, "metric"))
-        results_take_metric(&leader->results, json_object_get(report, "record"));
-    else if (g_str_equal(type, "saved"))
-        results_take_part(&leader->results, report);
-    else if (g_str_equal(type, "halted"))
-        break_gang(leader, FAULT_HALT, EXIT_JOB_FAILED, g_strdup("the ranks lost each other"));
-    else if (g_str_equal(type, "ended"))
-        note_end(peer, report);
-    end_if_done(leader);
+    if (!to_leader_decode(report, &message, &error)) {
+        g_prefix_error(&error, "sent a bad message: ");
+        monitor_lose_rank(leader->monitor, peer->rank, error->message);
+    } else if (leader->stage == TRAINING) {
+        monitor_hear(leader->monitor, peer->rank, &message);
+        if (message.type == TO_LEADER_METRIC)
+            commit_queue_add_metric(leader->commits, &message.metric);
+        if (message.type == TO_LEADER_SAVED)
+            commit_queue_add_part(leader->commits, &message.saved, peer->rank);
+    }
+    /* Every rank sends one of these two at every tick, and nothing follows from them at once. */
+    if (message.type != TO_LEADER_PROGRESS && message.type != TO_LEADER_BEAT)
+        advance(leader);
 }
 
 static void on_received(const Frame *frame, void *peer)
@@ -178,74 +198,62 @@ static void on_closed(const GError *cause, void *data)
 {
     Peer *peer = data;
 
-    peer->is_out = true;
-    if (!peer->ended)
-        break_gang(peer->leader, FAULT_LOSS, EXIT_JOB_FAILED, g_strdup_printf("rank %d is gone", peer->rank));
-    end_if_done(peer->leader);
-}
-
-/* All stall when one hangs: it is the one that has begun the fewest collectives. */
-static void report_hang(Leader *leader)
-{
-    const Peer *last = leader->peers;
-
-    for (const Peer *peer = last; peer < leader->peers + leader->run->launcher.world_size; peer++)
-        if (peer->collectives < last->collectives)
-            last = peer;
-    break_gang(leader, FAULT_LOSS, EXIT_JOB_FAILED,
-               g_strdup_printf("no progress for hang_timeout; rank %d is furthest behind", last->rank));
+    monitor_lose_rank(peer->leader->monitor, peer->rank, "is gone");
+    advance(peer->leader);
 }
 
 static gboolean on_tick(void *data)
 {
     Leader *leader = data;
-    int64_t limit_ms = leader->run->file.spec->time_limit_ms;
+    int64_t limit_ms = leader->spec->time_limit_ms;
 
-    tell_all(leader, json_pack("{s:s}", "type", "beat"));
+    send_to_all(leader, &(ToFollower){TO_FOLLOWER_BEAT});
     if (limit_ms != UNSET && g_get_monotonic_time() / 1000 - leader->began_ms >= limit_ms)
         engine_order(ORDER_STOP);
-    if (leader->running > 0)
-        leader->idle_ms += tick_ms(leader->run);
-    if (!leader->fault && leader->idle_ms > leader->run->file.spec->restart.hang_timeout_ms)
-        report_hang(leader);
-    end_if_done(leader);
+    if (leader->stage == TRAINING)
+        monitor_tick(leader->monitor);
+    advance(leader);
     return G_SOURCE_CONTINUE;
 }
 
-static void announce(const Leader *leader, int64_t threads)
+static void announce(const Leader *leader, int threads)
 {
-    const SyncSet *spec = leader->run->file.spec;
     const OutputDir *folder = &leader->folder;
-    int ranks = leader->run->launcher.world_size;
+    int ranks = leader->world_size;
 
-    if (ranks < spec->ranks.min || ranks > spec->ranks.max)
+    if (ranks < leader->spec->ranks.min || ranks > leader->spec->ranks.max)
         g_printerr("note: the launcher started %d rank%s; here spec.ranks only sets the global batch\n", ranks,
                    ranks == 1 ? "" : "s");
-    g_print(
-        "%s: %d rank%s of %" G_GINT64_FORMAT " thread%s, %" G_GINT64_FORMAT " steps of %" G_GINT64_FORMAT " rows%s%s\n",
-        spec->name, ranks, ranks == 1 ? "" : "s", threads, threads == 1 ? "" : "s", folder->plan->max_steps,
-        folder->plan->global_batch_size, folder->resume_path ? "; it goes on from " : "", folder->resume_path ?: "");
+    g_print("%s: %d rank%s of %d thread%s, %" G_GINT64_FORMAT " steps of %" G_GINT64_FORMAT " rows%s%s\n",
+            leader->spec->name, ranks, ranks == 1 ? "" : "s", threads, threads == 1 ? "" : "s", folder->plan->max_steps,
+            folder->plan->global_batch_size, folder->resume_path ? "; it goes on from " : "",
+            folder->resume_path ?: "");
 }
 
-static void start(Leader *leader)
+static void start_ranks(Leader *leader)
 {
     const OutputDir *folder = &leader->folder;
-    int64_t millicpus = folder->spec->resources.millicpus;
-    json_int_t threads = millicpus == ALL_CPUS || millicpus == UNSET ? leader->meeting.cores : MAX(millicpus / 1000, 1);
+    int64_t millicpus = leader->spec->resources.millicpus;
     g_autofree char *inputs = inputs_folder(folder);
-    g_autoptr(json_t) message =
-        json_pack("{s:s, s:O, s:i, s:I, s:s?, s:i, s:s, s:o, s:s, s:s?, s:s}", "type", "start", "spec",
-                  leader->run->file.spec->json, "world_size", leader->run->launcher.world_size, "threads", threads,
-                  "master_address", leader->meeting.address, "master_port", leader->meeting.port, "token",
-                  folder->token, "global_batch_size", json_integer(folder->plan->global_batch_size), "inputs", inputs,
-                  "resume", folder->resume_path, "staging", folder->staging);
+    EngineSetup setup = {
+        .spec = leader->run->file.spec,
+        .token = folder->token,
+        .world_size = leader->world_size,
+        .threads = millicpus == ALL_CPUS || millicpus == UNSET ? notice_fewest_cores(leader->run, leader->rendezvous)
+                                                               : (int)MAX(millicpus / 1000, 1),
+        .master_address = leader->world_size > 1 ? (char *)rendezvous_own_address(leader->rendezvous) : NULL,
+        .master_port = leader->master_port,
+        .global_batch_size = folder->plan->global_batch_size,
+        .inputs = inputs,
+        .resume = folder->resume_path,
+        .staging = folder->staging,
+    };
 
-    announce(leader, threads);
+    announce(leader, setup.threads);
     leader->stage = TRAINING;
-    leader->running = leader->run->launcher.world_size;
-    leader->results = (Results){&leader->folder, end_if_done, leader, .step = UNSET};
-    tell_all(leader, json_incref(message));
-    engine_start(message, 0, on_report, leader->peers);
+    leader->commits = commit_queue_new(&leader->spec->train->args, folder->latest_step, folder->resume_step);
+    send_to_all(leader, &(ToFollower){TO_FOLLOWER_START, .start = setup});
+    engine_start(&setup, 0, on_report, leader->peers);
 }
 
 static bool open_folder(void *data, GError **error)
@@ -258,33 +266,52 @@ static bool open_folder(void *data, GError **error)
 static void on_opened(void *data, const GError *error)
 {
     Leader *leader = data;
+    GangOutcome outcome = monitor_advance(leader->monitor, UNSET);
 
     FOR_EACH (char, note, leader->run->file.all->notes)
         g_printerr("note: %s\n", note);
     if (error)
-        end(leader, exit_code_for(error), error->message);
-    if (leader->fault)
-        end(leader, leader->exit_code, leader->cause);
-    start(leader);
+        finish(leader, exit_code_for(error), error->message);
+    else if (outcome.fault)
+        finish(leader, EXIT_JOB_FAILED, outcome.cause);
+    else
+        start_ranks(leader);
+}
+
+static bool meet_followers(Leader *leader, GError **error)
+{
+    static const WireHandlers handlers = {on_received, on_closed};
+    bool met = notice_host(leader->run, &leader->rendezvous, error);
+
+    for (int rank = 0; rank < leader->world_size; rank++) {
+        Peer *peer = &leader->peers[rank];
+        int link = rendezvous_take_link(leader->rendezvous, rank);
+
+        if (met && rank > 0 && link < 0)
+            met = fail_errno(error, "cannot hold a connection to rank %d", rank);
+        *peer = (Peer){leader, rank, link >= 0 ? wire_new(link, &handlers, peer) : NULL};
+    }
+    return met && (leader->world_size == 1 || rendezvous_reserve_port(leader->rendezvous, &leader->master_port, error));
 }
 
 void lead(const Run *run)
 {
-    static const WireHandlers handlers = {on_received, on_closed};
-    Leader leader = {run, .peers = g_new(Peer, run->launcher.world_size), .began_ms = g_get_monotonic_time() / 1000};
     g_autoptr(GError) error = NULL;
-    bool met =
-        meeting_host(&leader.meeting, &run->launcher, run->file.spec->output_dir, run->meeting_timeout_ms, &error);
+    Leader leader = {
+        .run = run,
+        .spec = run->file.spec,
+        .world_size = run->launcher.world_size,
+        .began_ms = g_get_monotonic_time() / 1000,
+        .peers = g_new(Peer, run->launcher.world_size),
+        .monitor = monitor_new(run->file.spec, run->launcher.world_size),
+        .worker = worker_new(),
+    };
 
-    for (int rank = 0; rank < run->launcher.world_size; rank++) {
-        int link = leader.meeting.links[rank];
-
-        leader.peers[rank] = (Peer){&leader, rank, link >= 0 ? wire_new(link, &handlers, &leader.peers[rank]) : NULL};
-    }
-    if (!met)
-        end(&leader, exit_code_for(error), error->message);
-    run_in_background(open_folder, on_opened, &leader);
-    g_timeout_add(tick_ms(run), on_tick, &leader);
+    if (meet_followers(&leader, &error))
+        worker_run(leader.worker, open_folder, on_opened, &leader);
+    else
+        finish(&leader, exit_code_for(error), error->message);
+    g_timeout_add(tick_ms(leader.spec), on_tick, &leader);
     while (true)
         g_main_context_iteration(NULL, true);
 }

@@ -6,21 +6,12 @@
 #include <unistd.h>
 
 #include "cmd/cli/exit_codes.h"
-#include "cmd/spin-train/roles.h"
+#include "cmd/spin-train/follower.h"
+#include "cmd/spin-train/leader.h"
 #include "syncset/base/units.h"
 #include "syncset/protocol/gpu_names.h"
 
-void leave(const Run *run, int exit_code, const char *error)
-{
-    if (error && run->launcher.rank > 0)
-        g_printerr("spin-agent: rank %d: %s\n", run->launcher.rank, error);
-    else if (error)
-        g_printerr("spin-agent: %s\n", error);
-    fflush(NULL);
-    _exit(exit_code);
-}
-
-/* The program, the file, and perhaps a name. */
+/* Returns the program, the file, and perhaps a name. */
 static GStrv read_arguments(Run *run, char **argv, GError **error)
 {
     gboolean go_on = false, fresh = false;
@@ -45,7 +36,7 @@ static GStrv read_arguments(Run *run, char **argv, GError **error)
         fail(error, SPIN_ERROR_INPUT, "usage: spin-agent train [--continue | --fresh] [--timeout TIME] FILE [NAME]");
     else if (go_on && fresh)
         fail(error, SPIN_ERROR_INPUT, "--continue and --fresh exclude each other");
-    else if (!parse_duration(timeout ?: "5m", &run->meeting_timeout_ms))
+    else if (!parse_duration(timeout ?: "5m", &run->rendezvous_timeout_ms))
         fail(error, SPIN_ERROR_INPUT, "--timeout: \"%s\" is not a time such as 90s or 10m", timeout);
     else
         return g_steal_pointer(&words);
@@ -110,6 +101,6 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     allow_many_files();
     if (!set_up(&run, argv, &error))
-        leave(&run, exit_code_for(error), error->message);
+        run_exit(&run, exit_code_for(error), error->message);
     (run.launcher.rank == 0 ? lead : follow)(&run);
 }

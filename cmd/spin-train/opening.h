@@ -7,7 +7,8 @@
 
 /*
  * Prepares the data, judges the spec against the checkpoints, opens output_dir, and puts the inputs where all ranks see
- * them. Slow. `folder` is initialized if its `token` is set, even after a failure. Adds sentences to the file's notes.
+ * them. It is slow. `folder` is initialized if its `token` is set, even after a failure. It adds sentences to the
+ * file's notes.
  */
 bool open_run(OutputDir *folder, const SpecFile *file, ApplyMode mode, GError **error);
 char *inputs_folder(const OutputDir *folder);

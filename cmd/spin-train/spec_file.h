@@ -1,3 +1,4 @@
+/* Reads the spec that is to be trained with no controller. */
 #pragma once
 
 #include "syncset/spec/spec.h"
@@ -5,7 +6,7 @@
 /* It lasts as long as the process. */
 typedef struct {
     Specs *all;
-    SyncSet *spec; /* the one to train */
+    SyncSet *spec; /* This is the one to train. */
     const char *folder;
 } SpecFile;
 

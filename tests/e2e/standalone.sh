@@ -163,7 +163,7 @@ test_a_frozen_rank_fails_the_others() {
   eventually is_gone "${pids[0]}"
   kill -CONT "${pids[1]}"
   ends_with 1 1
-  has "$(cat job.log)" 'no progress for hang_timeout'
+  has "$(cat job.log)" 'rank 1 made no progress for 6s; it does not answer'
   (($(latest_step job) >= 3))
 }
 

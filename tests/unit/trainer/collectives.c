@@ -6,6 +6,7 @@
 
 #include "syncset/base/files.h"
 #include "tests/unit/trainer/support/trial.h"
+#include "trainer/comm/rendezvous.h"
 #include "trainer/device/random.h"
 
 #define RANKS 3
@@ -203,6 +204,60 @@ static void test_taken_port(void)
     g_assert_nonnull(strstr(error->message, "127.0.0.1 port"));
 }
 
+typedef struct {
+    int rank, port;
+    const char *note;
+    Rendezvous *rendezvous;
+} Caller;
+
+static void *call_rank_0(void *data)
+{
+    Caller *caller = data;
+
+    caller->rendezvous = rendezvous_new(caller->rank, RANKS, "ours");
+    rendezvous_call(caller->rendezvous, "127.0.0.2", caller->port, caller->note, 0, NULL);
+    return NULL;
+}
+
+/* Rank 0 accepts until the caller has its answer, and returns the error of its last wait. */
+static GError *receive_call(Rendezvous *host, Caller *caller)
+{
+    GThread *thread = g_thread_new("caller", call_rank_0, caller);
+    GError *error = NULL;
+
+    do {
+        g_clear_error(&error);
+        rendezvous_accept(host, 100, &error);
+    } while (g_error_matches(error, SPIN_ERROR, SPIN_ERROR_UNREACHABLE) &&
+             g_strcmp0(rendezvous_note(host, caller->rank), caller->note) != 0);
+    g_thread_join(thread);
+    return error;
+}
+
+static void test_rendezvous_on_several_addresses(void)
+{
+    g_autoptr(Rendezvous) host = rendezvous_new(0, RANKS, "ours");
+    int unused = 0, port = 0;
+
+    g_assert_true(rendezvous_listen(host, LOOPBACK, &unused, NULL) &&
+                  rendezvous_listen(host, "127.0.0.2", &port, NULL));
+
+    Caller first = {1, port, "first"}, again = {1, port, "again"}, twin = {1, port, "twin"}, last = {2, port, "last"};
+    g_autoptr(GError) absence = receive_call(host, &first);
+    g_assert_cmpstr(absence->message, ==, "only 2 of 3 ranks came within 0.1s, and rank 2 did not");
+    rendezvous_free(first.rendezvous);
+    g_error_free(receive_call(host, &again));
+
+    g_autoptr(GError) clash = receive_call(host, &twin);
+    g_assert_cmpstr(clash->message, ==, "two processes say that they are rank 1");
+    g_assert_null(receive_call(host, &last));
+    g_assert_cmpstr(rendezvous_note(host, 1), ==, "again");
+    g_assert_cmpstr(rendezvous_own_address(host), ==, "127.0.0.2");
+    rendezvous_free(again.rendezvous);
+    rendezvous_free(twin.rendezvous);
+    rendezvous_free(last.rendezvous);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -212,6 +267,7 @@ int main(int argc, char **argv)
     g_test_add_data_func("/collectives/shards/apart", &apart, test_shards);
     g_test_add_func("/collectives/limit-on-files", test_limit_on_files);
     g_test_add_func("/collectives/another-gang-is-turned-away", test_another_gang_is_turned_away);
+    g_test_add_func("/collectives/rendezvous-on-several-addresses", test_rendezvous_on_several_addresses);
     g_test_add_func("/collectives/taken-port", test_taken_port);
     g_test_add_func("/collectives/abandoning-releases-the-peers", test_abandoning_releases_the_peers);
     return g_test_run();

@@ -1,0 +1,131 @@
+#include "cmd/spin-train/notice.h"
+
+#include <glib/gstdio.h>
+
+#include "cmd/spin-train/addresses.h"
+#include "syncset/base/files.h"
+#include "syncset/base/units.h"
+
+enum {
+    /* Rank 0 may be held up by a silent stranger, and a stale notice may lead to one. */
+    ANSWER_PATIENCE_S = 10,
+    NOTICE_POLL_US = 10000,
+    CALL_AGAIN_US = G_USEC_PER_SEC,
+};
+
+typedef struct {
+    char *address;
+    int port;
+} Endpoint;
+
+typedef struct {
+    char *token;
+    GPtrArray *endpoints;
+} Notice;
+
+static CODEC(endpoint_codec, Endpoint, MEMBERS(REQUIRED(Endpoint, address), REQUIRED(Endpoint, port)));
+static CODEC(notice_codec, Notice,
+             MEMBERS(REQUIRED(Notice, token), REQUIRED(Notice, endpoints, .of = &endpoint_codec)));
+
+/* It is not in the private folder, whose presence says that Spin has trained there. */
+static char *notice_path(const Run *run)
+{
+    return g_strdup_printf("%s/.spin-meeting-%s", run->file.spec->output_dir, run->launcher.id);
+}
+
+/* An address that cannot be bound, such as one that IPv6 is still checking, is passed over. */
+static bool post_notice(const Run *run, Rendezvous *rendezvous, char *token, const char *path, GError **error)
+{
+    g_auto(GStrv) addresses = own_addresses(run->launcher.on_one_node, error);
+    g_autoptr(GPtrArray) endpoints = g_ptr_array_new_with_free_func(g_free);
+
+    if (!addresses)
+        return false;
+    for (char **address = addresses; *address; address++) {
+        Endpoint endpoint = {*address};
+
+        if (rendezvous_listen(rendezvous, *address, &endpoint.port, NULL))
+            g_ptr_array_add(endpoints, g_memdup2(&endpoint, sizeof endpoint));
+    }
+    if (!endpoints->len)
+        return fail(error, SPIN_ERROR_SYSTEM, "cannot listen on any address of this node");
+
+    g_autoptr(json_t) notice = codec_encode(&notice_codec, &(Notice){token, endpoints});
+    g_autofree char *text = json_to_line(notice);
+    return g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0600, error);
+}
+
+bool notice_host(const Run *run, Rendezvous **rendezvous, GError **error)
+{
+    g_autofree char *token = g_uuid_string_random(), *path = notice_path(run);
+    g_autoptr(GError) fault = NULL;
+
+    *rendezvous = rendezvous_new(0, run->launcher.world_size, token);
+    if (run->launcher.world_size == 1)
+        return true;
+    if (!make_folder(run->file.spec->output_dir, error) || !post_notice(run, *rendezvous, token, path, error))
+        return false;
+    rendezvous_accept(*rendezvous, run->rendezvous_timeout_ms, &fault);
+    g_unlink(path);
+    return !fault ||
+           fail(error, fault->code, "%s%s", fault->message,
+                fault->code == SPIN_ERROR_UNREACHABLE ? "; all must see one output_dir, and reach rank 0's node" : "");
+}
+
+int notice_fewest_cores(const Run *run, const Rendezvous *rendezvous)
+{
+    int64_t fewest = run->launcher.cores, cores;
+
+    for (int rank = 1; rank < run->launcher.world_size; rank++)
+        if (parse_count(rendezvous_note(rendezvous, rank), G_MAXINT, &cores))
+            fewest = MIN(fewest, cores);
+    return (int)fewest;
+}
+
+static int call_rank_0(const Launcher *launcher, const json_t *json)
+{
+    Notice *notice = codec_decode(&notice_codec, json, NULL);
+
+    if (!notice)
+        return -1;
+
+    g_autoptr(Rendezvous) rendezvous = rendezvous_new(launcher->rank, launcher->world_size, notice->token);
+    g_autofree char *cores = g_strdup_printf("%d", launcher->cores);
+    FOR_EACH (Endpoint, endpoint, notice->endpoints)
+        if (rendezvous_call(rendezvous, endpoint->address, endpoint->port, cores, ANSWER_PATIENCE_S, NULL))
+            break;
+    codec_free(&notice_codec, notice);
+    return rendezvous_take_link(rendezvous, 0);
+}
+
+int notice_follow(const Run *run, GError **error)
+{
+    const char *output_dir = run->file.spec->output_dir;
+    g_autofree char *path = notice_path(run), *timeout = format_duration(run->rendezvous_timeout_ms);
+    g_autoptr(json_t) tried = NULL;
+    int64_t began_us = g_get_monotonic_time(), tried_at_us = 0;
+
+    /* NFS remembers that a name is missing, until it sees its folder change. Opening a folder makes it look. */
+    for (make_folder(output_dir, NULL); (g_get_monotonic_time() - began_us) / 1000 < run->rendezvous_timeout_ms;) {
+        G_GNUC_UNUSED g_autoptr(GDir) refreshed = g_dir_open(output_dir, 0, NULL);
+        g_autoptr(json_t) notice = json_read_file(path, NULL);
+
+        if (notice && (!json_equal(notice, tried) || g_get_monotonic_time() - tried_at_us > CALL_AGAIN_US)) {
+            int link = call_rank_0(&run->launcher, notice);
+
+            if (link >= 0)
+                return link;
+            json_decref(tried);
+            tried = g_steal_pointer(&notice);
+            tried_at_us = g_get_monotonic_time();
+        }
+        /* The longer the wait, the less it asks of the file server. */
+        g_usleep(CLAMP((g_get_monotonic_time() - began_us) / 10, NOTICE_POLL_US, CALL_AGAIN_US));
+    }
+    fail(error, SPIN_ERROR_UNREACHABLE,
+         tried ? "rank 0 did not answer within %s, at any address in %s"
+               : "rank 0 left no notice within %s at %s; all ranks must see one output_dir, and have one version of "
+                 "Spin and the same MASTER_ADDR and MASTER_PORT",
+         timeout, path);
+    return -1;
+}

@@ -1,0 +1,17 @@
+/*
+ * How the ranks of a launch learn where their rendezvous is. No launcher offers a free port, and srun no address, so
+ * rank 0 listens on any port and leaves a notice in output_dir, named by the launch, with its addresses and a new
+ * token. A stale notice leads to nobody who knows its token, and is read again until rank 0 has replaced it.
+ */
+#pragma once
+
+#include "cmd/spin-train/run.h"
+#include "trainer/comm/rendezvous.h"
+
+/* Rank 0 waits for the others. It sets `rendezvous` even if it fails, since those that came can be told so. */
+bool notice_host(const Run *run, Rendezvous **rendezvous, GError **error);
+/* Returns the fewest cores that any rank has. */
+int notice_fewest_cores(const Run *run, const Rendezvous *rendezvous);
+
+/* Returns a socket that is connected to rank 0, or -1. */
+int notice_follow(const Run *run, GError **error);
