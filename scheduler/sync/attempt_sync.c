@@ -59,8 +59,8 @@ AttemptSync *attempt_sync_new(const Job *job)
     AttemptSync *sync = g_new(AttemptSync, 1);
 
     *sync = (AttemptSync){job, STATE_OPENING, .nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_sync_free)};
-    FOR_EACH (Member, member, job->members)
-        g_ptr_array_add(sync->nodes, node_sync_new(&sync->outbox, member, (int)sync->nodes->len));
+    for (guint i = 0; i < job->members->len; i++)
+        g_ptr_array_add(sync->nodes, node_sync_new(&sync->outbox, job, (int)i));
     if (!job_is_engine(job))
         sync->outputs = output_sync_new(&sync->outbox, job, sync->nodes);
     if (job->stage != STAGE_OPENING)

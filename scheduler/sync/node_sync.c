@@ -17,6 +17,7 @@ struct NodeSync {
     Outbox *outbox;
     const Member *member;
     int index;
+    bool is_engine;
     NodeState state;
     GHashTable *fetches; /* These are by the file's name on the node. */
     json_t *log_sizes;   /* These are from its last report. */
@@ -30,9 +31,9 @@ static void fetch_free(void *fetch)
     g_free(fetch);
 }
 
-NodeSync *node_sync_new(Outbox *outbox, const Member *member, int index)
+NodeSync *node_sync_new(Outbox *outbox, const Job *job, int index)
 {
-    NodeSync node = {outbox, member, index,
+    NodeSync node = {outbox, job->members->pdata[index], index, job_is_engine(job),
                      .fetches = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, fetch_free)};
 
     return g_memdup2(&node, sizeof node);
@@ -51,7 +52,10 @@ void node_sync_take_report(NodeSync *node, const GangReport *report)
     node->state = NODE_REACHABLE;
     node->has_ended = report->state == GANG_ENDED;
     json_decref(node->log_sizes);
-    node->log_sizes = json_incref(report->files) ?: json_object();
+    node->log_sizes = json_copy(report->files) ?: json_object();
+    /* A command that writes in output_dir itself has nothing to announce, which spares a short job a round trip. */
+    if (report->shared && !node->is_engine)
+        json_object_del(node->log_sizes, JOURNAL_FILE);
 }
 
 void node_sync_take_fetch_end(NodeSync *node, const char *name, const GError *error)

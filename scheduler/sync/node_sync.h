@@ -15,7 +15,7 @@ typedef enum {
     FETCH_FAILED,
 } FetchState;
 
-NodeSync *node_sync_new(Outbox *outbox, const Member *member, int index);
+NodeSync *node_sync_new(Outbox *outbox, const Job *job, int index);
 void node_sync_free(NodeSync *node);
 
 void node_sync_take_report(NodeSync *node, const GangReport *report);
