@@ -107,10 +107,9 @@ struct Transfers {
     GHashTable *windows;         /* These are by worker. */
     int64_t last_id;
     GQueue outgoing;
-    PlainFinder find_plain;
 };
 
-Transfers *(transfers_new)(Wire *wire, FileFinder find, void *data)
+Transfers *transfers_new(Wire *wire, FileFinder find, void *data)
 {
     Transfers transfers = {wire,
                            find,
@@ -360,14 +359,10 @@ static void on_read(void *data, const GError *error)
         outgoing_piece_free(piece);
 }
 
-static Worker *plain_worker(void);
-
 static void take_read(Transfers *transfers, const ReadMessage *read)
 {
-    Worker *worker = transfers->find_plain ? plain_worker() : NULL;
-    char *path = !path_stays_inside(read->name) ? NULL
-                 : transfers->find_plain        ? transfers->find_plain(read->name, transfers->data)
-                                                : transfers->find(read->name, &worker, transfers->data);
+    Worker *worker = NULL;
+    char *path = path_stays_inside(read->name) ? transfers->find(read->name, &worker, transfers->data) : NULL;
     OutgoingPiece *piece = g_malloc(sizeof *piece + read->bytes);
 
     *piece = (OutgoingPiece){transfers, read->id, read->offset, read->bytes, path, "it is not on offer"};
@@ -403,35 +398,4 @@ void transfers_free(Transfers *transfers)
     g_hash_table_unref(transfers->by_id);
     g_hash_table_unref(transfers->by_name);
     g_free(transfers);
-}
-
-/* DEPRECATED, from here on. */
-
-static Worker *plain_worker(void)
-{
-    static Worker *worker;
-
-    return worker = worker ?: worker_new();
-}
-
-Transfers *transfers_new_plain(Wire *wire, PlainFinder find, void *data)
-{
-    Transfers *transfers = (transfers_new)(wire, NULL, data);
-
-    transfers->find_plain = find;
-    return transfers;
-}
-
-bool transfers_fetch(Transfers *transfers, const Fetch *fetch)
-{
-    Fetch request = *fetch;
-
-    request.worker = request.worker ?: plain_worker();
-    transfers_request(transfers, &request);
-    return false;
-}
-
-bool transfers_handle(Transfers *transfers, const Frame *frame)
-{
-    return transfers_take_frame(transfers, frame, NULL);
 }

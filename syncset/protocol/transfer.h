@@ -46,12 +46,3 @@ void transfers_request(Transfers *transfers, const FetchRequest *request);
  * before any task that its worker is given later.
  */
 void transfers_cancel(Transfers *transfers, const char *prefix);
-
-/* DEPRECATED, from here on. */
-typedef FetchRequest Fetch;
-typedef char *(*PlainFinder)(const char *name, void *data);
-Transfers *transfers_new_plain(Wire *wire, PlainFinder find, void *data);
-#define transfers_new(wire, find, data) \
-    _Generic((find), PlainFinder : transfers_new_plain, default : transfers_new)(wire, find, data)
-bool transfers_fetch(Transfers *transfers, const Fetch *fetch);
-bool transfers_handle(Transfers *transfers, const Frame *frame);

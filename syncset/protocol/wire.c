@@ -19,7 +19,7 @@ struct Wire {
     void *data;
     guint read_source, write_source;
     GByteArray *incoming;
-    GQueue control, bulk; /* of GByteArray */
+    GQueue control, bulk; /* These hold frames, as GByteArrays. */
     GByteArray *sending;
     size_t sent;
     bool heard;

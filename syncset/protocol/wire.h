@@ -15,7 +15,7 @@ typedef struct {
     json_t *message;
     const void *payload;
     size_t payload_bytes;
-    size_t bytes; /* of the whole frame */
+    size_t bytes; /* This is the length of the whole frame. */
 } Frame;
 
 /* Leaves `frame->message` NULL if more bytes are needed; otherwise the caller owns it. */

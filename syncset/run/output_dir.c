@@ -345,13 +345,6 @@ static bool rotate(const OutputDir *folder, GError **error)
            (find_best(folder, &best, error) && checkpoints_rotate(spec->output_dir, keep, best, error));
 }
 
-bool output_dir_would_rotate(const OutputDir *folder, int64_t newer)
-{
-    const TrainArgs *args = &folder->spec->train->args;
-
-    return args->save_total_limit != UNSET && newer >= args->save_total_limit && !args->metric_for_best_model;
-}
-
 bool output_dir_commit(const OutputDir *folder, const char *name, const json_t *files, json_t *description,
                        GError **error)
 {

@@ -41,8 +41,6 @@ bool output_dir_add_metric(OutputDir *folder, const json_t *record, GError **err
 
 /* Whether this attempt has committed that step already. */
 bool output_dir_has_committed(const OutputDir *folder, int64_t step);
-/* Whether rotation is sure to delete a checkpoint that has so many newer ones. */
-bool output_dir_would_rotate(const OutputDir *folder, int64_t newer);
 /* Commits the folder `name` of the staging folder, then rotates. `description` is {"step", "tensors", "state"}. */
 bool output_dir_commit(const OutputDir *folder, const char *name, const json_t *files, json_t *description,
                        GError **error);

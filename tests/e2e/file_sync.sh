@@ -69,3 +69,15 @@ SCRIPT
   node a ''
   exits 0 'a "hello" message is malformed: release is missing' spinctl apply a.yaml
 }
+
+test_a_node_connects_while_an_output_dir_hangs() {
+  start_sshd
+  mount_file_server server
+  training stuck 1 'max_steps: 1000000, save_steps: 1000000' "output_dir: $PWD/server/stuck"
+  spinctl apply stuck.yaml
+  await_step stuck 1
+  freeze
+  node a ''
+  exits 0 'it is Ready' timeout 30 spinctl apply a.yaml
+  thaw
+}

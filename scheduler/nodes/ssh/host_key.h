@@ -1,4 +1,4 @@
-/* Meeting a host for the first time. */
+/* Fetches the key of a host that is not yet known, and records it once the user accepts it. */
 #pragma once
 
 #include "syncset/spec/spec.h"
@@ -7,7 +7,7 @@
 typedef struct {
     char *fingerprint; /* "SHA256:..." */
     char *type;
-    char *line, *file; /* what accepting it adds, and where */
+    char *line, *file; /* Accepting it adds this line to this file. */
 } UnknownKey;
 
 /* Sets `key` to NULL if some key is on record for the host already. */

@@ -140,7 +140,8 @@ static bool connect_to(Session *session, const Target *target, int64_t timeout_m
     return true;
 }
 
-/* libssh2 has its own favourite; a host with several keys must show one of a type that is on record. */
+/* libssh2 prefers its own order of key types, but a host with several keys must show one of a type that is on record.
+ */
 static char *known_key_types(const Target *target)
 {
     GString *types = g_string_new(NULL);

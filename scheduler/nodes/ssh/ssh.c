@@ -46,7 +46,7 @@ bool ssh_open_shell(const SshSpec *spec, const char *agent, int64_t timeout_ms, 
     if (stream->socket >= 0)
         return true;
 
-    /* The keepalives only make it end after we have given up on it. */
+    /* The keepalives are only there so that `ssh` ends once the controller has given up on the connection. */
     g_autofree char *timeout = g_strdup_printf("-oConnectTimeout=%d", (int)MAX(timeout_ms / 1000, 1));
     g_auto(GStrv) argv = openssh_command(spec,
                                          (const char *[]){"-oStrictHostKeyChecking=yes", "-oUpdateHostKeys=no",

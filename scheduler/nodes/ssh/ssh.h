@@ -1,6 +1,6 @@
 /*
- * A shell on a node, as a socket. Everything here blocks, and belongs on a thread. OpenSSH's own tools read the user's
- * configuration and known hosts, since libssh2 reads the first not at all and the second wrongly.
+ * Opens a shell on a node, as a socket. Everything here blocks, so it runs on a thread. OpenSSH's own tools read the
+ * user's configuration and known hosts, since libssh2 reads the first not at all and the second wrongly.
  *
  * A SPIN_ERROR_INPUT is a refusal that waiting will not mend; a SPIN_ERROR_UNREACHABLE may pass.
  */
@@ -12,15 +12,14 @@
 /* A byte stream to a program. */
 typedef struct {
     Fd socket;
-    Fd errors; /* a file that holds the error output of a local program, or -1 */
+    Fd errors; /* This file holds the error output of a local program. It may be -1. */
 } SshStream;
 
 void ssh_stream_close(SshStream *stream);
-/* Runs a local program on the far end; without `environment`, in ours. */
+/* Starts a local program at the far end of the stream. If `environment` is NULL, the program gets ours. */
 bool stream_spawn(const char *const *argv, char **environment, SshStream *stream, GError **error);
-/* The end of the error output so far, on one line; for g_free. */
+/* Returns the end of the error output so far, on one line, for g_free. */
 char *stream_errors(const SshStream *stream);
 
-/* Logs in through libssh2 where that can serve, and otherwise through the system's `ssh`. `agent` is ssh-agent's
- * socket, or NULL. */
+/* Logs in through libssh2 if it can, and otherwise through `ssh`. `agent` is ssh-agent's socket, or NULL. */
 bool ssh_open_shell(const SshSpec *spec, const char *agent, int64_t timeout_ms, SshStream *stream, GError **error);

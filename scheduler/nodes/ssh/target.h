@@ -1,4 +1,4 @@
-/* A host as OpenSSH would see it. */
+/* Resolves a node's `ssh` section as OpenSSH would, with the user's configuration and known hosts. */
 #pragma once
 
 #include "scheduler/nodes/ssh/ssh.h"
@@ -12,21 +12,21 @@ typedef struct {
 typedef struct {
     char *host, *user;
     int port;
-    char *known_as;        /* its name in known_hosts */
-    char *known_hosts;     /* the file that new keys go to */
-    GPtrArray *keys;       /* KnownKey */
-    GPtrArray *identities; /* paths of private keys */
+    char *known_as;        /* This is its name in known_hosts. */
+    char *known_hosts;     /* New keys go to this file. */
+    GPtrArray *keys;       /* These are KnownKeys. */
+    GPtrArray *identities; /* These are the paths of private keys. */
     bool identities_only;
-    bool needs_openssh; /* for a proxy, a shared connection or certificates */
+    bool needs_openssh; /* It uses a proxy, a shared connection or certificates. */
 } Target;
 
 Target *target_resolve(const SshSpec *spec, GError **error);
 void target_free(Target *target);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
 
-/* `ssh` with `options` (NULL-terminated), which win over the spec's, then the host and `command`, which may be NULL. */
+/* Returns an `ssh` command line. `options` ends with NULL, and overrides the spec. `command` may be NULL. */
 GStrv openssh_command(const SshSpec *spec, const char *const *options, const char *command);
-/* "-oNAME=PATH", quoted for OpenSSH; for g_free. */
+/* Returns "-oNAME=PATH", quoted for OpenSSH, for g_free. */
 char *openssh_path_option(const char *name, const char *path);
 /* Runs one of OpenSSH's tools for its output. Without `complaint`, a failure of the tool is an error. */
 char *run_tool(const char *const *argv, char **complaint, GError **error);
