@@ -3,16 +3,20 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 file(GLOB views CONFIGURE_DEPENDS cli/view/*.c)
 add_library(views STATIC ${views})
-target_link_libraries(views PUBLIC scheduler)
+target_link_libraries(views PUBLIC syncset)
 
 # What the verbs in spinctl and those in spin-model share.
 file(GLOB cli CONFIGURE_DEPENDS cli/*.c)
 add_library(cli STATIC ${cli})
 target_link_libraries(cli PUBLIC views trainer)
 
-file(GLOB verbs CONFIGURE_DEPENDS spinctl/*.c)
+file(GLOB client CONFIGURE_DEPENDS client/*.c)
+add_library(client STATIC ${client})
+target_link_libraries(client PUBLIC syncset)
+
+file(GLOB_RECURSE verbs CONFIGURE_DEPENDS spinctl/*.c)
 add_executable(spinctl ${verbs})
-target_link_libraries(spinctl PRIVATE cli scheduler trainer agent)
+target_link_libraries(spinctl PRIVATE cli client ssh trainer agent)
 
 add_executable(spind spind/main.c)
 target_link_libraries(spind PRIVATE scheduler)
@@ -47,7 +51,7 @@ file(CONFIGURE OUTPUT dashboard_page.inc CONTENT "@pairs@" @ONLY)
 file(GLOB dashboard CONFIGURE_DEPENDS spin-dashboard/*.c)
 add_executable(spin-dashboard ${dashboard})
 target_include_directories(spin-dashboard PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(spin-dashboard PRIVATE scheduler PkgConfig::dashboard_needs)
+target_link_libraries(spin-dashboard PRIVATE client PkgConfig::dashboard_needs)
 
 set(programs spinctl spind spin-agent spin-train spin-model spin-dashboard)
 set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

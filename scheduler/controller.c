@@ -4,25 +4,28 @@
 #include <glib-unix.h>
 #include <sys/file.h>
 
+#include "scheduler/api/server.h"
 #include "scheduler/housekeeping.h"
+#include "scheduler/sync/file_sync.h"
 #include "syncset/base/background.h"
 #include "syncset/base/files.h"
 #include "syncset/protocol/home.h"
+#include "syncset/protocol/wire.h"
 
 enum {
     TICK_MS = 100,
     TIDY_SECONDS = 3600,
 };
 
-Cluster *controller_cluster(Controller *controller)
-{
-    return state_cluster(controller->state);
-}
-
-bool controller_commit(Controller *controller)
-{
-    return state_commit(controller->state, NULL);
-}
+typedef struct {
+    State *state;
+    char *home;
+    Links *links;
+    FileSync *files;
+    ApiServer *api;
+    GMainLoop *loop;
+    GError *fatal; /* The store has failed, so nothing more may be acted on. */
+} Controller;
 
 static void act(const Changes *changes, void *data)
 {
@@ -36,7 +39,7 @@ static void act(const Changes *changes, void *data)
 
         remove_in_background(folder);
     }
-    clients_update(controller);
+    api_server_notify(controller->api);
 }
 
 static void on_stop(const GError *error, void *data)
@@ -59,7 +62,7 @@ static gboolean tick(void *data)
 
 static gboolean tidy(void *controller)
 {
-    tidy_home(((Controller *)controller)->home, ((Controller *)controller)->cluster);
+    tidy_home(((Controller *)controller)->home, state_cluster(((Controller *)controller)->state));
     state_keep_reserve(((Controller *)controller)->state);
     return G_SOURCE_CONTINUE;
 }
@@ -91,8 +94,6 @@ bool controller_run(const char *home, GError **error)
 
     controller = (Controller){
         .home = g_strdup(home),
-        .ssh_agent = g_strdup(g_getenv("SSH_AUTH_SOCK")),
-        .clients = g_ptr_array_new(),
         .loop = g_main_loop_new(NULL, false),
     };
     signal(SIGPIPE, SIG_IGN);
@@ -101,11 +102,9 @@ bool controller_run(const char *home, GError **error)
         (listener = unix_listen(home, CONTROLLER_SOCKET, error)) < 0)
         return false;
 
-    controller.store = state_store(controller.state);
-    controller.cluster = state_cluster(controller.state);
     controller.links = links_new(controller.state);
     controller.files = file_sync_new(controller.state, controller.links);
-    clients_listen(&controller, listener);
+    controller.api = api_server_new(controller.state, controller.links, listener);
     g_unix_signal_add(SIGTERM, stop, controller.loop);
     g_unix_signal_add(SIGINT, stop, controller.loop);
     g_timeout_add(TICK_MS, tick, &controller);

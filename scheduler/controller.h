@@ -4,30 +4,7 @@
  */
 #pragma once
 
-#include "scheduler/sync/file_sync.h"
-
-typedef struct {
-    State *state;
-    char *home;
-    char *ssh_agent; /* the socket of the last spinctl that had one: logins come and go while we run */
-    Store *store;
-    Cluster *cluster;
-    Links *links;
-    FileSync *files;
-    GPtrArray *clients;
-    GMainLoop *loop;
-    GError *fatal; /* the store failed: nothing more may be acted on */
-} Controller;
+#include "syncset/base/error.h"
 
 /* Runs until it is told to stop. If another controller serves `home`, fails with SPIN_ERROR_UNREACHABLE. */
 bool controller_run(const char *home, GError **error);
-
-/* The cluster, at the present time, for an event to be given to. */
-Cluster *controller_cluster(Controller *controller);
-/* Settles, commits and acts. Returns whether the commit succeeded. */
-bool controller_commit(Controller *controller);
-
-/* clients.c */
-void clients_listen(Controller *controller, int listener);
-/* Tells those who watch a job what has changed. */
-void clients_update(Controller *controller);

@@ -1,23 +1,10 @@
+/* Prints sentences, tables and JSON, and ends the program on a failure. */
 #include "cmd/cli/cli.h"
 
-#include <locale.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cmd/cli/download_meter.h"
 #include "cmd/cli/live.h"
-
-int run_program(const char *summary, const Verb *const *verbs, char **argv)
-{
-    /* Specs and messages are UTF-8, whatever the user's locale. */
-    setlocale(LC_CTYPE, "C.UTF-8");
-    terminal_guard();
-    show_downloads();
-
-    int code = run_verb("spinctl", summary, verbs, argv);
-    flush_output();
-    return code;
-}
 
 static void print_labelled(int fd, Ink ink, const char *label, const char *text)
 {

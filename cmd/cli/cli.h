@@ -15,10 +15,6 @@ struct Verb {
     bool acts_on_jobs;                         /* so its exit code is about them, even if its output is lost */
 };
 
-extern const Verb verb_init, verb_apply, verb_plan, verb_run, verb_status, verb_events, verb_logs, verb_metrics,
-    verb_wait, verb_suspend, verb_resume, verb_cancel, verb_delete, verb_checkpoints,
-    verb_node, verb_dashboard, verb_shutdown;
-
 /* The whole of main(): run_verb(), with the terminal set up before it and the output checked after. */
 int run_program(const char *summary, const Verb *const *verbs, char **argv);
 /* Runs the one of `verbs` (NULL-terminated) that argv[1] names, or prints the help of `program`. */

@@ -1,7 +1,13 @@
 #include "cmd/cli/completion.h"
 
-#include "scheduler/store/store.h"
-#include "syncset/protocol/home.h"
+#include "syncset/protocol/phase.h"
+
+static NameOfferer offer_names;
+
+void complete_names_with(NameOfferer offerer)
+{
+    offer_names = offerer;
+}
 
 int offer_verbs(const Verb *const *verbs)
 {
@@ -11,29 +17,7 @@ int offer_verbs(const Verb *const *verbs)
     return EXIT_DONE;
 }
 
-/* The database answers whether or not a controller runs, and however busy that is. */
-static void offer_names(bool of_nodes)
-{
-    g_autofree char *home = home_open(NULL);
-    g_autofree char *path = home ? g_build_filename(home, CONTROLLER_DATABASE, NULL) : NULL;
-    g_autoptr(Cluster) cluster = path ? store_peek(path) : NULL;
-    GHashTableIter each;
-    void *name, *item;
-
-    if (!cluster)
-        return;
-    if (of_nodes) {
-        FOR_EACH (Node, node, cluster->nodes)
-            puts(node->name);
-        return;
-    }
-    for (g_hash_table_iter_init(&each, cluster->sweeps); g_hash_table_iter_next(&each, &name, &item);)
-        printf("%s\ta sweep of %u\n", (char *)name, ((GPtrArray *)item)->len);
-    for (g_hash_table_iter_init(&each, cluster->jobs_by_name); g_hash_table_iter_next(&each, &name, &item);)
-        printf("%s\t%s\n", (char *)name, phase_names[((Job *)item)->phase]);
-}
-
-/* By what the help calls it. */
+/* `placeholder` is what the help calls the value. */
 static void offer_values(const char *placeholder)
 {
     g_autofree char *bare = g_strstrip(g_strdelimit(g_strdup(placeholder), "[].,", ' '));
@@ -42,7 +26,7 @@ static void offer_values(const char *placeholder)
         puts(g_strdelimit(bare, "|", '\n'));
     else if (g_strv_contains((const char *[]){"FILE", "FOLDER", "PATH", "MODEL", "CHECKPOINT", NULL}, bare))
         puts(":files");
-    else if (g_str_equal(bare, "NAME") || g_str_equal(bare, "NODE"))
+    else if (offer_names && (g_str_equal(bare, "NAME") || g_str_equal(bare, "NODE")))
         offer_names(g_str_equal(bare, "NODE"));
     else if (g_str_equal(bare, "PHASE"))
         for (int phase = 0; phase < N_PHASES; phase++)

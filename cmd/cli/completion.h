@@ -12,6 +12,10 @@ static inline bool is_completing(char *const *argv)
     return g_strcmp0(argv[1], "__complete") == 0;
 }
 
+/* Prints the candidates for a NODE, or else for the NAME of a job or a sweep. */
+typedef void (*NameOfferer)(bool of_nodes);
+void complete_names_with(NameOfferer offerer);
+
 int offer_verbs(const Verb *const *verbs);
 /* `words` follow the verb. */
 void offer_words(const Verb *verb, const Syntax *syntax, const GOptionEntry *options, char *const *words);

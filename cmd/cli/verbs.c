@@ -1,5 +1,8 @@
 /* Finding the verb that was typed, and listing them all. */
+#include <locale.h>
+
 #include "cmd/cli/completion.h"
+#include "cmd/cli/download_meter.h"
 #include "syncset/base/suggest.h"
 
 enum {
@@ -113,5 +116,17 @@ int run_verb(const char *program, const char *summary, const Verb *const *verbs,
     int code = verb->run(verb, argv + 1);
     if (verb->acts_on_jobs)
         excuse_lost_output();
+    return code;
+}
+
+int run_program(const char *summary, const Verb *const *verbs, char **argv)
+{
+    /* Specs and messages are UTF-8, whatever the user's locale. */
+    setlocale(LC_CTYPE, "C.UTF-8");
+    terminal_guard();
+    show_downloads();
+
+    int code = run_verb("spinctl", summary, verbs, argv);
+    flush_output();
     return code;
 }

@@ -1,15 +1,8 @@
 #include "cmd/spin-dashboard/api.h"
 
-#include <fcntl.h>
-
-#include "cmd/spin-dashboard/client.h"
 #include "cmd/spin-dashboard/curves.h"
 #include "cmd/spin-dashboard/log_window.h"
-#include "syncset/base/files.h"
 #include "syncset/base/units.h"
-#include "syncset/protocol/home.h"
-#include "syncset/run/metrics.h"
-#include "syncset/spec/spec.h"
 
 enum {
     MOST_CURVES_KEPT = 32,
@@ -21,30 +14,45 @@ enum {
 #define LARGEST_NUMBER (INT64_C(1) << 53)
 
 struct Api {
-    char *home;
-    Line *line;
-    GQueue curves; /* the last used first */
+    Client *client;
+    GQueue curves; /* The last used come first. */
+};
+
+struct Download {
+    Client *client;
+    OfAttempt attempt;
+    int64_t rank;
 };
 
 Api *api_new(const char *home)
 {
-    Api *api = g_new(Api, 1);
-
-    *api = (Api){g_strdup(home), line_new(home)};
-    return api;
+    return NEW(Api, client_new(home, CLIENT_OBSERVES));
 }
 
 void api_free(Api *api)
 {
     g_queue_clear_full(&api->curves, (GDestroyNotify)curves_free);
-    line_free(api->line);
-    g_free(api->home);
+    client_free(api->client);
     g_free(api);
 }
 
-static int64_t number_or(const json_t *parameters, const char *key, int64_t otherwise)
+/* check_parameters has refused what is not a number. */
+static int64_t number_or(GHashTable *query, const char *key, int64_t otherwise)
 {
-    return json_object_get(parameters, key) ? json_get_int(parameters, key) : otherwise;
+    const char *text = g_hash_table_lookup(query, key);
+    int64_t number;
+
+    return text && parse_count(text, LARGEST_NUMBER, &number) ? number : otherwise;
+}
+
+static const char *name_in(GHashTable *query)
+{
+    return g_hash_table_lookup(query, "name") ?: "";
+}
+
+static OfAttempt attempt_in(GHashTable *query)
+{
+    return (OfAttempt){number_or(query, "id", 0), number_or(query, "attempt", 1)};
 }
 
 /* The browser's clock may be another machine's. */
@@ -54,27 +62,37 @@ static json_t *with_time(json_t *result)
     return result;
 }
 
-static json_t *get_overview(Api *api, json_t *parameters, GError **error)
+static json_t *get_overview(Api *api, GHashTable *query, GError **error)
 {
-    return with_time(line_ask(api->line, "overview", parameters, error));
+    g_autoptr(Overview) overview =
+        CALL(api->client, overview, error, g_hash_table_lookup(query, "find"), number_or(query, "live", 0),
+             number_or(query, "queue", 0), number_or(query, "ended", 0), number_or(query, "nodes", 0));
+
+    return overview ? with_time(overview_encode(overview)) : NULL;
 }
 
-static json_t *get_job(Api *api, json_t *parameters, GError **error)
+static json_t *get_job(Api *api, GHashTable *query, GError **error)
 {
-    g_autoptr(json_t) job = line_ask(api->line, "job", parameters, error);
-    json_t *events = job ? line_ask(api->line, "events", parameters, error) : NULL;
+    g_autoptr(JobStatus) job = CALL(api->client, get_job, error, name_in(query));
+    g_autoptr(EventList) events =
+        job ? CALL(api->client, list_events, error, job->name, number_or(query, "after", 0)) : NULL;
 
-    return events ? with_time(json_pack("{s:O, s:o}", "job", job, "events", events)) : NULL;
+    if (!events)
+        return NULL;
+
+    json_t *result = event_list_encode(events);
+    json_object_set_new(result, "job", job_status_encode(job));
+    return with_time(result);
 }
 
-static Curves *curves_of(Api *api, const char *path)
+static Curves *curves_of(Api *api, const char *output_dir)
 {
     GList *kept = api->curves.head;
 
-    while (kept && !g_str_equal(curves_path(kept->data), path))
+    while (kept && !g_str_equal(curves_output_dir(kept->data), output_dir))
         kept = kept->next;
 
-    Curves *curves = kept ? kept->data : curves_new(path);
+    Curves *curves = kept ? kept->data : curves_new(output_dir);
     g_queue_remove(&api->curves, curves);
     g_queue_push_head(&api->curves, curves);
     if (api->curves.length > MOST_CURVES_KEPT)
@@ -82,54 +100,58 @@ static Curves *curves_of(Api *api, const char *path)
     return curves;
 }
 
-static json_t *get_curves(Api *api, json_t *parameters, GError **error)
+static json_t *get_curves(Api *api, GHashTable *query, GError **error)
 {
-    g_autoptr(json_t) job = line_ask(api->line, "job", parameters, error);
-    g_autofree char *path = job ? metrics_path(json_get_string(job, "output_dir")) : NULL;
-    Curves *curves = path ? curves_of(api, path) : NULL;
+    g_autoptr(JobStatus) job = CALL(api->client, get_job, error, name_in(query));
+    Curves *curves = job ? curves_of(api, job->output_dir) : NULL;
     bool has_more;
 
     if (!curves || !curves_read_on(curves, &has_more, error))
         return NULL;
 
     json_t *result = json_pack("{s:I, s:b}", "edition", (json_int_t)curves_edition(curves), "more", has_more);
-    if (number_or(parameters, "known", UNSET) != curves_edition(curves))
-        json_object_update_new(result,
-                               curves_summary(curves, number_or(parameters, "from", 0),
-                                              number_or(parameters, "to", LARGEST_NUMBER),
-                                              CLAMP(number_or(parameters, "points", MOST_POINTS), 2, MOST_POINTS)));
+    if (number_or(query, "known", UNSET) != curves_edition(curves))
+        json_object_update_new(result, curves_summary(curves, number_or(query, "from", 0),
+                                                      number_or(query, "to", LARGEST_NUMBER),
+                                                      CLAMP(number_or(query, "points", MOST_POINTS), 2, MOST_POINTS)));
     return result;
 }
 
-static char *attempt_folder(const Api *api, const json_t *parameters)
+static json_t *get_log(Api *api, GHashTable *query, GError **error)
 {
-    return home_attempt(api->home, json_get_int(parameters, "id"), number_or(parameters, "attempt", 1));
+    return log_window(api->client, attempt_in(query), number_or(query, "rank", 0), number_or(query, "from", UNSET),
+                      number_or(query, "before", UNSET), error);
 }
 
-static json_t *get_log(Api *api, json_t *parameters, GError **error)
+static bool start_download(const Api *api, GHashTable *query, Answer *answer, GError **error)
 {
-    g_autofree char *folder = attempt_folder(api, parameters);
+    Download download = {api->client, attempt_in(query), number_or(query, "rank", 0)};
+    int ranks = 0;
+    int64_t bytes = log_size(api->client, download.attempt, download.rank, &ranks, error);
 
-    return log_window(folder, json_get_int(parameters, "rank"), number_or(parameters, "from", UNSET),
-                      number_or(parameters, "before", UNSET), error);
-}
-
-static bool open_whole_log(const Api *api, const json_t *parameters, Answer *answer, GError **error)
-{
-    g_autofree char *folder = attempt_folder(api, parameters);
-    g_autofree char *path = log_path(folder, json_get_int(parameters, "rank"));
-
-    *answer = (Answer){.bytes = file_size(path)};
-    if (answer->bytes < 0)
+    if (bytes == UNSET)
+        return false;
+    if (download.rank >= ranks)
         return fail(error, SPIN_ERROR_INPUT, "that rank has no log");
-    answer->file = open(path, O_RDONLY | O_CLOEXEC);
-    return answer->file >= 0 || fail_errno(error, "cannot read %s", path);
+    *answer = (Answer){NULL, g_memdup2(&download, sizeof download), bytes};
+    return true;
+}
+
+int64_t download_read(Download *download, int64_t offset, char *buffer, size_t room)
+{
+    LogRange range = {download->attempt, download->rank, offset, (int64_t)room};
+    g_autoptr(GString) text = g_string_new(NULL);
+
+    if (!client_read_log(download->client, range, text, NULL) || text->len == 0 || text->len > room)
+        return UNSET;
+    memcpy(buffer, text->str, text->len);
+    return (int64_t)text->len;
 }
 
 typedef struct {
     const char *name;
-    json_t *(*get)(Api *api, json_t *parameters, GError **error); /* NULL for the whole log */
-    const char *text, *numbers[6];                                /* its parameters */
+    json_t *(*get)(Api *api, GHashTable *query, GError **error); /* NULL for the whole log. */
+    const char *text, *numbers[6];                               /* The names of its parameters. */
 } Question;
 
 static const Question questions[] = {
@@ -140,39 +162,33 @@ static const Question questions[] = {
     {"whole-log", NULL, NULL, {"id", "attempt", "rank"}},
 };
 
-/* Only what the question lists gets as far as the controller. */
-static bool read_parameters(const Question *question, const json_t *query, json_t *parameters, GError **error)
+static bool check_parameters(const Question *question, GHashTable *query, GError **error)
 {
-    const char *key;
-    json_t *value;
-    int64_t number;
+    GHashTableIter each;
+    char *key, *value;
 
-    json_object_foreach ((json_t *)query, key, value) {
+    for (g_hash_table_iter_init(&each, query); g_hash_table_iter_next(&each, (void **)&key, (void **)&value);) {
         if (g_strcmp0(key, question->text) == 0)
-            json_object_set(parameters, key, value);
-        else if (!g_strv_contains(question->numbers, key))
+            continue;
+        if (!g_strv_contains(question->numbers, key))
             return fail(error, SPIN_ERROR_INPUT, "%s has no parameter \"%s\"", question->name, key);
-        else if (parse_count(json_string_value(value), LARGEST_NUMBER, &number))
-            json_object_set_new(parameters, key, json_integer(number));
-        else
+        if (!parse_count(value, LARGEST_NUMBER, &(int64_t){0}))
             return fail(error, SPIN_ERROR_INPUT, "%s must be a whole number", key);
     }
     return true;
 }
 
-bool api_answer(Api *api, const char *name, const json_t *query, Answer *answer, GError **error)
+bool api_answer(Api *api, const char *name, GHashTable *query, Answer *answer, GError **error)
 {
     for (const Question *question = questions; question < questions + G_N_ELEMENTS(questions); question++) {
         if (!g_str_equal(question->name, name))
             continue;
-
-        g_autoptr(json_t) parameters = json_object();
-        if (!read_parameters(question, query, parameters, error))
+        if (!check_parameters(question, query, error))
             return false;
         if (!question->get)
-            return open_whole_log(api, parameters, answer, error);
+            return start_download(api, query, answer, error);
 
-        g_autoptr(json_t) result = question->get(api, parameters, error);
+        g_autoptr(json_t) result = question->get(api, query, error);
         size_t digits = question->get == get_curves ? JSON_REAL_PRECISION(CURVE_DIGITS) : JSON_AS_TYPED;
         *answer = (Answer){result ? json_dumps(result, JSON_COMPACT | digits) : NULL};
         return result;

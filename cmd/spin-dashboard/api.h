@@ -8,12 +8,18 @@ typedef struct Api Api;
 Api *api_new(const char *home);
 void api_free(Api *api);
 
-/* The caller owns either the text or, if that is NULL, the open file. */
+/* A log that is being downloaded. It is fetched from the controller a piece at a time. */
+typedef struct Download Download;
+
+/* Returns how many bytes it has put in `buffer`, or UNSET if the rest cannot be had. */
+int64_t download_read(Download *download, int64_t offset, char *buffer, size_t room);
+
+/* It has either the text or a download of so many bytes. The caller frees either with g_free. */
 typedef struct {
     char *json;
-    int file;
+    Download *download;
     int64_t bytes;
 } Answer;
 
 /* `query` has the address's parameters, as strings. */
-bool api_answer(Api *api, const char *name, const json_t *query, Answer *answer, GError **error);
+bool api_answer(Api *api, const char *name, GHashTable *query, Answer *answer, GError **error);

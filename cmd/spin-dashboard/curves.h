@@ -5,11 +5,14 @@
 
 typedef struct Curves Curves;
 
-Curves *curves_new(const char *path);
+Curves *curves_new(const char *output_dir);
 void curves_free(Curves *curves);
-const char *curves_path(const Curves *curves);
+const char *curves_output_dir(const Curves *curves);
 
-/* Reads a bounded part of what is new, and starts over if the file was rewound. A missing file has no figures. */
+/*
+ * Reads a bounded part of what is new, and starts over if the file was rewound. A missing file has no figures. It
+ * fails, instead of waiting, if the folder hangs.
+ */
 bool curves_read_on(Curves *curves, bool *has_more, GError **error);
 /* Changes whenever the figures do. */
 int64_t curves_edition(const Curves *curves);

@@ -1,21 +1,18 @@
 #include "cmd/spin-dashboard/log_window.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-#include <unistd.h>
-
-#include "syncset/base/files.h"
-#include "syncset/protocol/home.h"
-#include "syncset/spec/spec.h"
-
 enum {
     WINDOW_BYTES = 32 << 10,
     LONGEST_CHARACTER = 4,
 };
 
-char *log_path(const char *folder, int64_t rank)
+int64_t log_size(Client *client, OfAttempt attempt, int64_t rank, int *ranks, GError **error)
 {
-    return g_strdup_printf("%s/rank-%" G_GINT64_FORMAT ".log", folder, rank);
+    g_autoptr(LogSizes) sizes = client_call(client, METHOD_list_logs, &attempt, error);
+
+    if (!sizes)
+        return UNSET;
+    *ranks = (int)sizes->bytes->len;
+    return rank < *ranks ? g_array_index(sizes->bytes, int64_t, rank) : 0;
 }
 
 static bool is_inside_a_character(const char *at)
@@ -23,7 +20,8 @@ static bool is_inside_a_character(const char *at)
     return (*at & 0xC0) == 0x80;
 }
 
-/* Where to begin in text that was cut from a log: at a line, else at a progress bar's state, else at a character. */
+/* Finds where to begin in text that was cut from a log: at a line, else at a progress bar's state, else at a character.
+ */
 static const char *first_boundary(const char *text, const char *end)
 {
     const char *line_end = memchr(text, '\n', (end - text) / 2), *state = memchr(text, '\r', (end - text) / 2);
@@ -35,7 +33,7 @@ static const char *first_boundary(const char *text, const char *end)
     return text;
 }
 
-/* Likewise, where to end in a line that fills a window. */
+/* Likewise finds where to end in a line that fills a window. */
 static const char *last_boundary(const char *end)
 {
     const char *state = memrchr(end - WINDOW_BYTES / 2, '\r', WINDOW_BYTES / 2);
@@ -55,19 +53,20 @@ static json_t *text_between(const char *first, const char *end)
     return json_string(valid);
 }
 
-json_t *log_window(const char *folder, int64_t rank, int64_t from, int64_t before, GError **error)
+json_t *log_window(Client *client, OfAttempt attempt, int64_t rank, int64_t from, int64_t before, GError **error)
 {
-    g_autofree char *path = log_path(folder, rank), *text = g_malloc0(WINDOW_BYTES);
-    int64_t size = MAX(file_size(path), 0), limit = from != UNSET || before == UNSET ? size : MIN(before, size);
+    int ranks = 0;
+    int64_t size = log_size(client, attempt, rank, &ranks, error);
+    int64_t limit = from != UNSET || before == UNSET ? size : MIN(before, size);
     int64_t offset = from != UNSET ? MIN(from, size) : MAX(limit - WINDOW_BYTES, 0);
-    g_auto(Fd) fd = size ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    ssize_t bytes = !size ? 0 : fd < 0 ? -1 : pread(fd, text, MIN(limit - offset, WINDOW_BYTES), offset);
+    g_autoptr(GString) window = g_string_new(NULL);
 
-    if (bytes < 0) {
-        fail_errno(error, "cannot read %s", path);
+    if (size == UNSET ||
+        !client_read_log(client, (LogRange){attempt, rank, offset, MIN(limit - offset, WINDOW_BYTES)}, window, error))
         return NULL;
-    }
 
+    const char *text = window->str;
+    int64_t bytes = (int64_t)window->len;
     const char *end = text + bytes, *first = from == UNSET && offset ? first_boundary(text, end) : text;
     const char *line_end = memrchr(first, '\n', end - first);
     bool reaches_the_end = offset + bytes == size;
@@ -79,5 +78,5 @@ json_t *log_window(const char *folder, int64_t rank, int64_t from, int64_t befor
     return json_pack("{s:o, s:o, s:I, s:I, s:I, s:i}", "text", text_between(first, cut), "unfinished",
                      reaches_the_end ? text_between(cut, end) : json_null(), "from",
                      (json_int_t)offset + (first - text), "to", (json_int_t)offset + (cut - text), "size",
-                     (json_int_t)size, "ranks", home_count_logs(folder));
+                     (json_int_t)size, "ranks", ranks);
 }

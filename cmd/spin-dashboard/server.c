@@ -13,6 +13,7 @@ enum {
     TOKEN_LENGTH = 2 * TOKEN_BYTES,
     MOST_CONNECTIONS = 256,
     IDLE_SECONDS = 30,
+    DOWNLOAD_BLOCK_BYTES = 128 << 10,
 };
 
 struct Server {
@@ -102,15 +103,20 @@ static Reply serve_asset(const char *name)
 
 static enum MHD_Result add_parameter(void *query, enum MHD_ValueKind kind, const char *key, const char *value)
 {
-    g_autofree char *valid_key = g_utf8_make_valid(key, -1);
-
-    json_object_set_new(query, valid_key, json_text(value ?: ""));
+    g_hash_table_insert(query, g_utf8_make_valid(key, -1), g_utf8_make_valid(value ?: "", -1));
     return MHD_YES;
+}
+
+static ssize_t read_download(void *download, uint64_t offset, char *buffer, size_t room)
+{
+    int64_t bytes = download_read(download, (int64_t)offset, buffer, room);
+
+    return bytes == UNSET ? MHD_CONTENT_READER_END_WITH_ERROR : bytes;
 }
 
 static Reply serve_api(Server *server, struct MHD_Connection *connection, const char *name)
 {
-    g_autoptr(json_t) query = json_object();
+    g_autoptr(GHashTable) query = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_autoptr(GError) error = NULL;
     Answer answer;
 
@@ -124,9 +130,10 @@ static Reply serve_api(Server *server, struct MHD_Connection *connection, const 
     g_autofree char *json = answer.json;
     if (json)
         return text_reply(MHD_HTTP_OK, "application/json", json);
-    return with_header(
-        (Reply){MHD_HTTP_OK, "text/plain; charset=utf-8", MHD_create_response_from_fd64(answer.bytes, answer.file)},
-        "Content-Disposition", "attachment");
+    return with_header((Reply){MHD_HTTP_OK, "text/plain; charset=utf-8",
+                               MHD_create_response_from_callback(answer.bytes, DOWNLOAD_BLOCK_BYTES, read_download,
+                                                                 answer.download, g_free)},
+                       "Content-Disposition", "attachment");
 }
 
 static Reply serve(Server *server, struct MHD_Connection *connection, const char *method, const char *path)

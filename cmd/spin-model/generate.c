@@ -153,7 +153,7 @@ static json_t *ask(const LoadedModel *loaded, Device *device, const Arguments *a
     if (!loaded->tokenizer)
         die(EXIT_BAD_INPUT, "%s has no " TOKENIZER_FILE "; save one there with Transformers' save_pretrained()",
             loaded->folder.label);
-    if (model_task(loaded->config) != TASK_CLASSIFICATION) {
+    if (!model_kind(loaded->config)->is_classifier) {
         if (a->text_pair)
             die(EXIT_BAD_INPUT, "--text-pair is for a model that gives a label, and %s writes text",
                 loaded->folder.label);
@@ -183,5 +183,5 @@ static int run(const Verb *verb, char **argv)
 }
 
 const Verb verb_generate = {GENERATE_VERB, run,
-                                   "spinctl generate runs/wikitext --prompt 'The river'\n"
-                                   "spinctl generate runs/wikitext/checkpoint-500 --prompt The --temperature 0.7"};
+                            "spinctl generate runs/wikitext --prompt 'The river'\n"
+                            "spinctl generate runs/wikitext/checkpoint-500 --prompt The --temperature 0.7"};

@@ -102,7 +102,7 @@ bool launcher_read(Launcher *launcher, GError **error)
 }
 
 /* Slurm names the GPUs that it gives; the others may be within reach, but are not the job's. */
-bool launcher_offers_gpus(const SyncSet *spec, GPtrArray *notes)
+bool launcher_offers_gpus(const SyncSet *spec, GPtrArray *notes, void *unused)
 {
     static int answer = -1;
     const char *visible = g_getenv("CUDA_VISIBLE_DEVICES");

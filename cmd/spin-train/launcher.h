@@ -17,4 +17,4 @@ typedef struct {
 /* torchrun's variables come first, since srun may have started torchrun. With neither's, the rank is alone. */
 bool launcher_read(Launcher *launcher, GError **error);
 /* Whether it has left this process a GPU, for a spec that does not say. */
-bool launcher_offers_gpus(const SyncSet *spec, GPtrArray *notes);
+bool launcher_offers_gpus(const SyncSet *spec, GPtrArray *notes, void *unused);

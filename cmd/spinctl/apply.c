@@ -1,33 +1,30 @@
+/* spinctl apply */
 #include <math.h>
 #include <unistd.h>
 
 #include "cmd/cli/view/jobs.h"
-#include "cmd/spinctl/follow.h"
-#include "cmd/spinctl/gpu_default.h"
-#include "cmd/spinctl/members.h"
+#include "cmd/spinctl/follow/follow.h"
+#include "cmd/spinctl/follow/loss_files.h"
 #include "cmd/spinctl/node.h"
-#include "cmd/spinctl/snapshot.h"
-#include "cmd/spinctl/spec_input.h"
-#include "syncset/run/judge.h"
+#include "cmd/spinctl/submit/gpu_default.h"
+#include "cmd/spinctl/submit/snapshot.h"
+#include "cmd/spinctl/submit/spec_input.h"
 
 /* After the last, returns whether any job of the cluster is Pending. */
-static bool apply_job(const SyncSet *spec, json_t *request, bool dry_run, bool is_last)
+static bool apply_job(SyncSet *spec, Plan *plan, ApplyMode mode, bool dry_run, bool is_last)
 {
-    json_object_update_new(request, json_pack("{s:b, s:b}", "dry_run", dry_run, "more", !is_last && !dry_run));
-
-    g_autoptr(json_t) reply = ask("apply_job", json_incref(request));
-    const json_t *prepared = json_object_get(request, "prepared");
-    double parameters = json_get_number(prepared, "parameters");
+    g_autoptr(JobApplied) applied = ASK(apply_job, spec, plan, mode, dry_run, .more = !is_last && !dry_run);
+    double parameters = (double)plan->parameters;
     int magnitude = 1 + (parameters >= 999.5e3) + (parameters >= 999.5e6);
 
-    print_sentence(stdout, "%s: %s%s", spec->name, json_get_string(reply, "summary"), dry_run ? " (dry run)" : "");
-    if (json_get_bool(reply, "changed") && json_get_int(reply, "max_steps"))
-        print_sentence(
-            stdout,
-            "%s: %.3g%c parameters, %" G_GINT64_FORMAT " rows, %" G_GINT64_FORMAT " steps of %" G_GINT64_FORMAT " rows",
-            spec->name, parameters / pow(1000, magnitude), "KMB"[magnitude - 1], json_get_int(prepared, "rows"),
-            json_get_int(reply, "max_steps"), json_get_int(reply, "global_batch_size"));
-    return json_get_int(reply, "queued") > 0;
+    print_sentence(stdout, "%s: %s%s", spec->name, applied->summary, dry_run ? " (dry run)" : "");
+    if (applied->changed && applied->max_steps)
+        print_sentence(stdout,
+                       "%s: %.3g%c parameters, %" G_GINT64_FORMAT " rows, %" G_GINT64_FORMAT
+                       " steps of %" G_GINT64_FORMAT " rows",
+                       spec->name, parameters / pow(1000, magnitude), "KMB"[magnitude - 1], plan -> rows,
+                       applied -> max_steps, applied -> global_batch_size);
+    return applied->any_pending;
 }
 
 static void check_order(const Specs *specs)
@@ -48,7 +45,7 @@ static void check_order(const Specs *specs)
             json_array_append_new(json_object_get(after, sweep), json_string(spec->name));
     }
     if (any)
-        json_decref(ask("check_order", json_pack("{s:O}", "after", after)));
+        TELL(check_order, after);
 }
 
 static void print_notes(const Specs *specs)
@@ -62,23 +59,24 @@ static void print_notes(const Specs *specs)
 
 static void say_if_pending(const char *name)
 {
-    g_autoptr(json_t) status = ask_about("job", name);
+    g_autoptr(JobStatus) status = ASK(get_job, name);
 
-    if (status_phase(status) == PHASE_PENDING)
+    if (status->phase == PHASE_PENDING)
         print_status(stdout, status);
 }
 
 static void print_sweep(const char *name)
 {
-    g_autoptr(LossFiles) losses = loss_files_new();
-    g_autoptr(json_t) members = ask_for_sweep(name, NULL, losses);
+    g_autoptr(LossFiles) losses = loss_files_new(false);
+    g_autoptr(GPtrArray) members = ask_for_jobs((JobFilter){.sweep = name});
     g_auto(Page) page = output_page();
 
+    loss_files_add_results(losses, members);
     draw_sweep_table(members, &page);
     print_page(&page);
 }
 
-/* Whether the spec at `index` is the last member of a sweep. */
+/* Returns whether the spec at `index` is the last member of a sweep. */
 static bool ends_sweep(const Specs *specs, guint index)
 {
     const char *sweep = syncset_sweep_name(specs->syncsets->pdata[index]);
@@ -129,7 +127,9 @@ static int run(const Verb *verb, char **argv)
     };
     g_auto(GStrv) files = parse_arguments(verb, argv, &(Syntax){options, 0, G_MAXINT}, NULL);
     g_autoptr(Specs) specs = specs_for_cluster();
-    g_autoptr(json_t) requests = json_array();
+    g_autoptr(GpuDefault) gpus = gpu_default_new(true);
+    g_autoptr(GPtrArray) plans = g_ptr_array_new_with_free_func((GDestroyNotify)plan_free);
+    ApplyMode mode = fresh ? APPLY_FRESH : go_on ? APPLY_CONTINUE : APPLY_PLAIN;
     bool any_waits = false;
 
     if (!flagged && !*files)
@@ -137,36 +137,33 @@ static int run(const Verb *verb, char **argv)
     if ((go_on && fresh) || (wait && dry_run))
         die(EXIT_BAD_INPUT, "%s exclude each other",
             go_on && fresh ? "--continue and --fresh" : "--wait and --dry-run");
+    gpu_default_attach(gpus, specs);
     for (char **file = flagged; file && *file; file++)
         read_spec_file(specs, *file);
     for (char **file = files; *file; file++)
         read_spec_file(specs, *file);
 
     g_autoptr(Snapshots) snapshots = snapshots_new(specs);
-    client_warm_up();
+    warm_up_controller();
     for (guint i = 0; i < specs->syncsets->len; i++)
-        json_array_append_new(requests, make_apply_request(snapshots, i,
-                                                           fresh   ? APPLY_FRESH
-                                                           : go_on ? APPLY_CONTINUE
-                                                                   : APPLY_PLAIN));
+        g_ptr_array_add(plans, snapshots_take(snapshots, i, mode));
     print_notes(specs);
     /* If any is refused, none is applied. */
     check_order(specs);
     FOR_EACH (NodeSpec, node, specs->nodes)
-        json_decref(ask("apply_node", json_pack("{s:O, s:b}", "spec", node->json, "dry_run", true)));
-    for (size_t i = 0; specs->nodes->len + specs->syncsets->len > 1 && i < json_array_size(requests); i++)
-        json_decref(ask("apply_job", json_incref(json_array_get(requests, i))));
+        node_applied_free(ASK(apply_node, node, .dry_run = true));
+    for (guint i = 0; specs->nodes->len + plans->len > 1 && i < plans->len; i++)
+        job_applied_free(ASK(apply_job, specs->syncsets->pdata[i], plans->pdata[i], mode, .dry_run = true));
 
     apply_nodes(specs->nodes, dry_run);
     if (specs->nodes->len)
-        note_gpus_passed_over(specs);
-    for (guint i = 0; i < specs->syncsets->len; i++)
-        any_waits =
-            apply_job(specs->syncsets->pdata[i], json_array_get(requests, i), dry_run, i + 1 == specs->syncsets->len);
+        gpu_default_note_missed(gpus, specs);
+    for (guint i = 0; i < plans->len; i++)
+        any_waits = apply_job(specs->syncsets->pdata[i], plans->pdata[i], mode, dry_run, i + 1 == plans->len);
     fflush(stdout);
     if (wait || !any_waits)
         return wait ? follow_all(specs) : EXIT_DONE;
-    json_decref(ask_for_nodes(500));
+    node_list_free(ask_for_nodes(500));
     FOR_EACH (SyncSet, spec, specs->syncsets)
         say_if_pending(spec->name);
     return EXIT_DONE;

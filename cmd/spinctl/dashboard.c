@@ -1,23 +1,21 @@
-/* spinctl starts quickly because it loads no web server, so it turns into spin-dashboard, which is in cmd/dashboard/.
- */
+/* spinctl dashboard. spinctl starts quickly because it loads no web server, so it turns into spin-dashboard. */
 #include <errno.h>
 #include <unistd.h>
 
-#include "cmd/spinctl/client.h"
+#include "cmd/spinctl/rpc/ask.h"
 #include "syncset/base/files.h"
 #include "syncset/base/units.h"
 
-/* The view to open, as the page's links spell it. Asking also starts the controller. */
+/* Returns the view to open, as the page's links spell it. Asking also starts the controller. */
 static char *first_view(const char *name)
 {
-    g_autoptr(json_t) members = ask_about("members", name ?: "");
-
-    if (!name)
+    if (!name) {
+        node_list_free(ASK(list_nodes));
         return g_strdup("");
-    if (json_is_array(members))
-        return g_strconcat("#/?find=", name, NULL);
-    json_decref(ask_about("job", name));
-    return g_strconcat("#/job/", name, NULL);
+    }
+
+    g_autoptr(NamedJobs) named = ASK(expand_name, name);
+    return g_strconcat(named->is_sweep ? "#/?find=" : "#/job/", name, NULL);
 }
 
 static int run(const Verb *verb, char **argv)

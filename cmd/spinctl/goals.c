@@ -2,38 +2,36 @@
 #include <unistd.h>
 
 #include "cmd/cli/live.h"
-#include "cmd/spinctl/follow.h"
-#include "cmd/spinctl/members.h"
+#include "cmd/spinctl/follow/follow.h"
+#include "cmd/spinctl/verbs.h"
 
-static bool is_reached(Goal goal, const json_t *status)
+static bool is_reached(Goal goal, const JobStatus *status)
 {
-    return json_is_null(status) || goal == GOAL_RUN ||
-           (goal != GOAL_DELETE && !phase_is_active(status_phase(status))) ||
-           (goal != GOAL_DELETE && json_get_enum(status, "goal", goal_names) != (int)goal);
+    return !status || goal == GOAL_RUN ||
+           (goal != GOAL_DELETE && (!phase_is_active(status->phase) || status->goal != goal));
 }
 
-static void show_waiting(const json_t *status)
+static void show_waiting(const JobStatus *status)
 {
     g_auto(Page) frame = live_page(STDERR_FILENO);
 
     draw_sentence(status, &frame);
     page_flow(&frame, INK_FAINT, 0,
-              json_get_int(status, "max_steps") ? "its ranks finish their step and save it\n"
-                                                : "its ranks have their grace_period to end\n");
+              status_has_steps(status) ? "its ranks finish their step and save it\n"
+                                       : "its ranks have their grace_period to end\n");
     live_show(STDERR_FILENO, &frame);
 }
 
 static void report_outcome(const char *name, Goal goal, bool waits)
 {
-    client_forget_watch();
+    g_autoptr(JobStatus) status = watch_job(name);
 
-    g_autoptr(json_t) status = next_status(name, INT64_MAX);
     while (waits && !is_reached(goal, status)) {
         if (terminal_can_redraw(STDERR_FILENO))
             show_waiting(status);
-        update_status(&status, name, g_get_monotonic_time() + REDRAW_US);
+        await_change(name, g_get_monotonic_time() + REDRAW_US, &status);
     }
-    if (json_is_null(status))
+    if (!status)
         print_sentence(stdout, "%s is deleted; its output_dir stays", name);
     else
         print_status(stdout, status);
@@ -52,12 +50,12 @@ static int run(const Verb *verb, char **argv)
     g_auto(GStrv) names = parse_arguments(verb, argv, &(Syntax){goal == GOAL_RUN ? wait : no_wait, 1, G_MAXINT}, NULL);
 
     for (char **name = names; *name; name++) {
-        g_auto(GStrv) members = ask_for_members(*name);
+        g_autoptr(NamedJobs) named = ASK(expand_name, *name);
 
-        json_decref(ask("goal", json_pack("{s:s, s:s}", "name", *name, "goal", goal_names[goal])));
+        TELL(set_goal, *name, goal);
         on_interrupt_say("stopped waiting; the controller will still %s %s%s", verb->name, *name,
                          name[1] ? ", but not the jobs named after it" : "");
-        for (char **member = members; *member; member++)
+        for (char **member = named->jobs; *member; member++)
             report_outcome(*member, goal, !other_way);
     }
     return goal == GOAL_RUN && other_way ? follow_to_the_end(names, INT64_MAX) : EXIT_DONE;

@@ -1,3 +1,4 @@
+/* spinctl init */
 #include <errno.h>
 #include <fcntl.h>
 #include <glib/gstdio.h>

@@ -1,7 +1,21 @@
-#include "cmd/cli/cli.h"
-#include "cmd/spin-model/verbs.h"
+#include "cmd/cli/completion.h"
+#include "cmd/client/client.h"
+#include "cmd/spinctl/verbs.h"
+#include "syncset/protocol/home.h"
 
 #define HEADING(text) (&(const Verb){.summary = (text)})
+
+/* A read-only controller answers whether or not the real one runs, and however busy that is. */
+static void offer_names(bool of_nodes)
+{
+    g_autofree char *home = home_open(NULL);
+    g_autoptr(Client) client = home ? client_new(home, CLIENT_READS_DATABASE) : NULL;
+    g_autoptr(NameList) list = client ? CALL(client, list_names, NULL, of_nodes) : NULL;
+
+    if (list)
+        FOR_EACH (DescribedName, item, list->names)
+            printf("%s%s%s\n", item->name, item->description ? "\t" : "", item->description ?: "");
+}
 
 int main(int argc, char **argv)
 {
@@ -18,5 +32,6 @@ int main(int argc, char **argv)
 
     if (argc == 2 && g_strv_contains((const char *[]){"--version", "version", NULL}, argv[1]))
         return puts("spinctl " SPIN_VERSION) < 0;
+    complete_names_with(offer_names);
     return run_program("Runs training jobs, and any other gang of processes, here and over SSH.", verbs, argv);
 }

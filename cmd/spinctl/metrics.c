@@ -1,6 +1,9 @@
+/* spinctl metrics */
+#include <math.h>
 #include <unistd.h>
 
-#include "cmd/spinctl/members.h"
+#include "cmd/spinctl/follow/loss_files.h"
+#include "cmd/spinctl/rpc/members.h"
 #include "syncset/run/metrics.h"
 #include "syncset/spec/fields.h"
 
@@ -35,83 +38,102 @@ static void print_csv(const json_t *records, const char *figures)
     }
 }
 
-static void add_number(Table *table, const json_t *record, const char *key, int digits)
+static void add_number(Table *table, const MetricRecord *record, Metric metric, int digits)
 {
-    const json_t *value = json_object_get(record, key);
-
-    if (json_is_number(value))
-        table_add(table, "%.*g", digits, json_number_value(value));
-    else
-        table_add(table, "%s", !value ? "" : json_is_string(value) ? json_string_value(value) : "NaN");
+    table_add(table,
+              !record->has[metric]            ? ""
+              : isnan(record->values[metric]) ? "NaN"
+                                              : "%.*g",
+              digits, record->values[metric]);
 }
 
-static void print_steps(const json_t *records)
+static MetricRecord record_of(json_t *row)
+{
+    MetricRecord record;
+
+    metric_record_decode(row, &record);
+    return record;
+}
+
+static void print_steps(const GPtrArray *rows)
 {
     g_autoptr(Table) table = table_new("STEP", "EPOCH", "LOSS", "RATE", "GRAD NORM", "TOKENS/S", "VALIDATION", NULL);
 
     table_ends_in_prose(table);
     table_may_drop(table, "EPOCH,TOKENS/S,RATE,GRAD NORM");
-    for (size_t i = 0; i < json_array_size(records); i++) {
-        const json_t *record = json_array_get(records, i);
+    FOR_EACH (json_t, row, rows) {
+        MetricRecord record = record_of(row);
+        bool of_text = record.has[METRIC_EVAL_PERPLEXITY];
 
-        add_number(table, record, "step", 15);
-        table_add(table, "%.2f", json_get_number(record, "epoch"));
-        add_number(table, record, "loss", 5);
-        add_number(table, record, "learning_rate", 3);
-        add_number(table, record, "grad_norm", 4);
-        if (json_get_string(record, "eval_set")) {
-            bool of_text = json_object_get(record, "eval_perplexity");
-
-            table_add(table, "%s", "");
-            table_add(table, "%s: loss %.4f, %s %.*f", json_get_string(record, "eval_set"),
-                      json_get_number(record, "eval_loss"), of_text ? "perplexity" : "accuracy", of_text ? 2 : 4,
-                      json_get_number(record, of_text ? "eval_perplexity" : "eval_accuracy"));
-        } else {
-            table_add(table, "%.0f", json_get_number(record, "tokens_per_second"));
-            table_add(table, "%s", "");
-        }
+        table_add(table, "%" G_GINT64_FORMAT, record.step);
+        table_add(table, "%.2f", record.values[METRIC_EPOCH]);
+        add_number(table, &record, METRIC_LOSS, 5);
+        add_number(table, &record, METRIC_LEARNING_RATE, 3);
+        add_number(table, &record, METRIC_GRAD_NORM, 4);
+        table_add(table, record.eval_set ? "" : "%.0f", record.values[METRIC_TOKENS_PER_SECOND]);
+        table_add(table, record.eval_set ? "%s: loss %.4f, %s %.*f" : "", record.eval_set,
+                  record.values[METRIC_EVAL_LOSS], of_text ? "perplexity" : "accuracy", of_text ? 2 : 4,
+                  record.values[of_text ? METRIC_EVAL_PERPLEXITY : METRIC_EVAL_ACCURACY]);
     }
     print_table(table);
 }
 
-static void print_epochs(const json_t *records)
+static void print_epochs(const GPtrArray *rows)
 {
     g_autoptr(Table) table =
         table_new("EPOCH", "STEP", "LOSS", "SECONDS", "VALIDATION", "LOSS", "PERPLEXITY", "ACCURACY", "SECONDS", NULL);
 
     table_may_drop(table, "SECONDS,STEP,PERPLEXITY");
-    for (size_t i = 0; i < json_array_size(records); i++) {
-        const json_t *record = json_array_get(records, i);
+    FOR_EACH (json_t, row, rows) {
+        MetricRecord record = record_of(row);
 
-        add_number(table, record, "epoch", 6);
-        add_number(table, record, "step", 15);
-        add_number(table, record, "loss", 5);
-        add_number(table, record, "train_runtime", 5);
-        add_number(table, record, "eval_set", 0);
-        add_number(table, record, "eval_loss", 5);
-        add_number(table, record, "eval_perplexity", 6);
-        add_number(table, record, "eval_accuracy", 4);
-        add_number(table, record, "eval_runtime", 5);
+        add_number(table, &record, METRIC_EPOCH, 6);
+        table_add(table, "%" G_GINT64_FORMAT, record.step);
+        add_number(table, &record, METRIC_LOSS, 5);
+        add_number(table, &record, METRIC_TRAIN_RUNTIME, 5);
+        table_add(table, "%s", record.eval_set ?: "");
+        add_number(table, &record, METRIC_EVAL_LOSS, 5);
+        add_number(table, &record, METRIC_EVAL_PERPLEXITY, 6);
+        add_number(table, &record, METRIC_EVAL_ACCURACY, 4);
+        add_number(table, &record, METRIC_EVAL_RUNTIME, 5);
     }
     print_table(table);
 }
 
-static json_t *metrics_of(const char *job, void *by_epoch)
+/* A row stays JSON, since a command's records may have keys of their own, which `-o json` shows. */
+static GPtrArray *read_rows(const char *job, json_t *(*read)(const char *output_dir, GError **error))
 {
-    g_autoptr(json_t) status = ask_about("job", job);
+    g_autoptr(JobStatus) status = ASK(get_job, job);
     g_autoptr(GError) error = NULL;
-    json_t *rows = (*(bool *)by_epoch ? metrics_rows_by_epoch
-                                      : metrics_rows_by_step)(json_get_string(status, "output_dir"), &error);
+    g_autoptr(json_t) all = read(status->output_dir, &error);
+    GPtrArray *rows = g_ptr_array_new_with_free_func((GDestroyNotify)json_decref);
 
-    if (!rows)
+    if (!all)
         die_of(error);
+    for (size_t i = 0; i < json_array_size(all); i++)
+        g_ptr_array_add(rows, json_incref(json_array_get(all, i)));
     return rows;
+}
+
+static GPtrArray *steps_of(const char *job)
+{
+    return read_rows(job, metrics_rows_by_step);
+}
+
+static GPtrArray *epochs_of(const char *job)
+{
+    return read_rows(job, metrics_rows_by_epoch);
+}
+
+static json_t *row_to_json(const void *row)
+{
+    return json_incref((json_t *)row);
 }
 
 static void print_plot(char *const *names)
 {
     g_auto(GStrv) jobs = ask_for_jobs_named(names);
-    g_autoptr(LossFiles) files = loss_files_new();
+    g_autoptr(LossFiles) files = loss_files_new(true);
     g_autoptr(GPtrArray) losses = g_ptr_array_new();
     int rows = isatty(STDOUT_FILENO) ? terminal_rows(STDOUT_FILENO) - PROMPT_ROWS : PIPED_PLOT_ROWS;
     g_auto(Page) page = output_page();
@@ -119,7 +141,7 @@ static void print_plot(char *const *names)
 
     page.screen.columns = screen_is_terminal(&page.screen) ? page.screen.columns : PIPED_PLOT_COLUMNS;
     for (char **job = jobs; *job; job++) {
-        g_autoptr(json_t) status = ask_about("job", *job);
+        g_autoptr(JobStatus) status = ASK(get_job, *job);
         Losses *of_job = loss_files_read(files, status);
 
         g_ptr_array_add(losses, of_job);
@@ -155,13 +177,14 @@ static int run(const Verb *verb, char **argv)
         return EXIT_DONE;
     }
 
-    g_autoptr(json_t) rows = ask_each_member(names, metrics_of, &by_epoch);
+    Listing listing = {by_epoch ? epochs_of : steps_of, row_to_json, by_epoch ? print_epochs : print_steps};
+    g_autoptr(json_t) rows = format == FORMAT_TEXT ? NULL : listing_to_json(&listing, names);
     if (format == FORMAT_CSV)
         print_csv(rows, by_epoch ? EPOCH_COLUMNS : STEP_COLUMNS);
     else if (format == FORMAT_JSON)
         print_json(rows);
     else
-        print_by_job(rows, by_epoch ? print_epochs : print_steps);
+        listing_print(&listing, names);
     return EXIT_DONE;
 }
 

@@ -1,10 +1,12 @@
+/* spinctl node */
 #include "cmd/spinctl/node.h"
 
+#include <math.h>
 #include <unistd.h>
 
 #include "cmd/cli/view/job.h"
-#include "cmd/spinctl/client.h"
-#include "cmd/spinctl/spec_input.h"
+#include "cmd/spinctl/rpc/ask.h"
+#include "cmd/spinctl/submit/spec_input.h"
 #include "scheduler/nodes/ssh/host_key.h"
 
 enum {
@@ -14,41 +16,45 @@ enum {
     CHECK_POLL_US = 50000,
 };
 
-static const json_t *find_node(const json_t *nodes, const char *name)
+static const NodeStatus *find_node(const NodeList *list, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(nodes); i++)
-        if (g_str_equal(json_get_string(json_array_get(nodes, i), "name"), name))
-            return json_array_get(nodes, i);
+    FOR_EACH (NodeStatus, node, list->nodes)
+        if (g_str_equal(node->name, name))
+            return node;
     return NULL;
+}
+
+/* `node` is NULL after a dry run. */
+static void print_applied(const char *name, const char *summary, const NodeStatus *node)
+{
+    g_autofree char *memory = node ? format_memory(node->memory_bytes) : NULL;
+
+    if (!node)
+        print_sentence(stdout, "node %s: %s (dry run)", name, summary);
+    else if (*node->reason)
+        print_sentence(stdout, "node %s: %s; it is %s: %s", name, summary, node_state_names[node->state], node->reason);
+    else
+        print_sentence(stdout, "node %s: %s; it is %s with %g CPUs, %s and %d GPUs", name, summary,
+                       node_state_names[node->state], node->cpus, memory, node->gpus);
 }
 
 bool apply_nodes(const GPtrArray *nodes, bool dry_run)
 {
-    g_autoptr(json_t) replies = json_array();
+    g_autoptr(GPtrArray) results = g_ptr_array_new_with_free_func((GDestroyNotify)node_applied_free);
     bool all_answer = true, replaced = false, has_local = false;
 
     FOR_EACH (NodeSpec, spec, nodes)
-        json_array_append_new(replies,
-                              ask("apply_node", json_pack("{s:O, s:b}", "spec", spec->json, "dry_run", dry_run)));
+        g_ptr_array_add(results, ASK(apply_node, spec, dry_run));
 
-    g_autoptr(json_t) listed = nodes->len && !dry_run ? ask_for_nodes(ADD_PATIENCE_MS) : NULL;
+    g_autoptr(NodeList) list = nodes->len && !dry_run ? ask_for_nodes(ADD_PATIENCE_MS) : NULL;
     for (guint i = 0; i < nodes->len; i++) {
         const NodeSpec *spec = nodes->pdata[i];
-        const json_t *reply = json_array_get(replies, i), *node = find_node(listed, spec->name);
-        const char *reason = json_get_string(node, "reason") ?: "", *summary = json_get_string(reply, "summary");
-        g_autofree char *memory = format_memory(node, "memory_bytes");
+        const NodeApplied *applied = results->pdata[i];
+        const NodeStatus *node = list ? find_node(list, spec->name) : NULL;
 
-        if (!node)
-            print_sentence(stdout, "node %s: %s (dry run)", spec->name, summary);
-        else if (*reason)
-            print_sentence(stdout, "node %s: %s; it is %s: %s", spec->name, summary, json_get_string(node, "state"),
-                           reason);
-        else
-            print_sentence(stdout, "node %s: %s; it is %s with %g CPUs, %s and %" G_GINT64_FORMAT " GPUs", spec->name,
-                           summary, json_get_string(node, "state"), json_get_number(node, "cpus"), memory,
-                           json_get_int(node, "gpus"));
-        all_answer &= !*reason;
-        replaced |= json_get_bool(reply, "replaces_implicit");
+        print_applied(spec->name, applied->summary, node);
+        all_answer &= !node || !*node->reason;
+        replaced |= applied->replaces_implicit;
         has_local |= !spec->ssh.host;
     }
     if (replaced && !has_local)
@@ -115,75 +121,109 @@ static int add(const Verb *verb, char **argv)
     return apply_nodes(specs->nodes, false) ? EXIT_DONE : EXIT_NO_ANSWER;
 }
 
+/* Whole CPUs are an integer, and a GPU whose size is unknown has null. */
+static void print_nodes_as_json(const GPtrArray *nodes)
+{
+    g_autoptr(json_t) all = json_array();
+
+    FOR_EACH (NodeStatus, node, nodes) {
+        json_t *json = node_status_encode(node);
+
+        if (node->cpus == floor(node->cpus))
+            json_object_set_new(json, "cpus", json_integer((json_int_t)node->cpus));
+        for (guint id = 0; id < node->gpu_memory_bytes->len; id++)
+            if (!g_array_index(node->gpu_memory_bytes, int64_t, id))
+                json_array_set_new(json_object_get(json, "gpu_memory_bytes"), id, json_null());
+        json_array_append_new(all, json);
+    }
+    print_json(all);
+}
+
+static void print_nodes(const GPtrArray *nodes)
+{
+    static const Ink inks[] = {[NODE_READY] = INK_GREEN, [NODE_DRAINING] = INK_YELLOW, [NODE_UNREACHABLE] = INK_RED};
+    g_autoptr(Table) table = table_new("NAME", "STATE", "CPUS", "MEMORY", "GPUS", "JOBS", "REASON", NULL);
+
+    table_ends_in_prose(table);
+    table_may_drop(table, "MEMORY,CPUS,JOBS,GPUS");
+    FOR_EACH (NodeStatus, node, nodes) {
+        g_autofree char *memory = format_memory(node->memory_bytes);
+
+        table_add(table, "%s", node->name);
+        table_add(table, "%s", node_state_names[node->state]);
+        table_set_ink(table, inks[node->state]);
+        table_add(table, "%g", node->cpus);
+        table_add(table, "%s", memory);
+        table_add(table, "%d", node->gpus);
+        table_add(table, "%u", g_strv_length(node->jobs));
+        table_add(table, "%s", node->reason);
+    }
+    print_table(table);
+}
+
 static int list(const Verb *verb, char **argv)
 {
     Format format;
 
     g_strfreev(parse_arguments(verb, argv, &(Syntax){.richest = FORMAT_JSON}, &format));
 
-    g_autoptr(json_t) nodes = ask_for_nodes(LIST_PATIENCE_MS);
-    if (format == FORMAT_JSON) {
-        print_json(nodes);
-        return EXIT_DONE;
-    }
-
-    g_autoptr(Table) table = table_new("NAME", "STATE", "CPUS", "MEMORY", "GPUS", "JOBS", "REASON", NULL);
-    table_ends_in_prose(table);
-    table_may_drop(table, "MEMORY,CPUS,JOBS,GPUS");
-    for (size_t i = 0; i < json_array_size(nodes); i++) {
-        const json_t *node = json_array_get(nodes, i);
-        const char *state = json_get_string(node, "state");
-        g_autofree char *memory = format_memory(node, "memory_bytes");
-
-        table_add(table, "%s", json_get_string(node, "name"));
-        table_add(table, "%s", state);
-        table_set_ink(table, g_str_equal(state, "Ready")      ? INK_GREEN
-                             : g_str_equal(state, "Draining") ? INK_YELLOW
-                                                              : INK_RED);
-        table_add(table, "%g", json_get_number(node, "cpus"));
-        table_add(table, "%s", memory);
-        table_add(table, "%" G_GINT64_FORMAT, json_get_int(node, "gpus"));
-        table_add(table, "%zu", json_array_size(json_object_get(node, "jobs")));
-        table_add(table, "%s", json_get_string(node, "reason"));
-    }
-    print_table(table);
+    g_autoptr(NodeList) all = ask_for_nodes(LIST_PATIENCE_MS);
+    (format == FORMAT_JSON ? print_nodes_as_json : print_nodes)(all->nodes);
     return EXIT_DONE;
 }
 
-/* The nodes work at the same time. Each finding gains its node's name. */
-static json_t *gather_findings(const GPtrArray *names, json_t *env)
+/* Returns the CheckResult of each name. The nodes work at the same time. */
+static GPtrArray *check_nodes(const GPtrArray *names, json_t *env)
 {
     g_autofree char *id = g_uuid_string_random();
-    g_autoptr(json_t) by_node = json_object();
-    json_t *all = json_array(), *finding;
-    size_t i;
+    GPtrArray *results = g_ptr_array_new_with_free_func((GDestroyNotify)check_result_free);
 
-    for (; json_object_size(by_node) < names->len; g_usleep(CHECK_POLL_US)) {
-        FOR_EACH (char, name, names) {
-            if (json_object_get(by_node, name))
-                continue;
+    g_ptr_array_set_size(results, (int)names->len);
+    for (; g_ptr_array_find(results, NULL, NULL); g_usleep(CHECK_POLL_US)) {
+        for (guint i = 0; i < names->len; i++) {
+            g_autoptr(CheckProgress) progress = results->pdata[i] ? NULL : ASK(check_node, names->pdata[i], id, env);
 
-            g_autoptr(json_t) findings =
-                ask("check_node", json_pack("{s:o, s:s, s:O*}", "name", json_text(name), "id", id, "env", env));
-            if (json_is_array(findings))
-                json_object_set(by_node, name, findings);
+            if (progress)
+                results->pdata[i] = g_steal_pointer(&progress->result);
         }
     }
-    FOR_EACH (char, name, names) {
-        json_array_foreach (json_object_get(by_node, name), i, finding) {
-            json_object_set_new(finding, "node", json_string(name));
-            json_array_append(all, finding);
-        }
-    }
-    return all;
+    return results;
 }
 
-static int check(const Verb *verb, char **argv)
+static int report_findings(const GPtrArray *names, const GPtrArray *results, Format format)
 {
     static const Ink inks[] = {[FINDING_OK] = INK_GREEN,
                                [FINDING_WARNING] = INK_YELLOW,
                                [FINDING_SKIPPED] = INK_PLAIN,
                                [FINDING_FAILED] = INK_RED};
+    g_autoptr(Table) table = table_new("NODE", "ITEM", "STATE", "DETAIL", NULL);
+    g_autoptr(json_t) all = json_array();
+    bool has_failed = false;
+
+    table_ends_in_prose(table);
+    for (guint i = 0; i < names->len; i++) {
+        FOR_EACH (Finding, finding, ((CheckResult *)results->pdata[i])->findings) {
+            json_t *json = finding_encode(finding);
+
+            json_object_set_new(json, "node", json_string(names->pdata[i]));
+            json_array_append_new(all, json);
+            table_add(table, "%s", (char *)names->pdata[i]);
+            table_add(table, "%s", finding->item);
+            table_add(table, "%s", finding_state_names[finding->state]);
+            table_set_ink(table, inks[finding->state]);
+            table_add(table, "%s", finding->detail);
+            has_failed |= finding->state == FINDING_FAILED;
+        }
+    }
+    if (format == FORMAT_JSON)
+        print_json(all);
+    else
+        print_table(table);
+    return has_failed ? EXIT_JOB_FAILED : EXIT_DONE;
+}
+
+static int check(const Verb *verb, char **argv)
+{
     g_auto(GStrv) pairs = NULL;
     GOptionEntry options[] = {
         {"env", 0, 0, G_OPTION_ARG_STRING_ARRAY, &pairs, "A variable that your jobs set; may be repeated", "K=V"},
@@ -191,48 +231,33 @@ static int check(const Verb *verb, char **argv)
     };
     Format format;
     g_auto(GStrv) words = parse_arguments(verb, argv, &(Syntax){options, 0, 1, FORMAT_JSON}, &format);
-    g_autoptr(json_t) env = parse_pairs("--env", pairs), nodes = ask_for_nodes(0);
+    g_autoptr(json_t) env = parse_pairs("--env", pairs);
+    g_autoptr(NodeList) all = ask_for_nodes(0);
     g_autoptr(GPtrArray) names = g_ptr_array_new();
 
     if (words[0])
         g_ptr_array_add(names, words[0]);
-    for (size_t i = 0; !words[0] && i < json_array_size(nodes); i++)
-        g_ptr_array_add(names, (char *)json_get_string(json_array_get(nodes, i), "name"));
-
-    g_autoptr(json_t) findings = gather_findings(names, env);
-    g_autoptr(Table) table = table_new("NODE", "ITEM", "STATE", "DETAIL", NULL);
-    bool has_failed = false;
-    table_ends_in_prose(table);
-    for (size_t i = 0; i < json_array_size(findings); i++) {
-        const json_t *finding = json_array_get(findings, i);
-        int state = json_get_enum(finding, "state", finding_state_names);
-
-        state = state < 0 ? FINDING_FAILED : state;
-        table_add(table, "%s", json_get_string(finding, "node"));
-        table_add(table, "%s", json_get_string(finding, "item"));
-        table_add(table, "%s", finding_state_names[state]);
-        table_set_ink(table, inks[state]);
-        table_add(table, "%s", json_get_string(finding, "detail"));
-        has_failed |= state == FINDING_FAILED;
-    }
-    if (format == FORMAT_JSON)
-        print_json(findings);
     else
-        print_table(table);
-    return has_failed ? EXIT_JOB_FAILED : EXIT_DONE;
+        FOR_EACH (NodeStatus, node, all->nodes)
+            g_ptr_array_add(names, node->name);
+
+    g_autoptr(GPtrArray) results = check_nodes(names, env);
+    return report_findings(names, results, format);
 }
 
 static int change(const Verb *verb, char **argv)
 {
+    static const char *const outcomes[] = {[NODE_CHANGE_DRAIN] = "is draining: what runs there checkpoints and moves",
+                                           [NODE_CHANGE_UNDRAIN] = "takes jobs again",
+                                           [NODE_CHANGE_REMOVE] = "is removed, once what runs there has moved"};
     g_auto(GStrv) names = parse_arguments(verb, argv, &(Syntax){NULL, 1, G_MAXINT}, NULL);
-    bool remove = g_str_equal(verb->name, "remove"), drain = g_str_equal(verb->name, "drain");
+    NodeChange wanted = g_str_equal(verb->name, "remove")  ? NODE_CHANGE_REMOVE
+                        : g_str_equal(verb->name, "drain") ? NODE_CHANGE_DRAIN
+                                                           : NODE_CHANGE_UNDRAIN;
 
     for (char **name = names; *name; name++) {
-        json_decref(ask("change_node", json_pack("{s:s, s:b, s:b}", "name", *name, "remove", remove, "drain", drain)));
-        print_sentence(stdout, "node %s %s", *name,
-                       remove  ? "is removed, once what runs there has moved"
-                       : drain ? "is draining: what runs there checkpoints and moves"
-                               : "takes jobs again");
+        TELL(change_node, *name, wanted);
+        print_sentence(stdout, "node %s %s", *name, outcomes[wanted]);
     }
     return EXIT_DONE;
 }

@@ -1,9 +1,10 @@
+/* spinctl plan */
 #include <inttypes.h>
 
-#include "cmd/spinctl/client.h"
-#include "cmd/spinctl/gpu_default.h"
-#include "cmd/spinctl/snapshot.h"
-#include "cmd/spinctl/spec_input.h"
+#include "cmd/spinctl/rpc/ask.h"
+#include "cmd/spinctl/submit/gpu_default.h"
+#include "cmd/spinctl/submit/snapshot.h"
+#include "cmd/spinctl/submit/spec_input.h"
 #include "syncset/run/disk_estimate.h"
 
 #define MOST_LABELS_SHOWN 10
@@ -194,12 +195,11 @@ static void print_text(const SyncSet *spec, const Plan *plan, const RunPreview *
 static json_t *plan_job(const Specs *specs, Snapshots *snapshots, guint index, Format format)
 {
     const SyncSet *spec = specs->syncsets->pdata[index];
-    g_autoptr(json_t) request = make_apply_request(snapshots, index, APPLY_PLAIN);
     g_autoptr(GError) error = NULL;
-    g_autoptr(Plan) plan = plan_decode(json_object_get(request, "prepared"), &error);
+    g_autoptr(Plan) plan = snapshots_take(snapshots, index, APPLY_PLAIN);
     RunPreview preview;
 
-    if (!plan || !preview_run(spec, plan, &preview, &error))
+    if (!preview_run(spec, plan, &preview, &error))
         die(exit_code_for(error), "%s: %s", spec->name, error->message);
     if (format == FORMAT_TEXT)
         print_text(spec, plan, &preview);
@@ -210,10 +210,11 @@ static int run(const Verb *verb, char **argv)
 {
     Format format;
     g_auto(GStrv) files = parse_arguments(verb, argv, &(Syntax){NULL, 1, 1, FORMAT_JSON}, &format);
+    g_autoptr(GpuDefault) gpus = gpu_default_new(false);
     g_autoptr(Specs) specs = specs_for_cluster();
     g_autoptr(json_t) results = json_array();
 
-    specs->offers_gpus = cluster_would_offer_gpus;
+    gpu_default_attach(gpus, specs);
     read_spec_file(specs, files[0]);
 
     g_autoptr(Snapshots) snapshots = snapshots_new(specs);

@@ -1,10 +1,11 @@
+/* spinctl run */
 #include <glib-unix.h>
 #include <glib/gstdio.h>
 
-#include "cmd/spinctl/follow.h"
-#include "cmd/spinctl/log_printer.h"
-#include "cmd/spinctl/snapshot.h"
-#include "cmd/spinctl/spec_input.h"
+#include "cmd/spinctl/follow/follow.h"
+#include "cmd/spinctl/follow/log_printer.h"
+#include "cmd/spinctl/submit/snapshot.h"
+#include "cmd/spinctl/submit/spec_input.h"
 
 enum {
     /* A job is Pending for a moment whenever the controller has just started. */
@@ -52,20 +53,20 @@ static json_t *to_array(char *const *words)
     return array;
 }
 
-static json_t *follow(const char *name)
+static JobStatus *follow(const char *name)
 {
-    g_auto(LogPrinter) printer = log_printer_new(FORMAT_TEXT, UNSET);
-    g_autoptr(json_t) status = next_status(name, INT64_MAX);
+    size_t lines = 0;
+    g_autoptr(LogPrinter) printer = log_printer_new((LogOptions){FORMAT_TEXT, UNSET, NULL, &lines, &interruption});
+    g_autoptr(JobStatus) status = watch_job(name);
     g_autofree char *said = NULL;
     int64_t quiet_until_us = g_get_monotonic_time() + QUIET_US;
     bool cancelled = false;
 
-    printer.interruption = &interruption;
-    while (json_is_object(status) && status_phase(status) <= PHASE_SUSPENDED) {
+    while (status && status->phase <= PHASE_SUSPENDED) {
         g_autofree char *sentence = status_sentence(status);
-        bool waits = status_phase(status) == PHASE_PENDING || status_phase(status) == PHASE_SUSPENDED;
+        bool waits = status->phase == PHASE_PENDING || status->phase == PHASE_SUSPENDED;
 
-        log_printer_catch_up(&printer, status, false);
+        log_printer_catch_up(printer, status, false);
         if (waits && g_get_monotonic_time() > quiet_until_us && g_strcmp0(sentence, said) != 0) {
             print_status(stderr, status);
             if (strstr(sentence, " CPU") && strstr(sentence, "could hold"))
@@ -73,39 +74,40 @@ static json_t *follow(const char *name)
             replace_text(&said, g_steal_pointer(&sentence));
         }
         if (interruption && !cancelled) {
-            json_decref(ask("goal", json_pack("{s:s, s:s}", "name", name, "goal", goal_names[GOAL_CANCEL])));
+            TELL(set_goal, name, GOAL_CANCEL);
             fprintf(stderr, "stopping %s; interrupt again not to wait\n", name);
             cancelled = true;
-            printer.interruption = NULL;
+            log_printer_ignore_interruption(printer);
         }
-        update_status(&status, name, g_get_monotonic_time() + LOG_POLL_US);
+        await_change(name, g_get_monotonic_time() + LOG_POLL_US, &status);
     }
-    if (!json_is_object(status))
+    if (!status)
         die(EXIT_JOB_FAILED, "%s was deleted", name);
-    printer.interruption = NULL;
-    log_printer_catch_up(&printer, status, true);
+    log_printer_ignore_interruption(printer);
+    log_printer_catch_up(printer, status, true);
     return g_steal_pointer(&status);
 }
 
-static int conclude(const json_t *status)
+static int conclude(const JobStatus *status)
 {
-    const json_t *culprit = json_object_get(status, "failed_rank");
-    const json_t *rank =
-        json_is_integer(culprit) ? json_array_get(json_object_get(status, "ranks"), json_integer_value(culprit)) : NULL;
+    bool has_culprit = status->failed_rank >= 0 && status->failed_rank < status->ranks->len;
+    const RankStatus *culprit = has_culprit ? status->ranks->pdata[status->failed_rank] : NULL;
     g_autofree char *sentence = status_sentence(status);
-    g_autofree char *runs = g_path_get_dirname(json_get_string(status, "output_dir"));
+    g_autofree char *runs = g_path_get_dirname(status->output_dir);
 
     /* Most commands write nothing there, and should leave nothing behind. */
-    if (g_rmdir(json_get_string(status, "output_dir")) == 0)
+    if (g_rmdir(status->output_dir) == 0)
         g_rmdir(runs);
     else if (errno != ENOENT)
-        fprintf(stderr, "its output is in %s\n", json_get_string(status, "output_dir"));
-    if (status_phase(status) == PHASE_SUCCEEDED)
+        fprintf(stderr, "its output is in %s\n", status->output_dir);
+    if (status->phase == PHASE_SUCCEEDED)
         return EXIT_DONE;
 
     /* The last lines of output have just been shown. */
     print_sentence(stderr, "%.*s", bytes_before_output(sentence), sentence);
-    return interruption ? 128 + interruption : (int)json_get_int(rank, "exit_code") ?: EXIT_JOB_FAILED;
+    return interruption                        ? 128 + interruption
+           : culprit && culprit->exit_code > 0 ? (int)culprit->exit_code
+                                               : EXIT_JOB_FAILED;
 }
 
 static int run(const Verb *verb, char **argv)
@@ -138,14 +140,13 @@ static int run(const Verb *verb, char **argv)
     g_autoptr(Specs) specs = specs_from_options(document);
     g_autoptr(Snapshots) snapshots = snapshots_new(specs);
 
-    client_warm_up();
+    warm_up_controller();
 
-    json_t *request = make_apply_request(snapshots, 0, APPLY_PLAIN);
-    json_object_del(request, "dry_run");
+    g_autoptr(Plan) plan = snapshots_take(snapshots, 0, APPLY_PLAIN);
     catch_signals();
-    json_decref(ask("apply_job", request));
+    job_applied_free(ASK(apply_job, specs->syncsets->pdata[0], plan));
 
-    g_autoptr(json_t) status = follow(name);
+    g_autoptr(JobStatus) status = follow(name);
     return conclude(status);
 }
 

@@ -1,17 +1,18 @@
-#include "cmd/spinctl/client.h"
+/* spinctl shutdown */
+#include "cmd/spinctl/rpc/ask.h"
 
 static int run(const Verb *verb, char **argv)
 {
     g_strfreev(parse_arguments(verb, argv, &(Syntax){0}, NULL));
-    if (!client_connect_if_running()) {
+    if (!client_connect(spin_client())) {
         puts("no controller is running");
         return EXIT_DONE;
     }
 
-    g_autoptr(json_t) reply = ask("shutdown", NULL);
-    client_await_close();
-    puts(json_get_int(reply, "running") ? "the controller has stopped; ranks go on, and the next spinctl takes them up"
-                                        : "the controller has stopped");
+    g_autoptr(ShutdownResult) result = ASK(shutdown);
+    client_await_close(spin_client());
+    puts(result->running ? "the controller has stopped; ranks go on, and the next spinctl takes them up"
+                         : "the controller has stopped");
     return EXIT_DONE;
 }
 

@@ -1,16 +1,18 @@
+/* spinctl status */
+#include <math.h>
 #include <unistd.h>
 
 #include "cmd/cli/live.h"
 #include "cmd/cli/view/jobs.h"
-#include "cmd/spinctl/follow.h"
-#include "cmd/spinctl/members.h"
-#include "cmd/spinctl/spec_input.h"
+#include "cmd/spinctl/follow/follow.h"
+#include "cmd/spinctl/follow/loss_files.h"
+#include "cmd/spinctl/submit/spec_input.h"
 #include "syncset/base/suggest.h"
 
 typedef struct {
-    const char *name; /* or NULL for all jobs */
+    const char *name; /* NULL for all jobs. */
     bool is_sweep, of_usage, is_filtered;
-    json_t *filter;
+    JobFilter filter;
     LossFiles *losses;
 } Query;
 
@@ -24,36 +26,46 @@ static int phase_named(const char *name)
     die(EXIT_BAD_INPUT, "--phase takes %s; not \"%s\"%s", choices, name, hint);
 }
 
-static json_t *make_filter(char *const *phases, char *const *labels)
+/* Returns a bit for each. */
+static uint64_t phases_named(char *const *phases)
 {
     g_autofree char *joined = phases ? g_strjoinv(",", (char **)phases) : NULL;
     g_auto(GStrv) names = g_strsplit(joined ?: "", ",", -1);
-    int wanted = 0;
+    uint64_t wanted = 0;
 
     for (char **name = names; *name; name++)
         wanted |= 1 << phase_named(g_strstrip(*name));
-    return json_pack("{s:i, s:o*}", "phases", wanted, "labels", parse_pairs("--label", labels));
+    return wanted;
 }
 
-/* One job's status, or an array. */
-static json_t *ask_for_status(const Query *query)
+static bool is_of_one_job(const Query *query)
 {
+    return query->name && !query->is_sweep;
+}
+
+static GPtrArray *ask_for_statuses(const Query *query)
+{
+    GPtrArray *jobs = is_of_one_job(query) ? g_ptr_array_new_with_free_func((GDestroyNotify)job_status_free)
+                                           : ask_for_jobs(query->filter);
+
+    if (is_of_one_job(query))
+        g_ptr_array_add(jobs, ASK(get_job, query->name));
     if (query->is_sweep)
-        return ask_for_sweep(query->name, query->filter, query->losses);
-    return query->name ? ask_about("job", query->name) : ask_for_all("jobs", json_copy(query->filter));
+        loss_files_add_results(query->losses, jobs);
+    return jobs;
 }
 
-static bool all_have_ended(const json_t *status)
+static bool all_have_ended(const GPtrArray *jobs)
 {
-    for (size_t i = 0; i < json_array_size(status); i++)
-        if (!status_has_ended(json_array_get(status, i)))
+    FOR_EACH (JobStatus, job, jobs)
+        if (!status_has_ended(job))
             return false;
-    return json_is_array(status) || status_has_ended(status);
+    return true;
 }
 
-static void draw_several(const Query *query, const json_t *jobs, bool is_live, Page *page)
+static void draw_several(const Query *query, const GPtrArray *jobs, bool is_live, Page *page)
 {
-    if (json_array_size(jobs) == 0 && screen_is_terminal(&page->screen)) {
+    if (jobs->len == 0 && screen_is_terminal(&page->screen)) {
         page_flow(page, INK_PLAIN, 0,
                   query->is_filtered
                       ? "no job matches\n"
@@ -70,46 +82,59 @@ static void draw_several(const Query *query, const json_t *jobs, bool is_live, P
         draw_job_table(jobs, g_get_real_time() / G_USEC_PER_SEC, page);
 }
 
-static void draw(const Query *query, json_t *status, bool is_live, Page *page)
+static void draw(const Query *query, const GPtrArray *jobs, bool is_live, Page *page)
 {
-    g_autoptr(json_t) jobs = json_is_array(status) ? json_incref(status) : json_pack("[O]", status);
-    bool has_plot = is_live && json_get_int(status, "max_steps");
+    const JobStatus *job = is_of_one_job(query) && !query->of_usage ? jobs->pdata[0] : NULL;
 
-    if (json_is_array(status) || query->of_usage)
-        draw_several(query, jobs, is_live, page);
+    if (job)
+        draw_job(job, is_live && status_has_steps(job) ? loss_files_read(query->losses, job) : NULL, page);
     else
-        draw_job(status, has_plot ? loss_files_read(query->losses, status) : NULL, page);
+        draw_several(query, jobs, is_live, page);
 }
 
-static void print_once(const Query *query, json_t *status, Format format)
+static void print_as_json(const Query *query, const GPtrArray *jobs)
+{
+    g_autoptr(json_t) all = json_array();
+
+    FOR_EACH (JobStatus, job, jobs) {
+        json_t *json = job_status_encode(job);
+
+        if (query->is_sweep)
+            json_object_set_new(json, "eval_loss", isnan(job->eval_loss) ? json_null() : json_real(job->eval_loss));
+        json_array_append_new(all, json);
+    }
+    print_json(is_of_one_job(query) ? json_array_get(all, 0) : all);
+}
+
+static void print_once(const Query *query, const GPtrArray *jobs, Format format)
 {
     g_auto(Page) page = output_page();
 
     if (format == FORMAT_JSON)
-        print_json(status);
+        print_as_json(query, jobs);
     else
-        draw(query, status, false, &page);
+        draw(query, jobs, false, &page);
     print_page(&page);
 }
 
-static void show_frame(const Query *query, json_t *status)
+static void show_frame(const Query *query, const GPtrArray *jobs)
 {
     g_auto(Page) frame = live_page(STDOUT_FILENO);
 
-    draw(query, status, true, &frame);
+    draw(query, jobs, true, &frame);
     live_show_alone(STDOUT_FILENO, &frame);
 }
 
 /* A frame may leave out members of a sweep, or a failure's last output, so these are printed anew. */
-static void conclude(const Query *query, json_t *status, Format format)
+static void conclude(const Query *query, const GPtrArray *jobs, Format format)
 {
-    if (format == FORMAT_TEXT && terminal_can_redraw(STDOUT_FILENO) && !query->is_sweep &&
-        status_phase(status) != PHASE_FAILED) {
-        show_frame(query, status);
+    if (format == FORMAT_TEXT && terminal_can_redraw(STDOUT_FILENO) && is_of_one_job(query) &&
+        ((JobStatus *)jobs->pdata[0])->phase != PHASE_FAILED) {
+        show_frame(query, jobs);
         live_keep();
     } else {
         live_erase();
-        print_once(query, status, format);
+        print_once(query, jobs, format);
     }
 }
 
@@ -117,18 +142,18 @@ static void watch(const Query *query, Format format)
 {
     on_interrupt_leave_running(query->name);
     for (;;) {
-        g_autoptr(json_t) status = ask_for_status(query);
+        g_autoptr(GPtrArray) jobs = ask_for_statuses(query);
 
-        if (query->name && all_have_ended(status)) {
-            conclude(query, status, format);
+        if (query->name && all_have_ended(jobs)) {
+            conclude(query, jobs, format);
             return;
         }
         /* It is drawn more often than it is asked for, to follow a resize. */
         for (int slept_us = 0; slept_us < G_USEC_PER_SEC; slept_us += REDRAW_US) {
             if (format == FORMAT_TEXT && terminal_can_redraw(STDOUT_FILENO))
-                show_frame(query, status);
+                show_frame(query, jobs);
             else if (slept_us == 0)
-                print_once(query, status, format);
+                print_once(query, jobs, format);
             flush_output();
             g_usleep(REDRAW_US);
         }
@@ -148,19 +173,20 @@ static int run(const Verb *verb, char **argv)
         {0}};
     Format format;
     g_auto(GStrv) names = parse_arguments(verb, argv, &(Syntax){options, 0, 1, FORMAT_JSON}, &format);
-    g_autoptr(json_t) filter = make_filter(phases, labels);
-    g_autoptr(LossFiles) losses = loss_files_new();
-    g_auto(GStrv) members = names[0] ? ask_for_members(names[0]) : NULL;
-    Query query = {names[0], members && !g_str_equal(members[0], names[0]), usage, phases || labels, filter, losses};
+    uint64_t wanted = phases_named(phases);
+    g_autoptr(json_t) pairs = parse_pairs("--label", labels);
+    g_autoptr(LossFiles) losses = loss_files_new(false);
+    g_autoptr(NamedJobs) named = names[0] ? ASK(expand_name, names[0]) : NULL;
+    Query query = {names[0], named && named->is_sweep, usage, phases || labels, {0, wanted, pairs, names[0]}, losses};
 
-    if (query.name && !query.is_sweep && query.is_filtered)
+    if (is_of_one_job(&query) && query.is_filtered)
         die(EXIT_BAD_INPUT, "--phase and --label choose among all jobs or a sweep's; %s is no sweep", query.name);
     if (watches) {
         watch(&query, format);
     } else {
-        g_autoptr(json_t) status = ask_for_status(&query);
+        g_autoptr(GPtrArray) jobs = ask_for_statuses(&query);
 
-        print_once(&query, status, format);
+        print_once(&query, jobs, format);
     }
     return EXIT_DONE;
 }

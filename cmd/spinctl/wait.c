@@ -1,4 +1,5 @@
-#include "cmd/spinctl/follow.h"
+/* spinctl wait */
+#include "cmd/spinctl/follow/follow.h"
 #include "syncset/base/units.h"
 
 static int run(const Verb *verb, char **argv)

@@ -1,33 +1,32 @@
-#include "scheduler/api/overview.h"
-
+/* Serves the dashboard's overview. Only the items on the pages that were asked for are described. */
 #include <string.h>
 
+#include "scheduler/api/call.h"
 #include "scheduler/api/describe.h"
 
 enum {
     CARDS_PER_PAGE = 12,
     ROWS_PER_PAGE = 15,
-    TENANTS_PER_NODE = 8,
+    JOBS_PER_NODE = 8,
 };
 
 typedef struct {
     const Cluster *cluster;
-    const json_t *request;
-    const char *sought;  /* or NULL */
-    GHashTable *tenancy; /* by node name */
+    const char *sought;   /* NULL if all is to be shown. */
+    GHashTable *bookings; /* By node name. */
 } Survey;
 
 /* What is booked on a node, in all and by its first few jobs. */
 typedef struct {
     Resources booked;
-    int jobs;
+    int job_count;
     const Job *last;
     struct {
         const Job *job;
         int ranks;
         Resources booked;
-    } tenants[TENANTS_PER_NODE];
-} Tenancy;
+    } jobs[JOBS_PER_NODE];
+} Bookings;
 
 static void add_resources(Resources *sum, Resources more)
 {
@@ -36,36 +35,35 @@ static void add_resources(Resources *sum, Resources more)
     sum->gpus |= more.gpus;
 }
 
-static json_t *describe_resources(Resources resources)
+static Booked describe_resources(Resources resources)
 {
-    return json_pack("{s:f, s:I, s:i}", "cpus", (double)resources.millicpus / 1e3, "memory_bytes",
-                     (json_int_t)resources.memory_bytes, "gpus", __builtin_popcountll(resources.gpus));
+    return (Booked){(double)resources.millicpus / 1e3, resources.memory_bytes, __builtin_popcountll(resources.gpus)};
 }
 
-static void book(Tenancy *tenancy, const Job *job, const Rank *rank)
+static void book(Bookings *bookings, const Job *job, const Rank *rank)
 {
-    tenancy->jobs += tenancy->last != job;
-    tenancy->last = job;
-    add_resources(&tenancy->booked, rank->booked);
-    if (tenancy->jobs > TENANTS_PER_NODE)
+    bookings->job_count += bookings->last != job;
+    bookings->last = job;
+    add_resources(&bookings->booked, rank->booked);
+    if (bookings->job_count > JOBS_PER_NODE)
         return;
-    tenancy->tenants[tenancy->jobs - 1].job = job;
-    tenancy->tenants[tenancy->jobs - 1].ranks++;
-    add_resources(&tenancy->tenants[tenancy->jobs - 1].booked, rank->booked);
+    bookings->jobs[bookings->job_count - 1].job = job;
+    bookings->jobs[bookings->job_count - 1].ranks++;
+    add_resources(&bookings->jobs[bookings->job_count - 1].booked, rank->booked);
 }
 
-static GHashTable *survey_tenancy(const Cluster *cluster)
+static GHashTable *survey_bookings(const Cluster *cluster)
 {
     GHashTable *by_node = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
 
     FOR_EACH (Node, node, cluster->nodes)
-        g_hash_table_insert(by_node, (char *)node->name, g_new0(Tenancy, 1));
+        g_hash_table_insert(by_node, (char *)node->name, g_new0(Bookings, 1));
     FOR_EACH (Job, job, cluster->live) {
         FOR_EACH (Rank, rank, job->ranks) {
-            Tenancy *tenancy = g_hash_table_lookup(by_node, rank->member->node);
+            Bookings *bookings = g_hash_table_lookup(by_node, rank->member->node);
 
-            if (tenancy)
-                book(tenancy, job, rank);
+            if (bookings)
+                book(bookings, job, rank);
         }
     }
     return by_node;
@@ -93,95 +91,90 @@ static bool job_is_found(const Survey *survey, const Job *job)
                                        job_latest_definition(job)->spec->header.metadata.labels);
 }
 
-static json_t *job_item(const Survey *survey, void *item)
+static void *job_item(const Survey *survey, const void *item)
 {
     const Job *job = item;
-    json_t *status = describe_job(survey->cluster, job), *nodes = json_array();
+    g_autofree JobStatus *status = describe_job(survey->cluster, job); /* The item takes its members. */
+    g_autoptr(GStrvBuilder) nodes = g_strv_builder_new();
     guint place;
+    bool waits = job->phase == PHASE_PENDING && g_ptr_array_find(survey->cluster->queue, job, &place);
 
     FOR_EACH (Member, member, job->members)
-        json_array_append_new(nodes, json_string(member->node));
-    json_object_del(status, "ranks");
-    json_object_update_new(status,
-                           json_pack("{s:o, s:o, s:f}", "nodes", nodes, "usage", describe_usage(survey->cluster, job),
-                                     "since", (double)(job->counted_until_ms ?: job->created_ms) / 1e3));
-    if (job->phase == PHASE_PENDING && g_ptr_array_find(survey->cluster->queue, job, &place))
-        json_object_set_new(status, "place", json_integer(place + 1));
-    return status;
+        g_strv_builder_add(nodes, member->node);
+    FOR_EACH (RankStatus, rank, status->ranks)
+        rank_status_free(rank);
+    g_ptr_array_set_size(status->ranks, 0);
+    return NEW(OverviewJob, *status, g_strv_builder_end(nodes), (double)job->counted_until_ms / 1e3,
+               waits ? place + 1 : 0);
 }
 
-static json_t *node_item(const Survey *survey, void *item)
+static void *node_item(const Survey *survey, const void *item)
 {
     const Node *node = item;
-    const Tenancy *tenancy = g_hash_table_lookup(survey->tenancy, node->name);
-    json_t *status = describe_node(survey->cluster, node), *tenants = json_array();
+    const Bookings *bookings = g_hash_table_lookup(survey->bookings, node->name);
+    g_autofree NodeStatus *status = describe_node(survey->cluster, node); /* The item takes its members. */
+    GPtrArray *jobs = g_ptr_array_new();
 
-    for (int i = 0; i < MIN(tenancy->jobs, TENANTS_PER_NODE); i++) {
-        const Job *job = tenancy->tenants[i].job;
-
-        json_array_append_new(tenants, json_pack("{s:s, s:I, s:i, s:o}", "name", job->name, "id", (json_int_t)job->id,
-                                                 "ranks", tenancy->tenants[i].ranks, "booked",
-                                                 describe_resources(tenancy->tenants[i].booked)));
-    }
-    json_object_update_new(status, json_pack("{s:o, s:i, s:o}", "jobs", tenants, "job_count", tenancy->jobs, "booked",
-                                             describe_resources(tenancy->booked)));
-    return status;
+    g_clear_pointer(&status->jobs, g_strfreev);
+    for (int i = 0; i < MIN(bookings->job_count, JOBS_PER_NODE); i++)
+        g_ptr_array_add(jobs, NEW(NodeJob, g_strdup(bookings->jobs[i].job->name), bookings->jobs[i].job->id,
+                                  bookings->jobs[i].ranks, describe_resources(bookings->jobs[i].booked)));
+    return NEW(OverviewNode, *status, jobs, bookings->job_count, describe_resources(bookings->booked));
 }
 
 /* An offset past the end, of a list that has shrunk, gives the last page. */
-static json_t *page_of(const Survey *survey, const char *list, const GPtrArray *all, int64_t size,
-                       json_t *(*describe)(const Survey *survey, void *item))
+static OverviewPage page_of(const Survey *survey, const GPtrArray *all, int64_t offset, int64_t size,
+                            void *(*describe)(const Survey *survey, const void *item))
 {
-    int64_t total = all->len, offset = CLAMP(json_get_int(survey->request, list), 0, MAX(total - 1, 0)) / size * size;
-    json_t *items = json_array();
+    int64_t total = all->len;
+    OverviewPage page = {g_ptr_array_new(), CLAMP(offset, 0, MAX(total - 1, 0)) / size * size, size, total};
 
-    for (int64_t i = offset; i < MIN(offset + size, total); i++)
-        json_array_append_new(items, describe(survey, all->pdata[i]));
-    return json_pack("{s:o, s:I, s:I, s:I}", "items", items, "offset", (json_int_t)offset, "size", (json_int_t)size,
-                     "total", (json_int_t)total);
+    for (int64_t i = page.offset; i < MIN(page.offset + size, total); i++)
+        g_ptr_array_add(page.items, describe(survey, all->pdata[i]));
+    return page;
 }
 
-static json_t *page_of_jobs(const Survey *survey, const char *list, const GPtrArray *jobs, int64_t size)
+static OverviewPage page_of_jobs(const Survey *survey, const GPtrArray *jobs, int64_t offset, int64_t size)
 {
     g_autoptr(GPtrArray) found = g_ptr_array_new();
 
     FOR_EACH (Job, job, jobs)
         if (job_is_found(survey, job))
             g_ptr_array_add(found, job);
-    return page_of(survey, list, found, size, job_item);
+    return page_of(survey, found, offset, size, job_item);
 }
 
 /* Those that are Unreachable come first. */
-static json_t *page_of_nodes(const Survey *survey)
+static OverviewPage page_of_nodes(const Survey *survey, int64_t offset)
 {
     g_autoptr(GPtrArray) found = g_ptr_array_new();
     int silent = 0;
 
     FOR_EACH (Node, node, survey->cluster->nodes)
-        if (is_found(survey, node->name, node_state(node), node->spec->header.metadata.labels))
+        if (is_found(survey, node->name, node_state_names[node_state(node)], node->spec->header.metadata.labels))
             g_ptr_array_insert(found, node->silent ? silent++ : -1, node);
-    return page_of(survey, "nodes", found, CARDS_PER_PAGE, node_item);
+    return page_of(survey, found, offset, CARDS_PER_PAGE, node_item);
 }
 
-static json_t *sum_nodes(const Survey *survey)
+static ClusterTotals sum_nodes(const Survey *survey)
 {
+    ClusterTotals totals = {(int)survey->cluster->nodes->len};
     int64_t millicpus = 0, booked_millicpus = 0;
-    int ready = 0, gpus = 0, booked_gpus = 0;
 
     FOR_EACH (Node, node, survey->cluster->nodes) {
-        const Tenancy *tenancy = g_hash_table_lookup(survey->tenancy, node->name);
+        const Bookings *bookings = g_hash_table_lookup(survey->bookings, node->name);
 
         if (node->silent)
             continue;
-        ready += !node->draining;
+        totals.ready += !node->draining;
+        totals.gpus += __builtin_popcountll(node_capacity(node).gpus);
+        totals.booked_gpus += __builtin_popcountll(bookings->booked.gpus);
         millicpus += node_capacity(node).millicpus;
-        gpus += __builtin_popcountll(node_capacity(node).gpus);
-        booked_millicpus += tenancy->booked.millicpus;
-        booked_gpus += __builtin_popcountll(tenancy->booked.gpus);
+        booked_millicpus += bookings->booked.millicpus;
     }
-    return json_pack("{s:i, s:i, s:f, s:f, s:i, s:i}", "nodes", (int)survey->cluster->nodes->len, "ready", ready,
-                     "cpus", (double)millicpus / 1e3, "booked_cpus", (double)booked_millicpus / 1e3, "gpus", gpus,
-                     "booked_gpus", booked_gpus);
+    totals.cpus = (double)millicpus / 1e3;
+    totals.booked_cpus = (double)booked_millicpus / 1e3;
+    return totals;
 }
 
 static int latest_first(const void *a, const void *b)
@@ -193,12 +186,12 @@ static int latest_first(const void *a, const void *b)
     return one->id > other->id ? -1 : 1;
 }
 
-json_t *describe_overview(const Cluster *cluster, const json_t *request)
+Overview *serve_overview(Call *call, OverviewQuery *params, GError **error)
 {
-    const char *sought = json_get_string(request, "find");
-    g_autoptr(GHashTable) tenancy = survey_tenancy(cluster);
+    const Cluster *cluster = call->cluster;
+    g_autoptr(GHashTable) bookings = survey_bookings(cluster);
     g_autoptr(GPtrArray) ended = g_ptr_array_new();
-    Survey survey = {cluster, request, sought && *sought ? sought : NULL, tenancy};
+    Survey survey = {cluster, params->find && *params->find ? params->find : NULL, bookings};
     int counts[N_PHASES] = {0};
     json_t *phases = json_object();
     GHashTableIter jobs;
@@ -212,8 +205,7 @@ json_t *describe_overview(const Cluster *cluster, const json_t *request)
     g_ptr_array_sort(ended, latest_first);
     for (int phase = 0; phase < N_PHASES; phase++)
         json_object_set_new(phases, phase_names[phase], json_integer(counts[phase]));
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o}", "phases", phases, "totals", sum_nodes(&survey), "live",
-                     page_of_jobs(&survey, "live", cluster->live, CARDS_PER_PAGE), "queue",
-                     page_of_jobs(&survey, "queue", cluster->queue, ROWS_PER_PAGE), "ended",
-                     page_of_jobs(&survey, "ended", ended, ROWS_PER_PAGE), "nodes", page_of_nodes(&survey));
+    return NEW(Overview, phases, sum_nodes(&survey), page_of_jobs(&survey, cluster->live, params->live, CARDS_PER_PAGE),
+               page_of_jobs(&survey, cluster->queue, params->queue, ROWS_PER_PAGE),
+               page_of_jobs(&survey, ended, params->ended, ROWS_PER_PAGE), page_of_nodes(&survey, params->nodes));
 }

@@ -26,6 +26,13 @@ char *home_open(GError **error)
     return NULL;
 }
 
+bool home_is_new(const char *home)
+{
+    g_autofree char *database = g_build_filename(home, CONTROLLER_DATABASE, NULL);
+
+    return !g_file_test(database, G_FILE_TEST_EXISTS);
+}
+
 char *home_blobs(const char *home)
 {
     return g_build_filename(home, "blobs", NULL);
@@ -41,6 +48,11 @@ char *home_attempt(const char *home, int64_t job, int64_t attempt)
     g_autofree char *folder = home_job(home, job);
 
     return g_strdup_printf("%s/attempt-%" G_GINT64_FORMAT, folder, attempt);
+}
+
+char *home_log(const char *attempt_folder, int64_t rank)
+{
+    return g_strdup_printf("%s/rank-%" G_GINT64_FORMAT ".log", attempt_folder, rank);
 }
 
 int home_count_logs(const char *attempt_folder)

@@ -75,7 +75,8 @@ static void settle_output_dir(const Document *document, json_t *spec, const char
 
 static void settle_resources(const Specs *specs, const SyncSet *given, bool states_gpus, json_t *resources)
 {
-    if (given->train && !states_gpus && specs->offers_gpus && specs->offers_gpus(given, specs->notes)) {
+    if (given->train && !states_gpus && specs->offers_gpus &&
+        specs->offers_gpus(given, specs->notes, specs->offers_gpus_data)) {
         json_object_set_new(resources, "gpus", json_integer(1));
         g_ptr_array_add(specs->notes,
                         g_strdup_printf("%s: each rank trains on a GPU; \"resources: {gpus: 0}\" uses CPUs",

@@ -123,7 +123,8 @@ typedef struct {
     /* With it: what a rank of the engine needs of its GPU, or 0 if that would not tell the cluster's GPUs apart. */
     int64_t (*estimate_gpu_memory)(const SyncSet *spec);
     /* For the engine, where resources.gpus is left out: whether the job gets one. NULL for no. */
-    bool (*offers_gpus)(const SyncSet *spec, GPtrArray *notes);
+    bool (*offers_gpus)(const SyncSet *spec, GPtrArray *notes, void *data);
+    void *offers_gpus_data;
 } Specs;
 
 Specs *specs_new(void);

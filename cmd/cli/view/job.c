@@ -1,6 +1,7 @@
 #include "cmd/cli/view/job.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "cmd/cli/view/table.h"
 #include "syncset/base/units.h"
@@ -32,32 +33,31 @@ static const char *auxiliary(Phase phase)
     return phase == PHASE_SUCCEEDED || phase == PHASE_FAILED ? "has" : "is";
 }
 
-static char *rest_of_sentence(const json_t *status, const Screen *screen)
+static char *rest_of_sentence(const JobStatus *status, const Screen *screen)
 {
-    g_autofree char *reason = text_unfold_returns(json_get_string(status, "reason"));
-    Phase phase = status_phase(status);
+    g_autofree char *reason = text_unfold_returns(status->reason);
+    Phase phase = status->phase;
     GString *text = g_string_new(NULL);
 
-    if (phase >= PHASE_SUSPENDED && json_get_int(status, "max_steps") > 0)
-        g_string_append_printf(text, " at step %" PRId64, json_get_int(status, "step"));
-    if (phase < PHASE_SUSPENDED && json_get_int(status, "attempt") > 1)
-        g_string_append_printf(text, " (attempt %" PRId64 ")", json_get_int(status, "attempt"));
+    if (phase >= PHASE_SUSPENDED && status_has_steps(status))
+        g_string_append_printf(text, " at step %" PRId64, status->step);
+    if (phase < PHASE_SUSPENDED && status->attempt > 1)
+        g_string_append_printf(text, " (attempt %" PRId64 ")", status->attempt);
     if (*reason)
         g_string_append_printf(text, ": %s", reason);
-    if (phase == PHASE_SUSPENDED && json_get_bool(status, "out_of_time"))
+    if (phase == PHASE_SUSPENDED && status->out_of_time)
         g_string_append(text, "; `spinctl resume` renews its time limit");
     if (phase == PHASE_SUCCEEDED)
-        g_string_append_printf(text, "; its results are in %s",
-                               path_on_screen(json_get_string(status, "output_dir"), screen));
+        g_string_append_printf(text, "; its results are in %s", path_on_screen(status->output_dir, screen));
     return g_string_free(text, false);
 }
 
-char *status_sentence(const json_t *status)
+char *status_sentence(const JobStatus *status)
 {
     g_autofree char *rest = rest_of_sentence(status, &PIPE_SCREEN);
-    Phase phase = status_phase(status);
+    Phase phase = status->phase;
 
-    return g_strdup_printf("%s %s %s%s", json_get_string(status, "name"), auxiliary(phase), phase_names[phase], rest);
+    return g_strdup_printf("%s %s %s%s", status->name, auxiliary(phase), phase_names[phase], rest);
 }
 
 int bytes_before_output(const char *text)
@@ -67,41 +67,39 @@ int bytes_before_output(const char *text)
     return (int)(output ? (size_t)(output - text) : strlen(text));
 }
 
-void draw_sentence(const json_t *status, Page *page)
+void draw_sentence(const JobStatus *status, Page *page)
 {
     g_autofree char *rest = rest_of_sentence(status, &page->screen);
-    Phase phase = status_phase(status);
+    Phase phase = status->phase;
 
     /* A program's last output would push all else off a live view. */
     if (page->screen.rows != UNLIMITED)
         rest[bytes_before_output(rest)] = '\0';
-    page_flow(page, INK_BOLD, 0, "%s", json_get_string(status, "name"));
+    page_flow(page, INK_BOLD, 0, "%s", status->name);
     page_flow(page, INK_PLAIN, 0, " %s", auxiliary(phase));
     page_flow(page, phase_ink(phase), 0, " %s", phase_names[phase]);
     page_flow(page, INK_PLAIN, 0, "%s", rest);
     page_end_line(page);
 }
 
-char *status_time_left(const json_t *status)
+char *status_time_left(const JobStatus *status)
 {
-    const json_t *seconds = json_object_get(status, "seconds_left");
-
-    return json_is_number(seconds) ? format_duration((int64_t)json_number_value(seconds) * 1000) : NULL;
+    return isnan(status->seconds_left) ? NULL : format_seconds(floor(status->seconds_left));
 }
 
-char *format_seconds(const json_t *object, const char *key)
+char *format_seconds(double seconds)
 {
-    return format_duration((int64_t)(json_get_number(object, key) * 1e3));
+    return format_duration((int64_t)(seconds * 1e3));
 }
 
-char *format_memory(const json_t *object, const char *key)
+char *format_memory(int64_t bytes)
 {
-    return g_format_size_full(json_get_int(object, key), G_FORMAT_SIZE_IEC_UNITS);
+    return g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
 }
 
-char *status_bar(const json_t *status, int cells, bool done, const Screen *screen)
+char *status_bar(const JobStatus *status, int cells, bool done, const Screen *screen)
 {
-    double share = (double)json_get_int(status, "step") / (double)MAX(json_get_int(status, "max_steps"), 1);
+    double share = (double)status->step / (double)MAX(status->max_steps, 1);
     int filled = (int)(cells * MIN(share, 1));
     GString *bar = g_string_new(NULL);
 
@@ -110,36 +108,34 @@ char *status_bar(const json_t *status, int cells, bool done, const Screen *scree
     return g_string_free(bar, false);
 }
 
-static void add_bar(const json_t *status, Page *page)
+static void add_bar(const JobStatus *status, Page *page)
 {
     int beside = page->screen.columns - FIGURES_CELLS;
     int cells = MIN(beside >= LEAST_BAR_CELLS ? beside : page->screen.columns, MOST_BAR_CELLS);
     g_autofree char *done = status_bar(status, cells, true, &page->screen);
     g_autofree char *rest = status_bar(status, cells, false, &page->screen);
 
-    page_add(page, phase_ink(status_phase(status)), "%s", done);
+    page_add(page, phase_ink(status->phase), "%s", done);
     page_add(page, INK_FAINT, "%s", rest);
     if (beside < LEAST_BAR_CELLS)
         page_end_line(page);
 }
 
-static bool has_figures(const json_t *status)
+static bool has_figures(const JobStatus *status)
 {
-    return json_get_number(status, "tokens_per_second") > 0;
+    return status->tokens_per_second > 0;
 }
 
-void draw_figures(const json_t *status, Page *page)
+void draw_figures(const JobStatus *status, Page *page)
 {
-    g_autofree char *left = status_time_left(status),
-                    *loss = format_loss(json_get_number(status, "loss"), &page->screen);
+    g_autofree char *left = status_time_left(status), *loss = format_loss(status->loss, &page->screen);
 
     if (screen_is_terminal(&page->screen))
         add_bar(status, page);
-    page_add_whole(page, INK_PLAIN, 0, 2, "%" PRId64 "/%" PRId64, json_get_int(status, "step"),
-                   json_get_int(status, "max_steps"));
+    page_add_whole(page, INK_PLAIN, 0, 2, "%" PRId64 "/%" PRId64, status->step, status->max_steps);
     if (has_figures(status)) {
         page_add_whole(page, INK_PLAIN, 0, 2, "loss %s", loss);
-        page_add_whole(page, INK_PLAIN, 0, 2, "%.0f tokens/s", json_get_number(status, "tokens_per_second"));
+        page_add_whole(page, INK_PLAIN, 0, 2, "%.0f tokens/s", status->tokens_per_second);
     }
     if (left)
         page_add_whole(page, INK_PLAIN, 0, 2, "%s left", left);
@@ -147,40 +143,36 @@ void draw_figures(const json_t *status, Page *page)
 }
 
 /* The engine's ranks have exit codes of their own for stopping when they are told to. */
-static bool was_stopped(const json_t *status, const json_t *rank)
+static bool was_stopped(const JobStatus *status, const RankStatus *rank)
 {
-    int64_t code = json_get_int(rank, "exit_code");
-
-    return json_get_int(status, "max_steps") && (code == RANK_EXIT_STOPPED || code == RANK_EXIT_HALTED);
+    return status_has_steps(status) && (rank->exit_code == RANK_EXIT_STOPPED || rank->exit_code == RANK_EXIT_HALTED);
 }
 
-static int64_t failure_code(const json_t *status, const json_t *rank)
+static int64_t failure_code(const JobStatus *status, const RankStatus *rank)
 {
-    return was_stopped(status, rank) ? 0 : json_get_int(rank, "exit_code");
+    return was_stopped(status, rank) || rank->exit_code == UNSET ? 0 : rank->exit_code;
 }
 
-static bool ranks_are_alike(const json_t *status, const json_t *a, const json_t *b)
+static bool ranks_are_alike(const JobStatus *status, const RankStatus *a, const RankStatus *b)
 {
-    return json_equal(json_object_get(a, "node"), json_object_get(b, "node")) &&
-           failure_code(status, a) == failure_code(status, b);
+    return g_str_equal(a->node, b->node) && failure_code(status, a) == failure_code(status, b);
 }
 
 /* "0-7 on gpu1, 8 on gpu2 (exit 137), 9-15 on gpu2" */
-static void add_placement(const json_t *status, Page *page)
+static void add_placement(const JobStatus *status, Page *page)
 {
-    const json_t *ranks = json_object_get(status, "ranks");
-    size_t count = json_array_size(ranks);
+    size_t count = status->ranks->len;
     int indent = page->column;
 
     for (size_t first = 0, last = 0; first < count; first = ++last) {
-        const json_t *rank = json_array_get(ranks, first);
+        const RankStatus *rank = status->ranks->pdata[first];
         int64_t code = failure_code(status, rank);
         g_autoptr(GString) text = g_string_new(NULL);
 
-        while (last + 1 < count && ranks_are_alike(status, rank, json_array_get(ranks, last + 1)))
+        while (last + 1 < count && ranks_are_alike(status, rank, status->ranks->pdata[last + 1]))
             last++;
         g_string_printf(text, last > first ? "%zu-%zu" : "%zu", first, last);
-        g_string_append_printf(text, " on %s", json_get_string(rank, "node"));
+        g_string_append_printf(text, " on %s", rank->node);
         if (code)
             g_string_append_printf(text, " (exit %" PRId64 ")", code);
         /* The page's last line says how many did not fit. */
@@ -203,14 +195,12 @@ static void add_plot(const Losses *losses, int most_rows, Page *page)
     draw_losses(losses, MIN(page_rows_left(page), most_rows), page);
 }
 
-void draw_progress(const json_t *status, const Losses *losses, Page *page)
+void draw_progress(const JobStatus *status, const Losses *losses, Page *page)
 {
-    const json_t *ranks = json_object_get(status, "ranks");
-
-    if (json_get_int(status, "max_steps") && (status_phase(status) != PHASE_PENDING || json_get_int(status, "step")))
+    if (status_has_steps(status) && (status->phase != PHASE_PENDING || status->step))
         draw_figures(status, page);
-    if (json_array_size(ranks)) {
-        page_add(page, INK_PLAIN, json_array_size(ranks) > 1 ? "ranks " : "rank ");
+    if (status->ranks->len) {
+        page_add(page, INK_PLAIN, status->ranks->len > 1 ? "ranks " : "rank ");
         add_placement(status, page);
     }
     add_plot(losses, SMALL_PLOT_ROWS, page);
@@ -231,39 +221,37 @@ G_GNUC_PRINTF(3, 4) static void add_field(Page *page, const char *name, const ch
     page_end_line(page);
 }
 
-static void add_training_fields(const json_t *status, Page *page)
+static void add_training_fields(const JobStatus *status, Page *page)
 {
-    g_autofree char *left = status_time_left(status),
-                    *loss = format_loss(json_get_number(status, "loss"), &page->screen);
+    g_autofree char *left = status_time_left(status), *loss = format_loss(status->loss, &page->screen);
     g_autoptr(GString) step = g_string_new(NULL);
 
-    g_string_printf(step, "%" PRId64 " of %" PRId64, json_get_int(status, "step"), json_get_int(status, "max_steps"));
-    if (json_get_int(status, "resumed_from_step"))
-        g_string_append_printf(step, ", resumed from %" PRId64, json_get_int(status, "resumed_from_step"));
+    g_string_printf(step, "%" PRId64 " of %" PRId64, status->step, status->max_steps);
+    if (status->resumed_from_step)
+        g_string_append_printf(step, ", resumed from %" PRId64, status->resumed_from_step);
     if (left)
         g_string_append_printf(step, ", %s left", left);
     add_field(page, "Step", "%s", step->str);
     if (has_figures(status))
-        add_field(page, "Loss", "%s at %.0f tokens/s", loss, json_get_number(status, "tokens_per_second"));
+        add_field(page, "Loss", "%s at %.0f tokens/s", loss, status->tokens_per_second);
 }
 
-static void add_usage_fields(const json_t *usage, Page *page)
+static void add_usage_fields(const JobUsage *usage, Page *page)
 {
-    g_autofree char *waited = format_seconds(usage, "waiting_seconds"), *ran = format_seconds(usage, "running_seconds");
-    g_autofree char *memory = format_memory(usage, "peak_memory_bytes");
+    g_autofree char *waited = format_seconds(usage->waiting_seconds), *ran = format_seconds(usage->running_seconds);
+    g_autofree char *memory = format_memory(usage->peak_memory_bytes);
     g_autoptr(GString) text = g_string_new(NULL);
 
     g_string_printf(text, "waited %s, ran %s", waited, ran);
     /* Before the first step, a share of 0% would only alarm a reader. */
-    if (screen_is_terminal(&page->screen) ? json_get_number(usage, "goodput") > 0
-                                          : json_is_number(json_object_get(usage, "goodput")))
-        g_string_append_printf(text, ", %.0f%% of it on steps that were kept", 100 * json_get_number(usage, "goodput"));
+    if (screen_is_terminal(&page->screen) ? usage->goodput > 0 : !isnan(usage->goodput))
+        g_string_append_printf(text, ", %.0f%% of it on steps that were kept", 100 * usage->goodput);
     add_field(page, "Time", "%s", text->str);
 
-    g_string_printf(text, "%.2f CPU hours", json_get_number(usage, "cpu_hours"));
-    if (json_get_number(usage, "gpu_hours") > 0)
-        g_string_append_printf(text, ", %.2f GPU hours", json_get_number(usage, "gpu_hours"));
-    if (json_get_int(usage, "peak_memory_bytes"))
+    g_string_printf(text, "%.2f CPU hours", usage->cpu_hours);
+    if (usage->gpu_hours > 0)
+        g_string_append_printf(text, ", %.2f GPU hours", usage->gpu_hours);
+    if (usage->peak_memory_bytes)
         g_string_append_printf(text, ", at most %s a rank", memory);
     add_field(page, "Used", "%s", text->str);
 }
@@ -279,36 +267,33 @@ static void add_labels_field(json_t *labels, Page *page)
     page_end_line(page);
 }
 
-static void add_integer(Table *table, const json_t *object, const char *key)
+static void add_integer(Table *table, int64_t value)
 {
-    table_add(table, json_is_integer(json_object_get(object, key)) ? "%" PRId64 : "-", json_get_int(object, key));
+    table_add(table, value == UNSET ? "-" : "%" PRId64, value);
 }
 
-static void add_rank_table(const json_t *status, Page *page)
+static void add_rank_table(const JobStatus *status, Page *page)
 {
     g_autoptr(Table) table = table_new("RANK", "NODE", "PID", "EXIT", NULL);
-    json_t *rank;
-    size_t i;
 
-    json_array_foreach (json_object_get(status, "ranks"), i, rank) {
-        add_integer(table, rank, "rank");
-        table_add(table, "%s", json_get_string(rank, "node"));
-        add_integer(table, rank, "pid");
+    FOR_EACH (RankStatus, rank, status->ranks) {
+        add_integer(table, rank->rank);
+        table_add(table, "%s", rank->node);
+        add_integer(table, rank->pid);
         if (was_stopped(status, rank) && screen_is_terminal(&page->screen))
             table_add(table, "stopped");
         else
-            add_integer(table, rank, "exit_code");
+            add_integer(table, rank->exit_code);
         table_set_ink(table, failure_code(status, rank) ? INK_RED : INK_PLAIN);
     }
     page_end_line(page);
     table_draw(table, page);
 }
 
-static void add_ranks(const json_t *status, Page *page)
+static void add_ranks(const JobStatus *status, Page *page)
 {
-    const json_t *ranks = json_object_get(status, "ranks");
     bool is_brief = page->screen.rows != UNLIMITED ||
-                    (screen_is_terminal(&page->screen) && json_array_size(ranks) > MOST_RANKS_IN_TABLE);
+                    (screen_is_terminal(&page->screen) && status->ranks->len > MOST_RANKS_IN_TABLE);
 
     if (is_brief) {
         start_field("Ranks", page);
@@ -318,10 +303,9 @@ static void add_ranks(const json_t *status, Page *page)
     }
 }
 
-void draw_job(const json_t *status, const Losses *losses, Page *page)
+void draw_job(const JobStatus *status, const Losses *losses, Page *page)
 {
-    const json_t *checkpoint = json_object_get(status, "latest_checkpoint"), *usage = json_object_get(status, "usage");
-    bool trains = json_get_int(status, "max_steps"), on_terminal = screen_is_terminal(&page->screen);
+    bool trains = status_has_steps(status), on_terminal = screen_is_terminal(&page->screen);
     const char *repository;
     json_t *commit;
 
@@ -331,18 +315,18 @@ void draw_job(const json_t *status, const Losses *losses, Page *page)
     page_end_line(page);
     if (trains && !on_terminal)
         add_training_fields(status, page);
-    if (json_get_int(status, "resumed_from_step") && on_terminal)
-        add_field(page, "Resumed", "from step %" PRId64, json_get_int(status, "resumed_from_step"));
-    if (json_is_object(checkpoint))
-        add_field(page, "Checkpoint", "step %" PRId64, json_get_int(checkpoint, "step"));
-    if (json_get_int(usage, "attempts"))
-        add_usage_fields(usage, page);
-    json_object_foreach (json_object_get(status, "hub_commits"), repository, commit)
+    if (status->resumed_from_step && on_terminal)
+        add_field(page, "Resumed", "from step %" PRId64, status->resumed_from_step);
+    if (status->latest_checkpoint)
+        add_field(page, "Checkpoint", "step %" PRId64, status->latest_checkpoint->step);
+    if (status->usage.attempts)
+        add_usage_fields(&status->usage, page);
+    json_object_foreach (status->hub_commits, repository, commit)
         add_field(page, "Hub", on_terminal ? "%s at %.12s" : "%s at %s", repository, json_string_value(commit));
-    if (json_object_size(json_object_get(status, "labels")) && on_terminal)
-        add_labels_field(json_object_get(status, "labels"), page);
-    add_field(page, "Output", "%s", path_on_screen(json_get_string(status, "output_dir"), &page->screen));
-    if (json_array_size(json_object_get(status, "ranks")))
+    if (json_object_size(status->labels) && on_terminal)
+        add_labels_field(status->labels, page);
+    add_field(page, "Output", "%s", path_on_screen(status->output_dir, &page->screen));
+    if (status->ranks->len)
         add_ranks(status, page);
     add_plot(losses, UNLIMITED, page);
 }

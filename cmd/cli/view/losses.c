@@ -54,17 +54,15 @@ static GArray *points_of_set(Losses *losses, const char *set)
     return losses->validations->pdata[index];
 }
 
-void losses_add(Losses *losses, const json_t *record)
+void losses_add(Losses *losses, const MetricRecord *record)
 {
-    const char *set = json_get_string(record, "eval_set");
-    const json_t *loss = json_object_get(record, set ? "eval_loss" : "loss"), *step = json_object_get(record, "step");
+    Metric metric = record->eval_set ? METRIC_EVAL_LOSS : METRIC_LOSS;
 
-    if (!loss || !json_is_integer(step) || json_integer_value(step) < 0 || json_integer_value(step) > LAST_STEP)
+    if (!record->has[metric] || record->step > LAST_STEP)
         return;
 
-    GArray *points = set ? points_of_set(losses, set) : losses->training;
-    double value = json_number_value(loss);
-    Point point = {json_integer_value(step), json_is_number(loss) && fabs(value) <= FLT_MAX ? value : NAN};
+    GArray *points = record->eval_set ? points_of_set(losses, record->eval_set) : losses->training;
+    Point point = {record->step, fabs(record->values[metric]) <= FLT_MAX ? record->values[metric] : NAN};
 
     while (points->len && last_point(points)->step >= point.step)
         g_array_set_size(points, points->len - 1);

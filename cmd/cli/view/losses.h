@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cmd/cli/view/plot.h"
-#include "syncset/base/json.h"
+#include "syncset/run/metric_record.h"
 
 typedef struct {
     char *job;
@@ -16,7 +16,7 @@ void losses_free(Losses *losses);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Losses, losses_free)
 
 /* Takes a record of metrics.jsonl. A step that comes again replaces what was known from there on. */
-void losses_add(Losses *losses, const json_t *record);
+void losses_add(Losses *losses, const MetricRecord *record);
 /* Of the first set, which is the one that jobs are compared by; or NULL. */
 const GArray *losses_validation(const Losses *losses);
 /* NULL if there are none, or `points` is. */

@@ -52,10 +52,10 @@ function figures(job, curves) {
         isRunning && stat("Time left", duration(job.seconds_left)),
         stat("Checkpoint", job.latest_checkpoint ? count(job.latest_checkpoint.step) : "none"),
       ],
-      stat("Ran", duration(usage?.running_seconds)),
-      (!job.max_steps || job.phase === "Pending") && stat("Waited", duration(usage?.waiting_seconds)),
-      usage?.gpu_hours > 0 && stat("GPU hours", figure(usage.gpu_hours, 3)),
-      usage?.peak_memory_bytes && stat("Peak memory", bytes(usage.peak_memory_bytes))),
+      stat("Ran", duration(usage.running_seconds)),
+      (!job.max_steps || job.phase === "Pending") && stat("Waited", duration(usage.waiting_seconds)),
+      usage.gpu_hours > 0 && stat("GPU hours", figure(usage.gpu_hours, 3)),
+      usage.peak_memory_bytes && stat("Peak memory", bytes(usage.peak_memory_bytes))),
     job.max_steps > 0 && progress(job));
 }
 

@@ -67,7 +67,8 @@ function jobCard(job, curves, now) {
       h("div.progress", progress(job), h("span.faint", `${count(job.step)} / ${count(job.max_steps)}`)));
 }
 
-function nodeCard(node) {
+function nodeCard({ status, ...bookings }) {
+  const node = { ...status, ...bookings };
   const row = (title, key, format) => node[key] > 0 && h("div.resource",
     h("span", title),
     meter(`${title}: ${format(node.booked[key], node[key])} of ${format(node[key])} booked`, [
@@ -106,7 +107,7 @@ function ended(jobs, now) {
 
   return table(headings, jobs, (job) => [
     [link(job), " ", labels(job.labels, 2)], badge(job.phase), job.reason && reason(job),
-    job.max_steps > 0 && count(job.step), duration(job.usage?.running_seconds), ago(job.since, now),
+    job.max_steps > 0 && count(job.step), duration(job.usage.running_seconds), ago(job.since, now),
   ]);
 }
 

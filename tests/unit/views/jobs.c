@@ -1,35 +1,40 @@
+#include <math.h>
+
 #include "tests/unit/views/support/pages.h"
 
 #define LONG_NAME "a-name-that-is-as-long-as-names-may-be-which-is-63-letters-1e-4"
 
-static json_t *status_new(const char *name, const char *phase, int ranks, int ranks_per_node)
+static JobStatus *status_new(const char *name, Phase phase, int ranks, int ranks_per_node)
 {
-    json_t *status = json_loads(
-        "{\"reason\": \"\", \"attempt\": 1, \"step\": 250, \"max_steps\": 1000, \"loss\": 2.5, \"eval_loss\": 2.75,"
-        " \"tokens_per_second\": 41000.0, \"seconds_left\": 200.0, \"output_dir\": \"/home/runs/job\", \"created\": "
-        "40.0,"
-        " \"latest_checkpoint\": {\"step\": 200}, \"labels\": {\"team\": \"nlp\"}, \"ranks\": [],"
-        " \"sweep_values\": {\"train.args.seed\": \"1\"},"
-        " \"usage\": {\"attempts\": 1, \"waiting_seconds\": 2.0, \"running_seconds\": 58.0, \"cpu_hours\": 0.5}}",
-        0, NULL);
+    g_autoptr(json_t) labels = json_pack("{s:s}", "team", "nlp"), values = json_pack("{s:s}", "train.args.seed", "1");
+    JobStatus *status =
+        codec_copy(&job_status_codec,
+                   &(JobStatus){(char *)name, phase, "", .attempt = 1, .world_size = ranks, .step = 250,
+                                .max_steps = 1000, .output_dir = "/home/runs/job",
+                                .latest_checkpoint = &(CheckpointStatus){200}, .loss = 2.5, .tokens_per_second = 41000,
+                                .labels = labels, .created = 40, .seconds_left = 200, .sweep_values = values,
+                                .usage = {2, 58, .cpu_hours = 0.5, .attempts = 1, .goodput = NAN}, .eval_loss = 2.75});
 
-    json_object_update_new(status, json_pack("{s:s, s:s, s:i}", "name", name, "phase", phase, "world_size", ranks));
-    for (int rank = 0; rank < ranks; rank++) {
-        g_autofree char *node = g_strdup_printf("gpu%d", rank / ranks_per_node);
+    for (int i = 0; i < ranks; i++) {
+        RankStatus rank = {i, g_strdup_printf("gpu%d", i / ranks_per_node), 100 + i, UNSET};
 
-        json_array_append_new(json_object_get(status, "ranks"),
-                              json_pack("{s:i, s:s, s:i}", "rank", rank, "node", node, "pid", 100 + rank));
+        g_ptr_array_add(status->ranks, g_memdup2(&rank, sizeof rank));
     }
     return status;
 }
 
-static void set_exit_code(json_t *status, int rank, int code)
+static GPtrArray *jobs_new(void)
 {
-    json_object_set_new(json_array_get(json_object_get(status, "ranks"), rank), "exit_code", json_integer(code));
+    return g_ptr_array_new_with_free_func((GDestroyNotify)job_status_free);
 }
 
-static void assert_draws(void (*draw)(const json_t *, const Losses *, Page *), const json_t *status, Screen screen,
-                         const char *expected)
+static void set_exit_code(JobStatus *status, int rank, int code)
+{
+    ((RankStatus *)status->ranks->pdata[rank])->exit_code = code;
+}
+
+static void assert_draws(void (*draw)(const JobStatus *, const Losses *, Page *), const JobStatus *status,
+                         Screen screen, const char *expected)
 {
     g_auto(Page) page = page_new(screen);
 
@@ -39,9 +44,11 @@ static void assert_draws(void (*draw)(const json_t *, const Losses *, Page *), c
 
 static void test_a_pipe_gets_the_released_text(void)
 {
-    g_autoptr(json_t) status = status_new("job", "Running", 2, 1), jobs = json_pack("[O]", status);
+    JobStatus *status = status_new("job", PHASE_RUNNING, 2, 1);
+    g_autoptr(GPtrArray) jobs = jobs_new();
     g_auto(Page) page = page_new(PIPE_SCREEN);
 
+    g_ptr_array_add(jobs, status);
     assert_draws(draw_job, status, PIPE_SCREEN,
                  "job is Running\n\n"
                  "Step:        250 of 1000, 3m 20s left\n"
@@ -64,11 +71,13 @@ static void test_a_pipe_gets_the_released_text(void)
 
 static void test_only_a_terminal_gets_friendlier_figures(void)
 {
-    g_autoptr(json_t) status = status_new("job", "Running", 1, 1), jobs = json_pack("[O]", status);
+    JobStatus *status = status_new("job", PHASE_RUNNING, 1, 1);
+    g_autoptr(GPtrArray) jobs = jobs_new();
     g_auto(Page) piped = page_new(PIPE_SCREEN), shown = page_new(TERMINAL(80));
 
-    json_object_set_new(status, "loss", json_real(0.0005));
-    json_object_set_new(json_object_get(status, "usage"), "goodput", json_real(0));
+    g_ptr_array_add(jobs, status);
+    status->loss = 0.0005;
+    status->usage.goodput = 0;
     draw_job(status, NULL, &piped);
     draw_job_table(jobs, 100, &piped);
     draw_job(status, NULL, &shown);
@@ -81,7 +90,7 @@ static void test_only_a_terminal_gets_friendlier_figures(void)
 
 static void test_progress(void)
 {
-    g_autoptr(json_t) status = status_new("job", "Running", 64, 8);
+    g_autoptr(JobStatus) status = status_new("job", PHASE_RUNNING, 64, 8);
 
     set_exit_code(status, 9, 137);
     set_exit_code(status, 20, 75);
@@ -99,7 +108,7 @@ static void test_progress(void)
 
 static void test_colour(void)
 {
-    g_autoptr(json_t) status = status_new("job", "Succeeded", 1, 1);
+    g_autoptr(JobStatus) status = status_new("job", PHASE_SUCCEEDED, 1, 1);
     g_auto(Page) page = page_new((Screen){80, UNLIMITED, .has_colour = true, .folder = "/home"});
 
     draw_sentence(status, &page);
@@ -109,12 +118,12 @@ static void test_colour(void)
 
 static void test_running_jobs_come_first_on_a_short_page(void)
 {
-    g_autoptr(json_t) jobs = json_array();
+    g_autoptr(GPtrArray) jobs = jobs_new();
     g_auto(Page) page = page_new((Screen){60, 5});
 
     for (int i = 0; i < 20; i++)
-        json_array_append_new(jobs, status_new("old", "Succeeded", 1, 1));
-    json_array_append_new(jobs, status_new(LONG_NAME, "Running", 64, 8));
+        g_ptr_array_add(jobs, status_new("old", PHASE_SUCCEEDED, 1, 1));
+    g_ptr_array_add(jobs, status_new(LONG_NAME, PHASE_RUNNING, 64, 8));
     draw_tally(jobs, &page);
     draw_job_table(jobs, 100, &page);
     g_assert_cmpstr(page.text->str, ==,
@@ -127,10 +136,10 @@ static void test_running_jobs_come_first_on_a_short_page(void)
 
 static void draw_every_view(Page *page, void *data)
 {
-    const json_t *jobs = data;
+    const GPtrArray *jobs = data;
     g_auto(Page) one = page_new(page->screen), sweep = page_new(page->screen), usage = page_new(page->screen);
 
-    draw_job(json_array_get(jobs, 0), NULL, &one);
+    draw_job(jobs->pdata[0], NULL, &one);
     draw_sweep_table(jobs, &sweep);
     draw_usage_table(jobs, &usage);
     assert_is_tidy(&one);
@@ -142,15 +151,17 @@ static void draw_every_view(Page *page, void *data)
 
 static void test_any_job_is_tidy(void)
 {
-    g_autoptr(json_t) jobs = json_array();
+    g_autoptr(GPtrArray) jobs = jobs_new();
 
     for (int phase = 0; phase < N_PHASES; phase++) {
-        json_t *status = status_new(LONG_NAME, phase_names[phase], 64, 1);
+        JobStatus *status = status_new(LONG_NAME, phase, 64, 1);
 
-        json_object_update_new(status, json_pack("{s:s, s:s, s:{s:s}, s:{s:s}, s:I}", "reason", UNRULY UNRULY,
-                                                 "output_dir", UNRULY LONG_NAME, "labels", UNRULY, UNRULY,
-                                                 "sweep_values", UNRULY, UNRULY, "max_steps", (json_int_t)1 << 40));
-        json_array_append_new(jobs, status);
+        replace_text(&status->reason, g_strdup(UNRULY UNRULY));
+        replace_text(&status->output_dir, g_strdup(UNRULY LONG_NAME));
+        json_object_set_new(status->labels, UNRULY, json_string(UNRULY));
+        json_object_set_new(status->sweep_values, UNRULY, json_string(UNRULY));
+        status->max_steps = INT64_C(1) << 40;
+        g_ptr_array_add(jobs, status);
     }
     assert_is_tidy_everywhere(draw_every_view, jobs);
 }

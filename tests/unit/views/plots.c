@@ -4,10 +4,10 @@
 
 static void add(Losses *losses, const char *set, int64_t step, double loss)
 {
-    g_autoptr(json_t) record = json_pack("{s:I, s:s*, s:o}", "step", (json_int_t)step, "eval_set", set,
-                                         set ? "eval_loss" : "loss", json_real(loss) ?: json_null());
+    MetricRecord record = {step, set};
 
-    losses_add(losses, record);
+    metric_record_set(&record, set ? METRIC_EVAL_LOSS : METRIC_LOSS, loss);
+    losses_add(losses, &record);
 }
 
 static void assert_plot_is(const Losses *losses, Charset charset, const char *expected)
@@ -67,13 +67,12 @@ static void test_nan_leaves_a_gap_and_a_mark(void)
 static void test_replayed_steps_replace_the_old(void)
 {
     g_autoptr(Losses) losses = losses_new("job");
-    g_autoptr(json_t) of_an_epoch = json_pack("{s:i, s:f}", "step", 5, "train_loss", 1.0);
+    MetricRecord of_an_epoch = {5, .has[METRIC_TRAIN_LOSS] = true, .values[METRIC_TRAIN_LOSS] = 1};
 
     for (int step = 1; step <= 9; step++)
         add(losses, NULL, step, 5);
     add(losses, NULL, 4, 3);
-    losses_add(losses, of_an_epoch);
-    losses_add(losses, NULL);
+    losses_add(losses, &of_an_epoch);
     add(losses, NULL, G_MAXINT64 / 4, 1);
     g_assert_cmpint(losses->training->len, ==, 4);
     g_assert_cmpfloat(last_point(losses->training)->value, ==, 3);

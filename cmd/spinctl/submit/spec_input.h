@@ -3,12 +3,12 @@
 
 #include "syncset/spec/spec.h"
 
-/* Empty, and able to ask the controller what `ranks: all` comes to. */
+/* Returns an empty set, which can ask the controller what `ranks: all` comes to. */
 Specs *specs_for_cluster(void);
 /* "-" is standard input. */
 void read_spec_file(Specs *specs, const char *path);
 
-/* An object of the KEY=VALUE words given to `option`, or NULL if there are none. */
+/* Returns an object of the KEY=VALUE words given to `option`, or NULL if there are none. */
 json_t *parse_pairs(const char *option, char *const *pairs);
 /* Reads the document as if it were a file in the current folder, with all the same checks. */
 Specs *specs_from_options(const json_t *document);

@@ -1,6 +1,6 @@
-#include "cmd/spinctl/snapshot.h"
+#include "cmd/spinctl/submit/snapshot.h"
 
-#include "cmd/spinctl/client.h"
+#include "cmd/spinctl/rpc/ask.h"
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 #include "syncset/protocol/home.h"
@@ -61,17 +61,26 @@ static Plan *snapshot_files(const SyncSet *spec, const char *folder, const char 
 static Plan *snapshot_training(const SyncSet *spec, const char *blob_folder, GPtrArray *notes, GError **error)
 {
     g_autoptr(Prepared) prepared = train_prepare(spec->train, blob_folder, error);
+    Plan *plan = prepared ? plan_training(spec, prepared) : NULL;
 
-    if (!prepared)
-        return NULL;
-    for (guint i = 0; i < prepared->notes->len; i++)
-        g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, (char *)prepared->notes->pdata[i]));
+    if (!plan || !notes)
+        return plan;
+    FOR_EACH (char, note, prepared->notes)
+        g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, note));
 
-    Plan *plan = plan_training(spec, prepared);
     g_autofree char *warning = disk_estimate_warning(spec, plan);
     if (warning)
         g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, warning));
     return plan;
+}
+
+Plan *store_inputs(const SyncSet *spec, const char *folder, const char *const *skipped, GPtrArray *notes,
+                   GError **error)
+{
+    g_autofree char *blob_folder = home_blobs(spin_home());
+
+    return spec->train ? snapshot_training(spec, blob_folder, notes, error)
+                       : snapshot_files(spec, folder, skipped, blob_folder, error);
 }
 
 static void refuse_clashes(const Specs *specs)
@@ -114,7 +123,7 @@ static const char *const *result_folders(Snapshots *snapshots, const char *folde
         g_autoptr(GHashTable) paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
         g_hash_table_add(paths, g_build_filename(folder, "runs", NULL));
-        g_hash_table_add(paths, g_strdup(client_home()));
+        g_hash_table_add(paths, g_strdup(spin_home()));
         FOR_EACH (SyncSet, spec, snapshots->specs->syncsets) {
             /* A sweep's whole folder, with the members that it no longer lists. */
             g_autofree char *sweep_dir = syncset_sweep_name(spec) ? g_path_get_dirname(spec->output_dir) : NULL;
@@ -128,26 +137,23 @@ static const char *const *result_folders(Snapshots *snapshots, const char *folde
     return g_hash_table_lookup(snapshots->results, folder);
 }
 
-json_t *make_apply_request(Snapshots *snapshots, guint index, ApplyMode mode)
+Plan *snapshots_take(Snapshots *snapshots, guint index, ApplyMode mode)
 {
     Specs *specs = snapshots->specs;
     const SyncSet *spec = specs->syncsets->pdata[index];
     const char *folder = specs->folders->pdata[index];
-    g_autofree char *blob_folder = home_blobs(client_home());
     g_autoptr(GError) error = NULL;
 
     if (mode == APPLY_FRESH &&
-        (path_is_within(folder, spec->output_dir) || path_is_within(client_home(), spec->output_dir)))
+        (path_is_within(folder, spec->output_dir) || path_is_within(spin_home(), spec->output_dir)))
         die(EXIT_BAD_INPUT, "%s: --fresh would move %s, which holds the spec or Spin's own folder", spec->name,
             spec->output_dir);
     if (g_file_test(spec->output_dir, G_FILE_TEST_IS_REGULAR))
         die(EXIT_BAD_INPUT, "%s: its output_dir, %s, is a file", spec->name, spec->output_dir);
 
     const char *const *skipped = json_array_size(spec->files) ? result_folders(snapshots, folder) : NULL;
-    g_autoptr(Plan) prepared = spec->train ? snapshot_training(spec, blob_folder, specs->notes, &error)
-                                           : snapshot_files(spec, folder, skipped, blob_folder, &error);
-    if (error)
+    Plan *plan = store_inputs(spec, folder, skipped, specs->notes, &error);
+    if (!plan)
         die(exit_code_for(error), "%s: %s", spec->name, error->message);
-    return json_pack("{s:O, s:o, s:s, s:b}", "spec", spec->json, "prepared", plan_encode(prepared), "mode",
-                     apply_mode_names[mode], "dry_run", true);
+    return plan;
 }

@@ -1,39 +1,42 @@
-#include "cmd/spinctl/spec_input.h"
+#include "cmd/spinctl/submit/spec_input.h"
 
 #include <errno.h>
 
-#include "cmd/spinctl/client.h"
-#include "cmd/spinctl/gpu_default.h"
-#include "syncset/protocol/home.h"
-#include "trainer/prepare/memory_estimate.h"
+#include "cmd/spinctl/rpc/ask.h"
+#include "cmd/spinctl/submit/gpu_default.h"
+#include "cmd/spinctl/submit/snapshot.h"
 
-static int64_t count_ranks(json_t *spec)
+static int64_t count_ranks(json_t *json)
 {
-    json_decref(ask_for_nodes(NODE_PATIENCE_MS));
+    g_autoptr(SyncSet) spec = syncset_from_json(json);
 
-    g_autoptr(json_t) ranks = ask("count_ranks", json_pack("{s:O}", "spec", spec));
-    return json_integer_value(ranks);
+    node_list_free(ask_for_nodes(NODE_PATIENCE_MS));
+
+    g_autoptr(Count) ranks = ASK(count_ranks, spec);
+    return ranks->count;
 }
 
 static bool gpus_differ_in_size(void)
 {
-    g_autoptr(json_t) nodes = ask_for_nodes(0);
-    json_t *node, *size, *first = NULL;
-    size_t i, id;
+    g_autoptr(NodeList) list = ask_for_nodes(0);
+    const int64_t *first = NULL;
 
-    json_array_foreach (nodes, i, node)
-        json_array_foreach (json_object_get(node, "gpu_memory_bytes"), id, size)
-            if (!json_equal(first = first ?: size, size))
+    FOR_EACH (NodeStatus, node, list->nodes) {
+        for (guint id = 0; id < node->gpu_memory_bytes->len; id++) {
+            const int64_t *size = &g_array_index(node->gpu_memory_bytes, int64_t, id);
+
+            first = first ?: size;
+            if (*size != *first)
                 return true;
+        }
+    }
     return false;
 }
 
 /* If the job's inputs are at fault, that is reported when they are taken. */
 static int64_t estimate_gpu_memory(const SyncSet *spec)
 {
-    g_autofree char *blob_folder = home_blobs(client_home());
-    g_autoptr(Prepared) prepared = gpus_differ_in_size() ? train_prepare(spec->train, blob_folder, NULL) : NULL;
-    g_autoptr(Plan) plan = prepared ? plan_training(spec, prepared) : NULL;
+    g_autoptr(Plan) plan = gpus_differ_in_size() ? store_inputs(spec, NULL, NULL, NULL, NULL) : NULL;
 
     return plan ? plan->memory.gpu_bytes : 0;
 }
@@ -44,7 +47,6 @@ Specs *specs_for_cluster(void)
 
     specs->count_ranks = count_ranks;
     specs->estimate_gpu_memory = estimate_gpu_memory;
-    specs->offers_gpus = cluster_offers_gpus;
     return specs;
 }
 

@@ -1,11 +1,11 @@
-#include "cmd/spinctl/follow.h"
+#include "cmd/spinctl/follow/follow.h"
 
 #include <unistd.h>
 
 #include "cmd/cli/live.h"
 #include "cmd/cli/view/jobs.h"
-#include "cmd/spinctl/loss_files.h"
-#include "cmd/spinctl/members.h"
+#include "cmd/spinctl/follow/loss_files.h"
+#include "cmd/spinctl/rpc/members.h"
 
 enum {
     PLAIN_LINE_US = 10 * G_USEC_PER_SEC,
@@ -16,7 +16,7 @@ enum {
 /* The controller tells of one job's changes as they come. That is the first that has not ended; the rest are polled. */
 typedef struct {
     GStrv names;
-    json_t *statuses; /* by name, for the table of several */
+    JobStatus **statuses; /* The table of several jobs has one for each name; it is NULL if the job is gone. */
     LossFiles *losses;
     int64_t refreshed_at_us;
 } Followed;
@@ -36,7 +36,7 @@ void on_interrupt_leave_running(const char *name)
         on_interrupt_say("stopped watching; the jobs go on, and `spinctl cancel NAME` ends one");
 }
 
-void print_status(FILE *stream, const json_t *status)
+void print_status(FILE *stream, const JobStatus *status)
 {
     int fd = stream == stderr ? STDERR_FILENO : STDOUT_FILENO;
     g_auto(Page) page = page_new(screen_of(fd));
@@ -46,41 +46,49 @@ void print_status(FILE *stream, const json_t *status)
     terminal_write(fd, page.text->str);
 }
 
-static void refresh(Followed *followed, const json_t *newest)
+static void refresh(Followed *followed, const JobStatus *newest)
 {
-    bool is_due = g_get_monotonic_time() >= followed->refreshed_at_us + REFRESH_US;
+    bool is_first = !followed->refreshed_at_us;
+    bool is_due = is_first || g_get_monotonic_time() >= followed->refreshed_at_us + REFRESH_US;
 
-    for (char **name = followed->names; is_due && *name; name++) {
-        const json_t *known = json_object_get(followed->statuses, *name);
+    for (size_t i = 0; followed->names[i]; i++) {
+        JobStatus **known = &followed->statuses[i];
 
-        if (!known || (json_is_object(known) && !status_has_ended(known)))
-            json_object_set_new(followed->statuses, *name, ask_if_there(*name) ?: json_null());
+        if (is_first || (is_due && *known && !status_has_ended(*known))) {
+            job_status_free(*known);
+            *known = ask_if_there(followed->names[i]);
+        }
+        /* The controller does not tell of usage that has merely grown, so the polled one may be the later. */
+        if (*known && (*known)->id == newest->id) {
+            JobUsage usage = (*known)->usage;
+
+            job_status_free(*known);
+            *known = codec_copy(&job_status_codec, newest);
+            (*known)->usage = usage;
+        }
     }
     if (is_due)
         followed->refreshed_at_us = g_get_monotonic_time();
-    json_object_update(json_object_get(followed->statuses, json_get_string(newest, "name")), (json_t *)newest);
 }
 
-static bool are_of_one_sweep(const json_t *jobs)
+static bool are_of_one_sweep(const GPtrArray *jobs)
 {
-    const char *sweep = json_get_string(json_array_get(jobs, 0), "sweep");
+    const char *sweep = jobs->len ? ((JobStatus *)jobs->pdata[0])->sweep : NULL;
 
-    for (size_t i = 1; i < json_array_size(jobs); i++)
-        if (g_strcmp0(sweep, json_get_string(json_array_get(jobs, i), "sweep")) != 0)
+    FOR_EACH (JobStatus, job, jobs)
+        if (g_strcmp0(sweep, job->sweep) != 0)
             return false;
     return sweep;
 }
 
-static void draw_several(Followed *followed, const json_t *newest, Page *page)
+static void draw_several(Followed *followed, const JobStatus *newest, Page *page)
 {
-    g_autoptr(json_t) jobs = json_array();
-    const char *name;
-    json_t *status;
+    g_autoptr(GPtrArray) jobs = g_ptr_array_new();
 
     refresh(followed, newest);
-    json_object_foreach (followed->statuses, name, status)
-        if (json_is_object(status))
-            json_array_append(jobs, status);
+    for (size_t i = 0; followed->names[i]; i++)
+        if (followed->statuses[i])
+            g_ptr_array_add(jobs, followed->statuses[i]);
     draw_tally(jobs, page);
     if (are_of_one_sweep(jobs)) {
         loss_files_add_results(followed->losses, jobs);
@@ -91,7 +99,7 @@ static void draw_several(Followed *followed, const json_t *newest, Page *page)
 }
 
 /* The last frame of one job goes without its sentence, which is printed after it. */
-static void show_frame(Followed *followed, const json_t *status, bool is_last)
+static void show_frame(Followed *followed, const JobStatus *status, bool is_last)
 {
     g_auto(Page) page = live_page(STDERR_FILENO);
 
@@ -100,85 +108,80 @@ static void show_frame(Followed *followed, const json_t *status, bool is_last)
     } else {
         if (!is_last)
             draw_sentence(status, &page);
-        draw_progress(status, json_get_int(status, "max_steps") ? loss_files_read(followed->losses, status) : NULL,
-                      &page);
+        draw_progress(status, status_has_steps(status) ? loss_files_read(followed->losses, status) : NULL, &page);
     }
     live_show(STDERR_FILENO, &page);
 }
 
 /* A frame is drawn over, so why a job began again is also said for good. */
-static void report_live(Followed *followed, const json_t *status, Said *said)
+static void report_live(Followed *followed, const JobStatus *status, Said *said)
 {
-    if (said->attempt && json_get_int(status, "attempt") > said->attempt)
+    if (said->attempt && status->attempt > said->attempt)
         print_status(stderr, status);
     else if (g_get_monotonic_time() < said->next_frame_us)
         return; /* A fast job brings news a hundred times a second. */
-    said->attempt = json_get_int(status, "attempt");
+    said->attempt = status->attempt;
     said->has_frame = true;
     show_frame(followed, status, false);
     said->next_frame_us = g_get_monotonic_time() + REDRAW_US / 2;
 }
 
-static void report_plainly(const json_t *status, Said *said)
+static void report_plainly(const JobStatus *status, Said *said)
 {
     g_autofree char *sentence = status_sentence(status);
 
-    if (g_strcmp0(sentence, said->sentence) != 0 && status_phase(status) != PHASE_STOPPING) {
+    if (g_strcmp0(sentence, said->sentence) != 0 && status->phase != PHASE_STOPPING) {
         print_status(stderr, status);
         replace_text(&said->sentence, g_steal_pointer(&sentence));
     }
-    if (status_phase(status) != PHASE_RUNNING || json_get_int(status, "max_steps") == 0 ||
-        g_get_monotonic_time() < said->next_line_us)
+    if (status->phase != PHASE_RUNNING || !status_has_steps(status) || g_get_monotonic_time() < said->next_line_us)
         return;
 
     g_auto(Page) figures = page_new(PIPE_SCREEN);
     draw_figures(status, &figures);
-    fprintf(stderr, "%s  %s", json_get_string(status, "name"), figures.text->str);
+    fprintf(stderr, "%s  %s", status->name, figures.text->str);
     said->next_line_us = g_get_monotonic_time() + PLAIN_LINE_US;
 }
 
-static int outcome(const json_t *status)
+static int outcome(const JobStatus *status)
 {
     if (status_has_ended(status))
-        return status_phase(status) == PHASE_SUCCEEDED ? EXIT_DONE : EXIT_JOB_FAILED;
-    if (status_phase(status) == PHASE_SUSPENDED && json_get_bool(status, "out_of_time"))
+        return status->phase == PHASE_SUCCEEDED ? EXIT_DONE : EXIT_JOB_FAILED;
+    if (status->phase == PHASE_SUSPENDED && status->out_of_time)
         return EXIT_JOB_FAILED;
-    return json_get_bool(status, "after_failed") ? EXIT_JOB_FAILED : GOES_ON;
+    return status->after_failed ? EXIT_JOB_FAILED : GOES_ON;
 }
 
-static void suggest_trying(const json_t *status)
+static void suggest_trying(const JobStatus *status)
 {
     Screen screen = screen_of(STDERR_FILENO);
-    const char *folder = path_on_screen(json_get_string(status, "output_dir"), &screen);
+    const char *folder = path_on_screen(status->output_dir, &screen);
     g_autofree char *quoted = g_shell_quote(folder);
 
     print_sentence(stderr, "try it: spinctl generate %s --prompt TEXT",
                    g_regex_match_simple("^[\\w./-]+$", folder, 0, 0) ? folder : quoted);
 }
 
-static int conclude(Followed *followed, const json_t *status, const Said *said)
+static int conclude(Followed *followed, const JobStatus *status, const Said *said)
 {
-    bool has_trained =
-        said->has_frame && !followed->names[1] && json_get_int(status, "step") && terminal_can_redraw(STDERR_FILENO);
+    bool has_trained = said->has_frame && !followed->names[1] && status->step && terminal_can_redraw(STDERR_FILENO);
 
     if (has_trained) {
         show_frame(followed, status, true);
         live_keep();
     }
     print_status(status_has_ended(status) ? stdout : stderr, status);
-    if (has_trained && status_phase(status) == PHASE_SUCCEEDED)
+    if (has_trained && status->phase == PHASE_SUCCEEDED)
         suggest_trying(status);
     return outcome(status);
 }
 
 static int follow_one(Followed *followed, const char *name, int64_t until_us, Said *said)
 {
-    client_forget_watch();
-
     /* However short the time, a job that has ended is seen to have. */
-    g_autoptr(json_t) status = next_status(name, INT64_MAX);
-    for (;; update_status(&status, name, MIN(until_us, g_get_monotonic_time() + REDRAW_US))) {
-        if (json_is_null(status)) {
+    g_autoptr(JobStatus) status = watch_job(name);
+    for (;; await_change(name, MIN(until_us, g_get_monotonic_time() + REDRAW_US), &status)) {
+        if (!status) {
             print_sentence(stderr, "%s was deleted", name);
             return EXIT_JOB_FAILED;
         }
@@ -201,9 +204,9 @@ int follow_to_the_end(char *const *names, int64_t until_us)
     on_interrupt_leave_running(names[1] ? NULL : names[0]);
 
     g_auto(GStrv) jobs = ask_for_jobs_named(names);
-    g_autoptr(json_t) statuses = json_object();
-    g_autoptr(LossFiles) losses = loss_files_new();
-    Followed followed = {jobs, statuses, losses, -REFRESH_US};
+    g_autofree JobStatus **statuses = g_new0(JobStatus *, g_strv_length(jobs));
+    g_autoptr(LossFiles) losses = loss_files_new(false);
+    Followed followed = {jobs, statuses, losses};
     int code = EXIT_DONE;
 
     for (char **job = jobs; *job && code != EXIT_NO_ANSWER; job++) {
@@ -212,5 +215,7 @@ int follow_to_the_end(char *const *names, int64_t until_us)
         code = follow_one(&followed, *job, until_us, &said) ?: code;
         g_free(said.sentence);
     }
+    for (size_t i = 0; jobs[i]; i++)
+        job_status_free(statuses[i]);
     return code;
 }

@@ -1,0 +1,17 @@
+/* Jobs' losses as their metrics files grow. Each line is read once, however often they are asked for. */
+#pragma once
+
+#include "cmd/cli/view/losses.h"
+#include "syncset/api/status.h"
+
+typedef struct LossFiles LossFiles;
+
+/* Unless it `waits`, an output_dir that does not answer soon gets a note, and its job keeps the losses that it had. */
+LossFiles *loss_files_new(bool waits);
+void loss_files_free(LossFiles *files);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LossFiles, loss_files_free)
+
+/* Returns the job's losses, which last until the next call for it. A file that cannot be read has none. */
+Losses *loss_files_read(LossFiles *files, const JobStatus *job);
+/* Gives each of a sweep's JobStatuses its last logged `loss` and `eval_loss`, which as means compare better. */
+void loss_files_add_results(LossFiles *files, const GPtrArray *members);

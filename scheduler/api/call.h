@@ -1,0 +1,28 @@
+/* A request that is being served, and the function that serves each method of syncset/api/requests.h. */
+#pragma once
+
+#include "scheduler/nodes/links.h"
+#include "syncset/api/requests.h"
+#include "syncset/base/background.h"
+
+typedef struct {
+    Cluster *cluster;
+    State *state; /* A read-only controller has neither of these two. */
+    Links *links;
+
+    /* A handler may set these. */
+    GByteArray *payload; /* It goes with the reply. */
+    int64_t watched;     /* The client is told of every change to the job with this id. */
+
+    /*
+     * A handler that must read a user's folder sets these and returns NULL. `work` then gets `task` on a thread, and
+     * afterwards the handler is called again. The cluster may have changed by then.
+     */
+    TaskWork work;
+    void *task;
+    GDestroyNotify free_task;
+} Call;
+
+/* A handler may take members of `params`. Its result is for the caller to free. */
+#define DECLARE_HANDLER(name, ...) name##_result *serve_##name(Call *call, name##_params *params, GError **error);
+FOR_METHODS(DECLARE_HANDLER)

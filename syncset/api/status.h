@@ -1,0 +1,111 @@
+/*
+ * Jobs, nodes and events as users see them. `-o json` prints these tables' keys in these tables' order, which is part
+ * of the contract with users: add to the end, and never change. Labels, sweep values and commits map names to
+ * strings, and a time is in seconds since 1970.
+ */
+#pragma once
+
+#include "syncset/base/codec.h"
+#include "syncset/protocol/phase.h"
+
+typedef struct {
+    int rank;
+    char *node;
+    int64_t pid, exit_code; /* Each is UNSET until it is known. */
+} RankStatus;
+DECLARE_CODEC(RankStatus, rank_status)
+
+typedef struct {
+    int64_t step;
+    char *path;
+} CheckpointStatus;
+
+/* What a job has used in all its attempts. */
+typedef struct {
+    double waiting_seconds, running_seconds;
+    double cpu_hours, busy_cpu_hours, gpu_hours;
+    int64_t peak_memory_bytes; /* The most of any one rank, or 0 if none was measured. */
+    int64_t attempts;
+    double goodput; /* The share of its running time that went into steps that were kept, or NAN. */
+} JobUsage;
+
+/* A double that is not known is NAN. */
+typedef struct {
+    char *name;
+    Phase phase;
+    char *reason;
+    int64_t attempt, world_size;
+    int64_t step, max_steps; /* A command's max_steps is UNSET. */
+    int64_t resumed_from_step;
+    char *output_dir;
+    CheckpointStatus *latest_checkpoint; /* NULL if it has none. */
+    GPtrArray *ranks;                    /* Of RankStatus; a Pending job has none. */
+    double loss, tokens_per_second;
+    int64_t global_batch_size, threads;
+    json_t *labels;
+    double created;
+    int64_t id;
+    int64_t failed_rank; /* The rank that ended the attempt, or UNSET. */
+    double seconds_left;
+    Goal goal;
+    int64_t priority;
+    double time_limit;
+    bool out_of_time;
+    double expected_start;
+    json_t *after; /* The list of names as the spec has it, or NULL. */
+    char *sweep;   /* NULL unless it is a member of one. */
+    json_t *sweep_values, *hub_commits;
+    bool after_failed; /* It waits for a job that has ended without success. */
+    JobUsage usage;
+
+    /* This is not sent. A client that shows a sweep takes it from the member's metrics. */
+    double eval_loss;
+} JobStatus;
+DECLARE_CODEC(JobStatus, job_status)
+
+static inline bool status_has_steps(const JobStatus *status)
+{
+    return status->max_steps > 0;
+}
+
+static inline bool status_has_ended(const JobStatus *status)
+{
+    return status->phase > PHASE_SUSPENDED;
+}
+
+typedef enum {
+    NODE_READY,
+    NODE_DRAINING,
+    NODE_UNREACHABLE,
+} NodeState;
+
+extern const char *const node_state_names[];
+
+typedef struct {
+    char *name;
+    NodeState state;
+    char *reason; /* It is empty if all is well. */
+    double cpus;
+    int64_t memory_bytes;
+    int gpus;
+    char *host; /* NULL for the controller's own machine. */
+    json_t *labels;
+    GStrv jobs;
+    bool connecting; /* Its first connection has not yet succeeded or failed. */
+    char *gpu_model;
+    int busy_gpus;
+    GArray *gpu_memory_bytes; /* The size of each GPU, or 0 where it is unknown. */
+} NodeStatus;
+DECLARE_CODEC(NodeStatus, node_status)
+
+typedef struct {
+    int64_t id, time_ms, attempt;
+    char *type, *message;
+} JobEvent;
+DECLARE_CODEC(JobEvent, job_event)
+
+/* Builds a message or a part of one on the heap, as in `NEW(Count, 3)`. */
+#define NEW(Type, ...) ((Type *)g_memdup2(&(Type){__VA_ARGS__}, sizeof(Type)))
+
+/* Accepts NULL, and an object whose values are all strings. `name` is for the error. */
+bool check_string_map(const json_t *map, const char *name, GError **error);
