@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define LARGEST_REAL "1e308"
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 static const char *string_end(const char *begin, const char *end)
 {
@@ -76,7 +77,9 @@ json_t *python_json_load(const char *text, size_t bytes, size_t flags, OddNumber
     if (value)
         return value;
 
-    g_autoptr(GString) strict = respell(text, text + bytes, odd);
+    size_t mark_bytes = strlen(BYTE_ORDER_MARK);
+    bool has_mark = bytes >= mark_bytes && memcmp(text, BYTE_ORDER_MARK, mark_bytes) == 0;
+    g_autoptr(GString) strict = respell(text + (has_mark ? mark_bytes : 0), text + bytes, odd);
 
     return json_loadb(strict->str, strict->len, flags, fault);
 }

@@ -11,7 +11,7 @@ typedef enum {
     ODD_NUMBERS_OF_DATA,
 } OddNumbers;
 
-/* Otherwise as json_loadb. */
+/* Works like json_loadb, and also skips the byte order mark that Windows editors write. */
 json_t *python_json_load(const char *text, size_t bytes, size_t flags, OddNumbers odd, json_error_t *fault);
-/* Of a file of settings. `fault` may be NULL. */
+/* Reads a file of settings. `fault` may be NULL. */
 json_t *python_json_of_bytes(GBytes *content, json_error_t *fault);

@@ -3,6 +3,11 @@
 
 #include "syncset/spec/fields.h"
 
+/* A source that names a data set on the Hub. Only `dataset` is never NULL. */
+typedef struct {
+    const char *dataset, *name, *data_dir, *split, *revision;
+} HubDatasetSpec;
+
 typedef struct {
     json_t *train;              /* an array of paths and globs, or an object that names a data set on the Hub */
     json_t *validation;         /* the same, or NULL; this set is named "validation" */
@@ -18,6 +23,9 @@ typedef struct {
     bool packing;
     bool shuffle;
 } DataSpec;
+
+/* `source` is an object, from which the result borrows. */
+HubDatasetSpec hub_dataset_spec_decode(json_t *source);
 
 static inline bool data_names_rows(const json_t *source)
 {

@@ -9,8 +9,6 @@
 #include "syncset/base/units.h"
 #include "syncset/spec/field_tables.h"
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
-
 /* clang-format off */
 #define AUTO .otherwise = "auto"
 #define SECTION(name, ...) {name, FIELD_SECTION, .fields = (const Field[]){__VA_ARGS__, {0}}}
@@ -189,22 +187,14 @@ static json_t *read_pair(const DeepspeedConfig *config, const Field *field, cons
     return second ? json_pack("[O, O]", first, second) : NULL;
 }
 
-static const char *find_word(const Field *field, const char *text)
-{
-    for (const char *const *word = field->words; word && *word; word++)
-        if (g_ascii_strcasecmp(*word, text) == 0)
-            return *word;
-    return NULL;
-}
-
 static json_t *read_choice(const DeepspeedConfig *config, const Field *field, const char *key, const json_t *value)
 {
     g_autofree char *text = spell(value), *choices = g_strjoinv(", ", (char **)field->words);
-    const char *word = find_word(field, text);
+    int index = word_index(field->words, text);
 
-    if (!word)
+    if (index < 0)
         deepspeed_refuse(config, key, "\"%.80s\" is not supported; the choices are: %s", text, choices);
-    return word ? json_string(word) : NULL;
+    return index < 0 ? NULL : json_string(field->words[index]);
 }
 
 static bool asks_for_nothing(const Field *field, const json_t *value)
@@ -213,7 +203,7 @@ static bool asks_for_nothing(const Field *field, const json_t *value)
 
     if (json_is_object(value))
         return json_object_size(value) == 0 || json_is_false(json_object_get(value, "enabled"));
-    return find_word(field, text) || (!field->words && json_is_false(value));
+    return word_index(field->words, text) >= 0 || (!field->words && json_is_false(value));
 }
 
 static bool read_section(DeepspeedConfig *config, const Field *fields, const char *path, json_t *section);
@@ -292,15 +282,13 @@ static bool read_section(DeepspeedConfig *config, const Field *fields, const cha
 
 static json_t *parse_file(const DeepspeedConfig *config, const char *text, size_t bytes)
 {
-    size_t skipped = g_str_has_prefix(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
     json_error_t fault;
-    json_t *root =
-        python_json_load(text + skipped, bytes - skipped, JSON_REJECT_DUPLICATES, ODD_NUMBERS_OF_SETTINGS, &fault);
+    json_t *root = python_json_load(text, bytes, JSON_REJECT_DUPLICATES, ODD_NUMBERS_OF_SETTINGS, &fault);
 
     /* Published configs repeat whole sections. */
     if (!root && json_error_code(&fault) == json_error_duplicate_key) {
         deepspeed_note(config, "line %d: %s; the later one counts", fault.line, fault.text);
-        root = python_json_load(text + skipped, bytes - skipped, 0, ODD_NUMBERS_OF_SETTINGS, &fault);
+        root = python_json_load(text, bytes, 0, ODD_NUMBERS_OF_SETTINGS, &fault);
     }
     if (!root)
         REFUSE(config->document, config->field, "%s:%d:%d: not JSON: %s", config->file, fault.line, fault.column,

@@ -26,8 +26,6 @@ static inline char *join_path(const char *path, const char *key)
 }
 
 /* field_scalars.c */
-/* Finds `text` in any letter case, or returns -1. */
-int word_index(const char *const *words, const char *text);
 json_t *refuse(const Place *at, const char *format, ...) G_GNUC_PRINTF(2, 3);
 json_t *refuse_kind(const Place *at, const char *expected);
 json_t *read_bool(const Place *at);

@@ -27,8 +27,10 @@ static void refuse_with(const Place *at, const char *format, va_list arguments)
     g_autofree char *problem = g_strdup_vprintf(format, arguments);
 
     fail(at->error, SPIN_ERROR_INPUT, "%s%s%s", at->path, *at->path ? ": " : "", problem);
-    if (at->node)
+    if (at->node && at->node->line)
         g_prefix_error(at->error, "%s:%d:%d: ", at->source->file, at->node->line, at->node->column);
+    else if (at->node)
+        g_prefix_error(at->error, "%s: ", at->source->file);
 }
 
 json_t *refuse(const Place *at, const char *format, ...)

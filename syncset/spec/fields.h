@@ -97,6 +97,9 @@ void fields_visit(const Field *fields, const json_t *json, FieldVisitor visit, v
 bool fail_at_field(GError **error, const Source *source, const YamlNode *root, const char *path, const char *format,
                    ...) G_GNUC_PRINTF(5, 6);
 
+/* Finds `text` in any letter case, or returns -1. */
+int word_index(const char *const *words, const char *text);
+
 #define MAX_NAME_LENGTH 63
 #define NAME_PATTERN "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 bool name_is_valid(const char *name);

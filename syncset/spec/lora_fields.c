@@ -1,7 +1,4 @@
 /* The fields of `spec.train.lora`, which also read an adapter's own configuration. */
-#include <string.h>
-
-#include "syncset/base/files.h"
 #include "syncset/spec/field_tables.h"
 #include "syncset/spec/lora_spec.h"
 
@@ -48,55 +45,32 @@ LoraSpec lora_spec_decode(json_t *canonical)
     return lora;
 }
 
-static bool is_turned_off(const YamlNode *value)
-{
-    return value->kind == YAML_SCALAR ? g_str_equal(value->text, "false")
-                                      : value->kind == YAML_NULL || value->values->len == 0;
-}
-
 /* PEFT writes every key that it has, and each of its releases has more. */
-static void drop_keys_that_are_off(YamlNode *map)
+static void drop_keys_that_are_off(json_t *config)
 {
-    for (guint i = map->keys->len; i-- > 0;)
-        if (is_turned_off(map->values->pdata[i])) {
-            g_ptr_array_remove_index(map->keys, i);
-            g_ptr_array_remove_index(map->values, i);
-        }
+    const char *key;
+    json_t *value;
+    void *next;
+
+    json_object_foreach_safe (config, next, key, value)
+        if (json_is_null(value) || json_is_false(value) || (json_is_array(value) && !json_array_size(value)) ||
+            (json_is_object(value) && !json_object_size(value)))
+            json_object_del(config, key);
 }
 
-/* YAML has no surrogates, which Python writes for an emoji in the base's path. That path is not read here. */
-static void hide_surrogates(char *text)
-{
-    for (char *at = text; (at = strstr(at, "\\ud")); at++)
-        at[2] = 'e';
-}
-
-/* JSON is YAML, whose reader knows the place of every key. */
 json_t *lora_config_read(const char *path, GError **error)
 {
+    g_autoptr(json_t) config = json_read_file(path, error);
     g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
-    g_autofree char *text = NULL;
-    size_t bytes;
+    g_autoptr(YamlFile) nodes = yaml_file_new();
 
-    if (file_size(path) > YAML_MAX_BYTES) {
-        fail(error, SPIN_ERROR_INPUT, "%s is over the limit of %d MiB", path, YAML_MAX_BYTES >> 20);
+    if (!config)
         return NULL;
-    }
-    if (!g_file_get_contents(path, &text, &bytes, error))
-        return NULL;
-    hide_surrogates(text);
-
-    g_autoptr(YamlFile) file = yaml_file_parse(path, text, bytes, error);
-    if (!file)
-        return NULL;
-
-    YamlNode *root = file->documents->len == 1 ? file->documents->pdata[0] : NULL;
-    const YamlNode *type = root ? yaml_lookup(root, "peft_type") : NULL;
-    if (!type || type->kind != YAML_SCALAR || !g_str_equal(type->text, "LORA")) {
+    if (g_strcmp0(json_get_string(config, "peft_type"), "LORA") != 0) {
         fail(error, SPIN_ERROR_INPUT, "%s: peft_type must be \"LORA\", the only kind of adapter that is supported",
              path);
         return NULL;
     }
-    drop_keys_that_are_off(root);
-    return fields_read(lora_fields, root, &(Source){path, "/", notes}, error);
+    drop_keys_that_are_off(config);
+    return fields_read(lora_fields, yaml_from_json(nodes, config), &(Source){path, "/", notes}, error);
 }

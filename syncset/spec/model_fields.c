@@ -48,13 +48,20 @@ const Field tokenizer_fields[] = {
     {0},
 };
 
-/* They stay JSON, so they have no offsets. */
 const Field hub_dataset_fields[] = {
-    {"dataset", FIELD_TEXT, 0, "The id of a data set on the Hub.", .required = true},
-    {"name", FIELD_TEXT, 0, "One of its configurations.", .otherwise = "its default"},
-    {"data_dir", FIELD_TEXT, 0, "One of its folders, in place of a configuration."},
-    {"split", FIELD_TEXT, 0, "One of its splits.", .otherwise = "`train` for training, else `validation`"},
-    {"revision", FIELD_TEXT, 0, "A branch, tag or commit.", .otherwise = "`main`"},
+    {"dataset", FIELD_TEXT, offsetof(HubDatasetSpec, dataset), "The id of a data set on the Hub.", .required = true},
+    {"name", FIELD_TEXT, offsetof(HubDatasetSpec, name), "One of its configurations.", .otherwise = "its default"},
+    {"data_dir", FIELD_TEXT, offsetof(HubDatasetSpec, data_dir), "One of its folders, in place of a configuration."},
+    {"split", FIELD_TEXT, offsetof(HubDatasetSpec, split), "One of its splits.", .otherwise = "`train` for training, else `validation`"},
+    {"revision", FIELD_TEXT, offsetof(HubDatasetSpec, revision), "A branch, tag or commit.", .otherwise = "`main`"},
     {0},
 };
 /* clang-format on */
+
+HubDatasetSpec hub_dataset_spec_decode(json_t *source)
+{
+    HubDatasetSpec dataset;
+
+    fields_decode(hub_dataset_fields, source, &dataset);
+    return dataset;
+}

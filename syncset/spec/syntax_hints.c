@@ -1,8 +1,8 @@
 #include "syncset/spec/syntax_hints.h"
 
-#include <glib.h>
-#include <stdbool.h>
 #include <string.h>
+
+#include "syncset/base/common.h"
 
 enum {
     LONGEST_LINE = 1000,
@@ -38,7 +38,7 @@ static const char *first_match(const SyntaxHint *hints, const char *line)
     return NULL;
 }
 
-const char *yaml_find_syntax_hint(const char *text, size_t bytes, const char *problem, int *line)
+const char *yaml_find_syntax_hint(const char *text, size_t bytes, int start_line, int *line)
 {
     g_autofree char *here = NULL, *before = NULL;
     const char *end = text + bytes;
@@ -57,8 +57,7 @@ const char *yaml_find_syntax_hint(const char *text, size_t bytes, const char *pr
         text = line_end + (line_end < end);
     }
 
-    bool is_about_a_key = strstr(problem, "mapping values") || strstr(problem, "':'");
-    const char *earlier = is_about_a_key ? first_match(line_hints, before) : NULL;
+    const char *earlier = start_line == UNSET || start_line == line_before ? first_match(line_hints, before) : NULL;
     if (earlier)
         *line = line_before;
     return earlier ?: first_match(value_hints, here) ?: first_match(line_hints, here);

@@ -6,5 +6,8 @@
 #define NO_BREAK_SPACE "\u00a0"
 #define NO_BREAK_SPACE_HINT "found a no-break space, as text copied from a page has; type a plain space in its place"
 
-/* `line` counts from 1, and moves to the slip if that is earlier. NULL if none is found. */
-const char *yaml_find_syntax_hint(const char *text, size_t bytes, const char *problem, int *line);
+/*
+ * Returns a hint for an error on `line`, or NULL. `start_line` is where the failing token began, or UNSET if that is
+ * not known. Lines count from 1, and `line` moves back if the hint is about an earlier one.
+ */
+const char *yaml_find_syntax_hint(const char *text, size_t bytes, int start_line, int *line);

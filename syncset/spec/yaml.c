@@ -58,6 +58,30 @@ static YamlNode *add_node(YamlFile *owner, YamlNode node)
     return owner->nodes->pdata[owner->nodes->len - 1];
 }
 
+YamlNode *yaml_from_json(YamlFile *owner, json_t *json)
+{
+    YamlNode *node = add_node(owner, (YamlNode){YAML_NULL});
+    const char *key;
+    json_t *item;
+    size_t index;
+
+    if (json_is_object(json)) {
+        *node = (YamlNode){YAML_MAP, .keys = g_ptr_array_new(), .values = g_ptr_array_new()};
+        json_object_foreach (json, key, item) {
+            g_ptr_array_add(node->keys, add_node(owner, (YamlNode){YAML_SCALAR, .text = g_strdup(key)}));
+            g_ptr_array_add(node->values, yaml_from_json(owner, item));
+        }
+    } else if (json_is_array(json)) {
+        *node = (YamlNode){YAML_LIST, .values = g_ptr_array_new()};
+        json_array_foreach (json, index, item)
+            g_ptr_array_add(node->values, yaml_from_json(owner, item));
+    } else if (!json_is_null(json)) {
+        *node = (YamlNode){YAML_SCALAR, .text = g_strdup(json_string_value(json)) ?: json_to_line(json),
+                           .quoted = json_is_string(json)};
+    }
+    return node;
+}
+
 const YamlNode *yaml_with(YamlFile *owner, const YamlNode *map, const char *const *keys, const YamlNode *value,
                           const YamlNode *place)
 {
@@ -103,9 +127,13 @@ static bool next_event(Loader *loader, yaml_event_t *event)
                     loader->name, parser->problem, parser->problem_offset);
 
     int line = (int)parser->problem_mark.line + 1, column = (int)parser->problem_mark.column + 1, hint_line = line;
+    /* The scanner gives no context for a misplaced key, and for a key without a colon it gives the key's place. */
+    int start_line = parser->error != YAML_SCANNER_ERROR ? line
+                     : parser->context                   ? (int)parser->context_mark.line + 1
+                                                         : UNSET;
     const char *hint = parser->buffer.pointer && *parser->buffer.pointer == '\t'
                            ? "found a tab; YAML is indented with spaces"
-                           : yaml_find_syntax_hint(loader->source, loader->source_bytes, parser->problem, &hint_line);
+                           : yaml_find_syntax_hint(loader->source, loader->source_bytes, start_line, &hint_line);
 
     if (hint)
         refuse(loader, hint_line, hint_line == line ? column : 1, "%s", hint);

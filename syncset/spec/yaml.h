@@ -1,7 +1,7 @@
 /* YAML documents as trees that remember their places, with aliases and merge keys resolved. */
 #pragma once
 
-#include "syncset/base/error.h"
+#include "syncset/base/json.h"
 
 enum {
     YAML_MAX_BYTES = 1 << 20,
@@ -21,7 +21,7 @@ typedef enum {
 
 typedef struct {
     YamlKind kind;
-    int line, column; /* from 1 */
+    int line, column; /* They count from 1, and are 0 in a tree that came from JSON. */
     char *text;       /* a scalar's */
     bool quoted;
     GPtrArray *keys;   /* a map's, all scalars */
@@ -42,7 +42,10 @@ YamlFile *yaml_file_parse(const char *name, const char *text, size_t bytes, GErr
 void yaml_file_free(YamlFile *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(YamlFile, yaml_file_free)
 
-/* NULL unless `map` is a map with that key. */
+/* Returns the same value as a tree, owned by `owner`, so that a table of fields can read it. */
+YamlNode *yaml_from_json(YamlFile *owner, json_t *json);
+
+/* Returns NULL unless `map` is a map with that key. */
 const YamlNode *yaml_lookup(const YamlNode *map, const char *key);
 /*
  * A copy of `map`, owned by `owner`, that has `value` under the path `keys` (NULL-terminated); or NULL if the path

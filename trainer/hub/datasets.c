@@ -50,17 +50,15 @@ static bool check_has_no_script(const HubRepo *repo, const char *id, GError **er
                 script);
 }
 
-static bool choose_config(const HubRepo *repo, const YamlFile *card, const json_t *source, CardConfig *config,
+static bool choose_config(const HubRepo *repo, const YamlFile *card, const HubDatasetSpec *source, CardConfig *config,
                           GError **error)
 {
-    const char *name = json_get_string(source, "name"), *data_dir = json_get_string(source, "data_dir");
-
-    if (data_dir) {
-        *config = (CardConfig){.data_dir = data_dir};
-        return !name || fail(error, SPIN_ERROR_INPUT, "give \"name\" or \"data_dir\", not both");
+    if (source->data_dir) {
+        *config = (CardConfig){.data_dir = source->data_dir};
+        return !source->name || fail(error, SPIN_ERROR_INPUT, "give \"name\" or \"data_dir\", not both");
     }
-    return (card_has_configs(card) || check_has_no_script(repo, json_get_string(source, "dataset"), error)) &&
-           card_find_config(card, name, config, error);
+    return (card_has_configs(card) || check_has_no_script(repo, source->dataset, error)) &&
+           card_find_config(card, source->name, config, error);
 }
 
 static bool check_formats(const GPtrArray *names, GError **error)
@@ -71,11 +69,11 @@ static bool check_formats(const GPtrArray *names, GError **error)
     return true;
 }
 
-static bool find_split(Localizing *work, const char *key, const json_t *source, const char *usual_split, json_t *paths,
-                       GError **error)
+static bool find_split(Localizing *work, const char *key, const HubDatasetSpec *source, const char *usual_split,
+                       json_t *paths, GError **error)
 {
-    const char *id = json_get_string(source, "dataset"), *split = json_get_string(source, "split") ?: usual_split;
-    HubRepo *repo = hub_open(work->hub, HUB_DATASET, id, json_get_string(source, "revision"), error);
+    const char *id = source->dataset, *split = source->split ?: usual_split;
+    HubRepo *repo = hub_open(work->hub, HUB_DATASET, id, source->revision, error);
     g_autoptr(GPtrArray) files = repo ? hub_repo_files(repo, error) : NULL;
     g_autoptr(YamlFile) card = files ? fetch_card(repo, error) : NULL;
     g_autoptr(GPtrArray) names = NULL;
@@ -109,7 +107,9 @@ static bool add_source(Localizing *work, json_t *sources, const char *section, c
         return true;
     }
     json_object_set_new(sources, name, json_array());
-    if (find_split(work, key, source, usual_split, json_object_get(sources, name), error))
+
+    HubDatasetSpec dataset = hub_dataset_spec_decode(source);
+    if (find_split(work, key, &dataset, usual_split, json_object_get(sources, name), error))
         return true;
     g_prefix_error(error, "%s: ", key);
     return false;

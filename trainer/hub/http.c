@@ -20,7 +20,7 @@ enum {
 /* clang-format off */
 #define CURL_FUNCTIONS(X) \
     X(easy_init) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_strerror) X(easy_cleanup) \
-    X(slist_append) X(slist_free_all)
+    X(slist_append) X(slist_free_all) X(url) X(url_set) X(url_get) X(url_cleanup) X(free)
 #define DECLARE(name) __typeof__(curl_##name) *(name);
 #define LOAD(name) curl.name = dlsym(library, "curl_" #name);
 /* clang-format on */
@@ -29,9 +29,15 @@ static struct {
     CURL_FUNCTIONS(DECLARE)
 } curl;
 
+/* The part of a URL that says which server it names. The rest may hold a password or a signature. */
+typedef struct {
+    char *scheme, *host, *port;
+} Origin;
+
 struct Http {
     const HubSettings *settings;
-    CURL *handle; /* keeps connections open between requests */
+    Origin endpoint;
+    CURL *handle; /* It keeps connections open between requests. */
     struct curl_slist *authorization;
     char fault[CURL_ERROR_SIZE];
 };
@@ -66,7 +72,7 @@ static size_t take_header(char *data, size_t size, size_t bytes, void *exchange)
 {
     HttpReply *reply = ((Exchange *)exchange)->reply;
     g_autofree char *line = g_strchomp(g_strndup(data, bytes));
-    g_autofree char *wait = capture("^(?:retry-after:\\s*|ratelimit:.*\\br=0;\\s*t=)(\\d+)$", line);
+    g_autofree char *wait = capture("^ratelimit:.*\\br=0;\\s*t=(\\d+)$", line);
 
     reply->error_code = reply->error_code ?: capture("^x-error-code:\\s*(\\w+)", line);
     reply->error_message = reply->error_message ?: capture("^x-error-message:\\s*([ -~]{1,300})", line);
@@ -96,6 +102,35 @@ static size_t take_body(char *data, size_t size, size_t bytes, void *context)
     return bytes;
 }
 
+static void origin_clear(Origin *origin)
+{
+    curl.free(origin->scheme);
+    curl.free(origin->host);
+    curl.free(origin->port);
+    *origin = (Origin){0};
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Origin, origin_clear)
+
+/* The parser that makes the connection also reads the URL here, so the two cannot disagree on its host. */
+static bool origin_parse(const char *text, Origin *origin)
+{
+    CURLU *url = curl.url();
+    bool is_parsed = curl.url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK &&
+                     curl.url_get(url, CURLUPART_SCHEME, &origin->scheme, 0) == CURLUE_OK &&
+                     curl.url_get(url, CURLUPART_HOST, &origin->host, 0) == CURLUE_OK &&
+                     curl.url_get(url, CURLUPART_PORT, &origin->port, CURLU_DEFAULT_PORT) == CURLUE_OK;
+
+    curl.url_cleanup(url);
+    return is_parsed;
+}
+
+static bool origins_are_equal(const Origin *a, const Origin *b)
+{
+    return g_str_equal(a->scheme, b->scheme) && g_ascii_strcasecmp(a->host, b->host) == 0 &&
+           g_str_equal(a->port, b->port);
+}
+
 /* libcurl reads the proxy variables itself. */
 static bool open_handle(Http *http, GError **error)
 {
@@ -105,6 +140,10 @@ static bool open_handle(Http *http, GError **error)
     if (!library)
         return fail(error, SPIN_ERROR_SYSTEM, "downloads need libcurl (the package libcurl4): %s", dlerror());
     CURL_FUNCTIONS(LOAD)
+    if (!origin_parse(settings->endpoint, &http->endpoint)) {
+        origin_clear(&http->endpoint);
+        return fail(error, SPIN_ERROR_INPUT, BAD_ENDPOINT);
+    }
     http->handle = curl.easy_init();
     if (!http->handle)
         return fail(error, SPIN_ERROR_SYSTEM, "cannot start libcurl");
@@ -128,24 +167,8 @@ static bool open_handle(Http *http, GError **error)
     return true;
 }
 
-/* By the letter, so that no two parsers can disagree on which host a URL names. */
-static bool is_at_endpoint(const Http *http, const char *url)
+static bool fail_transfer(const Http *http, const char *host, CURLcode outcome, GError **error)
 {
-    const char *endpoint = http->settings->endpoint;
-    size_t origin_bytes = strchrnul(strstr(endpoint, "://") + strlen("://"), '/') - endpoint;
-
-    return strncmp(url, endpoint, origin_bytes) == 0 && url[origin_bytes] == '/';
-}
-
-/* All of a URL that messages show: the rest may hold a password or a signature. */
-static char *host_of(const char *url)
-{
-    return capture("^\\w+://(?:[^/]*@)?([!-.0-~]+?)(?:[/?#]|$)", url) ?: g_strdup("the server");
-}
-
-static bool fail_transfer(const Http *http, const char *url, CURLcode outcome, GError **error)
-{
-    g_autofree char *host = host_of(url);
     const char *cause = *http->fault ? http->fault : curl.easy_strerror(outcome);
 
     if (outcome == CURLE_PEER_FAILED_VERIFICATION || outcome == CURLE_SSL_CACERT_BADFILE)
@@ -159,15 +182,18 @@ static bool exchange_once(Exchange *exchange, const char *url, GError **error)
     Http *http = exchange->http;
     HttpReply *reply = exchange->reply;
     g_autofree char *range = exchange->from_byte ? g_strdup_printf("%" PRId64 "-", exchange->from_byte) : NULL;
-    g_autofree char *host = host_of(url);
+    g_auto(Origin) origin = {0};
+    curl_off_t retry_after_s = 0;
 
-    if (!g_str_has_prefix(url, "https://") &&
-        !(g_str_has_prefix(url, "http://") && g_str_has_prefix(http->settings->endpoint, "http://")))
-        return fail(error, SPIN_ERROR_DAMAGED, "the Hub points to an address that is not HTTPS, at %s", host);
+    if (!origin_parse(url, &origin) ||
+        !(g_str_equal(origin.scheme, "https") || g_str_equal(origin.scheme, http->endpoint.scheme)))
+        return fail(error, SPIN_ERROR_DAMAGED, "the Hub points to an address that is not HTTPS, at %s",
+                    origin.host ?: "no host");
     http_reply_clear(reply);
     curl.easy_setopt(http->handle, CURLOPT_URL, url);
     curl.easy_setopt(http->handle, CURLOPT_RANGE, range);
-    curl.easy_setopt(http->handle, CURLOPT_HTTPHEADER, is_at_endpoint(http, url) ? http->authorization : NULL);
+    curl.easy_setopt(http->handle, CURLOPT_HTTPHEADER,
+                     origins_are_equal(&origin, &http->endpoint) ? http->authorization : NULL);
     curl.easy_setopt(http->handle, CURLOPT_HEADERDATA, exchange);
     curl.easy_setopt(http->handle, CURLOPT_WRITEDATA, exchange);
 
@@ -178,10 +204,12 @@ static bool exchange_once(Exchange *exchange, const char *url, GError **error)
         return false;
     }
     if (outcome != CURLE_OK)
-        return fail_transfer(http, url, outcome, error);
+        return fail_transfer(http, origin.host, outcome, error);
     curl.easy_getinfo(http->handle, CURLINFO_RESPONSE_CODE, &reply->status);
+    curl.easy_getinfo(http->handle, CURLINFO_RETRY_AFTER, &retry_after_s);
+    reply->retry_after_s = MAX(reply->retry_after_s, retry_after_s);
     if (reply->status == 408 || reply->status == 429 || reply->status >= 500)
-        return fail(error, SPIN_ERROR_UNREACHABLE, "%s answers HTTP %ld%s", host, reply->status,
+        return fail(error, SPIN_ERROR_UNREACHABLE, "%s answers HTTP %ld%s", origin.host, reply->status,
                     reply->status == 429 ? " (too many requests)" : "");
     return true;
 }
@@ -256,6 +284,7 @@ void http_free(Http *http)
     if (http->handle) {
         curl.easy_cleanup(http->handle);
         curl.slist_free_all(http->authorization);
+        origin_clear(&http->endpoint);
     }
     g_free(http);
 }

@@ -90,13 +90,8 @@ static bool add_weights(GStrvBuilder *paths, const ModelFolder *folder, const ch
     g_autoptr(Safetensors) file = safetensors_open(path, &cause);
 
     g_strv_builder_add(paths, path);
-    if (file)
-        return true;
-
-    /* The message about a Git LFS pointer has its own way out. */
-    bool needs_way_out = cause->code == SPIN_ERROR_DAMAGED && !strstr(cause->message, "git lfs pull");
-
-    return fail(error, SPIN_ERROR_INPUT, "%s%s", cause->message, needs_way_out ? "; " FETCH_AGAIN : "");
+    return file || fail(error, SPIN_ERROR_INPUT, "%s%s", cause->message,
+                        cause->code == SPIN_ERROR_DAMAGED ? "; " FETCH_AGAIN : "");
 }
 
 static bool add_shards(GStrvBuilder *paths, const ModelFolder *folder, GError **error)

@@ -4,8 +4,6 @@
 
 #include "syncset/base/units.h"
 
-#define DEFAULT_ENDPOINT "https://huggingface.co"
-
 enum {
     DEFAULT_SILENCE_S = 15,
     LONGEST_SILENCE_S = 24 * 60 * 60,
@@ -41,7 +39,7 @@ static bool read_endpoint(HubSettings *settings, GError **error)
     while (g_str_has_suffix(settings->endpoint, "/"))
         *strrchr(settings->endpoint, '/') = '\0';
     return g_regex_match_simple("^https?://[^/?#\\s][^?#\\s]*$", settings->endpoint, 0, 0) ||
-           fail(error, SPIN_ERROR_INPUT, "HF_ENDPOINT must be an address such as " DEFAULT_ENDPOINT);
+           fail(error, SPIN_ERROR_INPUT, BAD_ENDPOINT);
 }
 
 static bool read_token(HubSettings *settings, const char *home, GError **error)

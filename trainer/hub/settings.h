@@ -5,6 +5,9 @@
 
 #include "syncset/base/error.h"
 
+#define DEFAULT_ENDPOINT "https://huggingface.co"
+#define BAD_ENDPOINT "HF_ENDPOINT must be an address such as " DEFAULT_ENDPOINT
+
 typedef struct {
     char *endpoint; /* without a last slash */
     char *cache;

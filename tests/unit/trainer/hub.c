@@ -250,7 +250,9 @@ static void test_retries(void)
     assert_fails(REPO, NULL, "a.bin", SPIN_ERROR_UNREACHABLE, "answers HTTP 503");
     fake_hub_plan((Mishap){"/revision/", 1, "429 Slow\r\nRateLimit: \"api\";r=0;t=301"});
     assert_fails(REPO, NULL, "a.bin", SPIN_ERROR_UNREACHABLE, "too many requests");
-    g_assert_cmpint(fake_hub_count("/revision/"), ==, 6);
+    fake_hub_plan((Mishap){"/revision/", 1, "429 Slow\r\nRetry-After: Fri, 01 Jan 2100 00:00:00 GMT"});
+    assert_fails(REPO, NULL, "a.bin", SPIN_ERROR_UNREACHABLE, "too many requests");
+    g_assert_cmpint(fake_hub_count("/revision/"), ==, 7);
 
     int64_t began_us = g_get_monotonic_time();
 
@@ -337,6 +339,9 @@ static void test_bad_answers(void)
     assert_fails("org/../x", NULL, "a.bin", SPIN_ERROR_INPUT, "is not an id on the Hub");
 
     fake_hub_plan((Mishap){"a.bin", 1, to_file});
+    assert_fails(REPO, NULL, "a.bin", SPIN_ERROR_DAMAGED, "an address that is not HTTPS");
+    fake_hub_plan((Mishap){"/tree/", 1, "200 OK\r\nLink: <no-scheme>; rel=next", "[]"});
+    fake_hub_put(REPO, "newer", SMALL);
     assert_fails(REPO, NULL, "a.bin", SPIN_ERROR_DAMAGED, "an address that is not HTTPS");
     fake_hub_plan((Mishap){"a.bin", 11, "302 Found\r\nLocation: a.bin"});
     assert_fails(REPO, NULL, "a.bin", SPIN_ERROR_DAMAGED, "redirects more than 10 times");
