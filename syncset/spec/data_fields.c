@@ -16,9 +16,18 @@ const Field data_fields[] = {
     {"max_rows", FIELD_INTEGER, offsetof(DataSpec, max_rows), "Keep a sample of this many rows of each set.",
      .otherwise = "all", .min = 1},
     {"split_seed", FIELD_INTEGER, offsetof(DataSpec, split_seed),
-     "Draws the rows for `validation_fraction` and `max_rows`.", "0"},
+     "Seeds the choice of rows for `validation_fraction` and `max_rows`.", "0"},
     {"field", FIELD_TEXT, offsetof(DataSpec, field), "The key under which a JSON file has its records.",
      .otherwise = "the only list of records"},
+    {"delimiter", FIELD_TEXT, offsetof(DataSpec, table.delimiter),
+     "The character between the cells of [CSV and TSV files](data.md#csv-and-tsv); `\\t` is a tab.", .otherwise = "detected", .old_key = "sep"},
+    {"quoting", FIELD_CHOICE, offsetof(DataSpec, table.quoting),
+     "`minimal`: in those files, double quotes may enclose a cell. `none`: they are ordinary characters.",
+     .otherwise = "`minimal`; detected between tabs", WORDS("minimal", "none")},
+    {"skiprows", FIELD_INTEGER, offsetof(DataSpec, table.skiprows),
+     "Lines to skip at the top of those files. The next row is the header.", .otherwise = "detected", .max = 1e9},
+    {"column_names", FIELD_TEXT_LIST, offsetof(DataSpec, table.column_names),
+     "The names of the columns, if those files have no header.", .old_key = "names"},
     {"text", FIELD_TEXT, offsetof(DataSpec, text), "The column to read, or a template such as `\"Q: {question}\"`.",
      .otherwise = "`text`, or the only column"},
     {"target", FIELD_TEXT, offsetof(DataSpec, target),
@@ -40,7 +49,34 @@ const Field data_fields[] = {
 
 #define DATA "spec.train.data"
 
-bool check_task(const Document *document, const TrainSpec *train)
+char table_spec_delimiter(const TableSpec *table)
+{
+    const char *text = table->delimiter ?: "";
+
+    if (g_str_equal(text, "\\t"))
+        return '\t';
+    return strlen(text) == 1 && !strchr("\"\r\n", *text) ? *text : '\0';
+}
+
+const char *table_spec_stated_field(const TableSpec *table)
+{
+    return table->delimiter           ? "delimiter"
+           : table->quoting != UNSET  ? "quoting"
+           : table->skiprows != UNSET ? "skiprows"
+           : table->column_names      ? "column_names"
+                                      : NULL;
+}
+
+static bool check_table(const Document *document, const TableSpec *table)
+{
+    if (table->delimiter && !table_spec_delimiter(table))
+        return REFUSE(document, DATA ".delimiter",
+                      "expected one ASCII character other than a double quote or a line end, such as \";\" or \"\\t\"");
+    return !table->column_names || json_array_size(table->column_names) > 0 ||
+           REFUSE(document, DATA ".column_names", "names no column");
+}
+
+bool check_data(const Document *document, const TrainSpec *train)
 {
     const DataSpec *data = &train->data;
     const TaskRules *rules = &task_rules[train->task];
@@ -61,7 +97,7 @@ bool check_task(const Document *document, const TrainSpec *train)
         return REFUSE(document, DATA ".packing", "rows with a %s cannot be packed; they are never padded in any case",
                       rules->takes_label ? "label" : "target");
     if (!rules->has_perplexity && g_str_has_suffix(train->args.metric_for_best_model ?: "", "perplexity"))
-        return REFUSE(document, "spec.train.args.metric_for_best_model",
-                      "%s has no perplexity; use loss or accuracy", task);
-    return true;
+        return REFUSE(document, "spec.train.args.metric_for_best_model", "%s has no perplexity; use loss or accuracy",
+                      task);
+    return check_table(document, &data->table);
 }

@@ -8,6 +8,19 @@ typedef struct {
     const char *dataset, *name, *data_dir, *split, *revision;
 } HubDatasetSpec;
 
+typedef enum {
+    QUOTING_MINIMAL,
+    QUOTING_NONE,
+} TableQuoting;
+
+/* How CSV and TSV files were saved. What is NULL or UNSET is detected in each file. */
+typedef struct {
+    const char *delimiter;
+    int quoting; /* TableQuoting */
+    int64_t skiprows;
+    json_t *column_names; /* A list of strings. The files then have no header. */
+} TableSpec;
+
 typedef struct {
     json_t *train;              /* an array of paths and globs, or an object that names a data set on the Hub */
     json_t *validation;         /* the same, or NULL; this set is named "validation" */
@@ -22,10 +35,15 @@ typedef struct {
     int64_t max_target_length;              /* UNSET: max_length */
     bool packing;
     bool shuffle;
+    TableSpec table;
 } DataSpec;
 
 /* `source` is an object, from which the result borrows. */
 HubDatasetSpec hub_dataset_spec_decode(json_t *source);
+/* Returns the character that `delimiter` stands for, or 0 if it is not stated or cannot be one. */
+char table_spec_delimiter(const TableSpec *table);
+/* Returns the name of the first field that is stated, or NULL. */
+const char *table_spec_stated_field(const TableSpec *table);
 
 static inline bool data_names_rows(const json_t *source)
 {

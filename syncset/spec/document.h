@@ -17,8 +17,8 @@ static inline void set_default(json_t *section, const char *key, json_t *value)
     json_decref(value);
 }
 
-/* Checks that the data's fields go with the task. */
-bool check_task(const Document *document, const TrainSpec *train);
+/* Checks that the data's fields go with the task and with each other. */
+bool check_data(const Document *document, const TrainSpec *train);
 /* Puts what other arguments and the DeepSpeed config imply into `set`. */
 bool settle_train_arguments(const Document *document, const SyncSet *set);
 bool check_train(const Document *document, const SyncSet *set);

@@ -1,4 +1,4 @@
-/* The way out of a slip in a spec. */
+/* Suggests what the writer of an unknown key or a misshapen value may have meant. */
 #include <string.h>
 
 #include "syncset/base/suggest.h"
@@ -28,6 +28,9 @@ static const struct {
     {"text", " column input prompt source text_column dataset_text_field "},
     {"target", " answer completion output response "},
     {"max_length", " block_size max_seq_length max_source_length seq_len "},
+    {"delimiter", " separator "},
+    {"skiprows", " skip_rows "},
+    {"column_names", " columns "},
     {"data", " dataset "},
     {"args", " training_args "},
     {"lora", " peft "},
@@ -61,6 +64,9 @@ char *hint_for_unknown_key(const Field *fields, const char *key)
 
     if (strchr(key, ':'))
         return g_strdup("; a key's colon needs a space after it");
+    if (g_str_equal(key, "header") && g_strv_contains((const char *const *)known->pdata, "skiprows"))
+        return g_strdup(
+            "; \"skiprows\" counts the lines above the header, and \"column_names\" is for files without one");
     for (size_t i = 0; i < G_N_ELEMENTS(synonyms); i++)
         if (strstr(synonyms[i].theirs, word) && g_strv_contains((const char *const *)known->pdata, synonyms[i].ours))
             return g_strdup_printf("; did you mean \"%s\"?", synonyms[i].ours);

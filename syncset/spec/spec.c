@@ -61,7 +61,7 @@ static bool check_syncset(const Document *document, const SyncSet *set)
     json_object_foreach (set->env, name, value)
         if (!*name || strchr(name, '='))
             return REFUSE(document, "spec.env", "\"%s\" cannot be the name of a variable", name);
-    return !set->train || check_task(document, set->train);
+    return !set->train || check_data(document, set->train);
 }
 
 /* Each member of a sweep gets a folder in the sweep's. */

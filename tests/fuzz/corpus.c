@@ -1,7 +1,7 @@
 /*
  * A line with the file's name, a line of options (p for packing, v to hold rows out, m for a sample, f for a field; a,
- * t or l for answers, translations or labelled pairs), a line with `data.text` or nothing, then the data file. DuckDB,
- * not Spin, parses Parquet.
+ * t or l for answers, translations or labelled pairs; d, q, s and n for a table's delimiter, quoting, skiprows and
+ * names), a line with `data.text` or nothing, then the data file. DuckDB, not Spin, parses Parquet.
  */
 #include "trainer/data/corpus.h"
 #include "tests/fuzz/support/input.h"
@@ -49,6 +49,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         return 0;
     bundle = bundle ?: tokenizer_bundle_open(TOKENIZER_BYTES, NULL);
 
+    g_autoptr(json_t) names = strchr(options, 'n') ? json_pack("[s, s]", "text", "second") : NULL;
+    TableSpec table = {strchr(options, 'd') ? ";" : NULL, strchr(options, 'q') ? QUOTING_NONE : UNSET,
+                       strchr(options, 's') ? 1 : UNSET, names};
     CorpusSettings settings = {
         .tokenizer = bundle->tokenizer,
         .end_of_text = bundle->end_of_text,
@@ -57,6 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         .packing = strchr(options, 'p'),
         .threads = 1,
         .field = strchr(options, 'f') ? "data" : NULL,
+        .table = &table,
         .split = {strchr(options, 'v') ? 0.4 : 0, strchr(options, 'm') ? 2 : 0},
     };
 

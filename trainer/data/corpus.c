@@ -126,7 +126,8 @@ static bool submit_open_chunk(File *file, GError **error)
     return submit(file->corpus, g_steal_pointer(&file->open), error);
 }
 
-/* The file's first row decides. If it is broken, its worker reports that. A lone column of labels or targets is not the text.
+/* The file's first row decides. If it is broken, its worker reports that. A lone column of labels or targets is not the
+ * text.
  */
 static void choose_default_column(File *file, Text row, int64_t line)
 {
@@ -134,7 +135,7 @@ static void choose_default_column(File *file, Text row, int64_t line)
     g_autoptr(json_t) record = is_only_text ? file->model.format->parse_row(&file->reading, row, &line, NULL) : NULL;
 
     file->model.templates[USE_TEXT] = file->default_template = row_template_default(TEXT_KEY, record);
-    if (file->reading.header && !row_template_is_column(file->default_template, DEFAULT_COLUMN) &&
+    if (file->reading.is_header_guessed && !row_template_is_column(file->default_template, DEFAULT_COLUMN) &&
         !file->corpus->assumed_header)
         file->corpus->assumed_header = shorten_name(json_object_iter_key(json_object_iter(record)));
 }
@@ -212,7 +213,8 @@ static bool read_source(Corpus *corpus, const DataSource *source, GError **error
     g_autoptr(GError) fault = NULL;
 
     *file = (File){
-        .reading = {source->path, (const char *const *)corpus->wanted->pdata, corpus->settings->field, take_row},
+        .reading = {source->path, (const char *const *)corpus->wanted->pdata, corpus->settings->field,
+                    corpus->settings->table, take_row},
         .corpus = corpus,
         .model = {corpus->settings, source->format, &file->reading, .labels = corpus->labels},
     };
@@ -306,7 +308,7 @@ static GPtrArray *finish_outputs(Corpus *corpus, GError **error)
 }
 
 GPtrArray *corpus_tokenize(const GPtrArray *sources, const CorpusSettings *settings, const char *const *paths,
-                        GError **error)
+                           GError **error)
 {
     g_auto(Corpus) corpus = {
         .settings = settings,

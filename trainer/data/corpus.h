@@ -7,20 +7,22 @@
 
 typedef struct {
     const Tokenizer *tokenizer;
-    int32_t end_of_text; /* or NO_TOKEN */
-    const char *text;    /* a column or a template; NULL for the default */
-    int max_length;      /* at least 2, and more than the tokenizer's frame */
+    int32_t end_of_text; /* It may be NO_TOKEN. */
+    const char *text;    /* A column or a template; NULL for the default. */
+    int max_length;      /* At least 2, and more than the tokenizer's frame. */
     bool packing;
     int threads;
-    const char *field; /* the key that JSON files have their records under, or NULL */
+    const char *field;      /* The key that JSON files have their records under, or NULL. */
+    const TableSpec *table; /* NULL if the spec states nothing about CSV and TSV files. */
     SplitRules split;
 
-    RowKind kind;                           /* only ROWS_TEXT can be packed */
-    const char *target, *text_pair, *label; /* like `text`; NULL where the rows have none */
-    int max_target_length;                  /* more than the tokenizer's frame */
+    RowKind kind;                           /* Only ROWS_TEXT can be packed. */
+    const char *target, *text_pair, *label; /* These are like `text`, but NULL where the rows have none. */
+    int max_target_length;                  /* More than the tokenizer's frame. */
     KnownLabels labels;
 } CorpusSettings;
 
-/* Writes the rows of `sources` (DataSource) to `paths`, one for each Part that the settings have. Returns the RowSummary of each. */
+/* Writes the rows of `sources` (DataSource) to `paths`, one for each Part that the settings have. Returns the
+ * RowSummary of each. */
 GPtrArray *corpus_tokenize(const GPtrArray *sources, const CorpusSettings *settings, const char *const *paths,
-                        GError **error);
+                           GError **error);

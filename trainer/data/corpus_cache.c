@@ -12,10 +12,12 @@
 /* Raise it with any change to the rows or counts that the same files and settings give. */
 #define RULES_VERSION 3
 
-static CODEC(row_blob_codec, struct RowBlob, MEMBERS(REQUIRED(struct RowBlob, checksum), REQUIRED(struct RowBlob, bytes)));
+static CODEC(row_blob_codec, struct RowBlob,
+             MEMBERS(REQUIRED(struct RowBlob, checksum), REQUIRED(struct RowBlob, bytes)));
 
 CODEC(stored_rows_codec, StoredRows,
-      MEMBERS(REQUIRED(StoredRows, file, .of = &row_blob_codec), REQUIRED(StoredRows, summary, .of = &row_summary_codec),
+      MEMBERS(REQUIRED(StoredRows, file, .of = &row_blob_codec),
+              REQUIRED(StoredRows, summary, .of = &row_summary_codec),
               OPTIONAL(StoredRows, held_out, .of = &stored_rows_codec)));
 
 json_t *stored_rows_file_entry(const StoredRows *rows)
@@ -36,6 +38,7 @@ static json_t *names_to_json(const char *const *names)
 static char *entry_path(const GPtrArray *sources, const CorpusSettings *settings, const Checksum *tokenizer,
                         const char *blob_folder, GError **error)
 {
+    const TableSpec *table = settings->table;
     g_autoptr(Hasher) hasher = hasher_new();
     g_autoptr(json_t) key = json_pack("[i, i, s, i, s?, s?, i, b, f, I, I]", RULES_VERSION, row_format(settings->kind),
                                       tokenizer->hex, settings->end_of_text, settings->text, settings->field,
@@ -47,6 +50,9 @@ static char *entry_path(const GPtrArray *sources, const CorpusSettings *settings
                                              settings->text_pair, settings->label, settings->max_target_length,
                                              names_to_json(settings->labels.names), (json_int_t)settings->labels.count,
                                              settings->labels.are_learnt));
+    if (table)
+        json_array_append_new(key, json_pack("[i, i, I, O?]", table_spec_delimiter(table), table->quoting,
+                                             (json_int_t)table->skiprows, table->column_names));
     for (size_t i = 0; i < sources->len; i++) {
         const DataSource *source = sources->pdata[i];
         Blob content;
@@ -106,7 +112,8 @@ static StoredRows *store_part(const char *path, const RowSummary *summary, const
     return codec_copy(&stored_rows_codec, &(StoredRows){{blob.checksum.hex, blob.bytes}, (RowSummary *)summary});
 }
 
-static StoredRows *store_parts(const GPtrArray *summaries, const char *const *paths, const char *blob_folder, GError **error)
+static StoredRows *store_parts(const GPtrArray *summaries, const char *const *paths, const char *blob_folder,
+                               GError **error)
 {
     g_autoptr(StoredRows) entry = store_part(paths[PART_MAIN], summaries->pdata[PART_MAIN], blob_folder, error);
 
@@ -117,7 +124,7 @@ static StoredRows *store_parts(const GPtrArray *summaries, const char *const *pa
 }
 
 static StoredRows *tokenize_into(const GPtrArray *sources, const CorpusSettings *settings, const char *blob_folder,
-                             GError **error)
+                                 GError **error)
 {
     g_autofree char *path = g_build_filename(blob_folder, "incoming-XXXXXX", NULL);
     g_auto(Fd) reserved = g_mkstemp_full(path, O_WRONLY | O_CLOEXEC, 0600);
@@ -138,7 +145,7 @@ static StoredRows *tokenize_into(const GPtrArray *sources, const CorpusSettings 
 }
 
 StoredRows *corpus_store(const GPtrArray *sources, const CorpusSettings *settings, const Checksum *tokenizer,
-                     const char *blob_folder, GError **error)
+                         const char *blob_folder, GError **error)
 {
     g_autofree char *before = entry_path(sources, settings, tokenizer, blob_folder, error);
     StoredRows *entry = before ? look_up(before, settings, blob_folder) : NULL;

@@ -18,8 +18,8 @@ static char *describe_dropped(const RowSummary *summary, DropReason end)
 
     for (DropReason reason = 0; reason < end; reason++)
         if (row_summary_dropped(summary, reason))
-            g_string_append_printf(text, "%s%" PRId64 " %s", text->len ? ", " : "", row_summary_dropped(summary, reason),
-                                   drop_reason_names[reason]);
+            g_string_append_printf(text, "%s%" PRId64 " %s", text->len ? ", " : "",
+                                   row_summary_dropped(summary, reason), drop_reason_names[reason]);
     return g_string_free(text, false);
 }
 
@@ -33,8 +33,8 @@ static const char *explain_dropped(const RowSummary *summary, const CorpusSettin
     return NULL;
 }
 
-bool refuse_no_rows(const char *key, const GPtrArray *sources, const RowSummary *summary, const CorpusSettings *settings,
-                    GError **error)
+bool refuse_no_rows(const char *key, const GPtrArray *sources, const RowSummary *summary,
+                    const CorpusSettings *settings, GError **error)
 {
     const DataSource *first = sources->len ? sources->pdata[0] : NULL;
     g_autofree char *dropped = describe_dropped(summary, N_DROP_REASONS);
@@ -93,9 +93,11 @@ void warn_about_rows(GPtrArray *notes, const char *key, const RowSummary *summar
                                         "stop; Spin adds none, but data.target can be a template that ends with it",
                                         key));
     if (header)
-        g_ptr_array_add(notes, g_strdup_printf("%s: \"%s\" is taken as the name of the only column, not as a row; "
-                                               "data.text can name the column",
-                                               key, header));
+        g_ptr_array_add(
+            notes,
+            g_strdup_printf("%s: \"%s\" is taken as the name of the only column, not as a row; "
+                            "data.text can name the column, and data.column_names is for a file without a header",
+                            key, header));
 }
 
 /* Catches, for example, GPT-2's end token in a spec that names a Llama. */

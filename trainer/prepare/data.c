@@ -106,6 +106,7 @@ static bool choose_settings(DataWork *work, GError **error)
         .end_of_text = work->tokenizer->end_of_text,
         .text = data->text,
         .field = data->field,
+        .table = table_spec_stated_field(&data->table) ? &data->table : NULL,
         .split = {.max_rows = MAX(data->max_rows, 0), .seed = data->split_seed},
         .packing = data->packing,
         .threads = (int)MIN(g_get_num_processors(), MAX_THREADS),
@@ -161,16 +162,19 @@ static bool find_data(DataWork *work, GError **error)
     return true;
 }
 
-static bool check_field_is_used(const DataWork *work, GError **error)
+static bool check_fields_apply(const DataWork *work, GError **error)
 {
-    for (size_t i = 0; i < work->data_sets->len; i++) {
-        const GPtrArray *sources = ((const DataSet *)work->data_sets->pdata[i])->sources;
+    bool has_json = false, has_table = false;
 
-        for (size_t k = 0; k < sources->len; k++)
-            if (((const DataSource *)sources->pdata[k])->format->has_fields)
-                return true;
-    }
-    return !work->settings.field ||
+    FOR_EACH (DataSet, set, work->data_sets)
+        FOR_EACH (DataSource, source, set->sources) {
+            has_json |= source->format->has_fields;
+            has_table |= source->format->has_dialect;
+        }
+    if (work->settings.table && !has_table)
+        return fail(error, SPIN_ERROR_INPUT, "data.%s is for files whose names end in .csv or .tsv, and there is none",
+                    table_spec_stated_field(work->settings.table));
+    return !work->settings.field || has_json ||
            fail(error, SPIN_ERROR_INPUT,
                 "data.field names a list in a .json file, and there is none; data.text names a column");
 }
@@ -221,7 +225,8 @@ static bool store_data_set(DataWork *work, const DataSet *set, GError **error)
         corpus_store(set->sources, &settings, &work->tokenizer->checksum, work->blob_folder, error);
 
     return stored && (!set->input || add_rows(work, set->key, set->input, set, stored, error)) &&
-           (!stored->held_out || add_rows(work, "data.validation_fraction", INPUT_HELD_OUT, set, stored->held_out, error)) &&
+           (!stored->held_out ||
+            add_rows(work, "data.validation_fraction", INPUT_HELD_OUT, set, stored->held_out, error)) &&
            (!settings.label || work->labels || adopt_labels(work, set->key, stored->summary, error));
 }
 
@@ -230,7 +235,7 @@ DataWork *data_work_new(const TrainSpec *spec, const TokenizerBundle *tokenizer,
     DataWork *work = g_new(DataWork, 1);
 
     *work = (DataWork){spec, tokenizer, config, .data_sets = g_ptr_array_new_with_free_func(data_set_free)};
-    if (choose_settings(work, error) && find_data(work, error) && check_field_is_used(work, error))
+    if (choose_settings(work, error) && find_data(work, error) && check_fields_apply(work, error))
         return work;
     data_work_free(work);
     return NULL;

@@ -4,6 +4,7 @@
 #define JOB "apiVersion: spin/v1\nkind: SyncSet\nmetadata: {name: job}\nspec:\n"
 #define NODE "apiVersion: spin/v1\nkind: Node\nmetadata: {name: node}\nspec:\n"
 #define COMMAND "  command: [work]\n"
+#define DATA(fields) JOB "  train:\n    model: {from: m}\n    data: {train: t, " fields "}\n"
 #define ARGS(args) JOB "  train:\n    model: {from: m}\n    data: {train: t}\n    args: {" args "}\n"
 
 static Specs *parse(const char *text)
@@ -53,12 +54,16 @@ static void assert_advice(const char *text, const char *ending)
     g_assert_cmpstr(message + strlen(message) - MIN(strlen(message), strlen(ending)), ==, ending);
 }
 
-static void test_ways_out(void)
+static void test_advice(void)
 {
     assert_advice(ARGS("lr: 1"), "did you mean \"learning_rate\"?");
     assert_advice(JOB COMMAND "  ntasks-per-node: 2", "did you mean \"ranks_per_node\"?");
     assert_advice(JOB COMMAND "  resources: {mem: 4G}", "did you mean \"memory\"?");
     assert_advice(JOB COMMAND "  resources: {disk: 4G}", "the keys here are cpus, memory, gpus, gpu_memory");
+    assert_advice(DATA("header: 0"), "\"column_names\" is for files without one");
+    assert_advice(DATA("delimiter: '::'"), "such as \";\" or \"\\t\"");
+    assert_advice(DATA("delimiter: '\"'"), "such as \";\" or \"\\t\"");
+    assert_advice(DATA("column_names: []"), "names no column");
     assert_advice(JOB "  train: {model: t5-small}", "a map such as {from: t5-small}, not \"t5-small\"");
     assert_advice(JOB "  command: python a.py", "a list such as [python, a.py], not \"python a.py\"");
     assert_advice(JOB "  command: a > b", "a list such as [a, b], not \"a > b\"");
@@ -354,7 +359,7 @@ int main(int argc, char **argv)
     g_test_add_func("/spec/hostile-names", test_hostile_names);
     g_test_add_func("/spec/alias-bombs", test_alias_bombs);
     g_test_add_func("/spec/limits", test_limits);
-    g_test_add_func("/spec/ways-out", test_ways_out);
+    g_test_add_func("/spec/advice", test_advice);
     g_test_add_func("/spec/syntax-hints", test_syntax_hints);
     g_test_add_func("/spec/codecs", test_codecs);
     return g_test_run();

@@ -1,6 +1,7 @@
 /* CSV, TSV, JSON and gzip, as programs and people save them. */
 #include <gio/gio.h>
 
+#include "syncset/spec/spec.h"
 #include "tests/unit/trainer/data_check.h"
 
 typedef struct {
@@ -129,11 +130,64 @@ static void test_broken_tables(void)
          "a.csv:1: this may be the header, or a title above the one on line 3"},
         {"a.csv", "Films,\n,\nid,title\n1,one\n", NULL, "this row has: id, title"},
         {"a.csv", "id,text\n1,ok\n2,caf\xe9 au lait\n", NULL, "a.csv:3: the byte 0xE9 is not UTF-8"},
-        {"a.tsv", "id\ttext\n1\t'One\n2\ttwo'\n", NULL, "a.tsv:2: a quote here may be text"},
+        {"a.tsv", "id\ttext\n1\t'One\n2\ttwo'\n", NULL,
+         "a.tsv:2: a quote here may be text, or may join the next lines into one cell; set data.quoting"},
         {"a.tsv", "id\ttext\n1\tone\ttwo\n", NULL, "a.tsv:2: this row has 3 cells"},
     };
 
     CHECK_REFUSED(cases);
+}
+
+/* `fields` are those of `data`, in flow style. */
+static CorpusSettings stating(const char *fields)
+{
+    g_autoptr(GError) error = NULL;
+    g_autofree char *yaml = g_strdup_printf("{apiVersion: spin/v1, kind: SyncSet, metadata: {name: a}, spec: {train: "
+                                            "{model: {config: {}}, data: {train: t, %s}}}}",
+                                            fields);
+    SyncSet *set = syncset_from_yaml(yaml, "/", &error);
+
+    g_assert_no_error(error);
+    g_test_queue_destroy((GDestroyNotify)syncset_free, set);
+    return (CorpusSettings){.text = set->train->data.text, .table = &set->train->data.table};
+}
+
+static void test_stated_dialects(void)
+{
+    static const struct {
+        const char *name, *content, *fields, *rows;
+    } cases[] = {
+        {"a.csv", "id:text\n1:a, b\n2:'c:d'\n", "delimiter: ':'", "a, b|c:d"},
+        {"a.csv", "Films\n\nid text\n1 'a b'\n", "sep: ' '", "a b"},
+        {"a.csv", "id\ttext\n1\ta,b\n", "delimiter: '\\t'", "a,b"},
+        {"a.csv", "id\ttext\n1\ta,b\n", "delimiter: \"\\t\"", "a,b"},
+        {"a.csv", "a,b\n1,2\n3,4\n", "delimiter: ';'", "1,2|3,4"},
+        {"a.csv", "id,text\n1,'open\n2,'two' it is\n", "quoting: none", "'open|'two' it is"},
+        {"a.tsv", "id\ttext\n1\t'One\n2\ttwo'\n", "quoting: none", "'One|two'"},
+        {"a.tsv", "id\ttext\n1\t'One\n2\ttwo'\n", "quoting: minimal", "One\n2\ttwo"},
+        {"a.tsv", "id\ttext\n1\t'One'\n", "quoting: minimal", "One"},
+        {"a.csv", "All films\n\ntitle\none\n", "skiprows: 2", "one"},
+        {"a.csv", "All films\n\ntitle\none\n", "skiprows: 0", "title|one"},
+        {"a.csv", "'5 inch,text,x\r\n\r\nid;text\r\n1;a,b\r\n", "skiprows: 1", "a,b"},
+        {"a.tsv", "'open\nid\ttext\n1\t'a\tb'\n", "skiprows: 1", "a\tb"},
+        {"a.csv", "text\none\n", "skiprows: 5", ""},
+        {"a.csv", "1;a,b,c\n2;two\n", "column_names: [id, text]", "a,b,c|two"},
+        {"a.csv", "sep=;\n\n1; one\n2;two\n", "names: [id, text]", " one|two"},
+        {"a.csv", "a,b\n1,one\n", "column_names: [id, text], skiprows: 1", "one"},
+        {"a.csv", "one, two\nthree, four\nfive, six\n", "column_names: [line]", "one, two|three, four|five, six"},
+        {"a.tsv", "'One' it is\t1\n'Two'\t2\n", "column_names: [text, id]", "'One' it is|'Two'"},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_test_message("%s", cases[i].content);
+        assert_rows(put_file(cases[i].name, quoted(cases[i].content)), stating(cases[i].fields), quoted(cases[i].rows),
+                    "{}");
+    }
+    assert_rows(put_file("a.csv", "Films\n\nname\none\n"), stating("skiprows: 2"), "one",
+                "{'rows_read': 3, 'rows_dropped': {'blank': 1, 'header': 1}, 'assumed_header': null}");
+    assert_refused(put_file("a.csv", "1,one\n"), stating("column_names: [id, kind, text]"),
+                   "a.csv:1: this row has 2 cells, but data.column_names names 3");
+    assert_refused(put_file("a.csv", "text\none\nt,wo\n"), stating("delimiter: ','"), "a.csv:3: this row has 2 cells");
 }
 
 static void test_json_as_it_is_saved(void)
@@ -276,6 +330,7 @@ int main(int argc, char **argv)
     g_test_add_func("/formats/headers-in-two-orders", test_headers_in_two_orders);
     g_test_add_func("/formats/tsv-quotes", test_tsv_quotes);
     g_test_add_func("/formats/broken-tables", test_broken_tables);
+    g_test_add_func("/formats/stated-dialects", test_stated_dialects);
     g_test_add_func("/formats/json-as-it-is-saved", test_json_as_it_is_saved);
     g_test_add_func("/formats/broken-json", test_broken_json);
     g_test_add_func("/formats/large-files-plain-and-gzipped", test_large_files_plain_and_gzipped);

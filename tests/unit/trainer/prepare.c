@@ -133,6 +133,19 @@ static int64_t tokens_of(const char *train)
     return prepared->data->tokens;
 }
 
+static void test_dialect_is_in_the_cache_key(void)
+{
+    put_file("a.csv", quoted("text\n'ab;c'\nde;f\n"));
+    g_assert_cmpint(tokens_of(FROM_SCRATCH "data: {train: a.csv}"), ==, 8);
+    g_assert_cmpint(tokens_of(FROM_SCRATCH "data: {train: a.csv, quoting: none}"), ==, 10);
+    g_assert_cmpint(tokens_of(FROM_SCRATCH "data: {train: a.csv, skiprows: 1}"), ==, 4);
+    g_assert_cmpint(tokens_of(FROM_SCRATCH "data: {train: a.csv, column_names: [line]}"), ==, 12);
+    assert_refused(FROM_SCRATCH "data: {train: a.csv, delimiter: ';'}", "a.csv:3: this row has 2 cells");
+    put_file("a.txt", "text\n");
+    assert_refused(FROM_SCRATCH "data: {train: a.txt, skiprows: 1}",
+                   "data.skiprows is for files whose names end in .csv");
+}
+
 static void test_cache(void)
 {
     const char *job = FROM_SCRATCH "data: {train: a.txt}";
@@ -405,5 +418,6 @@ int main(int argc, char **argv)
     g_test_add_func("/prepare/special-tokens", test_special_tokens);
     g_test_add_func("/prepare/faults-in-the-model", test_faults_in_the_model);
     g_test_add_func("/prepare/faults-in-the-data", test_faults_in_the_data);
+    g_test_add_func("/prepare/dialect-is-in-the-cache-key", test_dialect_is_in_the_cache_key);
     return g_test_run();
 }

@@ -63,10 +63,11 @@ static bool feed_line(CellReader *reader, Text line, GError **error)
         if (csv_error(&reader->parser) != CSV_EPARSE)
             return fail(error, SPIN_ERROR_SYSTEM, "%s: %s", reader->path, csv_strerror(csv_error(&reader->parser)));
         if (reader->parser.quoted || reader->dialect.quoting == QUOTES_ONLY_ENCLOSE)
-            return fail_at_line(error, reader->path, reader->row.line,
-                                "a cell in quotes goes on after its closing quote, on line %" PRId64
-                                "; close each such cell, and write a quote inside it twice",
-                                reader->row.last_line);
+            return fail_at_line(
+                error, reader->path, reader->row.line,
+                "a cell in quotes goes on after its closing quote, on line %" PRId64
+                "; close each such cell, and write a quote inside it twice, or set data.quoting to none",
+                reader->row.last_line);
         csv_set_opts(&reader->parser, LENIENT);
         line.begin += feed(reader, (Text){line.begin, line.begin + 1});
         csv_set_opts(&reader->parser, STRICT);
@@ -88,8 +89,12 @@ static bool cut_lines(CellReader *reader, Text lines, CellRowVisitor visit, void
         if (++row->last_line == row->line && text_bytes(line) >= strlen(BYTE_ORDER_MARK) &&
             memcmp(line.begin, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
             line.begin += strlen(BYTE_ORDER_MARK);
-        if (!feed_line(reader, line, error))
+        if (row->line <= reader->dialect.skipped_lines) {
+            add_cell((char *)line.begin, text_bytes(line), reader);
+            reader->row_has_ended = true;
+        } else if (!feed_line(reader, line, error)) {
             return false;
+        }
         if (!reader->row_has_ended)
             continue;
         row->cells = (Text){reader->cells->str, reader->cells->str + reader->cells->len};

@@ -16,7 +16,8 @@ typedef enum {
 typedef struct {
     char separator;
     Quoting quoting;
-    bool is_padded; /* spaces around a cell are not part of it */
+    bool is_padded;        /* Spaces around a cell are not part of it. */
+    int64_t skipped_lines; /* Each of the first so many lines is one cell, whatever quotes it has. */
 } Dialect;
 
 typedef struct {

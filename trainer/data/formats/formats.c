@@ -28,8 +28,8 @@ static const DataFormat plain_text = {"text", false, PLACE_LINE, read_lines, par
 static const DataFormat json_lines = {"JSONL", true, PLACE_LINE, read_lines, json_record_of_line};
 static const DataFormat json = {
     "JSON", true, PLACE_LINE_AND_RECORD, json_file_read, json_record_of_item, .has_fields = true};
-static const DataFormat csv = {"CSV", true, PLACE_LINE, table_read_csv, table_parse_row};
-static const DataFormat tsv = {"TSV", true, PLACE_LINE, table_read_tsv, table_parse_row};
+static const DataFormat csv = {"CSV", true, PLACE_LINE, table_read_csv, table_parse_row, .has_dialect = true};
+static const DataFormat tsv = {"TSV", true, PLACE_LINE, table_read_tsv, table_parse_row, .has_dialect = true};
 static const DataFormat parquet = {"Parquet", true, PLACE_ROW, parquet_read, json_record_of_line};
 
 #define UNPACK "unpack it, or pack it with gzip"

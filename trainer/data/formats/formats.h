@@ -14,13 +14,14 @@ typedef enum {
 
 typedef struct {
     const char *name;
-    bool is_table; /* false for running text, whose only column is "text" */
+    bool is_table; /* False for running text, whose only column is "text". */
     RowPlace place;
     bool (*read)(Reading *reading, GError **error);
     /* A fault past the row's first line moves `line` on. */
     json_t *(*parse_row)(const Reading *reading, Text row, int64_t *line, GError **error);
-    bool has_fields; /* `field` means something to it */
+    bool has_fields;  /* The spec's `field` applies to it. */
+    bool has_dialect; /* The spec's TableSpec applies to it. */
 } DataFormat;
 
-/* By the name's ending, in any letter case. A known format that cannot be read is refused; the rest is text. */
+/* Goes by the name's ending, in any letter case. A known format that cannot be read is refused; the rest is text. */
 const DataFormat *data_format_of(const char *path, GError **error);

@@ -16,7 +16,8 @@ typedef struct {
     GString *header;   /* its cells as they were read */
     GHashTable *words; /* those of them that no number or blank could be taken for */
     int width;
-    int named_width; /* without the unnamed columns at the end */
+    bool has_stated_names; /* The header is `column_names`, and not a row of the file. */
+    int named_width;       /* without the unnamed columns at the end */
     /* Some programs end each row, but not the header, with a separator. */
     int first_row_width;
     int64_t first_row_line;
@@ -38,6 +39,7 @@ static bool take_header(Table *table, const CellRow *row, GError **error)
     if (row->count > MAX_COLUMNS)
         return fail_at_line(error, reading->path, row->line, "there are more than %d columns", MAX_COLUMNS);
     table->layout.header_line = row->line;
+    reading->is_header_guessed = table->layout.is_header_guessed;
     g_string_append_len(table->header, row->cells.begin, (gssize)text_bytes(row->cells));
     reading->header = g_new0(char *, row->count + 1);
     FOR_CELLS (cell, row->cells) {
@@ -54,6 +56,17 @@ static bool take_header(Table *table, const CellRow *row, GError **error)
             table->named_width = table->width;
     }
     return true;
+}
+
+static bool take_stated_names(Table *table, const json_t *names, GError **error)
+{
+    g_autoptr(GString) cells = g_string_new(NULL);
+
+    for (size_t i = 0; i < json_array_size(names); i++)
+        g_string_append_c(g_string_append(cells, json_string_value(json_array_get(names, i))), '\0');
+    table->has_stated_names = true;
+    return take_header(
+        table, &(CellRow){text_in(cells), (int)json_array_size(names), .line = table->layout.header_line}, error);
 }
 
 static bool has_text_past(const CellRow *row, int width)
@@ -75,13 +88,16 @@ static bool fits_header(const Table *table, const CellRow *row)
 
 static bool refuse_width(const Table *table, int64_t line, int count, GError **error)
 {
-    const char *advice = table->layout.dialect.quoting == QUOTES_ARE_TEXT
-                             ? "no cell can hold a tab or a line end, since this file's quotes are plain text"
-                             : "a cell that holds the separator or a line end must be in quotes";
+    const char *advice =
+        table->layout.dialect.quoting == QUOTES_ARE_TEXT
+            ? "no cell can hold the separator or a line end, since this file's quotes are read as text (data.quoting)"
+            : "a cell that holds the separator (data.delimiter) or a line end must be in quotes";
+    g_autofree char *header = table->has_stated_names
+                                  ? g_strdup("data.column_names")
+                                  : g_strdup_printf("the header on line %" PRId64, table->layout.header_line);
 
-    return fail_at_line(error, table->reading->path, line,
-                        "this row has %d cell%s, but the header on line %" PRId64 " names %d; %s", count,
-                        count == 1 ? "" : "s", table->layout.header_line, table->named_width, advice);
+    return fail_at_line(error, table->reading->path, line, "this row has %d cell%s, but %s names %d; %s", count,
+                        count == 1 ? "" : "s", header, table->named_width, advice);
 }
 
 static bool check_width(Table *table, const CellRow *row, GError **error)
@@ -141,8 +157,10 @@ static bool read_table(Reading *reading, char usual_separator, GError **error)
     g_autoptr(GString) header = g_string_new(NULL);
     g_autoptr(GHashTable) words = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     Table table = {reading, .header = header, .words = words};
+    const json_t *names = reading->table ? reading->table->column_names : NULL;
 
     return table_layout_find(reading, usual_separator, &table.layout, error) &&
+           (!names || take_stated_names(&table, names, error)) &&
            cells_read(reading->path, table.layout.dialect, take_cells, &table, error);
 }
 

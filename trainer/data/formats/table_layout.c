@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
     const char *const *wanted;
-    char separator;
+    Dialect dialect;
     bool after_blank;
     int count;
     SampleRow rows[SAMPLE_ROWS];
@@ -59,7 +59,8 @@ static bool add_to_sample(const CellRow *row, void *data, GError **error)
 
     sample->after_blank = row->filled == 0;
     /* "sep=;" is a hint to Excel. */
-    if (row->filled == 0 || (row->line == 1 && g_str_has_prefix(row->cells.begin, "sep=")))
+    if (row->filled == 0 || row->line <= sample->dialect.skipped_lines ||
+        (row->line == 1 && g_str_has_prefix(row->cells.begin, "sep=")))
         return true;
 
     SampleRow *noted = &sample->rows[sample->count++];
@@ -117,8 +118,8 @@ static Header find_widest_table(const Sample *samples)
 {
     Header best = {0};
 
-    /* Not at bars, which every row of a single column may have: "<|endoftext|>". */
-    for (const Sample *sample = samples; sample->separator != '|'; sample++)
+    /* The last separator is the bar, which every row of a single column may have: "<|endoftext|>". */
+    for (const Sample *sample = samples; sample < samples + N_SEPARATORS - 1; sample++)
         for (const SampleRow *row = sample->rows; row < sample->rows + sample->count; row++)
             if (row->count > 1 && 2 * count_rows_of_width(sample, row->count) > sample->count &&
                 (!best.row || row->filled > best.row->filled))
@@ -138,6 +139,18 @@ static Header find_header(const Sample *samples)
     return header.row ? header : (Header){samples, samples->rows};
 }
 
+/* The header is known to be the first row, or to be missing. Only the separator is left to find. */
+static Header choose_first_row(const Sample *samples, int n_column_names)
+{
+    Header best = {samples, samples->rows};
+
+    for (const Sample *sample = samples + 1; sample < samples + N_SEPARATORS; sample++)
+        if (n_column_names ? best.row->count != n_column_names && sample->rows->count == n_column_names
+                           : sample->count > 0 && is_better(sample->rows, best.row))
+            best = (Header){sample, sample->rows};
+    return best;
+}
+
 /*
  * Under a header of one cell, a comma or semicolon is text: only the program that saved the file knew which of them
  * needed quotes. But if every row is cut alike, it is the header that lacks a name.
@@ -150,7 +163,8 @@ static char separator_of_one_column(const Sample *usual, int64_t header_line)
         below += row->line > header_line;
         alike += row->line > header_line && row->count == width;
     }
-    return usual->separator == '\t' || (width > 1 && below > 1 && alike == below) ? usual->separator : NO_SEPARATOR;
+    return usual->dialect.separator == '\t' || (width > 1 && below > 1 && alike == below) ? usual->dialect.separator
+                                                                                          : NO_SEPARATOR;
 }
 
 /* Where nothing names the only column, a title with a gap below it looks just like its header. */
@@ -164,7 +178,7 @@ static bool check_no_title(const char *path, Header header, GError **error)
         if (row->follows_blank && row->is_one_word)
             return fail_at_line(error, path, header.row->line,
                                 "this may be the header, or a title above the one on line %" PRId64
-                                "; name the column in data.text",
+                                "; name the column in data.text, or count the lines above the header in data.skiprows",
                                 row->line);
     return true;
 }
@@ -229,7 +243,7 @@ static bool check_header_quotes(const CellRow *row, void *data, GError **error)
  * GLUE's files, and most that scripts write, have quotes as plain text; spreadsheets and pandas enclose cells as in
  * CSV. The latter needs proof: every quote in the file fits that reading, and one of them was needed.
  */
-static bool choose_tab_quoting(const char *path, TableLayout *layout, GError **error)
+static bool choose_tab_quoting(const char *path, bool has_header, TableLayout *layout, GError **error)
 {
     HeaderCheck header = {layout->header_line};
     QuoteSurvey survey = {layout->header_line, .lines_are_rows = true};
@@ -237,35 +251,46 @@ static bool choose_tab_quoting(const char *path, TableLayout *layout, GError **e
 
     dialect.quoting = QUOTES_ARE_TEXT;
     cells_read(path, dialect, check_header_quotes, &header, NULL);
-    if (header.is_quoted)
+    if (has_header && header.is_quoted)
         return true;
     dialect.quoting = QUOTES_ONLY_ENCLOSE;
     if (!cells_read(path, dialect, survey_quotes, &survey, NULL) || (!survey.quotes_protect && !survey.joined_line))
         layout->dialect.quoting = QUOTES_ARE_TEXT;
     else if (!survey.quotes_protect && survey.lines_are_rows)
         return fail_at_line(error, path, survey.joined_line,
-                            "a quote here may be text, or may join the next lines into one cell; if it joins them, put "
-                            "the header's names in quotes too, and if not, save the file as CSV or JSONL");
+                            "a quote here may be text, or may join the next lines into one cell; set data.quoting to "
+                            "none if it is text, and to minimal if it joins them");
     return true;
 }
 
 bool table_layout_find(const Reading *reading, char usual_separator, TableLayout *layout, GError **error)
 {
+    const TableSpec *stated = reading->table ?: &(TableSpec){.quoting = UNSET, .skiprows = UNSET};
     const char *separators = usual_separator == '\t' ? "\t,;|" : ",;\t|";
-    Sample samples[N_SEPARATORS];
+    char delimiter = table_spec_delimiter(stated);
+    int n_names = (int)json_array_size(stated->column_names);
+    Dialect dialect = {.quoting = stated->quoting == QUOTING_NONE ? QUOTES_ARE_TEXT : QUOTES_ENCLOSE,
+                       .skipped_lines = MAX(stated->skiprows, 0)};
+    Sample samples[N_SEPARATORS] = {0};
 
-    for (int i = 0; i < N_SEPARATORS; i++) {
-        samples[i] = (Sample){reading->wanted, separators[i]};
-        cells_read(reading->path, (Dialect){separators[i], QUOTES_ENCLOSE}, add_to_sample, &samples[i], NULL);
+    for (int i = 0; i < (delimiter ? 1 : N_SEPARATORS); i++) {
+        dialect.separator = delimiter ?: separators[i];
+        samples[i] = (Sample){reading->wanted, dialect};
+        cells_read(reading->path, dialect, add_to_sample, &samples[i], NULL);
     }
 
-    Header header = find_header(samples);
+    bool is_guessed = stated->skiprows == UNSET && !n_names;
+    Header header = is_guessed ? find_header(samples) : choose_first_row(samples, n_names);
+    /* If the sample has no row, the header is the first row that has a cell and is not skipped. */
+    int64_t first_line = is_guessed ? 0 : dialect.skipped_lines + 1;
 
-    /* With no row at all, the line is 0: the first that has a cell. */
-    *layout = (TableLayout){{header.sample->separator, QUOTES_ENCLOSE, header.row->is_padded}, header.row->line};
-    if (header.row->count == 1)
-        layout->dialect.separator = separator_of_one_column(samples, layout->header_line);
-    if (!check_no_title(reading->path, header, error))
+    *layout = (TableLayout){header.sample->dialect, header.row->line ?: first_line, is_guessed};
+    layout->dialect.is_padded = header.row->is_padded && !n_names;
+    if (!delimiter && (n_names ?: header.row->count) == 1)
+        layout->dialect.separator =
+            n_names && usual_separator != '\t' ? NO_SEPARATOR : separator_of_one_column(samples, layout->header_line);
+    if (is_guessed && !check_no_title(reading->path, header, error))
         return false;
-    return layout->dialect.separator != '\t' || choose_tab_quoting(reading->path, layout, error);
+    return layout->dialect.separator != '\t' || stated->quoting != UNSET ||
+           choose_tab_quoting(reading->path, !n_names, layout, error);
 }

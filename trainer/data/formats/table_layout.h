@@ -1,11 +1,12 @@
-/* Works out how a CSV or TSV file was saved: its separator, its quoting and the line of its header. */
+/* Detects what the spec does not state of a CSV or TSV file: its separator, its quoting and the line of its header. */
 #pragma once
 
 #include "trainer/data/formats/cells.h"
 
 typedef struct {
     Dialect dialect;
-    int64_t header_line;
+    int64_t header_line; /* In a file without a header, the rows begin there. */
+    bool is_header_guessed;
 } TableLayout;
 
 /* `usual_separator` is the one that the file's name suggests. Faults that reading will meet are left to it. */
