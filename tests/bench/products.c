@@ -1,5 +1,5 @@
 /*
- * The matrix products of the step benchmark's models, as shares of what the cores can do at most. The peak and the
+ * The matmuls of the step benchmark's models, as shares of what the cores can do at most. The peak and the
  * contenders take turns, since a shared machine's speed drifts.
  */
 #include <dlfcn.h>
@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "trainer/device/cpu/cpu.h"
+#include "trainer/device/pages.h"
 
 typedef struct {
     const char *model;
@@ -117,7 +118,7 @@ static Matrix pool_take(Pool *pool, NumberType type, int64_t rows, int64_t colum
     return m;
 }
 
-static MatmulArgs product_of(Bench *bench, const Layer *layer, Pass pass)
+static MatmulArgs matmul_of(Bench *bench, const Layer *layer, Pass pass)
 {
     int rows = layer->transposed ? layer->outputs : layer->inputs, columns = layer->inputs + layer->outputs - rows;
     Pool *in = &bench->inputs, *out = &bench->outputs;
@@ -134,7 +135,7 @@ static MatmulArgs product_of(Bench *bench, const Layer *layer, Pass pass)
 }
 
 /* Fortran's matrices lie by columns, so it computes the transpose. */
-static void blas_product(Sgemm *sgemm, const MatmulArgs *p)
+static void blas_matmul(Sgemm *sgemm, const MatmulArgs *p)
 {
     int m = (int)p->c.rows, n = (int)p->c.columns, k = (int)(p->a_transposed ? p->a.rows : p->a.columns);
 
@@ -166,14 +167,14 @@ static double time_once(Bench *bench, int contender, const Layer *layer, Pass pa
     if (contender == PEAK)
         return operations_of(layer) / peak_rate(bench);
 
-    MatmulArgs args = product_of(bench, layer, pass);
+    MatmulArgs args = matmul_of(bench, layer, pass);
     Device *device = contender == OWN ? bench->own : bench->onednn;
     double start = omp_get_wtime();
 
     if (contender == BLAS)
-        blas_product(bench->blas, &args);
+        blas_matmul(bench->blas, &args);
     else
-        device->kernels->product(device, &args);
+        device->kernels->matmul(device, &args);
     return omp_get_wtime() - start;
 }
 
@@ -196,7 +197,7 @@ static void print_figures(const Bench *bench, double operations, const double se
     fflush(stdout);
 }
 
-/* Adds the medians, as often as a step has the product, to `totals`. */
+/* Adds the medians, as often as a step has the matmul, to `totals`. */
 static void measure(Bench *bench, const Layer *layer, Pass pass, double totals[N_CONTENDERS])
 {
     static const char *const names[N_PASSES] = {"forward", "input gradient", "weight gradient"};
@@ -232,9 +233,9 @@ static void measure_model(Bench *bench, const char *model, int tokens)
     print_figures(bench, operations, totals);
 }
 
-static Device *open_cpu(const char *products, int threads, GError **error)
+static Device *open_cpu(const char *matmuls, int threads, GError **error)
 {
-    g_setenv("SPIN_CPU_PRODUCTS", products, TRUE);
+    g_setenv("SPIN_CPU_PRODUCTS", matmuls, TRUE);
     return cpu_device_open(threads, error);
 }
 
@@ -263,7 +264,7 @@ int main(int argc, char **argv)
     gboolean bf16 = FALSE;
     g_autofree char *only = NULL, *blas = NULL;
     g_autoptr(GError) error = NULL;
-    g_autoptr(GOptionContext) context = g_option_context_new("- time matrix products beside the cores' peak");
+    g_autoptr(GOptionContext) context = g_option_context_new("- time matmuls beside the cores' peak");
     const GOptionEntry options[] = {
         {"row", 0, 0, G_OPTION_ARG_STRING, &only, "Only gpt2, t5, bert or lora", "NAME"},
         {"tokens", 0, 0, G_OPTION_ARG_INT, &tokens, "Instead of each model's own; at most 2048", "N"},

@@ -1,6 +1,6 @@
 /*
  * The GPU's attention beside the CPU's, on layouts drawn at random: what the table of cases cannot reach through a
- * tape, such as long filler, no rows at all and destinations that accumulate. With `-m thorough` it draws many more.
+ * tape, such as long padding, no rows at all and destinations that accumulate. With `-m thorough` it draws many more.
  */
 #include "tests/unit/trainer/support/workbench.h"
 #include "trainer/device/module.h"

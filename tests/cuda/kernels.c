@@ -1,5 +1,5 @@
 /*
- * What the table of cases leaves out: every layout of a product, inputs long enough to cross each limit of a kernel,
+ * What the table of cases leaves out: every layout of a matmul, inputs long enough to cross each limit of a kernel,
  * and the CPU's very bits. A case runs on both devices. All its matrices must then agree, and the gaps between their
  * rows.
  */
@@ -24,10 +24,10 @@ static void multiply(Operands *o, int m, int n, int depth, int variant, int skew
     args.c = operands_matrix(o, draw_small_integer, variant & 16 ? TYPE_F32 : o->type, m, n, skew);
     args.c.accumulate = variant & 8;
     args.bias = variant & 4 ? operands_matrix(o, draw_small_integer, TYPE_F32, 1, n, skew).data : NULL;
-    RUN_KERNEL(o, product, &args);
+    RUN_KERNEL(o, matmul, &args);
 }
 
-static void products(Operands *o)
+static void matmuls(Operands *o)
 {
     for (int variant = 0; variant < 32; variant++) {
         multiply(o, 8, 24, 16, variant, 0);
@@ -36,21 +36,21 @@ static void products(Operands *o)
     multiply(o, 1, 1, 1, 4, 0);
 }
 
-static void products_without_the_library(Operands *o)
+static void matmuls_without_the_library(Operands *o)
 {
     for (int variant = 0; variant < 32; variant++)
         multiply(o, variant & 1 ? 17 : 3, 19, 33, variant, variant % 3);
 }
 
 /* The gradient of a head's input with a grown vocabulary, and the shortest sum that an H100 is known to get wrong. */
-static void deep_products(Operands *o)
+static void deep_matmuls(Operands *o)
 {
     multiply(o, 8, 8, 32008, 16, 0);
     multiply(o, 32, 32, 11528, 16, 0);
 }
 
-/* The three products of a head whose vocabulary is odd, in both orientations of its weights. */
-static void long_odd_products(Operands *o)
+/* The three matmuls of a head whose vocabulary is odd, in both orientations of its weights. */
+static void long_odd_matmuls(Operands *o)
 {
     for (int variant = 0; variant < 4; variant++) {
         int more = variant == 0 ? 0 : variant == 1 ? 4 : variant == 2 ? 4 + 8 : 8 + 16;
@@ -93,19 +93,19 @@ static void column_sums(Operands *o)
     }
 }
 
-static void normalize(Operands *o, int rows, int width, bool trains_gain)
+static void normalize(Operands *o, int rows, int width, bool trains_weight)
 {
     NormArgs args = {.epsilon = 1e-5F};
 
     args.x = operands_matrix(o, random_normal, TYPE_F32, rows, width, 1);
     args.y = operands_matrix(o, random_normal, TYPE_F32, rows, width, 2);
-    args.gain = operands_matrix(o, random_normal, TYPE_F32, 1, width, 3).data;
+    args.weight = operands_matrix(o, random_normal, TYPE_F32, 1, width, 3).data;
     args.bias = operands_matrix(o, random_normal, TYPE_F32, 1, width, 0).data;
     args.moments = operands_matrix(o, random_normal, TYPE_F32, 1, 2 * rows, 0).data;
     args.dy = operands_matrix(o, random_normal, o->type, rows, width, 0);
     args.dx = operands_matrix(o, random_normal, TYPE_F32, rows, width, 0);
     args.dbias = operands_matrix(o, random_normal, TYPE_F32, 1, width, 1);
-    args.dgain = trains_gain ? operands_matrix(o, random_normal, TYPE_F32, 1, width, 0) : (Matrix){0};
+    args.dweight = trains_weight ? operands_matrix(o, random_normal, TYPE_F32, 1, width, 0) : (Matrix){0};
     args.dx.accumulate = true;
     RUN_KERNEL(o, layer_norm, &args);
     RUN_KERNEL(o, layer_norm_backward, &args);
@@ -287,15 +287,15 @@ typedef struct {
     void (*run)(Operands *);
     bool in_every_type;
     double tolerance;
-    const char *emulated_products;
+    const char *emulated_matmuls;
 } Case;
 
 static const Case cases[] = {
-    {"products", products, true},
-    {"products-without-the-library", products_without_the_library, true, .emulated_products = "none"},
-    {"products-that-the-library-refuses", products_without_the_library, .emulated_products = "refusing"},
-    {"deep-products", deep_products, true},
-    {"long-odd-products", long_odd_products, true, .emulated_products = "fast"},
+    {"matmuls", matmuls, true},
+    {"matmuls-without-the-library", matmuls_without_the_library, true, .emulated_matmuls = "none"},
+    {"matmuls-that-the-library-refuses", matmuls_without_the_library, .emulated_matmuls = "refusing"},
+    {"deep-matmuls", deep_matmuls, true},
+    {"long-odd-matmuls", long_odd_matmuls, true, .emulated_matmuls = "fast"},
     {"embed-backward", embed_backward},
     {"column-sums", column_sums, true},
     {"norm", norm, true, 1e-5},
@@ -326,7 +326,7 @@ static void test_case(const void *data)
     g_autoptr(Device) gpu = cuda_device_open(1, &error);
 
     g_assert_no_error(error);
-    g_setenv("SPIN_EMULATED_PRODUCTS", c->emulated_products ?: "", TRUE);
+    g_setenv("SPIN_EMULATED_MATMULS", c->emulated_matmuls ?: "", TRUE);
     for (NumberType type = 0; type < (c->in_every_type ? N_NUMBER_TYPES : 1); type++)
         if (type != TYPE_BF16 || !gpu->lacks_bf16)
             compare(gpu, c, type);
@@ -345,15 +345,15 @@ static void test_fallback_is_logged(void)
     if (g_test_subprocess()) {
         for (size_t i = 0; i < G_N_ELEMENTS(settings); i++) {
             g_print("%s: ", settings[i]);
-            test_case(&(Case){"", multiply_twice, .emulated_products = settings[i]});
+            test_case(&(Case){"", multiply_twice, .emulated_matmuls = settings[i]});
         }
         return;
     }
     g_test_trap_subprocess(NULL, 0, 0);
     g_test_trap_assert_passed();
     g_test_trap_assert_stdout(
-        "second: none: cuBLASLt has no algorithm for the product 8 x 16 x 24 (NT, fp32), so a slow kernel computes it\n"
-        "refusing: cuBLASLt has no algorithm for the product 8 x 16 x 24 (NT, fp32), so a slow kernel computes it\n");
+        "second: none: cuBLASLt has no algorithm for the matmul 8 x 16 x 24 (NT, fp32), so a slow kernel computes it\n"
+        "refusing: cuBLASLt has no algorithm for the matmul 8 x 16 x 24 (NT, fp32), so a slow kernel computes it\n");
 }
 
 int main(int argc, char **argv)

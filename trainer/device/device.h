@@ -10,11 +10,11 @@
 #include "trainer/device/random.h"
 #include "trainer/device/streams.h"
 
-/* A ragged batch: rows of tokens laid end to end, then a few tokens of filler that belong to no row. */
+/* A ragged batch: rows of tokens laid end to end, then a few tokens of padding that belong to no row. */
 typedef struct {
     int count;
     int longest;              /* no row of any batch is longer */
-    int64_t tokens;           /* with the filler */
+    int64_t tokens;           /* with the padding */
     int64_t first;            /* the place of row 0 in the global batch */
     const int32_t *starts;    /* [count + 1] */
     const int32_t *row_of;    /* [tokens] */
@@ -28,7 +28,7 @@ typedef struct {
     const float *bias; /* or NULL */
 } MatmulArgs;
 
-PORTABLE int64_t product_depth(const MatmulArgs *args)
+PORTABLE int64_t matmul_depth(const MatmulArgs *args)
 {
     return args->a_transposed ? args->a.rows : args->a.columns;
 }
@@ -51,11 +51,11 @@ typedef struct {
 
 typedef struct {
     Matrix x, y;
-    const float *gain, *bias; /* without a bias it is an RMS norm, which takes the mean to be 0 */
+    const float *weight, *bias; /* without a bias it is an RMS norm, which takes the mean to be 0 */
     float epsilon;
     float *moments; /* [rows, 2]: each row's mean and inverse deviation, for the backward pass */
     Matrix dy, dx;
-    Matrix dgain, dbias; /* each optional */
+    Matrix dweight, dbias; /* each optional */
 } NormArgs;
 
 typedef enum {
@@ -114,7 +114,7 @@ typedef struct {
 
 #define ATTENTION_NOTES 4
 
-/* The backward pass recomputes the probabilities, and may read y. Both passes write zeros for the filler. */
+/* The backward pass recomputes the probabilities, and may read y. Both passes write zeros for the padding. */
 typedef struct {
     AttentionShape shape;
     const Rows *query_rows, *key_rows; /* host memory */
@@ -183,14 +183,14 @@ typedef struct Device Device;
 typedef struct {
     void (*embed)(Device *, const EmbedArgs *);
     void (*embed_backward)(Device *, const EmbedArgs *);
-    void (*product)(Device *, const MatmulArgs *);
+    void (*matmul)(Device *, const MatmulArgs *);
     void (*column_sums)(Device *, const ColumnSumsArgs *);
     void (*add_dropout)(Device *, const AddDropoutArgs *);
     void (*layer_norm)(Device *, const NormArgs *);
     void (*layer_norm_backward)(Device *, const NormArgs *);
     void (*activate)(Device *, const ActivateArgs *);
     void (*activate_backward)(Device *, const ActivateArgs *);
-    void (*rotate)(Device *, const RopeArgs *);
+    void (*rope)(Device *, const RopeArgs *);
     void (*attention)(Device *, const AttentionArgs *);
     void (*attention_backward)(Device *, const AttentionArgs *);
     void (*cross_entropy)(Device *, const CrossEntropyArgs *);
@@ -212,7 +212,7 @@ struct Device {
     const char *name; /* of a GPU: its model, and its bus id as in nvidia-smi */
     char *identity;   /* of a GPU: the card, and the versions of all that computes on it */
     bool lacks_bf16;
-    bool plans_shapes[N_NUMBER_TYPES]; /* each new shape of a product in this type costs time and memory */
+    bool plans_shapes[N_NUMBER_TYPES]; /* each new shape of a matmul in this type costs time and memory */
 
     /* Zeroed. */
     void *(*allocate)(Device *, size_t bytes, GError **error);

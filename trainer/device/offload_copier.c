@@ -1,6 +1,6 @@
 #include "trainer/device/offload_copier.h"
 
-#define MOST_CROSSINGS 256
+#define MOST_TRANSFERS 256
 #define PIECES_IN_RING 4
 
 /* A piece of the ring that is in use. */
@@ -8,14 +8,14 @@ typedef struct {
     size_t end; /* counted from the first use of the ring, as `head` and `tail` are */
     Mark arrival;
     CopyArgs unloading; /* what the host then has to do; without data on the way to the device */
-} Crossing;
+} Transfer;
 
 struct OffloadCopier {
     Streams *streams;
     Device *host;
     char *ring;
     size_t ring_bytes, head, tail;
-    Crossing crossings[MOST_CROSSINGS];
+    Transfer transfers[MOST_TRANSFERS];
     int64_t begun, ended;
 };
 
@@ -33,9 +33,9 @@ void offload_copier_free(OffloadCopier *copier)
     g_free(copier);
 }
 
-static void end_crossing(OffloadCopier *copier)
+static void finish_transfer(OffloadCopier *copier)
 {
-    const Crossing *oldest = &copier->crossings[copier->ended++ % MOST_CROSSINGS];
+    const Transfer *oldest = &copier->transfers[copier->ended++ % MOST_TRANSFERS];
 
     copier->streams->await(copier->streams, oldest->arrival);
     if (oldest->unloading.to.data)
@@ -55,12 +55,12 @@ static Matrix take_room(OffloadCopier *copier, Matrix like)
     size_t before_the_end = copier->ring_bytes - copier->head % copier->ring_bytes;
 
     copier->head += bytes + (bytes > before_the_end ? before_the_end : 0);
-    while (copier->head - copier->tail > copier->ring_bytes || copier->begun - copier->ended == MOST_CROSSINGS)
-        end_crossing(copier);
+    while (copier->head - copier->tail > copier->ring_bytes || copier->begun - copier->ended == MOST_TRANSFERS)
+        finish_transfer(copier);
     return matrix_dense(copier->ring + (copier->head - bytes) % copier->ring_bytes, like.type, 1, like.columns);
 }
 
-static void cross(OffloadCopier *copier, Stream stream, Matrix to, Matrix from)
+static void start_transfer(OffloadCopier *copier, Stream stream, Matrix to, Matrix from)
 {
     Streams *streams = copier->streams;
     Matrix room = take_room(copier, stream == STREAM_IN ? to : from);
@@ -73,11 +73,11 @@ static void cross(OffloadCopier *copier, Stream stream, Matrix to, Matrix from)
         streams->copy(streams, stream, room.data, from.data, row_bytes(room));
         unloading = (CopyArgs){room, to};
     }
-    copier->crossings[copier->begun++ % MOST_CROSSINGS] =
-        (Crossing){copier->head, streams->mark(streams, stream), unloading};
+    copier->transfers[copier->begun++ % MOST_TRANSFERS] =
+        (Transfer){copier->head, streams->mark(streams, stream), unloading};
 }
 
-void offload_copy_async(OffloadCopier *copier, Located to, Located from)
+void offload_copy_async(OffloadCopier *copier, DeviceRow to, DeviceRow from)
 {
     Stream stream = device_is_host(from.device) ? STREAM_IN : STREAM_OUT;
 
@@ -95,7 +95,7 @@ void offload_copy_async(OffloadCopier *copier, Located to, Located from)
     for (int64_t at = 0; at < to.row.columns; at += piece) {
         int64_t count = MIN(piece, to.row.columns - at);
 
-        cross(copier, stream, matrix_columns(to.row, at, count), matrix_columns(from.row, at, count));
+        start_transfer(copier, stream, matrix_columns(to.row, at, count), matrix_columns(from.row, at, count));
     }
 }
 
@@ -104,7 +104,7 @@ void offload_synchronize(OffloadCopier *copier)
     if (!copier)
         return;
     while (copier->ended < copier->begun)
-        end_crossing(copier);
+        finish_transfer(copier);
     copier->streams->await(copier->streams, copier->streams->mark(copier->streams, STREAM_IN));
     copier->streams->await(copier->streams, copier->streams->mark(copier->streams, STREAM_OUT));
 }

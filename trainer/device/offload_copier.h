@@ -13,11 +13,11 @@
 typedef struct {
     Device *device;
     Matrix row;
-} Located;
+} DeviceRow;
 
-static inline Located located(Device *device, void *data, NumberType type, int64_t count)
+static inline DeviceRow device_row(Device *device, void *data, NumberType type, int64_t count)
 {
-    return (Located){device, matrix_dense(data, type, 1, count)};
+    return (DeviceRow){device, matrix_dense(data, type, 1, count)};
 }
 
 typedef struct OffloadCopier OffloadCopier;
@@ -31,6 +31,6 @@ void offload_copier_free(OffloadCopier *copier);
  * in use until `offload_synchronize`, and it waits only for room in the ring. Within one memory it is a kernel, and
  * needs no ferry.
  */
-void offload_copy_async(OffloadCopier *copier, Located to, Located from);
+void offload_copy_async(OffloadCopier *copier, DeviceRow to, DeviceRow from);
 /* Waits for all that was carried. Does nothing for NULL. */
 void offload_synchronize(OffloadCopier *copier);

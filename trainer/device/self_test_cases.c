@@ -25,7 +25,7 @@ static float *floats(Operands *o, int count)
     return normal(o, TYPE_F32, 1, count).data;
 }
 
-/* Three uneven rows, and filler. */
+/* Three uneven rows, and padding. */
 static Rows ragged_rows(Operands *o)
 {
     static const int32_t starts[] = {0, 41, 42, 137};
@@ -108,7 +108,7 @@ static void embed_backward(Operands *o)
     RUN_KERNEL(o, embed_backward, &args);
 }
 
-/* A linear layer's three products. Its weight is stored as [outputs, inputs], or as GPT-2's the other way round. */
+/* A linear layer's three matmuls. Its weight is stored as [outputs, inputs], or as GPT-2's the other way round. */
 static void linear_layer(Operands *o, float (*draw)(RandomKey, uint32_t), int tokens, int inputs, int outputs,
                          bool by_output)
 {
@@ -118,12 +118,12 @@ static void linear_layer(Operands *o, float (*draw)(RandomKey, uint32_t), int to
     Matrix dy = operands_matrix(o, draw, o->type, tokens, outputs, 0), y = normal(o, o->type, tokens, outputs);
     Matrix dx = normal(o, TYPE_F32, tokens, inputs), dw = added_to(normal(o, TYPE_F32, rows, columns));
 
-    RUN_KERNEL(o, product, &(MatmulArgs){x, w, y, .b_transposed = by_output, .bias = floats(o, outputs)});
-    RUN_KERNEL(o, product, &(MatmulArgs){dy, w, dx, .b_transposed = !by_output});
-    RUN_KERNEL(o, product, &(MatmulArgs){by_output ? dy : x, by_output ? x : dy, dw, .a_transposed = true});
+    RUN_KERNEL(o, matmul, &(MatmulArgs){x, w, y, .b_transposed = by_output, .bias = floats(o, outputs)});
+    RUN_KERNEL(o, matmul, &(MatmulArgs){dy, w, dx, .b_transposed = !by_output});
+    RUN_KERNEL(o, matmul, &(MatmulArgs){by_output ? dy : x, by_output ? x : dy, dw, .a_transposed = true});
 }
 
-static void product(Operands *o)
+static void matmul(Operands *o)
 {
     linear_layer(o, random_normal, TOKENS, WIDTH, 384, true);
     linear_layer(o, random_normal, TOKENS, WIDTH, 384, false);
@@ -166,7 +166,7 @@ static void normalize(Operands *o, bool backward)
         NormArgs args = {normal(o, TYPE_F32, ROWS, WIDTH), .epsilon = 1e-5F};
 
         args.y = normal(o, o->type, ROWS, WIDTH);
-        args.gain = floats(o, WIDTH);
+        args.weight = floats(o, WIDTH);
         args.bias = is_rms ? NULL : floats(o, WIDTH);
         args.moments = floats(o, 2 * ROWS);
         RUN_KERNEL(o, layer_norm, &args);
@@ -174,7 +174,7 @@ static void normalize(Operands *o, bool backward)
             continue;
         args.dy = normal(o, o->type, ROWS, WIDTH);
         args.dx = added_to(normal(o, TYPE_F32, ROWS, WIDTH));
-        args.dgain = normal(o, TYPE_F32, 1, WIDTH);
+        args.dweight = normal(o, TYPE_F32, 1, WIDTH);
         args.dbias = is_rms ? (Matrix){0} : normal(o, TYPE_F32, 1, WIDTH);
         RUN_KERNEL(o, layer_norm_backward, &args);
     }
@@ -212,7 +212,7 @@ static void activate_backward(Operands *o)
     run_activations(o, o->device->kernels->activate_backward);
 }
 
-static void rotate(Operands *o)
+static void rope(Operands *o)
 {
     enum {
         HEAD_WIDTH = 64
@@ -224,7 +224,7 @@ static void rotate(Operands *o)
     for (int backward = 0; backward < 2; backward++) {
         Matrix x = normal(o, o->type, TOKENS, 3 * HEAD_WIDTH);
 
-        RUN_KERNEL(o, rotate, &(RopeArgs){x, x, ragged_rows(o).positions, frequencies, HEAD_WIDTH, backward});
+        RUN_KERNEL(o, rope, &(RopeArgs){x, x, ragged_rows(o).positions, frequencies, HEAD_WIDTH, backward});
     }
 }
 
@@ -249,7 +249,7 @@ static void attend(Operands *o, AttentionShape shape, int width, Rows rows, bool
         RUN_KERNEL(o, attention_backward, &args);
 }
 
-/* With this many tokens a block takes two of a group's three heads in turn. Nearly all are filler, which is quick. */
+/* With this many tokens a block takes two of a group's three heads in turn. Nearly all are padding, which is quick. */
 static Rows large_batch(Operands *o)
 {
     static const int32_t starts[] = {0, 70};
@@ -332,14 +332,14 @@ const SelfTestCase self_test_cases[] = {
     {"dequantize", dequantize},
     {"embed", embed},
     {"embed_backward", embed_backward},
-    {"product", product},
+    {"matmul", matmul},
     {"column_sums", column_sums},
     {"add_dropout", add_dropout},
     {"layer_norm", layer_norm},
     {"layer_norm_backward", layer_norm_backward},
     {"activate", activate},
     {"activate_backward", activate_backward},
-    {"rotate", rotate},
+    {"rope", rope},
     {"attention", attention, .rounds_inside = true},
     {"attention_backward", attention_backward, .rounds_inside = true},
     {"cross_entropy", cross_entropy},

@@ -27,9 +27,9 @@ static void add_low_rank(Device *host, const Weight *weight, float *a_values, fl
 
     rows.accumulate = true;
     if (weight->role == ROLE_LINEAR_OUT_IN)
-        host->kernels->product(host, &(MatmulArgs){matrix_rows(b, first_row, rows.rows), a, rows});
+        host->kernels->matmul(host, &(MatmulArgs){matrix_rows(b, first_row, rows.rows), a, rows});
     else
-        host->kernels->product(host, &(MatmulArgs){matrix_columns(a, first_row, rows.rows), b, rows, true, true});
+        host->kernels->matmul(host, &(MatmulArgs){matrix_columns(a, first_row, rows.rows), b, rows, true, true});
 }
 
 static bool write_weight(const Origin *origin, Device *host, const Weight *weight, SafetensorsWriter *writer,

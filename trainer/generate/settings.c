@@ -3,7 +3,7 @@
 #include <float.h>
 
 #include "trainer/model/config.h"
-#include "trainer/tokenizer/component.h"
+#include "trainer/tokenizer/tokenizer.h"
 
 #define MOST_NEW_TOKENS 1048576
 
@@ -158,12 +158,12 @@ bool generation_settings_read(GenerationSettings *settings, const json_t *config
 
     json_t *end = json_object_get(chosen, "eos_token_id");
 
-    settings->choice = (ChoiceRules){.repetition_penalty = json_get_number(chosen, "repetition_penalty"),
-                                     .samples = json_get_bool(chosen, "do_sample"),
-                                     .temperature = json_get_number(chosen, "temperature"),
-                                     .top_k = whole_or_unset(chosen, "top_k"),
-                                     .top_p = json_get_number(chosen, "top_p"),
-                                     .seed = whole_or_unset(chosen, "seed")};
+    settings->choice = (SamplingRules){.repetition_penalty = json_get_number(chosen, "repetition_penalty"),
+                                       .samples = json_get_bool(chosen, "do_sample"),
+                                       .temperature = json_get_number(chosen, "temperature"),
+                                       .top_k = whole_or_unset(chosen, "top_k"),
+                                       .top_p = json_get_number(chosen, "top_p"),
+                                       .seed = whole_or_unset(chosen, "seed")};
     settings->max_new_tokens = whole_or_unset(chosen, "max_new_tokens");
     settings->max_length = whole_or_unset(chosen, "max_length");
     settings->first_token =

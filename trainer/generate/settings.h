@@ -2,13 +2,13 @@
 #pragma once
 
 #include "syncset/base/json.h"
-#include "trainer/generate/choice.h"
+#include "trainer/generate/sampling.h"
 
 #define DEFAULT_NEW_TOKENS 128
 #define DEFAULT_SEED 42
 
 typedef struct {
-    ChoiceRules choice;
+    SamplingRules choice;
     int64_t max_new_tokens; /* or UNSET */
     int64_t max_length;     /* with the prompt, and only without the former; or UNSET */
     int64_t first_token;    /* of a decoder, or of an empty prompt; or UNSET */

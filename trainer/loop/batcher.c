@@ -132,7 +132,7 @@ static void put_token(Batcher *batcher, Side side, int64_t at, BatchToken token,
     on_host(batcher, side, POSITIONS)[at] = position;
 }
 
-/* Returns the number of tokens, with the filler. */
+/* Returns the number of tokens, with the padding. */
 static int64_t lay_out(Batcher *batcher, Side side, const RowFile *file, Selection rows)
 {
     int32_t *starts = on_host(batcher, side, STARTS);
@@ -204,7 +204,7 @@ const Batch *batcher_take(Batcher *batcher, const RowFile *file, Selection *rows
     return &batcher->batch;
 }
 
-BatchSize selection_amount(Selection selection, const RowFile *file)
+BatchSize selection_size(Selection selection, const RowFile *file)
 {
     BatchSize amount = {0};
 

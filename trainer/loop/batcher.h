@@ -4,7 +4,7 @@
 #include "trainer/loop/sampler.h"
 #include "trainer/objective/objective.h"
 
-/* With the filler: one of a few sizes, at most 1/16 larger, so that the device's plans for products are reused. */
+/* With the padding: one of a few sizes, at most 1/16 larger, so that the device's plans for matmuls are reused. */
 int64_t batch_padded_tokens(int64_t tokens);
 
 /* What one row needs room for, given the longest side of any row in the job's files. */
@@ -17,7 +17,7 @@ bool batch_is_accumulated(const TrainArgs *args, int64_t global_batch_size, int 
 
 typedef struct Batcher Batcher;
 
-/* `config` is the model's, resolved. Only if it `pads` do batches have filler. */
+/* `config` is the model's, resolved. Only if it `pads` do batches have padding. */
 Batcher *batcher_new(Device *device, const Objective *objective, const json_t *config, BatchExtent capacity,
                      BatchExtent longest, bool pads, GError **error);
 void batcher_free(Batcher *batcher);
@@ -37,4 +37,4 @@ typedef struct {
     int64_t targets; /* what the summed loss is divided by */
 } BatchSize;
 
-BatchSize selection_amount(Selection selection, const RowFile *file);
+BatchSize selection_size(Selection selection, const RowFile *file);

@@ -4,7 +4,7 @@
 #include "trainer/model/adapter.h"
 #include "trainer/parallel/zero_scheduler.h"
 
-/* Libraries, oneDNN's generated code, and the buffers of products and collectives. */
+/* Libraries, oneDNN's generated code, and the buffers of matmuls and collectives. */
 #define OVERHEAD_BYTES (128 << 20)
 /* Allowances, not measurements: for the driver, cuBLAS and the kernels' scratch in each memory, and for NCCL. */
 #define CUDA_HOST_BYTES (INT64_C(1024) << 20)
@@ -27,16 +27,16 @@ MemoryEstimate estimate_rank_memory(const Objective *objective, Model *model, co
     /* The last rank's shards are the largest. */
     g_autoptr(Parameters) parameters =
         parameters_new(model, tape, sharding_choose(args, world_size - 1, world_size, !on_gpu));
-    g_autoptr(ZeroScheduler) traffic = zero_scheduler_new(parameters);
+    g_autoptr(ZeroScheduler) zero = zero_scheduler_new(parameters);
 
     if (!batch_is_accumulated(args, global_batch_size, world_size))
-        tape_lodge(tape, parameters->vacancies);
+        tape_alias_buffers(tape, parameters->idle_ranges);
 
     int64_t snapshot_bytes = model_trained_parameters(model) * (int64_t)(N_SECTIONS * sizeof(float)) / world_size;
-    int64_t on_device = (int64_t)(parameters->on_device.bytes + zero_scheduler_room_bytes(traffic) + tape->arena_bytes);
+    int64_t on_device = (int64_t)(parameters->on_device.bytes + zero_scheduler_room_bytes(zero) + tape->arena_bytes);
     int64_t pinned = (int64_t)(parameters->on_host.bytes + parameters_ring_bytes(parameters));
     int64_t for_peers =
-        world_size > 1 ? NCCL_GPU_BYTES + zero_scheduler_inbox_elements(traffic) * (int64_t)sizeof(float) : 0;
+        world_size > 1 ? NCCL_GPU_BYTES + zero_scheduler_inbox_elements(zero) * (int64_t)sizeof(float) : 0;
     /* What is on a GPU is copied even for the last save. */
     bool copies =
         may_save_before_the_end(args) || (on_gpu && args->do_train && !parameters->sharding.optimizer_on_host);

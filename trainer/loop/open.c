@@ -104,12 +104,12 @@ static Collectives *join_gang(const Trainer *rank, GError **error)
     if (setup->world_size == 1)
         return collectives_none();
     if (setup->open_device != cuda_device_open)
-        return collectives_gloo(&gang, zero_scheduler_depth(rank->traffic));
+        return collectives_gloo(&gang, zero_scheduler_depth(rank->zero));
 
     Communicator *communicator = cuda_communicator_open(rank->device, error);
-    return communicator ? collectives_nccl(&gang, rank->device, communicator,
-                                           zero_scheduler_inbox_elements(rank->traffic), error)
-                        : NULL;
+    return communicator
+               ? collectives_nccl(&gang, rank->device, communicator, zero_scheduler_inbox_elements(rank->zero), error)
+               : NULL;
 }
 
 static bool open_device(Trainer *rank, GError **error)
@@ -145,8 +145,8 @@ static bool allocate_and_join(Trainer *rank, const json_t *config, GError **erro
     rank->parameters = parameters_new(
         rank->model, rank->tape, sharding_choose(rank->args, setup->rank, setup->world_size, device_is_host(device)));
     if (!batch_is_accumulated(rank->args, setup->global_batch_size, setup->world_size))
-        tape_lodge(rank->tape, rank->parameters->vacancies);
-    rank->traffic = zero_scheduler_new(rank->parameters);
+        tape_alias_buffers(rank->tape, rank->parameters->idle_ranges);
+    rank->zero = zero_scheduler_new(rank->parameters);
     rank->collectives = join_gang(rank, error);
     if (!rank->collectives)
         return false;
@@ -155,8 +155,8 @@ static bool allocate_and_join(Trainer *rank, const json_t *config, GError **erro
     rank->score = rank->batcher ? device->allocate(device, sizeof(Score), error) : NULL;
     if (!rank->score || !parameters_attach(rank->parameters, device, error))
         return false;
-    rank->tape->lodgings = rank->parameters->on_device.base;
-    return zero_scheduler_attach(rank->traffic, device, rank->collectives, error) &&
+    rank->tape->alias_base = rank->parameters->on_device.base;
+    return zero_scheduler_attach(rank->zero, device, rank->collectives, error) &&
            tape_attach(rank->tape, device, error);
 }
 
@@ -254,7 +254,7 @@ void rank_close(Trainer *rank)
     rank->collectives->close(rank->collectives);
     rank->device->release(rank->device, rank->score, sizeof(Score));
     batcher_free(rank->batcher);
-    zero_scheduler_free(rank->traffic);
+    zero_scheduler_free(rank->zero);
     parameters_free(rank->parameters);
     tape_free(rank->tape);
     model_free(rank->model);

@@ -15,33 +15,33 @@ double optimizer_gradient_squares(Parameters *p)
     offload_synchronize(p->copier);
     device->zero(device, p->squares, sizeof squares);
     for (size_t i = 0; i < p->model->weights->len; i++) {
-        const ParamShard *h = &p->holdings[i];
-        Shard own = shard_of(weight_elements(h->weight), p->sharding.rank, p->sharding.world_size);
+        const ParamShard *param = &p->params[i];
+        Shard own = shard_of(weight_elements(param->weight), p->sharding.rank, p->sharding.world_size);
 
-        if (h->gradient)
-            gradients[count++] = (Floats){h->gradient + (own.first - h->shard.first), own.count};
+        if (param->gradient)
+            gradients[count++] = (Floats){param->gradient + (own.first - param->shard.first), own.count};
     }
     device->kernels->sum_squares(device, gradients, count, p->squares);
     device->download(device, &squares, p->squares, sizeof squares);
     return squares;
 }
 
-static AdamwArgs update_of(const Parameters *p, const ParamShard *h, AdamwArgs update)
+static AdamwArgs update_of(const Parameters *p, const ParamShard *param, AdamwArgs update)
 {
     NumberType type = p->tape->compute_type;
 
-    update.weights = h->sections[SECTION_WEIGHTS];
-    update.exp_avg = h->sections[SECTION_EXP_AVG];
-    update.exp_avg_sq = h->sections[SECTION_EXP_AVG_SQ];
-    update.gradients = h->gradient;
-    update.count = h->shard.count;
+    update.weights = param->sections[SECTION_WEIGHTS];
+    update.exp_avg = param->sections[SECTION_EXP_AVG];
+    update.exp_avg_sq = param->sections[SECTION_EXP_AVG_SQ];
+    update.gradients = param->gradient;
+    update.count = param->shard.count;
     if (type != TYPE_F32 && p->values_store == p->optimizer_store)
-        update.rounded = matrix_dense(h->values[type], type, 1, h->shard.count);
+        update.rounded = matrix_dense(param->values[type], type, 1, param->shard.count);
     return update;
 }
 
 /* A GPU takes them all at once. The host takes one, which can then travel to the GPU during the next. */
-static void run_updates(Parameters *p, ParamShard *const *holdings, const AdamwArgs *updates, int count)
+static void run_updates(Parameters *p, ParamShard *const *params, const AdamwArgs *updates, int count)
 {
     Device *device = p->optimizer_store->device;
     int at_once = device_is_host(device) ? 1 : count;
@@ -51,7 +51,7 @@ static void run_updates(Parameters *p, ParamShard *const *holdings, const AdamwA
     for (int first = 0; first < count; first += at_once) {
         device->kernels->adamw(device, updates + first, at_once);
         for (int i = first; i < first + at_once; i++)
-            parameters_publish(p, holdings[i], updates[i].rounded.type);
+            parameters_publish(p, params[i], updates[i].rounded.type);
     }
 }
 
@@ -68,20 +68,20 @@ void optimizer_update(Parameters *parameters, const TrainArgs *args, int64_t upd
         .avg_sq_rate = 1 - args->adam_beta2,
         .epsilon = args->adam_epsilon,
     };
-    ParamShard **holdings = parameters->lists.holdings;
+    ParamShard **params = parameters->lists.params;
     AdamwArgs *list = parameters->lists.updates;
     int count = 0;
 
     for (size_t i = 0; i < parameters->model->weights->len; i++) {
-        ParamShard *h = &parameters->holdings[i];
-        double decay = weight_is_spared_decay(h->weight) && !args->decays_every_parameter ? 0 : args->weight_decay;
+        ParamShard *param = &parameters->params[i];
+        double decay = weight_is_spared_decay(param->weight) && !args->decays_every_parameter ? 0 : args->weight_decay;
 
         update.retention = args->decays_through_gradient ? 1 : 1 - learning_rate * decay;
         update.l2_penalty = args->decays_through_gradient ? decay : 0;
-        if (h->gradient) {
-            holdings[count] = h;
-            list[count++] = update_of(parameters, h, update);
+        if (param->gradient) {
+            params[count] = param;
+            list[count++] = update_of(parameters, param, update);
         }
     }
-    run_updates(parameters, holdings, list, count);
+    run_updates(parameters, params, list, count);
 }

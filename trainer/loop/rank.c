@@ -37,28 +37,28 @@ bool rank_wait_for_save(Trainer *rank, GError **error)
     return save_end(g_steal_pointer(&rank->save), error);
 }
 
-static bool cross_edge(void *context)
+static bool cross_boundary(void *context)
 {
     Trainer *rank = context;
 
-    if (zero_scheduler_must_wait(rank->traffic) && !rank_wait_for_peers(rank, &rank->interruption))
+    if (zero_scheduler_must_wait(rank->zero) && !rank_wait_for_peers(rank, &rank->interruption))
         return false;
-    rank->progress.report.collectives += zero_scheduler_cross_edge(rank->traffic);
+    rank->progress.report.collectives += zero_scheduler_cross_boundary(rank->zero);
     return rank_advance(rank, &rank->interruption);
 }
 
 /* Without a batch, the rank only serves its peers. */
-static bool run_pass(Trainer *rank, const Batch *batch, Pass pass, Turn turn, GError **error)
+static bool run_pass(Trainer *rank, const Batch *batch, Pass pass, MicroStep micro_step, GError **error)
 {
     pass.score = rank->score;
-    pass.hooks = (TapeHooks){cross_edge, rank};
-    zero_scheduler_begin(rank->traffic, pass.training, turn);
-    while (!rank->interruption && !zero_scheduler_has_started(rank->traffic))
-        cross_edge(rank);
+    pass.hooks = (TapeHooks){cross_boundary, rank};
+    zero_scheduler_begin(rank->zero, pass.training, micro_step);
+    while (!rank->interruption && !zero_scheduler_has_started(rank->zero))
+        cross_boundary(rank);
     if (!rank->interruption && batch)
         model_run(rank->model, rank->objective->loss, rank->tape, batch, pass);
-    while (!rank->interruption && !zero_scheduler_has_ended(rank->traffic))
-        cross_edge(rank);
+    while (!rank->interruption && !zero_scheduler_has_ended(rank->zero))
+        cross_boundary(rank);
     if (!rank->interruption)
         return true;
     g_propagate_error(error, g_steal_pointer(&rank->interruption));
@@ -79,37 +79,37 @@ bool rank_run_rows(Trainer *rank, const RowFile *file, Selection rows, int64_t m
     for (int64_t i = 0; i < passes; i++) {
         const Batch *batch = share.count > 0 ? batcher_take(rank->batcher, file, &share, max_rows, rows.first) : NULL;
 
-        if (!run_pass(rank, batch, pass, (Turn){i == 0, i == passes - 1}, error))
+        if (!run_pass(rank, batch, pass, (MicroStep){i == 0, i == passes - 1}, error))
             return false;
     }
     return true;
 }
 
-bool rank_tally(Trainer *rank, double gradient_squares, StepStats *total, GError **error)
+bool rank_reduce_stats(Trainer *rank, double gradient_squares, StepStats *total, GError **error)
 {
     Device *device = rank->device;
 
-    device->download(device, &rank->tally.score, rank->score, sizeof(Score));
+    device->download(device, &rank->stats.score, rank->score, sizeof(Score));
     device->zero(device, rank->score, sizeof(Score));
     if (!device->check(device, error))
         return false;
 
-    rank->tally.gradient_squares = gradient_squares;
-    rank->tally.stops = rank->setup->order() == ORDER_STOP;
-    rank->collectives->all_reduce_on_host(rank->collectives, (double *)&rank->tally,
+    rank->stats.gradient_squares = gradient_squares;
+    rank->stats.stops = rank->setup->order() == ORDER_STOP;
+    rank->collectives->all_reduce_on_host(rank->collectives, (double *)&rank->stats,
                                           sizeof(StepStats) / sizeof(double));
     rank->progress.report.collectives++;
     if (!rank_advance(rank, error) || !rank_wait_for_peers(rank, error))
         return false;
-    rank->stopping = rank->tally.stops > 0;
-    *total = rank->tally;
+    rank->stopping = rank->stats.stops > 0;
+    *total = rank->stats;
     return true;
 }
 
-Moment rank_moment(const Trainer *rank)
+TrainPosition rank_position(const Trainer *rank)
 {
     Cursor cursor = rank->state.cursor;
 
-    return (Moment){rank->state.step, rank->max_steps,
-                    rank->sampler ? sampler_epochs(rank->sampler, cursor) : (double)cursor.epoch};
+    return (TrainPosition){rank->state.step, rank->max_steps,
+                           rank->sampler ? sampler_epochs(rank->sampler, cursor) : (double)cursor.epoch};
 }

@@ -38,10 +38,10 @@ typedef struct {
     Model *model;
     Parameters *parameters;
     Tape *tape;
-    ZeroScheduler *traffic;
+    ZeroScheduler *zero;
     Batcher *batcher;
     Score *score;    /* on the device */
-    StepStats tally; /* not on a stack: an abandoned collective may still write to it */
+    StepStats stats; /* not on a stack: an abandoned collective may still write to it */
 
     TrainState state;   /* with the parameters, always that of a finished step */
     int64_t start_step; /* what this attempt began with, and need not save */
@@ -61,7 +61,7 @@ bool rank_advance(Trainer *rank, GError **error);
 bool rank_wait_for_peers(Trainer *rank, GError **error);
 bool rank_wait_for_save(Trainer *rank, GError **error);
 /* sum_test.c: on GPUs, fails unless the gang adds known numbers right. */
-bool rank_test_sums(Trainer *rank, GError **error);
+bool rank_check_all_reduce(Trainer *rank, GError **error);
 
 /*
  * Takes this rank's share of the rows through the model, at most `max_rows` at once, and adds to the score on the
@@ -69,6 +69,6 @@ bool rank_test_sums(Trainer *rank, GError **error);
  */
 bool rank_run_rows(Trainer *rank, const RowFile *file, Selection rows, int64_t max_rows, Pass pass, GError **error);
 /* Sums and clears the ranks' scores, sums their terms of the gradient's norm, and learns whether to stop. */
-bool rank_tally(Trainer *rank, double gradient_squares, StepStats *total, GError **error);
+bool rank_reduce_stats(Trainer *rank, double gradient_squares, StepStats *total, GError **error);
 
-Moment rank_moment(const Trainer *rank);
+TrainPosition rank_position(const Trainer *rank);

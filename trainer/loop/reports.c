@@ -42,9 +42,9 @@ void report_progress(const RankSetup *setup, Progress *progress, bool urgent)
     progress->reported_at_us = now_us;
 }
 
-static json_t *record_new(Moment moment)
+static json_t *record_new(TrainPosition position)
 {
-    return json_pack("{sI sf sf}", "step", (json_int_t)moment.step, "epoch", moment.epoch, "time",
+    return json_pack("{sI sf sf}", "step", (json_int_t)position.step, "epoch", position.epoch, "time",
                      (double)g_get_real_time() / G_USEC_PER_SEC);
 }
 
@@ -54,39 +54,39 @@ static void report_record(const RankSetup *setup, json_t *record)
     json_decref(record);
 }
 
-void report_training(const RankSetup *setup, Moment moment, TrainingFigures figures)
+void report_training(const RankSetup *setup, TrainPosition position, TrainingFigures figures)
 {
     if (setup->rank != 0)
         return;
 
-    json_t *record = record_new(moment);
+    json_t *record = record_new(position);
     set_figure(record, "loss", figures.loss);
     set_figure(record, "learning_rate", figures.learning_rate);
     set_figure(record, "grad_norm", figures.gradient_norm);
     set_figure(record, "tokens_per_second", figures.tokens_per_second);
     set_figure(record, "loss_scale", figures.loss_scale);
     say("step %" G_GINT64_FORMAT "/%" G_GINT64_FORMAT ": loss %.4f, grad_norm %.3g, lr %.3g, epoch %.2f, %.0f tokens/s",
-        moment.step, moment.max_steps, figures.loss, figures.gradient_norm, figures.learning_rate, moment.epoch,
+        position.step, position.max_steps, figures.loss, figures.gradient_norm, figures.learning_rate, position.epoch,
         figures.tokens_per_second);
     report_record(setup, record);
 }
 
-void report_epoch(const RankSetup *setup, Moment moment, double loss, double seconds, bool is_news)
+void report_epoch(const RankSetup *setup, TrainPosition position, double loss, double seconds, bool is_news)
 {
     if (setup->rank != 0)
         return;
 
-    json_t *record = record_new(moment);
+    json_t *record = record_new(position);
     set_figure(record, "train_loss", loss);
     set_figure(record, "train_runtime", seconds);
     if (is_news)
-        say("epoch %.6g: mean loss %.4f, %.1f s", moment.epoch, loss, seconds);
+        say("epoch %.6g: mean loss %.4f, %.1f s", position.epoch, loss, seconds);
     report_record(setup, record);
 }
 
-json_t *evaluation_record(Moment moment, const char *set, EvaluationFigures figures)
+json_t *evaluation_record(TrainPosition position, const char *set, EvaluationFigures figures)
 {
-    json_t *record = record_new(moment);
+    json_t *record = record_new(position);
 
     json_object_set_new(record, "eval_set", json_string(set));
     set_figure(record, "eval_loss", figures.loss);
@@ -98,16 +98,16 @@ json_t *evaluation_record(Moment moment, const char *set, EvaluationFigures figu
     return record;
 }
 
-void report_evaluation(const RankSetup *setup, Moment moment, const char *set, EvaluationFigures figures)
+void report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, EvaluationFigures figures)
 {
     if (setup->rank != 0)
         return;
-    say("step %" G_GINT64_FORMAT ": %s loss %.4f, %s %.*f, %" G_GINT64_FORMAT " rows in %.1f s", moment.step, set,
+    say("step %" G_GINT64_FORMAT ": %s loss %.4f, %s %.*f, %" G_GINT64_FORMAT " rows in %.1f s", position.step, set,
         figures.loss, figures.has_perplexity ? "perplexity" : "accuracy", figures.has_perplexity ? 2 : 4,
         figures.has_perplexity ? exp(figures.loss) : figures.accuracy, figures.rows, figures.seconds);
 
     g_autofree char *rows = g_strconcat(setup->inputs, "/" INPUT_VALIDATION "/", set, ".rows", NULL);
-    json_t *record = evaluation_record(moment, set, figures);
+    json_t *record = evaluation_record(position, set, figures);
     Blob blob;
 
     if (blob_of_file(rows, &blob, NULL))

@@ -20,7 +20,7 @@ void report_progress(const RankSetup *setup, Progress *progress, bool urgent);
 typedef struct {
     int64_t step, max_steps;
     double epoch;
-} Moment;
+} TrainPosition;
 
 typedef struct {
     double loss, learning_rate, gradient_norm, tokens_per_second, loss_scale;
@@ -33,10 +33,10 @@ typedef struct {
 } EvaluationFigures;
 
 /* As a line of metrics.jsonl. */
-json_t *evaluation_record(Moment moment, const char *set, EvaluationFigures figures);
+json_t *evaluation_record(TrainPosition position, const char *set, EvaluationFigures figures);
 
 /* These do nothing except on rank 0. A figure that is not finite is null in the record. */
-void report_training(const RankSetup *setup, Moment moment, TrainingFigures figures);
-void report_evaluation(const RankSetup *setup, Moment moment, const char *set, EvaluationFigures figures);
+void report_training(const RankSetup *setup, TrainPosition position, TrainingFigures figures);
+void report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, EvaluationFigures figures);
 /* The mean loss of an epoch's steps, and the time that they took. Only news goes in the log too. */
-void report_epoch(const RankSetup *setup, Moment moment, double loss, double seconds, bool is_news);
+void report_epoch(const RankSetup *setup, TrainPosition position, double loss, double seconds, bool is_news);

@@ -1,7 +1,7 @@
 #include "trainer/loop/save.h"
 
 #include "syncset/protocol/input_names.h"
-#include "trainer/device/cpu/cpu.h"
+#include "trainer/device/pages.h"
 #include "trainer/loop/reports.h"
 
 struct Save {
@@ -10,7 +10,7 @@ struct Save {
     char *path;
     GArray *slices; /* of TensorSlice */
     Parameters *parameters;
-    Store copy;       /* of the share, section after section; or empty */
+    ParamStore copy;  /* of the share, section after section; or empty */
     Streams *streams; /* that make the copy, into pinned memory; or NULL */
     Mark copied;
 
@@ -55,10 +55,10 @@ static void *write_part(void *data)
     return NULL;
 }
 
-static Shard share_of(const Save *save, const ParamShard *holding)
+static Shard share_of(const Save *save, const ParamShard *param)
 {
-    return holding_trains(holding) ? shard_of(weight_elements(holding->weight), save->report.part, save->report.parts)
-                                   : (Shard){0};
+    return param_trains(param) ? shard_of(weight_elements(param->weight), save->report.part, save->report.parts)
+                               : (Shard){0};
 }
 
 static bool make_room(Save *save, GError **error)
@@ -67,13 +67,13 @@ static bool make_room(Save *save, GError **error)
     size_t bytes = 0;
 
     for (size_t i = 0; i < p->model->weights->len; i++)
-        bytes += N_SECTIONS * share_of(save, &p->holdings[i]).count * sizeof(float);
+        bytes += N_SECTIONS * share_of(save, &p->params[i]).count * sizeof(float);
     if (save->streams && p->snapshot.base && p->snapshot.bytes >= bytes)
-        save->copy = (Store){.base = g_steal_pointer(&p->snapshot.base), p->snapshot.bytes};
+        save->copy = (ParamStore){.base = g_steal_pointer(&p->snapshot.base), p->snapshot.bytes};
     else if (save->streams)
-        save->copy = (Store){.base = save->streams->allocate_pinned(save->streams, bytes, error), bytes};
+        save->copy = (ParamStore){.base = save->streams->allocate_pinned(save->streams, bytes, error), bytes};
     else
-        save->copy = (Store){.base = pages_map(bytes, error), bytes};
+        save->copy = (ParamStore){.base = pages_map(bytes, error), bytes};
     /* The other ranks may have had room, and another attempt may. */
     if (!save->copy.base && error)
         (*error)->code = SPIN_ERROR_SYSTEM;
@@ -97,14 +97,14 @@ static void take_share(Save *save)
     save->slices = g_array_new(FALSE, FALSE, sizeof(TensorSlice));
     for (Section section = 0; section < N_SECTIONS; section++)
         for (size_t i = 0; i < n_weights; i++) {
-            const ParamShard *h = &parameters->holdings[i];
-            Shard share = share_of(save, h);
+            const ParamShard *param = &parameters->params[i];
+            Shard share = share_of(save, param);
 
             if (share.count == 0)
                 continue;
 
-            TensorSlice slice = {section, weight_saved_name(h->weight), share.first, share.count,
-                                 h->sections[section] + (share.first - h->shard.first)};
+            TensorSlice slice = {section, weight_saved_name(param->weight), share.first, share.count,
+                                 param->sections[section] + (share.first - param->shard.first)};
 
             if (save->streams)
                 save->streams->copy(save->streams, STREAM_OUT, room, slice.values, share.count * sizeof(float));

@@ -12,7 +12,7 @@ bool step_compute(Trainer *rank, double loss_scale, Step *step, GError **error)
     step->loss_scale = loss_scale;
     step->cursor = state->cursor;
     Selection batch = sampler_next(rank->sampler, &step->cursor);
-    BatchSize amount = selection_amount(batch, rank->train_rows);
+    BatchSize amount = selection_size(batch, rank->train_rows);
     step->tokens = amount.tokens;
 
     double targets = (double)amount.targets;
@@ -21,7 +21,7 @@ bool step_compute(Trainer *rank, double loss_scale, Step *step, GError **error)
                  .loss_scale = (float)(loss_scale / targets)};
     if (!rank_run_rows(rank, rank->train_rows, batch, rank->args->per_device_train_batch_size, pass, error) ||
         !rank_wait_for_peers(rank, error) ||
-        !rank_tally(rank, optimizer_gradient_squares(rank->parameters), &total, error))
+        !rank_reduce_stats(rank, optimizer_gradient_squares(rank->parameters), &total, error))
         return false;
     step->loss = total.score.loss / targets;
     step->gradient_norm = sqrt(total.gradient_squares) / loss_scale;
@@ -43,14 +43,14 @@ static bool evaluate_set(Trainer *rank, ValidationSet *set, GError **error)
     while (done < rows && !rank->stopping) {
         Selection round = {NULL, done,
                            MIN(rank->args->per_device_eval_batch_size * rank->setup->world_size, rows - done)};
-        StepStats tally;
+        StepStats stats;
 
         if (!rank_run_rows(rank, set->rows, round, round.count, (Pass){0}, error) ||
-            !rank_tally(rank, 0, &tally, error))
+            !rank_reduce_stats(rank, 0, &stats, error))
             return false;
-        total.loss += tally.score.loss;
-        total.correct += tally.score.correct;
-        targets += selection_amount(round, set->rows).targets;
+        total.loss += stats.score.loss;
+        total.correct += stats.score.correct;
+        targets += selection_size(round, set->rows).targets;
         done += round.count;
     }
     set->figures = (EvaluationFigures){total.loss / (double)targets, total.correct / (double)targets,
@@ -71,7 +71,7 @@ bool evaluate(Trainer *rank, GError **error)
             return true;
     }
     for (size_t i = 0; i < n_sets; i++) {
-        report_evaluation(rank->setup, rank_moment(rank), sets[i].name, sets[i].figures);
+        report_evaluation(rank->setup, rank_position(rank), sets[i].name, sets[i].figures);
         if (!isfinite(sets[i].figures.loss))
             return fail(error, SPIN_ERROR_INPUT, "at step %" G_GINT64_FORMAT " the loss on \"%s\" is %g",
                         rank->state.step, sets[i].name, sets[i].figures.loss);

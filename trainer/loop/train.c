@@ -95,7 +95,8 @@ RankEnd train_rank(const RankSetup *setup, GError **error)
 
     g_assert(!rank.setup);
     bool opened = rank_open(&rank, setup, &cause);
-    if (opened && rank_test_sums(&rank, &cause) && run_training_loop(&rank, &cause) && leave_gang(&rank, &cause)) {
+    if (opened && rank_check_all_reduce(&rank, &cause) && run_training_loop(&rank, &cause) &&
+        leave_gang(&rank, &cause)) {
         bool finished = !has_steps_left(&rank) && !rank.state.evaluation_due;
 
         rank_close(&rank);

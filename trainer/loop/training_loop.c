@@ -8,11 +8,11 @@
 /* Counts the time of steps alone, not that of evaluating or saving. */
 typedef struct {
     int64_t tokens, elapsed_us;
-} Pace;
+} Throughput;
 
-static double tokens_per_second(Pace pace)
+static double tokens_per_second(Throughput throughput)
 {
-    return (double)pace.tokens * G_USEC_PER_SEC / (double)MAX(pace.elapsed_us, 1);
+    return (double)throughput.tokens * G_USEC_PER_SEC / (double)MAX(throughput.elapsed_us, 1);
 }
 
 static bool is_due(const TrainState *state, Strategy strategy, int64_t steps, int64_t epochs)
@@ -23,19 +23,19 @@ static bool is_due(const TrainState *state, Strategy strategy, int64_t steps, in
 
 static bool refuse_step(const Trainer *rank, const Step *step, double loss_scale, GError **error)
 {
-    Moment moment = {rank->state.step + 1, rank->max_steps, sampler_epochs(rank->sampler, step->cursor)};
+    TrainPosition position = {rank->state.step + 1, rank->max_steps, sampler_epochs(rank->sampler, step->cursor)};
 
-    report_training(rank->setup, moment,
+    report_training(rank->setup, position,
                     (TrainingFigures){step->loss, step->learning_rate, step->gradient_norm, NAN, loss_scale});
     if (rank->args->fp16 && isfinite(step->loss))
         return fail(error, SPIN_ERROR_INPUT,
                     "the gradient overflows at step %" G_GINT64_FORMAT
                     " even with the minimum loss scale, %g; try bf16, or a lower learning_rate",
-                    moment.step, loss_scale);
+                    position.step, loss_scale);
     return fail(error, SPIN_ERROR_INPUT,
                 "training diverged at step %" G_GINT64_FORMAT
                 ": the loss is %g and the gradient's norm %g; try %sa lower learning_rate",
-                moment.step, fabs(step->loss), fabs(step->gradient_norm), rank->args->fp16 ? "bf16, or " : "");
+                position.step, fabs(step->loss), fabs(step->gradient_norm), rank->args->fp16 ? "bf16, or " : "");
 }
 
 /* An overflow skips the update, and with it the schedule. No scale mends a loss that is not finite. */
@@ -56,7 +56,7 @@ static bool update_or_skip(Trainer *rank, const Step *step, double loss_scale, G
     return true;
 }
 
-static void log_if_due(Trainer *rank, const Step *step, double loss_scale, Pace *unlogged)
+static void log_if_due(Trainer *rank, const Step *step, double loss_scale, Throughput *unlogged)
 {
     const TrainArgs *args = rank->args;
     TrainState *state = &rank->state;
@@ -64,15 +64,15 @@ static void log_if_due(Trainer *rank, const Step *step, double loss_scale, Pace 
     if (!is_due(state, args->logging_strategy, args->logging_steps, 1) && has_steps_left(rank) &&
         !(args->logging_first_step && state->step == 1))
         return;
-    report_training(rank->setup, rank_moment(rank),
+    report_training(rank->setup, rank_position(rank),
                     (TrainingFigures){state->unlogged_loss / (double)state->unlogged_steps, step->learning_rate,
                                       step->gradient_norm, tokens_per_second(*unlogged), loss_scale});
     state->unlogged_loss = 0;
     state->unlogged_steps = 0;
-    *unlogged = (Pace){0};
+    *unlogged = (Throughput){0};
 }
 
-static void add_to_epoch(EpochSums *sums, const Step *step, Pace pace)
+static void add_to_epoch(EpochSums *sums, const Step *step, Throughput throughput)
 {
     int64_t epoch = step->cursor.epoch - (step->cursor.rows == 0);
 
@@ -80,7 +80,7 @@ static void add_to_epoch(EpochSums *sums, const Step *step, Pace pace)
         *sums = (EpochSums){epoch};
     sums->steps++;
     sums->loss += step->loss;
-    sums->seconds += (double)pace.elapsed_us / G_USEC_PER_SEC;
+    sums->seconds += (double)throughput.elapsed_us / G_USEC_PER_SEC;
 }
 
 static void report_epoch_if_over(const Trainer *rank)
@@ -88,11 +88,11 @@ static void report_epoch_if_over(const Trainer *rank)
     const EpochSums *sums = &rank->state.epoch_sums;
 
     if (rank->args->do_train && sums->steps > 0 && (rank->state.cursor.rows == 0 || !has_steps_left(rank)))
-        report_epoch(rank->setup, rank_moment(rank), sums->loss / (double)sums->steps, sums->seconds,
+        report_epoch(rank->setup, rank_position(rank), sums->loss / (double)sums->steps, sums->seconds,
                      rank->progress.has_stepped);
 }
 
-static void note_step(Trainer *rank, const Step *step, Pace pace)
+static void note_step(Trainer *rank, const Step *step, Throughput throughput)
 {
     Progress *progress = &rank->progress;
     bool urgent = !progress->has_stepped || !has_steps_left(rank) || rank->stopping;
@@ -100,11 +100,11 @@ static void note_step(Trainer *rank, const Step *step, Pace pace)
     progress->report.step = rank->state.step;
     progress->has_stepped = progress->has_news = true;
     progress->report.loss = step->loss;
-    progress->report.tokens_per_second = tokens_per_second(pace);
+    progress->report.tokens_per_second = tokens_per_second(throughput);
     report_progress(rank->setup, progress, urgent);
 }
 
-static bool take_step(Trainer *rank, Pace *unlogged, GError **error)
+static bool take_step(Trainer *rank, Throughput *unlogged, GError **error)
 {
     int64_t began_us = g_get_monotonic_time();
     TrainState *state = &rank->state;
@@ -127,12 +127,12 @@ static bool take_step(Trainer *rank, Pace *unlogged, GError **error)
     state->unlogged_steps++;
     state->evaluation_due = is_due(state, rank->args->eval_strategy, rank->args->eval_steps, rank->args->eval_epochs);
 
-    Pace pace = {step.tokens, g_get_monotonic_time() - began_us};
-    unlogged->tokens += pace.tokens;
-    unlogged->elapsed_us += pace.elapsed_us;
-    note_step(rank, &step, pace);
+    Throughput throughput = {step.tokens, g_get_monotonic_time() - began_us};
+    unlogged->tokens += throughput.tokens;
+    unlogged->elapsed_us += throughput.elapsed_us;
+    note_step(rank, &step, throughput);
     log_if_due(rank, &step, loss_scale, unlogged);
-    add_to_epoch(&state->epoch_sums, &step, pace);
+    add_to_epoch(&state->epoch_sums, &step, throughput);
     report_epoch_if_over(rank);
     return true;
 }
@@ -168,7 +168,7 @@ static bool improves_on(const Trainer *rank, double *best_merit)
 
     for (guint i = 0; i < rank->validation_sets->len; i++) {
         const ValidationSet *set = &g_array_index(rank->validation_sets, ValidationSet, i);
-        g_autoptr(json_t) record = evaluation_record(rank_moment(rank), set->name, set->figures);
+        g_autoptr(json_t) record = evaluation_record(rank_position(rank), set->name, set->figures);
         double merit;
 
         if (train_merit(args->metric_for_best_model, args->greater_is_better, record, &merit) && merit > *best_merit) {
@@ -195,7 +195,7 @@ static bool save_if_due(Trainer *rank, bool evaluated, double *best_merit, GErro
 
 bool run_training_loop(Trainer *rank, GError **error)
 {
-    Pace unlogged = {0};
+    Throughput unlogged = {0};
     double best_merit = -INFINITY;
 
     /* Again, in case the rank that should have reported it died first. */

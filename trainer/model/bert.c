@@ -80,7 +80,7 @@ static ModelOutput forward(Tape *t, const void *network, const Batch *batch)
     /* The pooler reads only the first token of each row, so the last block computes no others. */
     x = tape_block(t, bert_block, &net->blocks[net->n_blocks - 1],
                    (BlockInputs){pick_tokens(t, x, batch->answer_ids, firsts), firsts, x, rows});
-    tape_edge(t);
+    tape_boundary(t);
     x = to_compute_type(t, x);
     x = activate(t, ACTIVATION_TANH, linear(t, &net->pooler, x));
     return (ModelOutput){dropout(t, x, net->classifier_dropout, firsts), &net->classifier};

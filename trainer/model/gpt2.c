@@ -69,7 +69,7 @@ static ModelOutput forward(Tape *t, const void *network, const Batch *batch)
     x = dropout(t, add(t, x, embed(t, net->positions, rows->positions, rows)), net->dropout, rows);
     for (int i = 0; i < net->n_blocks; i++)
         x = tape_block(t, gpt2_block, &net->blocks[i], (BlockInputs){x, rows});
-    tape_edge(t);
+    tape_boundary(t);
     return (ModelOutput){layer_norm(t, &net->final_norm, x), &net->head};
 }
 

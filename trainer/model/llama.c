@@ -8,13 +8,13 @@ typedef struct {
     Norm attention_norm, mlp_norm;
     Linear q, k, v, o, gate, up, down;
     Attention attention;
-    const Rotation *rotation;
+    const Rope *rope;
     Activation activation;
 } LlamaBlock;
 
 typedef struct {
     Weight *tokens;
-    Rotation rotation;
+    Rope rope;
     Norm final_norm;
     Linear head;
     int n_blocks;
@@ -29,8 +29,8 @@ static Tensor *llama_block(Tape *t, const void *block, BlockInputs in)
     Tensor *x = in.x;
 
     Tensor *h = layer_norm(t, &b->attention_norm, x);
-    Tensor *q = rotate(t, b->rotation, linear(t, &b->q, h), rows);
-    Tensor *k = rotate(t, b->rotation, linear(t, &b->k, h), rows);
+    Tensor *q = apply_rope(t, b->rope, linear(t, &b->q, h), rows);
+    Tensor *k = apply_rope(t, b->rope, linear(t, &b->k, h), rows);
     Tensor *v = linear(t, &b->v, h);
     x = add(t, x, linear(t, &b->o, attend(t, &b->attention, (Heads){q}, (Heads){k}, (Heads){v}, rows, rows)));
 
@@ -46,7 +46,7 @@ static ModelOutput forward(Tape *t, const void *network, const Batch *batch)
 
     for (int i = 0; i < net->n_blocks; i++)
         x = tape_block(t, llama_block, &net->blocks[i], (BlockInputs){x, &batch->rows});
-    tape_edge(t);
+    tape_boundary(t);
     return (ModelOutput){layer_norm(t, &net->final_norm, x), &net->head};
 }
 
@@ -67,10 +67,10 @@ static Attention attention_of(const json_t *config)
                        json_get_number(config, "attention_dropout")};
 }
 
-static LlamaBlock declare_block(Model *model, const json_t *config, int index, Biases biases, const Rotation *rotation)
+static LlamaBlock declare_block(Model *model, const json_t *config, int index, Biases biases, const Rope *rope)
 {
     g_autofree char *scope = g_strdup_printf("model.layers.%d", index);
-    LlamaBlock b = {.attention = attention_of(config), .rotation = rotation};
+    LlamaBlock b = {.attention = attention_of(config), .rope = rope};
     int64_t width = json_get_int(config, "hidden_size"), inner = json_get_int(config, "intermediate_size");
     int64_t queries = (int64_t)b.attention.shape.heads * b.attention.head_width;
     int64_t keys = (int64_t)b.attention.shape.key_heads * b.attention.head_width;
@@ -98,10 +98,10 @@ static Llama *declare(Model *model, const json_t *config, Biases biases)
     net->tokens = declare_table(model, "model.embed_tokens.weight", json_get_int(config, "vocab_size"), width,
                                 ROWS_VOCABULARY, json_get_number(config, "initializer_range"));
     declare_padding_row(net->tokens, config);
-    net->rotation = rope_rotation(config, attention_of(config).head_width);
+    net->rope = rope_of_config(config, attention_of(config).head_width);
     net->n_blocks = n_blocks;
     for (int i = 0; i < n_blocks; i++)
-        net->blocks[i] = declare_block(model, config, i, biases, &net->rotation);
+        net->blocks[i] = declare_block(model, config, i, biases, &net->rope);
     net->final_norm = declare_rms_norm(model, "model", "norm", width, json_get_number(config, "rms_norm_eps"));
     net->head = declare_language_head(model, config, net->tokens);
     return net;

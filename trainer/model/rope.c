@@ -108,12 +108,12 @@ static float llama3_frequency(const json_t *scaling, float frequency)
 }
 
 /* In fp32, as Transformers computes them: far positions multiply the rounding. */
-Rotation rope_rotation(const json_t *config, int head_width)
+Rope rope_of_config(const json_t *config, int head_width)
 {
     const json_t *scaling = json_object_get(config, "rope_scaling");
     const char *type = json_get_string(scaling, "rope_type");
     float base = json_get_number(config, "rope_theta");
-    Rotation rotation = {head_width};
+    Rope rope = {head_width};
 
     for (int i = 0; i < head_width / 2; i++) {
         float frequency = 1 / powf(base, (float)(2 * i) / (float)head_width);
@@ -122,7 +122,7 @@ Rotation rope_rotation(const json_t *config, int head_width)
             frequency /= (float)json_get_number(scaling, "factor");
         else if (g_strcmp0(type, "llama3") == 0)
             frequency = llama3_frequency(scaling, frequency);
-        rotation.frequencies[i] = frequency;
+        rope.frequencies[i] = frequency;
     }
-    return rotation;
+    return rope;
 }

@@ -10,4 +10,4 @@
 void rope_spell_out(json_t *settings);
 bool rope_settle(json_t *config, GError **error);
 
-Rotation rope_rotation(const json_t *config, int head_width);
+Rope rope_of_config(const json_t *config, int head_width);

@@ -104,7 +104,7 @@ static Tensor *t5_stack(Tape *t, const T5 *net, const T5Stack *stack, const int3
     in.x = dropout(t, embed(t, net->tokens, ids, in.rows), net->dropout, in.rows);
     for (int i = 0; i < stack->n_blocks; i++)
         in.x = tape_block(t, t5_block, &stack->blocks[i], in);
-    tape_edge(t);
+    tape_boundary(t);
     return dropout(t, layer_norm_fp32(t, &stack->final_norm, in.x), net->dropout, in.rows);
 }
 
@@ -164,7 +164,7 @@ static Norm declare_t5_norm(Model *model, const json_t *config, const char *scop
     Norm norm = declare_rms_norm(model, scope, name, json_get_int(config, "d_model"),
                                  json_get_number(config, "layer_norm_epsilon"));
 
-    norm.gain->mean = json_get_number(config, "initializer_factor");
+    norm.weight->mean = json_get_number(config, "initializer_factor");
     return norm;
 }
 

@@ -1,7 +1,7 @@
 /*
- * Which weights a pass uses, and when. The edges of blocks cut a pass into legs: one for each block on the way forward,
- * and one on the way back; the last block's two are one. A dry run of the tape writes this down, so a family declares
- * nothing about shared tables, the order of its stacks, or weights that get no gradient.
+ * Which weights a pass uses, and when. The boundaries of blocks cut a pass into segments: one for each block on the way
+ * forward, and one on the way back; the last block's two are one. A dry run of the tape writes this down, so a family
+ * declares nothing about shared tables, the order of its stacks, or weights that get no gradient.
  */
 #pragma once
 
@@ -9,33 +9,34 @@
 
 #include "trainer/ops/weight.h"
 
-/* A weight's values in one type, over the consecutive legs that read them; or its gradient, until it is complete. */
+/* A weight's values in one type, over the consecutive segments that read them; or its gradient, until it is complete.
+ */
 typedef struct {
     Weight *weight;
     NumberType type;
     bool is_gradient;
-    int first_leg, last_leg;
+    int first_segment, last_segment;
     size_t offset; /* in the room, if it is given one */
-} Use;
+} WeightAccess;
 
 typedef struct {
     GArray *uses;
-    int legs;
+    int segments;
 } AccessSchedule;
 
-void access_schedule_init(AccessSchedule *access_schedule);
-void access_schedule_clear(AccessSchedule *access_schedule);
+void access_schedule_init(AccessSchedule *schedule);
+void access_schedule_clear(AccessSchedule *schedule);
 
-static inline Use *access_schedule_use(const AccessSchedule *access_schedule, size_t index)
+static inline WeightAccess *access_schedule_use(const AccessSchedule *schedule, size_t index)
 {
-    return &g_array_index(access_schedule->uses, Use, index);
+    return &g_array_index(schedule->uses, WeightAccess, index);
 }
 
-/* For the last leg so far. */
-void access_schedule_note(AccessSchedule *access_schedule, Weight *weight, NumberType type, bool is_gradient);
+/* For the last segment so far. */
+void access_schedule_note(AccessSchedule *schedule, Weight *weight, NumberType type, bool is_gradient);
 
 /*
- * Fits the values, the gradients or both into one room, and returns its bytes. Values have their place from the leg
- * before their first, when they arrive, and gradients until the leg after their last, when they leave.
+ * Fits the values, the gradients or both into one room, and returns its bytes. Values have their place from the segment
+ * before their first, when they arrive, and gradients until the segment after their last, when they leave.
  */
-size_t access_schedule_assign_room(const AccessSchedule *access_schedule, bool values, bool gradients);
+size_t access_schedule_assign_room(const AccessSchedule *schedule, bool values, bool gradients);

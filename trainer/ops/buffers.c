@@ -1,4 +1,4 @@
-/* The tape's memory: buffers that a dry run discovers, in an arena or lodged in memory that stands empty meanwhile. */
+/* The tape's memory: buffers that a dry run discovers, in an arena or aliased in memory that stands empty meanwhile. */
 #include "trainer/ops/tape.h"
 
 /* Where the arena of a measuring tape seems to be; NULL would read as a missing matrix. */
@@ -18,7 +18,7 @@ static void *buffer_address(const Tape *tape, const Buffer *buffer)
 {
     if (!tape->device)
         return (void *)(NOWHERE + buffer->offset);
-    return (buffer->is_lodged ? tape->lodgings : tape->arena) + buffer->offset;
+    return (buffer->is_aliased ? tape->alias_base : tape->arena) + buffer->offset;
 }
 
 static bool measures_training(const Tape *tape)
@@ -33,7 +33,7 @@ static Buffer *find_free(Tape *tape, size_t bytes)
         if (!buffer_at(tape, i)->in_use && buffer_at(tape, i)->bytes == bytes)
             return buffer_at(tape, i);
 
-    Buffer added = {tape->arena_bytes, bytes, .last_leg = -1};
+    Buffer added = {tape->arena_bytes, bytes, .last_segment = -1};
     g_assert(!tape->device);
     g_array_append_val(tape->buffers, added);
     tape->arena_bytes += aligned_bytes(&added);
@@ -46,11 +46,11 @@ void *tape_take(Tape *tape, size_t bytes)
 
     buffer->in_use = true;
     if (measures_training(tape))
-        buffer->last_leg = INT_MAX;
+        buffer->last_segment = INT_MAX;
     return buffer_address(tape, buffer);
 }
 
-/* Lodged buffers never overlap each other, so an address names one buffer. */
+/* Aliased buffers never overlap each other, so an address names one buffer. */
 void tape_release(Tape *tape, const void *address)
 {
     for (size_t i = 0; address && i < tape->buffers->len; i++) {
@@ -60,29 +60,30 @@ void tape_release(Tape *tape, const void *address)
             continue;
         buffer->in_use = false;
         if (measures_training(tape))
-            buffer->last_leg = tape->leg;
-        g_assert(!buffer->is_lodged || !tape->pass.training || tape->leg <= buffer->last_leg);
+            buffer->last_segment = tape->segment;
+        g_assert(!buffer->is_aliased || !tape->pass.training || tape->segment <= buffer->last_segment);
     }
 }
 
-static int earliest_leaver_first(const void *left, const void *right)
+static int earliest_released_first(const void *left, const void *right)
 {
     const Buffer *a = *(const Buffer *const *)left, *b = *(const Buffer *const *)right;
 
-    return a->last_leg != b->last_leg ? (a->last_leg > b->last_leg) - (a->last_leg < b->last_leg)
-                                      : (a->bytes < b->bytes) - (a->bytes > b->bytes);
+    return a->last_segment != b->last_segment
+               ? (a->last_segment > b->last_segment) - (a->last_segment < b->last_segment)
+               : (a->bytes < b->bytes) - (a->bytes > b->bytes);
 }
 
 /* Moves the buffer to the lowest place from `from` on that stays empty for as long as it is used, if there is one. */
-static bool lodge(Buffer *buffer, size_t from, const GArray *vacancies)
+static bool alias(Buffer *buffer, size_t from, const GArray *idle_ranges)
 {
-    for (size_t i = 0; i < vacancies->len; i++) {
-        const Vacancy *vacancy = &g_array_index(vacancies, Vacancy, i);
+    for (size_t i = 0; i < idle_ranges->len; i++) {
+        const IdleRange *range = &g_array_index(idle_ranges, IdleRange, i);
 
-        from = MAX(from, i == 0 ? vacancy->start : 0);
-        if (vacancy->until_leg <= buffer->last_leg) {
-            from = MAX(from, vacancy->end);
-        } else if (from + buffer->bytes <= vacancy->end) {
+        from = MAX(from, i == 0 ? range->start : 0);
+        if (range->until_segment <= buffer->last_segment) {
+            from = MAX(from, range->end);
+        } else if (from + buffer->bytes <= range->end) {
             buffer->offset = from;
             return true;
         }
@@ -90,21 +91,22 @@ static bool lodge(Buffer *buffer, size_t from, const GArray *vacancies)
     return false;
 }
 
-/* Vacancies end in about the order in which they lie, so what one buffer has to pass over is of no use to the next. */
-void tape_lodge(Tape *tape, const GArray *vacancies)
+/* Idle ranges end in about the order in which they lie, so what one buffer has to pass over is of no use to the next.
+ */
+void tape_alias_buffers(Tape *tape, const GArray *idle_ranges)
 {
-    g_autoptr(GPtrArray) leavers = g_ptr_array_new();
+    g_autoptr(GPtrArray) buffers = g_ptr_array_new();
     size_t filled = 0;
 
     for (size_t i = 0; i < tape->buffers->len; i++)
-        g_ptr_array_add(leavers, buffer_at(tape, i));
-    g_ptr_array_sort(leavers, earliest_leaver_first);
+        g_ptr_array_add(buffers, buffer_at(tape, i));
+    g_ptr_array_sort(buffers, earliest_released_first);
     tape->arena_bytes = 0;
-    for (size_t i = 0; i < leavers->len; i++) {
-        Buffer *buffer = g_ptr_array_index(leavers, i);
+    for (size_t i = 0; i < buffers->len; i++) {
+        Buffer *buffer = g_ptr_array_index(buffers, i);
 
-        buffer->is_lodged = lodge(buffer, filled, vacancies);
-        if (buffer->is_lodged) {
+        buffer->is_aliased = alias(buffer, filled, idle_ranges);
+        if (buffer->is_aliased) {
             filled = buffer->offset + aligned_bytes(buffer);
         } else {
             buffer->offset = tape->arena_bytes;

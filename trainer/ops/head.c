@@ -1,11 +1,11 @@
 #include "trainer/ops/inference.h"
 #include "trainer/ops/ops.h"
 
-/* Enough for the products to run at full speed; GPT-2's logits for as many take 50 MB in bf16. */
+/* Enough for the matmuls to run at full speed; GPT-2's logits for as many take 50 MB in bf16. */
 #define HEAD_CHUNK_TOKENS 512
-/* Each chunk reads and writes the head's whole gradient, which would take a GPU longer than the product. */
+/* Each chunk reads and writes the head's whole gradient, which would take a GPU longer than the matmul. */
 #define GPU_HEAD_CHUNK_TOKENS 4096
-/* In elements. A GPU's fast products need aligned rows, whatever the size of the vocabulary. */
+/* In elements. A GPU's fast matmuls need aligned rows, whatever the size of the vocabulary. */
 #define LOGITS_ALIGNMENT 64
 
 /* Fewer tokens than this share of a chunk are not worth skipping, which takes one more trip through the head. */
@@ -54,12 +54,12 @@ void head_loss(Tape *t, const Linear *layer, Tensor *x, const int32_t *targets)
         Matrix inputs = matrix_rows(x->value, first, count);
         Matrix logits = matrix_columns(matrix_dense(room, t->compute_type, count, stride), 0, head->rows);
 
-        LAUNCH(t, product, &(MatmulArgs){inputs, w, logits, .b_transposed = true, .bias = bias});
+        LAUNCH(t, matmul, &(MatmulArgs){inputs, w, logits, .b_transposed = true, .bias = bias});
         LAUNCH(t, cross_entropy,
                &(CrossEntropyArgs){logits, targets + first, t->pass.training ? t->pass.loss_scale : 0, row_scores,
                                    t->pass.score});
         if (t->pass.training)
-            product_backward(t, layer, inputs, logits, matrix_rows(dx, first, count));
+            matmul_backward(t, layer, inputs, logits, matrix_rows(dx, first, count));
         first = skip_unscored(t, first + count, tokens, block, dx);
     }
     tape_release(t, room);
@@ -74,6 +74,6 @@ void head_last_logits(Tape *t, const Linear *layer, Tensor *x, const int32_t *ta
     MatmulArgs args = {matrix_rows(x->value, x->value.rows - 1, 1), weight_values(t, head, t->compute_type), logits,
                        .b_transposed = true, .bias = optional_floats(t, layer->bias).data};
 
-    LAUNCH(t, product, &args);
+    LAUNCH(t, matmul, &args);
     t->pass.inference->logits = logits;
 }

@@ -2,7 +2,7 @@
 #include "trainer/ops/ops.h"
 #include "trainer/ops/quantized.h"
 
-/* With the weight as `b`. One in 8 bits is widened for this product alone. */
+/* With the weight as `b`. One in 8 bits is widened for this matmul alone. */
 static void multiply_by_weight(Tape *t, Weight *weight, MatmulArgs args)
 {
     NumberType type = t->compute_type;
@@ -13,11 +13,11 @@ static void multiply_by_weight(Tape *t, Weight *weight, MatmulArgs args)
         DequantizeArgs widening = dequantize_args(weight, weight_values(t, weight, TYPE_F32), args.b);
         LAUNCH(t, dequantize, &widening);
     }
-    LAUNCH(t, product, &args);
+    LAUNCH(t, matmul, &args);
     tape_release(t, room);
 }
 
-void product_backward(Tape *t, const Linear *layer, Matrix x, Matrix dy, Matrix dx)
+void matmul_backward(Tape *t, const Linear *layer, Matrix x, Matrix dy, Matrix dx)
 {
     multiply_by_weight(t, layer->weight, (MatmulArgs){.a = dy, .c = dx, .b_transposed = !layer->transposed});
 
@@ -27,9 +27,9 @@ void product_backward(Tape *t, const Linear *layer, Matrix x, Matrix dy, Matrix 
     if (!weight_trains(layer->weight))
         return;
     if (layer->transposed)
-        LAUNCH(t, product, &(MatmulArgs){dy, x, dw, .a_transposed = true});
+        LAUNCH(t, matmul, &(MatmulArgs){dy, x, dw, .a_transposed = true});
     else
-        LAUNCH(t, product, &(MatmulArgs){x, dy, dw, .a_transposed = true});
+        LAUNCH(t, matmul, &(MatmulArgs){x, dy, dw, .a_transposed = true});
 }
 
 static Matrix take_like(Tape *t, Matrix m)
@@ -82,9 +82,9 @@ static void low_rank_backward(Tape *t, TapeNode *node, const LowRank *adapter)
     Matrix room = room_for_dropout(t, node), dx = tensor_gradient(t, x);
     Matrix dropped = drop_input(t, node, room), da = weight_gradient(t, adapter->a);
 
-    product_backward(t, &(Linear){adapter->b, .transposed = true}, h, node->output.gradient, dh);
+    matmul_backward(t, &(Linear){adapter->b, .transposed = true}, h, node->output.gradient, dh);
     scale_in_place(t, dh, adapter->scale);
-    LAUNCH(t, product, &(MatmulArgs){dh, dropped, da, .a_transposed = true});
+    LAUNCH(t, matmul, &(MatmulArgs){dh, dropped, da, .a_transposed = true});
     multiply_by_weight(t, adapter->a, (MatmulArgs){.a = dh, .c = room.data ? room : dx});
     if (room.data)
         LAUNCH(t, add_dropout, &(AddDropoutArgs){.x = room, .y = dx, .dropout = node->linear.dropout, .rows = x->rows});
@@ -97,7 +97,7 @@ static void linear_backward(Tape *t, TapeNode *node)
     const Linear *layer = node->linear.layer;
     Tensor *x = node->inputs[0];
 
-    product_backward(t, layer, x->value, node->output.gradient, tensor_gradient(t, x));
+    matmul_backward(t, layer, x->value, node->output.gradient, tensor_gradient(t, x));
     if (layer->weight->low_rank.a)
         low_rank_backward(t, node, &layer->weight->low_rank);
 }

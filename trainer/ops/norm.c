@@ -7,9 +7,9 @@ static void layer_norm_backward(Tape *t, TapeNode *node)
     args->y.data = NULL;
     args->dy = node->output.gradient;
     args->dx = tensor_gradient(t, node->inputs[0]);
-    args->gain = weight_values(t, node->norm.weights->gain, TYPE_F32).data;
+    args->weight = weight_values(t, node->norm.weights->weight, TYPE_F32).data;
     args->bias = optional_floats(t, node->norm.weights->bias).data;
-    args->dgain = weight_gradient(t, node->norm.weights->gain);
+    args->dweight = weight_gradient(t, node->norm.weights->weight);
     args->dbias = weight_gradient(t, node->norm.weights->bias);
     LAUNCH(t, layer_norm_backward, args);
 }
@@ -23,7 +23,7 @@ static Tensor *normalize(Tape *t, const Norm *norm, Tensor *x, NumberType type)
     node->norm.weights = norm;
     node->norm.args = (NormArgs){.x = x->value,
                                  .y = node->output.value,
-                                 .gain = weight_values(t, norm->gain, TYPE_F32).data,
+                                 .weight = weight_values(t, norm->weight, TYPE_F32).data,
                                  .bias = optional_floats(t, norm->bias).data,
                                  .epsilon = norm->epsilon,
                                  .moments = node->saved};

@@ -1,6 +1,6 @@
 /*
  * The operations that models are made of. As under PyTorch's autocast, embeddings and residual sums are fp32, and
- * what goes into or comes out of a product has the tape's compute type.
+ * what goes into or comes out of a matmul has the tape's compute type.
  */
 #pragma once
 
@@ -12,9 +12,9 @@ Tensor *linear(Tape *t, const Linear *layer, Tensor *x);
 /* Of an fp32 x, the token `places[i]` (on the device) for each row i of `picked`, whose rows are one token long. */
 Tensor *pick_tokens(Tape *t, Tensor *x, const int32_t *places, const Rows *picked);
 
-/* Without a bias it is an RMS norm. The result has the compute type, for a product. */
+/* Without a bias it is an RMS norm. The result has the compute type, for a matmul. */
 Tensor *layer_norm(Tape *t, const Norm *norm, Tensor *x);
-/* For a result that goes on as the residual. Products take it through to_compute_type(). */
+/* For a result that goes on as the residual. Matmuls take it through to_compute_type(). */
 Tensor *layer_norm_fp32(Tape *t, const Norm *norm, Tensor *x);
 /* x itself if it has that type. */
 Tensor *to_compute_type(Tape *t, Tensor *x);
@@ -31,10 +31,10 @@ static inline Tensor *activate(Tape *t, Activation activation, Tensor *x)
 typedef struct {
     int head_width;
     float frequencies[MAX_HEAD_WIDTH / 2]; /* in radians a position */
-} Rotation;
+} Rope;
 
 /* Rotary position embedding, in place: x is the result of a linear layer, which nothing else may use. Returns x. */
-Tensor *rotate(Tape *t, const Rotation *rotation, Tensor *x, const Rows *rows);
+Tensor *apply_rope(Tape *t, const Rope *rope, Tensor *x, const Rows *rows);
 
 /* residual + dropout(x) * factor; the residual may be NULL, and the factor 0 for none. */
 Tensor *add_scaled_dropout(Tape *t, Tensor *residual, Tensor *x, float factor, double probability, const Rows *rows);
@@ -86,4 +86,4 @@ void head_loss(Tape *t, const Linear *head, Tensor *x, const int32_t *targets);
 void head_last_logits(Tape *t, const Linear *head, Tensor *x, const int32_t *targets);
 
 /* For operations: the gradients of x, w and b in y = x w + b, or x w' + b if the layer is transposed. */
-void product_backward(Tape *t, const Linear *layer, Matrix x, Matrix dy, Matrix dx);
+void matmul_backward(Tape *t, const Linear *layer, Matrix x, Matrix dy, Matrix dx);

@@ -8,8 +8,8 @@ Tape *tape_new(NumberType compute_type, int64_t token_capacity)
     tape->token_capacity = tape->answer_capacity = token_capacity;
     tape->nodes = g_ptr_array_new_with_free_func(g_free);
     tape->buffers = g_array_new(FALSE, FALSE, sizeof(Buffer));
-    access_schedule_init(&tape->itineraries[false]);
-    access_schedule_init(&tape->itineraries[true]);
+    access_schedule_init(&tape->schedules[false]);
+    access_schedule_init(&tape->schedules[true]);
     return tape;
 }
 
@@ -19,8 +19,8 @@ void tape_free(Tape *tape)
         tape->device->release(tape->device, tape->arena, tape->arena_bytes);
     g_ptr_array_unref(tape->nodes);
     g_array_unref(tape->buffers);
-    access_schedule_clear(&tape->itineraries[false]);
-    access_schedule_clear(&tape->itineraries[true]);
+    access_schedule_clear(&tape->schedules[false]);
+    access_schedule_clear(&tape->schedules[true]);
     g_free(tape);
 }
 
@@ -63,36 +63,36 @@ TapeNode *tape_record(Tape *tape, void (*backward)(Tape *, TapeNode *), NumberTy
 
 static AccessSchedule *access_schedule_of_pass(Tape *tape)
 {
-    return &tape->itineraries[tape->pass.training];
+    return &tape->schedules[tape->pass.training];
 }
 
 void tape_begin(Tape *tape, Pass pass)
 {
     tape->pass = pass;
     tape->skipping = !tape->device;
-    tape->leg = tape->dropout_sites = 0;
+    tape->segment = tape->dropout_sites = 0;
     tape->n_nodes = 0;
     tape->first_trained_node = SIZE_MAX;
     for (size_t i = 0; i < tape->buffers->len; i++)
         g_array_index(tape->buffers, Buffer, i).in_use = false;
     if (!tape->device)
-        access_schedule_of_pass(tape)->legs = 1;
+        access_schedule_of_pass(tape)->segments = 1;
 }
 
-static void cross_edge(Tape *tape, TapeNode *node)
+static void cross_boundary(Tape *tape, TapeNode *node)
 {
     const TapeHooks *hooks = &tape->pass.hooks;
 
-    tape->leg++;
+    tape->segment++;
     if (!tape->device)
-        access_schedule_of_pass(tape)->legs++;
-    if (!tape->skipping && hooks->cross_edge)
-        tape->skipping = !hooks->cross_edge(hooks->context);
+        access_schedule_of_pass(tape)->segments++;
+    if (!tape->skipping && hooks->cross_boundary)
+        tape->skipping = !hooks->cross_boundary(hooks->context);
 }
 
-void tape_edge(Tape *tape)
+void tape_boundary(Tape *tape)
 {
-    cross_edge(tape, tape_add_node(tape, cross_edge));
+    cross_boundary(tape, tape_add_node(tape, cross_boundary));
 }
 
 static void drop_last_node(Tape *tape)
@@ -109,7 +109,7 @@ static void run_backward_to(Tape *tape, size_t n_nodes)
     while (tape->n_nodes > n_nodes) {
         TapeNode *node = g_ptr_array_index(tape->nodes, tape->n_nodes - 1);
 
-        if (tape->n_nodes > tape->first_trained_node || node->backward == cross_edge) {
+        if (tape->n_nodes > tape->first_trained_node || node->backward == cross_boundary) {
             g_assert(!node->output.value.columns == !node->output.gradient.data);
             node->backward(tape, node);
         }
@@ -146,7 +146,7 @@ static Tensor *run_block_once(Tape *tape, BlockFunction function, const void *bl
 
 Tensor *tape_block(Tape *tape, BlockFunction function, const void *block, BlockInputs inputs)
 {
-    tape_edge(tape);
+    tape_boundary(tape);
     if (tape->pass.training && !tape->recomputes)
         return run_block_once(tape, function, block, inputs);
 

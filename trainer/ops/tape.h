@@ -66,13 +66,13 @@ struct TapeNode {
             int count;
         } pick;
         AddDropoutArgs add_dropout;
-        RopeArgs rotate;
+        RopeArgs rope;
         Activation activation;
     };
 };
 
 typedef struct {
-    bool (*cross_edge)(void *context); /* between two legs; false skips the rest of the pass. May be NULL */
+    bool (*cross_boundary)(void *context); /* between two segments; false skips the rest of the pass. May be NULL */
     void *context;
 } TapeHooks;
 
@@ -90,26 +90,27 @@ typedef struct {
 typedef struct {
     size_t offset, bytes;
     bool in_use;
-    int last_leg;   /* in which a training pass uses it */
-    bool is_lodged; /* its offset is in the lodgings, not in the arena */
+    int last_segment; /* in which a training pass uses it */
+    bool is_aliased;  /* its offset is in the alias_base, not in the arena */
 } Buffer;
 
-/* Bytes [start, end) of another's memory, which hold nothing between passes, nor in one that trains until this leg. */
+/* Bytes [start, end) of another's memory, which hold nothing between passes, nor in one that trains until this segment.
+ */
 typedef struct {
     size_t start, end;
-    int until_leg;
-} Vacancy;
+    int until_segment;
+} IdleRange;
 
 struct Tape {
     Device *device;
-    NumberType compute_type;                 /* of the operands of products */
+    NumberType compute_type;                 /* of the operands of matmuls */
     int64_t token_capacity, answer_capacity; /* the second is no larger */
     bool on_gpu;                             /* known while measuring too */
-    bool recomputes;               /* keeps only each block's result, and runs the block again on the way back */
-    AccessSchedule itineraries[2]; /* as measured; by whether the pass trains */
+    bool recomputes;             /* keeps only each block's result, and runs the block again on the way back */
+    AccessSchedule schedules[2]; /* as measured; by whether the pass trains */
     Pass pass;
     bool skipping; /* launches do nothing */
-    int leg, dropout_sites;
+    int segment, dropout_sites;
 
     GPtrArray *nodes; /* reused by each pass */
     size_t n_nodes;
@@ -117,12 +118,12 @@ struct Tape {
     GArray *buffers;
     char *arena;
     size_t arena_bytes;
-    char *lodgings; /* the memory that has the vacancies; for its owner to set */
+    char *alias_base; /* the memory that has the idle_ranges; for its owner to set */
 };
 
 Tape *tape_new(NumberType compute_type, int64_t token_capacity);
-/* Once all is measured: moves what it can from the arena into the vacancies, which lie end to end. */
-void tape_lodge(Tape *tape, const GArray *vacancies);
+/* Once all is measured: moves what it can from the arena into the idle_ranges, which lie end to end. */
+void tape_alias_buffers(Tape *tape, const GArray *idle_ranges);
 /* Ends the measuring, and allocates what was measured. */
 bool tape_attach(Tape *tape, Device *device, GError **error);
 void tape_free(Tape *tape);
@@ -130,9 +131,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tape, tape_free)
 
 /* Forgets the last pass and its tensors. */
 void tape_begin(Tape *tape, Pass pass);
-/* Ends a leg of the pass, here and when the backward pass comes by. */
-void tape_edge(Tape *tape);
-/* Runs a block after an edge, perhaps twice. The result must be the only one of its tensors that is used later. */
+/* Ends a segment of the pass, here and when the backward pass comes by. */
+void tape_boundary(Tape *tape);
+/* Runs a block after a boundary, perhaps twice. The result must be the only one of its tensors that is used later. */
 Tensor *tape_block(Tape *tape, BlockFunction function, const void *block, BlockInputs inputs);
 void tape_backward(Tape *tape);
 
@@ -152,7 +153,7 @@ void *tape_take(Tape *tape, size_t bytes);
 /* With room for the largest batch. */
 Matrix tape_take_matrix(Tape *tape, NumberType type, int64_t rows, int64_t columns);
 void tape_release(Tape *tape, const void *address);
-/* Valid until the next edge. Call it outside LAUNCH, so that a dry run sees it. */
+/* Valid until the next boundary. Call it outside LAUNCH, so that a dry run sees it. */
 Matrix weight_values(Tape *tape, Weight *weight, NumberType type);
 /* Without data for a NULL weight. */
 Matrix optional_floats(Tape *t, Weight *weight);

@@ -29,7 +29,7 @@ typedef struct {
 struct Weight {
     char *name;            /* as Transformers saves it */
     int64_t rows, columns; /* a vector has one row */
-    bool is_vector;        /* a bias or a norm's gain, which the Trainer does not decay */
+    bool is_vector;        /* a bias or a norm's weight, which the Trainer does not decay */
     RowMeaning row_meaning;
     bool has_padding_row; /* which looking it up gives no gradient */
     int32_t padding_row;
@@ -45,7 +45,7 @@ struct Weight {
     bool is_low_rank;  /* it is an a or a b itself */
     char *adapter_key; /* as PEFT saves it; NULL in a model without an adapter */
 
-    /* Only the types that a pass reads have memory, and a sharded weight only during the legs that use it. */
+    /* Only the types that a pass reads have memory, and a sharded weight only during the segments that use it. */
     Matrix values[N_NUMBER_TYPES];
     Matrix gradient; /* fp32; `accumulate` is set once it has been written */
 };
@@ -74,6 +74,6 @@ typedef struct {
 } Linear;
 
 typedef struct {
-    Weight *gain, *bias;
+    Weight *weight, *bias;
     float epsilon;
 } Norm;

@@ -1,4 +1,4 @@
-/* Fills a rank's holdings, through host buffers that are never larger than one weight. */
+/* Fills a rank's params, through host buffers that are never larger than one weight. */
 #include "trainer/ops/quantized.h"
 #include "trainer/parallel/parameters.h"
 
@@ -11,17 +11,17 @@ static int64_t rows_at_once(const Weight *weight)
 }
 
 /* `at` counts from the start of the shard. A weight that does not train goes straight to its values. */
-static void put(Parameters *p, ParamShard *h, Section section, int64_t at, float *values, int64_t count)
+static void put(Parameters *p, ParamShard *param, Section section, int64_t at, float *values, int64_t count)
 {
     Device *host = p->on_host.device,
-           *supervisor = (h->sections[section] ? p->optimizer_store : p->values_store)->device;
+           *owner = (param->sections[section] ? p->optimizer_store : p->values_store)->device;
 
-    if (h->sections[section]) {
-        supervisor->upload(supervisor, h->sections[section] + at, values, count * sizeof(float));
+    if (param->sections[section]) {
+        owner->upload(owner, param->sections[section] + at, values, count * sizeof(float));
         return;
     }
     for (NumberType type = 0; type < N_NUMBER_TYPES; type++) {
-        if (!h->is_read_as[type])
+        if (!param->is_read_as[type])
             continue;
 
         size_t bytes = count * type_bytes(type);
@@ -30,18 +30,18 @@ static void put(Parameters *p, ParamShard *h, Section section, int64_t at, float
         if (rounded)
             host->kernels->copy(
                 host, &(CopyArgs){matrix_dense(values, TYPE_F32, 1, count), matrix_dense(rounded, type, 1, count)});
-        supervisor->upload(supervisor, (char *)h->values[type] + at * type_bytes(type), rounded ?: values, bytes);
+        owner->upload(owner, (char *)param->values[type] + at * type_bytes(type), rounded ?: values, bytes);
     }
 }
 
-static bool load_section(Parameters *p, ParamShard *h, Section section, const Origin *origin, GError **error)
+static bool load_section(Parameters *p, ParamShard *param, Section section, const Origin *origin, GError **error)
 {
-    const Weight *w = h->weight;
+    const Weight *w = param->weight;
     Device *host = p->on_host.device;
-    int64_t columns = w->columns, at_once = rows_at_once(w), end = h->shard.first + h->shard.count;
+    int64_t columns = w->columns, at_once = rows_at_once(w), end = param->shard.first + param->shard.count;
     g_autofree float *values = g_new(float, at_once *columns);
 
-    for (int64_t at = h->shard.first; at < end;) {
+    for (int64_t at = param->shard.first; at < end;) {
         int64_t row = at / columns, count = MIN(end, (row + at_once) * columns) - at;
         int64_t rows = (at + count - 1) / columns + 1 - row;
         float *wanted = values + at % columns;
@@ -50,16 +50,16 @@ static bool load_section(Parameters *p, ParamShard *h, Section section, const Or
                 ? !origin_read(origin, host, w, row, rows, values, error)
                 : !checkpoint_read(origin->checkpoint, section, weight_saved_name(w), at, count, wanted, error))
             return false;
-        put(p, h, section, at - h->shard.first, wanted, count);
+        put(p, param, section, at - param->shard.first, wanted, count);
         at += count;
     }
     return true;
 }
 
 /* A scale depends on elements of other ranks' shards, so every rank reads all of the weight. */
-static bool load_quantized(Parameters *p, ParamShard *h, const Origin *origin, GError **error)
+static bool load_quantized(Parameters *p, ParamShard *param, const Origin *origin, GError **error)
 {
-    const Weight *w = h->weight;
+    const Weight *w = param->weight;
     Device *host = p->on_host.device;
     int64_t at_once = is_scaled_by_column(w) ? w->rows : rows_at_once(w);
     g_autofree float *values = g_new(float, at_once * w->columns), *words = g_new0(float, weight_held_elements(w));
@@ -71,21 +71,21 @@ static bool load_quantized(Parameters *p, ParamShard *h, const Origin *origin, G
             return false;
         quantize_rows(w, row, rows, values, words);
     }
-    put(p, h, SECTION_WEIGHTS, 0, words + h->shard.first, h->shard.count);
+    put(p, param, SECTION_WEIGHTS, 0, words + param->shard.first, param->shard.count);
     return true;
 }
 
 bool parameters_load_weight(Parameters *parameters, size_t index, const Origin *origin, GError **error)
 {
-    ParamShard *h = &parameters->holdings[index];
+    ParamShard *param = &parameters->params[index];
 
-    if (h->weight->is_quantized)
-        return load_quantized(parameters, h, origin, error);
-    if (!holding_trains(h))
-        return load_section(parameters, h, SECTION_WEIGHTS, origin, error);
+    if (param->weight->is_quantized)
+        return load_quantized(parameters, param, origin, error);
+    if (!param_trains(param))
+        return load_section(parameters, param, SECTION_WEIGHTS, origin, error);
     for (Section section = 0; section < (origin->checkpoint ? N_SECTIONS : 1); section++)
-        if (!load_section(parameters, h, section, origin, error))
+        if (!load_section(parameters, param, section, origin, error))
             return false;
-    parameters_publish(parameters, h, TYPE_F32);
+    parameters_publish(parameters, param, TYPE_F32);
     return true;
 }

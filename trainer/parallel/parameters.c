@@ -5,7 +5,7 @@
 /* Where a store that is only measured seems to be; NULL would read as missing. */
 #define NOWHERE MATRIX_ALIGNMENT
 
-static void *take(Store *store, int64_t count, size_t element_bytes)
+static void *take(ParamStore *store, int64_t count, size_t element_bytes)
 {
     uintptr_t address = ((uintptr_t)store->base ?: NOWHERE) + store->bytes;
 
@@ -21,56 +21,58 @@ static Matrix whole_matrix(Parameters *p, const Weight *w, NumberType type, bool
                            : matrix_dense(data, type, w->rows, w->columns);
 }
 
-static void lay_out_values(Parameters *p, ParamShard *h, NumberType type)
+static void lay_out_values(Parameters *p, ParamShard *param, NumberType type)
 {
-    Matrix *whole = &h->weight->values[type];
+    Matrix *whole = &param->weight->values[type];
 
-    *whole = whole_matrix(p, h->weight, type, p->sharding.values);
-    h->values[type] =
-        whole->data ? matrix_at(whole, 0, h->shard.first) : take(p->values_store, h->shard.count, type_bytes(type));
+    *whole = whole_matrix(p, param->weight, type, p->sharding.values);
+    param->values[type] = whole->data ? matrix_at(whole, 0, param->shard.first)
+                                      : take(p->values_store, param->shard.count, type_bytes(type));
 }
 
-static void lay_out_weight(Parameters *p, ParamShard *h)
+static void lay_out_weight(Parameters *p, ParamShard *param)
 {
     for (NumberType type = 0; type < N_NUMBER_TYPES; type++)
-        if (h->is_read_as[type])
-            lay_out_values(p, h, type);
-    for (Section section = 0; p->trains && weight_trains(h->weight) && section < N_SECTIONS; section++) {
-        bool is_shared = section == SECTION_WEIGHTS && h->is_read_as[TYPE_F32] && p->optimizer_store == p->values_store;
+        if (param->is_read_as[type])
+            lay_out_values(p, param, type);
+    for (Section section = 0; p->trains && weight_trains(param->weight) && section < N_SECTIONS; section++) {
+        bool is_shared =
+            section == SECTION_WEIGHTS && param->is_read_as[TYPE_F32] && p->optimizer_store == p->values_store;
 
-        h->sections[section] =
-            is_shared ? h->values[TYPE_F32] : take(p->optimizer_store, h->shard.count, sizeof(float));
+        param->sections[section] =
+            is_shared ? param->values[TYPE_F32] : take(p->optimizer_store, param->shard.count, sizeof(float));
     }
 }
 
-static void lay_out_gradient(Parameters *p, const Use *use)
+static void lay_out_gradient(Parameters *p, const WeightAccess *use)
 {
-    ParamShard *h = &p->holdings[use->weight->index];
-    Matrix *whole = &h->weight->gradient;
-    Vacancy vacancy = {p->on_device.bytes, .until_leg = p->sharding.gradients ? use->last_leg : use->first_leg};
+    ParamShard *param = &p->params[use->weight->index];
+    Matrix *whole = &param->weight->gradient;
+    IdleRange range = {p->on_device.bytes,
+                       .until_segment = p->sharding.gradients ? use->last_segment : use->first_segment};
 
-    *whole = whole_matrix(p, h->weight, TYPE_F32, p->sharding.gradients);
-    h->gradient = whole->data && p->optimizer_store == &p->on_device
-                      ? matrix_at(whole, 0, h->shard.first)
-                      : take(p->optimizer_store, h->shard.count, sizeof(float));
-    vacancy.end = p->on_device.bytes;
-    g_array_append_val(p->vacancies, vacancy);
+    *whole = whole_matrix(p, param->weight, TYPE_F32, p->sharding.gradients);
+    param->gradient = whole->data && p->optimizer_store == &p->on_device
+                          ? matrix_at(whole, 0, param->shard.first)
+                          : take(p->optimizer_store, param->shard.count, sizeof(float));
+    range.end = p->on_device.bytes;
+    g_array_append_val(p->idle_ranges, range);
 }
 
-/* Whole gradients that one leg completes lie side by side, so that one sum covers them. */
+/* Whole gradients that one segment completes lie side by side, so that one sum covers them. */
 static void lay_out(Parameters *p)
 {
-    const AccessSchedule *training = &p->tape->itineraries[true];
+    const AccessSchedule *training = &p->tape->schedules[true];
 
     p->on_device.bytes = p->on_host.bytes = 0;
-    g_array_set_size(p->vacancies, 0);
+    g_array_set_size(p->idle_ranges, 0);
     for (size_t i = 0; i < p->model->weights->len; i++)
-        lay_out_weight(p, &p->holdings[i]);
-    for (int leg = 0; leg < training->legs; leg++)
+        lay_out_weight(p, &p->params[i]);
+    for (int segment = 0; segment < training->segments; segment++)
         for (size_t i = 0; i < training->uses->len; i++) {
-            const Use *use = access_schedule_use(training, i);
+            const WeightAccess *use = access_schedule_use(training, i);
 
-            if (use->is_gradient && use->last_leg == leg)
+            if (use->is_gradient && use->last_segment == segment)
                 lay_out_gradient(p, use);
         }
     p->squares = take(p->optimizer_store, 1, sizeof(double));
@@ -79,10 +81,10 @@ static void lay_out(Parameters *p)
 static void note_readings(Parameters *p, const AccessSchedule *access_schedule)
 {
     for (size_t i = 0; i < access_schedule->uses->len; i++) {
-        const Use *use = access_schedule_use(access_schedule, i);
+        const WeightAccess *use = access_schedule_use(access_schedule, i);
 
         if (!use->is_gradient)
-            p->holdings[use->weight->index].is_read_as[use->type] = true;
+            p->params[use->weight->index].is_read_as[use->type] = true;
     }
 }
 
@@ -93,9 +95,9 @@ Parameters *parameters_new(const Model *model, const Tape *tape, Sharding shardi
     *p = (Parameters){.model = model,
                       .tape = tape,
                       .sharding = sharding,
-                      .trains = tape->itineraries[true].legs > 0,
-                      .holdings = g_new0(ParamShard, model->weights->len),
-                      .vacancies = g_array_new(FALSE, FALSE, sizeof(Vacancy)),
+                      .trains = tape->schedules[true].segments > 0,
+                      .params = g_new0(ParamShard, model->weights->len),
+                      .idle_ranges = g_array_new(FALSE, FALSE, sizeof(IdleRange)),
                       .optimizer_store = sharding.optimizer_on_host ? &p->on_host : &p->on_device,
                       .values_store = sharding.values_on_host ? &p->on_host : &p->on_device};
     for (size_t i = 0; i < model->weights->len; i++) {
@@ -103,14 +105,14 @@ Parameters *parameters_new(const Model *model, const Tape *tape, Sharding shardi
         bool is_sharded = p->trains && weight_trains(w) ? sharding.optimizer : sharding.values;
         int64_t elements = weight_held_elements(w);
 
-        p->holdings[i] =
+        p->params[i] =
             (ParamShard){w, is_sharded ? shard_of(elements, sharding.rank, sharding.world_size) : (Shard){0, elements}};
     }
     p->lists.gradients = g_new(Floats, model->weights->len);
-    p->lists.holdings = g_new(ParamShard *, model->weights->len);
+    p->lists.params = g_new(ParamShard *, model->weights->len);
     p->lists.updates = g_new(AdamwArgs, model->weights->len);
-    note_readings(p, &tape->itineraries[false]);
-    note_readings(p, &tape->itineraries[true]);
+    note_readings(p, &tape->schedules[false]);
+    note_readings(p, &tape->schedules[true]);
     lay_out(p);
     return p;
 }
@@ -121,7 +123,7 @@ size_t parameters_ring_bytes(const Parameters *parameters)
     size_t largest = 0;
 
     for (size_t i = 0; parameters->on_host.bytes > 0 && i < parameters->model->weights->len; i++)
-        largest = MAX(largest, parameters->holdings[i].shard.count * sizeof(float));
+        largest = MAX(largest, parameters->params[i].shard.count * sizeof(float));
     return MIN(largest, OFFLOAD_RING_BYTES);
 }
 
@@ -152,26 +154,27 @@ void parameters_free(Parameters *p)
         device->streams->release_pinned(device->streams, p->on_host.base);
     if (p->snapshot.base)
         device->streams->release_pinned(device->streams, p->snapshot.base);
-    g_free(p->holdings);
-    g_array_unref(p->vacancies);
+    g_free(p->params);
+    g_array_unref(p->idle_ranges);
     g_free(p->lists.gradients);
-    g_free(p->lists.holdings);
+    g_free(p->lists.params);
     g_free(p->lists.updates);
     g_free(p);
 }
 
-void parameters_publish(Parameters *p, ParamShard *h, NumberType done)
+void parameters_publish(Parameters *p, ParamShard *param, NumberType done)
 {
-    Located weights = located(p->optimizer_store->device, h->sections[SECTION_WEIGHTS], TYPE_F32, h->shard.count);
+    DeviceRow weights =
+        device_row(p->optimizer_store->device, param->sections[SECTION_WEIGHTS], TYPE_F32, param->shard.count);
 
     if (p->sharding.values_on_host && !p->sharding.optimizer_on_host)
         stream_follow(weights.device->streams, STREAM_OUT, STREAM_COMPUTE);
     for (NumberType type = 0; type < N_NUMBER_TYPES; type++) {
         bool is_current = type == TYPE_F32 ? p->optimizer_store == p->values_store : type == done;
 
-        if (h->is_read_as[type] && !is_current)
-            offload_copy_async(p->copier, located(p->values_store->device, h->values[type], type, h->shard.count),
-                               weights);
-        h->is_stale[type] = p->sharding.optimizer;
+        if (param->is_read_as[type] && !is_current)
+            offload_copy_async(
+                p->copier, device_row(p->values_store->device, param->values[type], type, param->shard.count), weights);
+        param->is_stale[type] = p->sharding.optimizer;
     }
 }

@@ -1,7 +1,7 @@
 /*
  * The numbers that a rank keeps from step to step. It updates one shard of every weight, which without sharding is all
  * of it. A weight that does not train has only its values, which only stage 3 shards. What it holds only while a pass
- * needs it is in traffic.h.
+ * needs it is in zero_scheduler.h.
  */
 #pragma once
 
@@ -21,9 +21,9 @@ typedef struct {
     bool is_stale[N_NUMBER_TYPES]; /* the peers' shards of the weight's whole values */
 } ParamShard;
 
-static inline bool holding_trains(const ParamShard *holding)
+static inline bool param_trains(const ParamShard *param)
 {
-    return holding->sections[SECTION_WEIGHTS] != NULL;
+    return param->sections[SECTION_WEIGHTS] != NULL;
 }
 
 /* One allocation. */
@@ -31,29 +31,29 @@ typedef struct {
     Device *device;
     char *base;
     size_t bytes;
-} Store;
+} ParamStore;
 
 typedef struct {
     const Model *model;
     const Tape *tape;
     Sharding sharding;
     bool trains;
-    ParamShard *holdings; /* by the weights' index */
+    ParamShard *params; /* by the weights' index */
 
-    Store on_device, on_host; /* the second is pinned */
-    Store *optimizer_store;   /* one of the two: it has the holdings' sections and gradients, and `squares` */
-    Store *values_store;      /* likewise, for their values */
+    ParamStore on_device, on_host; /* the second is pinned */
+    ParamStore *optimizer_store;   /* one of the two: it has the params' sections and gradients, and `squares` */
+    ParamStore *values_store;      /* likewise, for their values */
     double *squares;
-    GArray *vacancies;     /* of Vacancy: the gradients in `on_device`, until a step's first pass writes them */
+    GArray *idle_ranges;   /* of IdleRange: the gradients in `on_device`, until a step's first pass writes them */
     OffloadCopier *copier; /* NULL unless something is offloaded */
 
-    Store snapshot;      /* pinned, which is slow to make, so the last save's is kept for the next */
+    ParamStore snapshot; /* pinned, which is slow to make, so the last save's is kept for the next */
     Mark snapshot_taken; /* until then the device's sections must not change */
 
     /* Room for what the optimizer hands the device, an element a weight, so that a step allocates nothing. */
     struct {
         Floats *gradients;
-        ParamShard **holdings;
+        ParamShard **params;
         AdamwArgs *updates;
     } lists;
 } Parameters;
@@ -69,7 +69,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Parameters, parameters_free)
 
 bool parameters_load_weight(Parameters *parameters, size_t index, const Origin *origin, GError **error);
 /*
- * Brings a holding's values into line with its fp32 weights, except for the type `done`, if that is not fp32. Only
+ * Brings a param's values into line with its fp32 weights, except for the type `done`, if that is not fp32. Only
  * between passes; the next waits for what is then still on its way.
  */
-void parameters_publish(Parameters *parameters, ParamShard *holding, NumberType done);
+void parameters_publish(Parameters *parameters, ParamShard *param, NumberType done);

@@ -1,7 +1,7 @@
 #include "trainer/parallel/zero_scheduler.h"
 
-/* Before the first leg, one in which its weights arrive; after the last, one in which its gradients leave. */
-#define LEG_BEFORE (-1)
+/* Before the first segment, one in which its weights arrive; after the last, one in which its gradients leave. */
+#define SEGMENT_BEFORE (-1)
 
 struct ZeroScheduler {
     Parameters *parameters;
@@ -11,171 +11,172 @@ struct ZeroScheduler {
     size_t room_bytes;
     ShardedArray *arrays; /* the lists of a pass's collectives, end to end */
 
-    const AccessSchedule *access_schedule;
-    Turn turn;
-    int leg;
+    const AccessSchedule *schedule;
+    MicroStep micro_step;
+    int segment;
     int n_arrays;
-    bool must_wait; /* the next edge needs the collectives of the last */
-    Mark computed;  /* at the last edge */
+    bool must_wait; /* the next boundary needs the collectives of the last */
+    Mark computed;  /* at the last boundary */
 };
 
 ZeroScheduler *zero_scheduler_new(Parameters *parameters)
 {
-    ZeroScheduler *traffic = g_new0(ZeroScheduler, 1);
+    ZeroScheduler *zero = g_new0(ZeroScheduler, 1);
     const Sharding *sharding = &parameters->sharding;
     size_t most_uses = 0;
 
-    traffic->parameters = parameters;
+    zero->parameters = parameters;
     for (int training = 0; training <= 1; training++) {
-        const AccessSchedule *access_schedule = &parameters->tape->itineraries[training];
-        size_t bytes = access_schedule_assign_room(access_schedule, sharding->values, sharding->gradients);
+        const AccessSchedule *schedule = &parameters->tape->schedules[training];
+        size_t bytes = access_schedule_assign_room(schedule, sharding->values, sharding->gradients);
 
-        traffic->room_bytes = MAX(traffic->room_bytes, bytes);
-        most_uses = MAX(most_uses, access_schedule->uses->len);
+        zero->room_bytes = MAX(zero->room_bytes, bytes);
+        most_uses = MAX(most_uses, schedule->uses->len);
     }
-    traffic->arrays = g_new(ShardedArray, most_uses);
-    return traffic;
+    zero->arrays = g_new(ShardedArray, most_uses);
+    return zero;
 }
 
-size_t zero_scheduler_room_bytes(const ZeroScheduler *traffic)
+size_t zero_scheduler_room_bytes(const ZeroScheduler *zero)
 {
-    return traffic->room_bytes;
+    return zero->room_bytes;
 }
 
-/* A gather is waited for at the next edge, but every leg's sum may be left to queue up. */
-int zero_scheduler_depth(const ZeroScheduler *traffic)
+/* A gather is waited for at the next boundary, but every segment's sum may be left to queue up. */
+int zero_scheduler_depth(const ZeroScheduler *zero)
 {
-    return 1 + traffic->parameters->tape->itineraries[true].legs;
+    return 1 + zero->parameters->tape->schedules[true].segments;
 }
 
-int64_t zero_scheduler_inbox_elements(const ZeroScheduler *traffic)
+int64_t zero_scheduler_inbox_elements(const ZeroScheduler *zero)
 {
-    const AccessSchedule *training = &traffic->parameters->tape->itineraries[true];
-    g_autofree int64_t *by_leg = g_new0(int64_t, training->legs + 1);
+    const AccessSchedule *training = &zero->parameters->tape->schedules[true];
+    g_autofree int64_t *by_segment = g_new0(int64_t, training->segments + 1);
     int64_t most = 0;
 
     for (size_t i = 0; i < training->uses->len; i++) {
-        const Use *use = access_schedule_use(training, i);
+        const WeightAccess *use = access_schedule_use(training, i);
 
-        by_leg[use->last_leg] += use->is_gradient ? round_up(weight_elements(use->weight), MATRIX_ALIGNMENT) : 0;
-        most = MAX(most, by_leg[use->last_leg]);
+        by_segment[use->last_segment] +=
+            use->is_gradient ? round_up(weight_elements(use->weight), MATRIX_ALIGNMENT) : 0;
+        most = MAX(most, by_segment[use->last_segment]);
     }
     return MIN(most, NCCL_INBOX_ELEMENTS);
 }
 
-bool zero_scheduler_attach(ZeroScheduler *traffic, Device *device, Collectives *collectives, GError **error)
+bool zero_scheduler_attach(ZeroScheduler *zero, Device *device, Collectives *collectives, GError **error)
 {
-    traffic->device = device;
-    traffic->collectives = collectives;
-    if (traffic->room_bytes > 0)
-        traffic->room = device->allocate(device, traffic->room_bytes, error);
-    return traffic->room_bytes == 0 || traffic->room;
+    zero->device = device;
+    zero->collectives = collectives;
+    if (zero->room_bytes > 0)
+        zero->room = device->allocate(device, zero->room_bytes, error);
+    return zero->room_bytes == 0 || zero->room;
 }
 
-void zero_scheduler_free(ZeroScheduler *traffic)
+void zero_scheduler_free(ZeroScheduler *zero)
 {
-    if (traffic->room)
-        traffic->device->release(traffic->device, traffic->room, traffic->room_bytes);
-    g_free(traffic->arrays);
-    g_free(traffic);
+    if (zero->room)
+        zero->device->release(zero->device, zero->room, zero->room_bytes);
+    g_free(zero->arrays);
+    g_free(zero);
 }
 
-void zero_scheduler_begin(ZeroScheduler *traffic, bool training, Turn turn)
+void zero_scheduler_begin(ZeroScheduler *zero, bool training, MicroStep micro_step)
 {
-    const Sharding *sharding = &traffic->parameters->sharding;
+    const Sharding *sharding = &zero->parameters->sharding;
 
     /* Values that the device has updated must be on the host before they are fetched from there. */
     if (sharding->values_on_host && !sharding->optimizer_on_host)
-        offload_synchronize(traffic->parameters->copier);
-    traffic->access_schedule = &traffic->parameters->tape->itineraries[training];
-    traffic->turn = turn;
-    traffic->leg = LEG_BEFORE - 1;
-    traffic->n_arrays = 0;
+        offload_synchronize(zero->parameters->copier);
+    zero->schedule = &zero->parameters->tape->schedules[training];
+    zero->micro_step = micro_step;
+    zero->segment = SEGMENT_BEFORE - 1;
+    zero->n_arrays = 0;
 }
 
-bool zero_scheduler_must_wait(const ZeroScheduler *traffic)
+bool zero_scheduler_must_wait(const ZeroScheduler *zero)
 {
-    return traffic->must_wait && !traffic->collectives->is_on_stream;
+    return zero->must_wait && !zero->collectives->is_on_stream;
 }
 
-bool zero_scheduler_has_started(const ZeroScheduler *traffic)
+bool zero_scheduler_has_started(const ZeroScheduler *zero)
 {
-    return traffic->leg > LEG_BEFORE;
+    return zero->segment > SEGMENT_BEFORE;
 }
 
-bool zero_scheduler_has_ended(const ZeroScheduler *traffic)
+bool zero_scheduler_has_ended(const ZeroScheduler *zero)
 {
-    return traffic->leg > traffic->access_schedule->legs;
+    return zero->segment > zero->schedule->segments;
 }
 
-static Located own_shard(const ZeroScheduler *traffic, const ParamShard *h, const Matrix *whole)
+static DeviceRow own_shard(const ZeroScheduler *zero, const ParamShard *param, const Matrix *whole)
 {
-    return located(traffic->device, matrix_at(whole, 0, h->shard.first), whole->type, h->shard.count);
+    return device_row(zero->device, matrix_at(whole, 0, param->shard.first), whole->type, param->shard.count);
 }
 
-static void list(ZeroScheduler *traffic, const Matrix *whole)
+static void list(ZeroScheduler *zero, const Matrix *whole)
 {
-    traffic->arrays[traffic->n_arrays++] =
-        (ShardedArray){whole->data, whole->rows * whole->columns, type_bytes(whole->type)};
+    zero->arrays[zero->n_arrays++] = (ShardedArray){whole->data, whole->rows * whole->columns, type_bytes(whole->type)};
 }
 
-static void fetch_values(ZeroScheduler *traffic, ParamShard *h, const Use *use)
+static void fetch_values(ZeroScheduler *zero, ParamShard *param, const WeightAccess *use)
 {
-    Parameters *p = traffic->parameters;
-    Matrix *whole = &h->weight->values[use->type];
+    Parameters *p = zero->parameters;
+    Matrix *whole = &param->weight->values[use->type];
 
     if (p->sharding.values) {
-        whole->data = traffic->room + use->offset;
-        offload_copy_async(p->copier, own_shard(traffic, h, whole),
-                           located(p->values_store->device, h->values[use->type], use->type, h->shard.count));
-    } else if (!h->is_stale[use->type]) {
+        whole->data = zero->room + use->offset;
+        offload_copy_async(
+            p->copier, own_shard(zero, param, whole),
+            device_row(p->values_store->device, param->values[use->type], use->type, param->shard.count));
+    } else if (!param->is_stale[use->type]) {
         return;
     }
-    h->is_stale[use->type] = false;
-    list(traffic, whole);
-    traffic->must_wait = true;
+    param->is_stale[use->type] = false;
+    list(zero, whole);
+    zero->must_wait = true;
 }
 
 /* Sharded gradients are summed in every pass, since the rank has nowhere to accumulate them whole. */
-static bool pass_sums_gradients(const ZeroScheduler *traffic)
+static bool pass_sums_gradients(const ZeroScheduler *zero)
 {
-    return traffic->parameters->sharding.gradients || traffic->turn.is_last;
+    return zero->parameters->sharding.gradients || zero->micro_step.is_last;
 }
 
-static bool sums_are_moved(const ZeroScheduler *traffic)
+static bool sums_are_moved(const ZeroScheduler *zero)
 {
-    const Sharding *sharding = &traffic->parameters->sharding;
+    const Sharding *sharding = &zero->parameters->sharding;
 
     return sharding->gradients || sharding->optimizer_on_host;
 }
 
-static void open_gradient(ZeroScheduler *traffic, ParamShard *h, const Use *use)
+static void open_gradient(ZeroScheduler *zero, ParamShard *param, const WeightAccess *use)
 {
-    Matrix *whole = &h->weight->gradient;
+    Matrix *whole = &param->weight->gradient;
 
-    if (traffic->parameters->sharding.gradients)
-        whole->data = traffic->room + use->offset;
-    if (traffic->parameters->sharding.gradients || traffic->turn.is_first)
+    if (zero->parameters->sharding.gradients)
+        whole->data = zero->room + use->offset;
+    if (zero->parameters->sharding.gradients || zero->micro_step.is_first)
         whole->accumulate = false;
 }
 
-static void send_gradient(ZeroScheduler *traffic, ParamShard *h, const Use *use)
+static void send_gradient(ZeroScheduler *zero, ParamShard *param, const WeightAccess *use)
 {
-    const Matrix *whole = &h->weight->gradient;
+    const Matrix *whole = &param->weight->gradient;
 
     if (!whole->accumulate)
-        traffic->device->zero(traffic->device, whole->data, weight_elements(h->weight) * sizeof(float));
-    list(traffic, whole);
-    traffic->must_wait |= sums_are_moved(traffic);
+        zero->device->zero(zero->device, whole->data, weight_elements(param->weight) * sizeof(float));
+    list(zero, whole);
+    zero->must_wait |= sums_are_moved(zero);
 }
 
-static void keep_sum(ZeroScheduler *traffic, ParamShard *h, const Use *use)
+static void keep_sum(ZeroScheduler *zero, ParamShard *param, const WeightAccess *use)
 {
-    Parameters *p = traffic->parameters;
-    Located kept = located(p->optimizer_store->device, h->gradient, TYPE_F32, h->shard.count);
+    Parameters *p = zero->parameters;
+    DeviceRow kept = device_row(p->optimizer_store->device, param->gradient, TYPE_F32, param->shard.count);
 
-    kept.row.accumulate = p->sharding.gradients && !traffic->turn.is_first;
-    offload_copy_async(p->copier, kept, own_shard(traffic, h, &h->weight->gradient));
+    kept.row.accumulate = p->sharding.gradients && !zero->micro_step.is_first;
+    offload_copy_async(p->copier, kept, own_shard(zero, param, &param->weight->gradient));
 }
 
 typedef enum {
@@ -189,85 +190,86 @@ typedef struct {
     int count;
 } Listed;
 
-static Listed for_each_use(ZeroScheduler *traffic, Occasion occasion, int leg,
-                           void (*act)(ZeroScheduler *, ParamShard *, const Use *))
+static Listed for_each_use(ZeroScheduler *zero, Occasion occasion, int segment,
+                           void (*act)(ZeroScheduler *, ParamShard *, const WeightAccess *))
 {
-    int first = traffic->n_arrays;
+    int first = zero->n_arrays;
 
-    for (size_t i = 0; i < traffic->access_schedule->uses->len; i++) {
-        const Use *use = access_schedule_use(traffic->access_schedule, i);
+    for (size_t i = 0; i < zero->schedule->uses->len; i++) {
+        const WeightAccess *use = access_schedule_use(zero->schedule, i);
 
         if (use->is_gradient == (occasion != VALUES_FIRST_READ) &&
-            (occasion == GRADIENTS_LAST_WRITTEN ? use->last_leg : use->first_leg) == leg)
-            act(traffic, &traffic->parameters->holdings[use->weight->index], use);
+            (occasion == GRADIENTS_LAST_WRITTEN ? use->last_segment : use->first_segment) == segment)
+            act(zero, &zero->parameters->params[use->weight->index], use);
     }
-    return (Listed){traffic->arrays + first, traffic->n_arrays - first};
+    return (Listed){zero->arrays + first, zero->n_arrays - first};
 }
 
-static void sum_gradients(ZeroScheduler *traffic, Listed gradients)
+static void sum_gradients(ZeroScheduler *zero, Listed gradients)
 {
-    Collectives *collectives = traffic->collectives;
+    Collectives *collectives = zero->collectives;
     const ShardedArray *last = &gradients.arrays[gradients.count - 1];
     float *first = gradients.arrays[0].data;
 
-    if (traffic->parameters->sharding.optimizer)
+    if (zero->parameters->sharding.optimizer)
         collectives->reduce_scatter(collectives, gradients.arrays, gradients.count);
     else
         collectives->all_reduce(collectives, first, (float *)last->data + last->elements - first);
 }
 
-static void order_if(const ZeroScheduler *traffic, bool is_needed, Stream stream, Stream leader)
+static void order_if(const ZeroScheduler *zero, bool is_needed, Stream stream, Stream leader)
 {
     if (is_needed)
-        stream_follow(traffic->device->streams, stream, leader);
+        stream_follow(zero->device->streams, stream, leader);
 }
 
-/* The host runs ahead, so what goes out does so while the leg that was queued since the last edge is computed. */
-static void keep_sums(ZeroScheduler *traffic, int leg)
+/* The host runs ahead, so what goes out does so while the segment that was queued since the last boundary is computed.
+ */
+static void keep_sums(ZeroScheduler *zero, int segment)
 {
-    const Sharding *sharding = &traffic->parameters->sharding;
-    Streams *streams = traffic->device->streams;
+    const Sharding *sharding = &zero->parameters->sharding;
+    Streams *streams = zero->device->streams;
 
     if (sharding->optimizer_on_host)
-        streams->follow(streams, STREAM_OUT, traffic->computed);
-    order_if(traffic, sharding->optimizer_on_host, STREAM_OUT, STREAM_PEERS);
-    for_each_use(traffic, GRADIENTS_LAST_WRITTEN, leg, keep_sum);
+        streams->follow(streams, STREAM_OUT, zero->computed);
+    order_if(zero, sharding->optimizer_on_host, STREAM_OUT, STREAM_PEERS);
+    for_each_use(zero, GRADIENTS_LAST_WRITTEN, segment, keep_sum);
     /* Their room is about to be used again. */
-    order_if(traffic, sharding->optimizer_on_host && sharding->gradients, STREAM_COMPUTE, STREAM_OUT);
+    order_if(zero, sharding->optimizer_on_host && sharding->gradients, STREAM_COMPUTE, STREAM_OUT);
 }
 
-static int gather_values(ZeroScheduler *traffic, int leg)
+static int gather_values(ZeroScheduler *zero, int segment)
 {
-    bool come_from_host = traffic->parameters->sharding.values_on_host;
+    bool come_from_host = zero->parameters->sharding.values_on_host;
 
-    order_if(traffic, come_from_host, STREAM_IN, STREAM_COMPUTE);
+    order_if(zero, come_from_host, STREAM_IN, STREAM_COMPUTE);
 
-    Listed values = for_each_use(traffic, VALUES_FIRST_READ, leg, fetch_values);
+    Listed values = for_each_use(zero, VALUES_FIRST_READ, segment, fetch_values);
     if (values.count == 0)
         return 0;
-    order_if(traffic, come_from_host, STREAM_PEERS, STREAM_IN);
-    traffic->collectives->all_gather(traffic->collectives, values.arrays, values.count);
+    order_if(zero, come_from_host, STREAM_PEERS, STREAM_IN);
+    zero->collectives->all_gather(zero->collectives, values.arrays, values.count);
     return 1;
 }
 
-int zero_scheduler_cross_edge(ZeroScheduler *traffic)
+int zero_scheduler_cross_boundary(ZeroScheduler *zero)
 {
-    const Parameters *p = traffic->parameters;
-    int leg = ++traffic->leg;
-    bool sums = pass_sums_gradients(traffic);
+    const Parameters *p = zero->parameters;
+    int segment = ++zero->segment;
+    bool sums = pass_sums_gradients(zero);
 
-    order_if(traffic, traffic->must_wait && traffic->collectives->is_on_stream, STREAM_COMPUTE, STREAM_PEERS);
-    order_if(traffic, p->copier != NULL, STREAM_COMPUTE, STREAM_IN);
-    traffic->must_wait = false;
-    if (sums && sums_are_moved(traffic))
-        keep_sums(traffic, leg - 2);
-    for_each_use(traffic, GRADIENTS_FIRST_WRITTEN, leg, open_gradient);
+    order_if(zero, zero->must_wait && zero->collectives->is_on_stream, STREAM_COMPUTE, STREAM_PEERS);
+    order_if(zero, p->copier != NULL, STREAM_COMPUTE, STREAM_IN);
+    zero->must_wait = false;
+    if (sums && sums_are_moved(zero))
+        keep_sums(zero, segment - 2);
+    for_each_use(zero, GRADIENTS_FIRST_WRITTEN, segment, open_gradient);
 
-    int gathers = gather_values(traffic, leg + 1);
-    Listed gradients = sums ? for_each_use(traffic, GRADIENTS_LAST_WRITTEN, leg - 1, send_gradient) : (Listed){0};
+    int gathers = gather_values(zero, segment + 1);
+    Listed gradients = sums ? for_each_use(zero, GRADIENTS_LAST_WRITTEN, segment - 1, send_gradient) : (Listed){0};
     if (gradients.count > 0)
-        sum_gradients(traffic, gradients);
+        sum_gradients(zero, gradients);
     if (p->sharding.optimizer_on_host)
-        traffic->computed = traffic->device->streams->mark(traffic->device->streams, STREAM_COMPUTE);
+        zero->computed = zero->device->streams->mark(zero->device->streams, STREAM_COMPUTE);
     return gathers + (gradients.count > 0);
 }

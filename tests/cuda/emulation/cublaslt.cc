@@ -103,7 +103,7 @@ cublasStatus_t check(const Problem &p)
         (p.has_bias() && !p.operation.bias))
         return CUBLAS_STATUS_INVALID_VALUE;
     if (p.a.type != p.b.type || p.c.type != p.d.type || (p.c.type != p.a.type && p.c.type != CUDA_R_32F))
-        emulation_abort("cuBLASLt has no product of these types");
+        emulation_abort("cuBLASLt has no matmul of these types");
     return p.a.type == CUDA_R_16BF && emulation_capability() < 80 ? CUBLAS_STATUS_ARCH_MISMATCH : CUBLAS_STATUS_SUCCESS;
 }
 
@@ -117,7 +117,7 @@ bool is_slow(const Problem &p)
 
 bool is_set_to(const char *value)
 {
-    const char *setting = getenv("SPIN_EMULATED_PRODUCTS");
+    const char *setting = getenv("SPIN_EMULATED_MATMULS");
 
     return setting && strcmp(setting, value) == 0;
 }
@@ -243,7 +243,7 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *matmulDesc, cublas
                                         cudaDataType_t scaleType)
 {
     if (computeType != CUBLAS_COMPUTE_32F || scaleType != CUDA_R_32F)
-        emulation_abort("a product that does not compute in full fp32");
+        emulation_abort("a matmul that does not compute in full fp32");
     return create(matmulDesc, Operation{});
 }
 
@@ -267,7 +267,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc, c
     case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
         return set(operation.bias, buf, sizeInBytes);
     default:
-        emulation_abort("attribute %d of a product is not emulated", attr);
+        emulation_abort("attribute %d of a matmul is not emulated", attr);
     }
 }
 
@@ -314,9 +314,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
     if (cublasStatus_t status = requestedAlgoCount < 1 ? CUBLAS_STATUS_INVALID_VALUE : check(problem))
         return status;
     if (problem.d.type != CUDA_R_32F && algorithm.preference.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)
-        emulation_abort("a product may round its partial sums to 16 bits");
+        emulation_abort("a matmul may round its partial sums to 16 bits");
     if (is_set_to("fast") && is_slow(problem))
-        emulation_abort("a product misses the fastest kernels");
+        emulation_abort("a matmul misses the fastest kernels");
     if (is_set_to("none"))
         return CUBLAS_STATUS_NOT_SUPPORTED;
 

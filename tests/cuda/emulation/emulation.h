@@ -9,8 +9,8 @@
  *   SPIN_EMULATED_DRIVER    as cudaDriverGetVersion gives it [the toolkit's]
  *   SPIN_EMULATED_MEMORY    bytes [16 GiB]
  *   SPIN_EMULATED_CUBLAS    as cublasLtGetVersion gives it [130100]
- *   SPIN_EMULATED_PRODUCTS  "none": cuBLASLt has no algorithm; "refusing": it runs none of those that it offers;
- *                           "second": it does not run the first; "fast": a product off its fast path aborts
+ *   SPIN_EMULATED_MATMULS  "none": cuBLASLt has no algorithm; "refusing": it runs none of those that it offers;
+ *                           "second": it does not run the first; "fast": a matmul off its fast path aborts
  */
 #pragma once
 

@@ -82,7 +82,7 @@ static void assert_batches(const char *train, const char *expected)
                                    (BatchExtent){prepared->longest_row, prepared->longest_row}, true, NULL);
     g_autoptr(GString) text = g_string_new(NULL);
     Selection rows = {.count = prepared->rows};
-    int64_t targets = selection_amount(rows, file).targets;
+    int64_t targets = selection_size(rows, file).targets;
 
     for (int64_t left = batcher_count(batcher, file, rows, 3); left > 0; left--) {
         const Batch *batch = batcher_take(batcher, file, &rows, 3, 0);

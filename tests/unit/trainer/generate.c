@@ -139,11 +139,11 @@ static void test_cached_equals_uncached(const void *data)
 static Kernels cpu_kernels;
 static int64_t multiplications;
 
-static void count_product(Device *device, const MatmulArgs *args)
+static void count_matmul(Device *device, const MatmulArgs *args)
 {
     g_assert_cmpint(args->c.rows, >, 0);
     multiplications += args->c.rows * args->c.columns * args->a.columns;
-    cpu_kernels.product(device, args);
+    cpu_kernels.matmul(device, args);
 }
 
 static int64_t multiplications_of_last_token(const char *config_text, int prompt, int added)
@@ -157,7 +157,7 @@ static int64_t multiplications_of_last_token(const char *config_text, int prompt
     G_GNUC_UNUSED g_autoptr(Parameters) parameters = place_at_random(model, predictor_tape(predictor), device);
 
     counting = cpu_kernels = *device->kernels;
-    counting.product = count_product;
+    counting.matmul = count_matmul;
     device->kernels = &counting;
     g_assert_true(predictor_attach(predictor, device, NULL) && predictor_read_prompt(predictor, 0, NULL));
     for (int i = 0; i < added; i++) {
@@ -168,7 +168,7 @@ static int64_t multiplications_of_last_token(const char *config_text, int prompt
 }
 
 /* So an encoder runs once, and its keys are projected once. */
-static void test_products_do_not_grow(void)
+static void test_matmuls_do_not_grow(void)
 {
     for (const char *const *config = (const char *[]){GPT2, LLAMA, T5, NULL}; *config; config++) {
         int64_t early = multiplications_of_last_token(*config, 1, 1);
@@ -185,9 +185,9 @@ static void test_products_do_not_grow(void)
 
 static const float chances[CHOICES] = {0.1F, 0.4F, 0.05F, 0.3F, 0.15F};
 
-static void assert_frequencies(ChoiceRules rules, const double *weights)
+static void assert_frequencies(SamplingRules rules, const double *weights)
 {
-    g_autoptr(Chooser) chooser = chooser_new(rules, CHOICES);
+    g_autoptr(TokenSampler) sampler = token_sampler_new(rules, CHOICES);
     float logits[CHOICES];
     double counts[CHOICES] = {0}, total = 0;
 
@@ -196,7 +196,7 @@ static void assert_frequencies(ChoiceRules rules, const double *weights)
         total += weights[i];
     }
     for (int i = 0; i < DRAWS; i++)
-        counts[chooser_choose(chooser, logits)]++;
+        counts[token_sampler_next(sampler, logits)]++;
     for (int i = 0; i < CHOICES; i++) {
         double p = weights[i] / total;
 
@@ -206,27 +206,27 @@ static void assert_frequencies(ChoiceRules rules, const double *weights)
 
 static void test_sampling(void)
 {
-    assert_frequencies((ChoiceRules){1, false}, (double[]){0, 1, 0, 0, 0});
-    assert_frequencies((ChoiceRules){1, true, 1, 0, 1}, (double[]){10, 40, 5, 30, 15});
-    assert_frequencies((ChoiceRules){1, true, 1, 50, 1}, (double[]){10, 40, 5, 30, 15});
-    assert_frequencies((ChoiceRules){1, true, 0.5, 0, 1}, (double[]){100, 1600, 25, 900, 225});
-    assert_frequencies((ChoiceRules){1, true, 1e-30, 0, 1}, (double[]){0, 1, 0, 0, 0});
-    assert_frequencies((ChoiceRules){1, true, 1, 2, 1}, (double[]){0, 40, 0, 30, 0});
-    assert_frequencies((ChoiceRules){1, true, 1, 0, 0.8}, (double[]){0, 40, 0, 30, 15});
-    assert_frequencies((ChoiceRules){1, true, 1, 0, 0}, (double[]){0, 1, 0, 0, 0});
+    assert_frequencies((SamplingRules){1, false}, (double[]){0, 1, 0, 0, 0});
+    assert_frequencies((SamplingRules){1, true, 1, 0, 1}, (double[]){10, 40, 5, 30, 15});
+    assert_frequencies((SamplingRules){1, true, 1, 50, 1}, (double[]){10, 40, 5, 30, 15});
+    assert_frequencies((SamplingRules){1, true, 0.5, 0, 1}, (double[]){100, 1600, 25, 900, 225});
+    assert_frequencies((SamplingRules){1, true, 1e-30, 0, 1}, (double[]){0, 1, 0, 0, 0});
+    assert_frequencies((SamplingRules){1, true, 1, 2, 1}, (double[]){0, 40, 0, 30, 0});
+    assert_frequencies((SamplingRules){1, true, 1, 0, 0.8}, (double[]){0, 40, 0, 30, 15});
+    assert_frequencies((SamplingRules){1, true, 1, 0, 0}, (double[]){0, 1, 0, 0, 0});
     /* Top-p is a share of what the temperature and top-k leave. */
-    assert_frequencies((ChoiceRules){1, true, 1, 3, 0.8}, (double[]){0, 40, 0, 30, 0});
-    assert_frequencies((ChoiceRules){1, true, 0.5, 0, 0.8}, (double[]){0, 1600, 0, 900, 0});
+    assert_frequencies((SamplingRules){1, true, 1, 3, 0.8}, (double[]){0, 40, 0, 30, 0});
+    assert_frequencies((SamplingRules){1, true, 0.5, 0, 0.8}, (double[]){0, 1600, 0, 900, 0});
 }
 
 static void test_repetition_penalty(void)
 {
-    g_autoptr(Chooser) chooser = chooser_new((ChoiceRules){.repetition_penalty = 2}, 3);
+    g_autoptr(TokenSampler) sampler = token_sampler_new((SamplingRules){.repetition_penalty = 2}, 3);
 
-    chooser_note(chooser, 0);
-    g_assert_cmpint(chooser_choose(chooser, (float[]){3, 1, 1}), ==, 0);
-    g_assert_cmpint(chooser_choose(chooser, (float[]){3, 2, 2}), ==, 1);
-    g_assert_cmpint(chooser_choose(chooser, (float[]){-2, -2, -3}), ==, 2);
+    token_sampler_note(sampler, 0);
+    g_assert_cmpint(token_sampler_next(sampler, (float[]){3, 1, 1}), ==, 0);
+    g_assert_cmpint(token_sampler_next(sampler, (float[]){3, 2, 2}), ==, 1);
+    g_assert_cmpint(token_sampler_next(sampler, (float[]){-2, -2, -3}), ==, 2);
 }
 
 /* Settings. */
@@ -278,7 +278,7 @@ int main(int argc, char **argv)
 
         g_test_add_data_func(path, &cache_cases[i], test_cached_equals_uncached);
     }
-    g_test_add_func("/generate/products-do-not-grow", test_products_do_not_grow);
+    g_test_add_func("/generate/matmuls-do-not-grow", test_matmuls_do_not_grow);
     g_test_add_func("/generate/sampling", test_sampling);
     g_test_add_func("/generate/repetition-penalty", test_repetition_penalty);
     g_test_add_func("/generate/settings", test_settings);

@@ -1,4 +1,6 @@
 /* What the CPU's kernels promise beyond the operations' gradients. */
+#include "syncset/base/files.h"
+#include "syncset/protocol/onednn_names.h"
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/device/scalar.h"
 
@@ -234,7 +236,7 @@ enum {
     OF_BIAS,
 };
 
-static float *plain_product(int64_t m, int64_t n, int64_t depth)
+static float *plain_matmul(int64_t m, int64_t n, int64_t depth)
 {
     Matrix a = operand_new(OF_A, TYPE_F32, m, depth, false), b = operand_new(OF_B, TYPE_F32, n, depth, false);
     float *c = g_new0(float, m *n);
@@ -248,7 +250,7 @@ static float *plain_product(int64_t m, int64_t n, int64_t depth)
 }
 
 /* Each bit of `form` makes one choice. The gaps of c must stay as they were. */
-static void check_product(Device *device, int form, int64_t m, int64_t n, int64_t depth, const float *plain)
+static void check_matmul(Device *device, int form, int64_t m, int64_t n, int64_t depth, const float *plain)
 {
     bool a_transposed = form & 1, b_transposed = form & 2, accumulate = form & 4, has_bias = form & 8;
     NumberType type = form & 16 ? TYPE_BF16 : TYPE_F32, c_type = form & 32 ? type : TYPE_F32;
@@ -262,7 +264,7 @@ static void check_product(Device *device, int form, int64_t m, int64_t n, int64_
     size_t bytes = (m * expected.stride - 3) * type_bytes(c_type);
 
     args.c.accumulate = accumulate;
-    device->kernels->product(device, &args);
+    device->kernels->matmul(device, &args);
     for (int64_t i = 0; i < m; i++)
         for (int64_t j = 0; j < n; j++)
             set_element(&expected, i, j,
@@ -276,7 +278,7 @@ static void check_product(Device *device, int form, int64_t m, int64_t n, int64_
 }
 
 /* Between them the shapes cross every edge of the blocking, and the forms have every pair of choices. */
-static void test_packed_product(void)
+static void test_packed_matmul(void)
 {
     static const int shapes[][3] = {{1, 1, 1},      {1061, 5, 390}, {9, 1552, 385},
                                     {211, 205, 33}, {56, 416, 784}, {13, 70, 771}};
@@ -284,13 +286,13 @@ static void test_packed_product(void)
     g_auto(GStrv) instruction_sets = cpu_instruction_sets();
 
     for (size_t i = 0; i < G_N_ELEMENTS(shapes); i++) {
-        g_autofree float *plain = plain_product(shapes[i][0], shapes[i][1], shapes[i][2]);
+        g_autofree float *plain = plain_matmul(shapes[i][0], shapes[i][1], shapes[i][2]);
 
         for (char **isa = instruction_sets; *isa; isa++)
             for (size_t j = 0; j < G_N_ELEMENTS(forms); j++) {
                 g_autoptr(Device) device = open_cpu(*isa, 1 + (int)j % 3);
 
-                check_product(device, forms[j], shapes[i][0], shapes[i][1], shapes[i][2], plain);
+                check_matmul(device, forms[j], shapes[i][0], shapes[i][1], shapes[i][2], plain);
             }
     }
 }
@@ -318,12 +320,12 @@ static void check_threads_ignored(NumberType type)
         }
         device->kernels->fill_normal(device, &(FillNormalArgs){args.c.data, G_N_ELEMENTS(c), OF_C, 0, 1});
         args.c.accumulate = true;
-        device->kernels->product(device, &args);
+        device->kernels->matmul(device, &args);
         g_assert_cmpmem(args.c.data, sizeof c, first, sizeof first);
     }
 }
 
-static void test_product_ignores_threads(void)
+static void test_matmul_ignores_threads(void)
 {
     check_threads_ignored(TYPE_F32);
     check_threads_ignored(TYPE_BF16);
@@ -339,6 +341,43 @@ static void test_unknown_instruction_set(void)
     g_assert_nonnull(strstr(error->message, "baseline"));
 }
 
+/* A file that is no library hides the real one from the loader, as if it were not installed. */
+static void test_onednn_is_needed_only_where_it_is_used(void)
+{
+    static const char *const choices[] = {NULL, "own", "onednn"};
+
+    if (!g_test_subprocess()) {
+        g_autofree char *folder = g_dir_make_tmp("spin-test-XXXXXX", NULL);
+        g_autofree char *library = g_build_filename(folder, ONEDNN_LIBRARY, NULL);
+        g_autofree char *path = g_strconcat(folder, ":", g_getenv("LD_LIBRARY_PATH"), NULL);
+
+        g_assert_true(g_file_set_contents(library, "", 0, NULL));
+        g_setenv("LD_LIBRARY_PATH", path, TRUE);
+        g_test_trap_subprocess(NULL, 0, G_TEST_SUBPROCESS_INHERIT_STDERR);
+        g_assert_true(remove_tree(folder, NULL));
+        g_test_trap_assert_passed();
+        return;
+    }
+    g_unsetenv("SPIN_CPU_ISA");
+    for (size_t i = 0; i < G_N_ELEMENTS(choices); i++) {
+        g_autoptr(GError) error = NULL;
+        int status = 0;
+
+        if (choices[i])
+            g_setenv(MATMUL_VARIABLE, choices[i], TRUE);
+        else
+            g_unsetenv(MATMUL_VARIABLE);
+        g_assert_true(g_spawn_sync(NULL, (char *[]){"/bin/sh", "-c", NODE_USES_ONEDNN, NULL}, NULL, 0, NULL, NULL, NULL,
+                                   NULL, &status, NULL));
+        g_assert_true(status == 0 || g_strcmp0(choices[i], "onednn") != 0);
+
+        g_autoptr(Device) device = cpu_device_open(1, &error);
+
+        g_assert_cmpint(device != NULL, ==, status != 0 || g_strcmp0(choices[i], "own") == 0);
+        g_assert_true(device || strstr(error->message, "install " ONEDNN_LIBRARY));
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -347,9 +386,10 @@ int main(int argc, char **argv)
     g_test_add_func("/kernels/scalar-functions", test_scalar_functions);
     g_test_add_func("/kernels/bf16-rounding", test_bf16_rounding);
     g_test_add_func("/kernels/f16-rounding", test_f16_rounding);
-    g_test_add_func("/kernels/packed-product", test_packed_product);
-    g_test_add_func("/kernels/product-ignores-threads", test_product_ignores_threads);
+    g_test_add_func("/kernels/packed-matmul", test_packed_matmul);
+    g_test_add_func("/kernels/matmul-ignores-threads", test_matmul_ignores_threads);
     g_test_add_func("/kernels/unknown-instruction-set", test_unknown_instruction_set);
+    g_test_add_func("/kernels/onednn-is-needed-only-where-it-is-used", test_onednn_is_needed_only_where_it_is_used);
     g_test_add_func("/kernels/replicas-agree", test_replicas_agree);
     return g_test_run();
 }

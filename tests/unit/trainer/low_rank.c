@@ -205,7 +205,7 @@ static void test_nan_is_not_hidden(void)
     g_assert_true(isnan(words[0]));
 }
 
-/* Under PyTorch's autocast only products round their weights. */
+/* Under PyTorch's autocast only matmuls round their weights. */
 static void test_frozen_table_is_not_rounded(void)
 {
     static const int32_t ids[] = {0};

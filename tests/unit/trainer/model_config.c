@@ -336,10 +336,10 @@ static void test_random_start(void)
 
     for (size_t i = 0; i < model->weights->len; i++) {
         const Weight *w = model_weight(model, i);
-        bool is_gain = g_pattern_match_simple("*.ln_?.weight", w->name), is_bias = g_str_has_suffix(w->name, ".bias");
+        bool is_weight = g_pattern_match_simple("*.ln_?.weight", w->name), is_bias = g_str_has_suffix(w->name, ".bias");
 
-        g_assert_cmpint(w->is_vector, ==, is_gain || is_bias);
-        g_assert_cmpfloat(w->mean, ==, is_gain);
+        g_assert_cmpint(w->is_vector, ==, is_weight || is_bias);
+        g_assert_cmpfloat(w->mean, ==, is_weight);
         g_assert_cmpfloat(w->deviation, ==, w->is_vector ? 0 : strstr(w->name, "c_proj") ? 0.125 : 0.5);
     }
 }

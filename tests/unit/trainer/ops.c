@@ -1,13 +1,13 @@
-/* The table of cases on the CPU: in every precision, on every instruction set, and with both kinds of product. */
+/* The table of cases on the CPU: in every precision, on every instruction set, and with both kinds of matmul. */
 #include "tests/unit/trainer/support/op_cases.h"
 #include "trainer/device/cpu/cpu.h"
 
-static void add_subject(GArray *subjects, const char *isa, const char *products, NumberType type)
+static void add_subject(GArray *subjects, const char *isa, const char *matmuls, NumberType type)
 {
     g_setenv("SPIN_CPU_ISA", isa, TRUE);
-    g_setenv("SPIN_CPU_PRODUCTS", products, TRUE);
+    g_setenv("SPIN_CPU_PRODUCTS", matmuls, TRUE);
 
-    Subject subject = {g_strdup_printf("%s (%s)", isa, products), cpu_device_open(3, NULL), type};
+    Subject subject = {g_strdup_printf("%s (%s)", isa, matmuls), cpu_device_open(3, NULL), type};
     g_assert_nonnull(subject.device);
     g_array_append_val(subjects, subject);
 }

@@ -1,7 +1,7 @@
 /* Which tokens are scored. */
 #include "tests/unit/trainer/support/trial.h"
 
-/* Every row is one letter and the end token, so that is all there is to learn. The batch's filler is never scored. */
+/* Every row is one letter and the end token, so that is all there is to learn. The batch's padding is never scored. */
 static void test_an_end_token_that_also_pads_is_learned(void)
 {
     g_autoptr(Trial) trial =

@@ -1,49 +1,24 @@
+#include "trainer/device/cpu/cpu.h"
+
 #include <omp.h>
-#include <sys/mman.h>
+#ifdef __x86_64__
+#include <sys/platform/x86.h>
+#endif
 
-#include "trainer/device/cpu/internal.h"
+#include "syncset/protocol/onednn_names.h"
+#include "trainer/device/cpu/onednn.h"
 
-#define HUGE_PAGE_BYTES (2 << 20)
 /* In multiplications. */
-#define LARGE_BF16_PRODUCT (1 << 23)
+#define LARGE_BF16_MATMUL (1 << 23)
 
-/* Whole huge pages are aligned by the kernel, or lose at most one at each end. */
-static size_t mapped_bytes(size_t bytes)
-{
-    return bytes < HUGE_PAGE_BYTES ? MAX(bytes, 1) : (size_t)round_up((int64_t)bytes, HUGE_PAGE_BYTES);
-}
+typedef struct {
+    CpuContext context;
+    const Kernels *own_kernels;
 
-void *pages_map(size_t bytes, GError **error)
-{
-    void *pages = mmap(NULL, mapped_bytes(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-    if (pages == MAP_FAILED) {
-        g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
-        fail_errno(error, "cannot allocate %s of memory", size);
-        return NULL;
-    }
-    if (bytes >= HUGE_PAGE_BYTES)
-        madvise(pages, mapped_bytes(bytes), MADV_HUGEPAGE);
-    return pages;
-}
-
-void pages_unmap(void *pages, size_t bytes)
-{
-    if (pages)
-        munmap(pages, mapped_bytes(bytes));
-}
-
-void *cpu_scratch(Cpu *cpu, size_t bytes)
-{
-    if (cpu->failure)
-        return NULL;
-    if (!cpu->scratch || bytes > cpu->scratch_bytes) {
-        pages_unmap(cpu->scratch, cpu->scratch_bytes);
-        cpu->scratch = pages_map(bytes, &cpu->failure);
-        cpu->scratch_bytes = bytes;
-    }
-    return cpu->scratch;
-}
+    Onednn *onednn;                      /* NULL unless it computes some matmuls. */
+    Kernels kernels_with_onednn;         /* Our own, but for `matmul`. */
+    int64_t onednn_from[N_NUMBER_TYPES]; /* It gets the matmuls with at least this many multiplications. */
+} CpuDevice;
 
 static void *cpu_allocate(Device *device, size_t bytes, GError **error)
 {
@@ -71,7 +46,7 @@ static void cpu_copy(Device *device, void *to, const void *from, size_t bytes)
 
 static bool cpu_check(Device *device, GError **error)
 {
-    const Cpu *cpu = (Cpu *)device;
+    const CpuContext *cpu = (CpuContext *)device;
 
     if (cpu->failure)
         g_propagate_error(error, g_error_copy(cpu->failure));
@@ -80,11 +55,11 @@ static bool cpu_check(Device *device, GError **error)
 
 static void cpu_close(Device *device)
 {
-    Cpu *cpu = (Cpu *)device;
+    CpuDevice *cpu = (CpuDevice *)device;
 
-    onednn_close(cpu->onednn);
-    pages_unmap(cpu->scratch, cpu->scratch_bytes);
-    g_clear_error(&cpu->failure);
+    g_clear_pointer(&cpu->onednn, onednn_close);
+    pages_unmap(cpu->context.scratch, cpu->context.scratch_bytes);
+    g_clear_error(&cpu->context.failure);
     g_free(cpu);
 }
 
@@ -141,48 +116,74 @@ static const Kernels *choose_kernels(GError **error)
     return NULL;
 }
 
-/*
- * oneDNN is for AMX, which the engine's kernel does not use. It takes a tenth of a second to generate its code, which
- * small products never win back.
- */
-static bool choose_products(Cpu *cpu, GError **error)
+/* The controller asks a node the same, with NODE_USES_ONEDNN. */
+static bool has_amx(void)
 {
-    const char *wanted = g_getenv("SPIN_CPU_PRODUCTS");
-    bool all_own = g_strcmp0(wanted, "own") == 0;
+#ifdef __x86_64__
+    return CPU_FEATURE_ACTIVE(AMX_BF16);
+#else
+    return false;
+#endif
+}
 
-    if (wanted && !all_own && !g_str_equal(wanted, "onednn"))
-        return fail(error, SPIN_ERROR_INPUT, "SPIN_CPU_PRODUCTS is \"%s\"; it must be onednn or own", wanted);
-    cpu->onednn_from[TYPE_F16] = INT64_MAX;
-    if (wanted) {
-        cpu->onednn_from[TYPE_F32] = cpu->onednn_from[TYPE_BF16] = all_own ? INT64_MAX : 0;
-    } else {
-        cpu->onednn_from[TYPE_F32] = INT64_MAX;
-        cpu->onednn_from[TYPE_BF16] = onednn_has_amx() ? LARGE_BF16_PRODUCT : INT64_MAX;
+static void matmul_with_onednn(Device *device, const MatmulArgs *args)
+{
+    CpuDevice *cpu = (CpuDevice *)device;
+    bool is_large = args->c.rows * args->c.columns * matmul_depth(args) >= cpu->onednn_from[args->a.type];
+
+    if (is_matvec(args) || !is_large || !onednn_matmul(cpu->onednn, &cpu->context, args))
+        cpu->own_kernels->matmul(device, args);
+}
+
+/*
+ * oneDNN is for AMX, which our own kernel does not use. It takes a tenth of a second to generate its code, which small
+ * matmuls never win back.
+ */
+static bool choose_matmul(CpuDevice *cpu, GError **error)
+{
+    const char *wanted = g_getenv(MATMUL_VARIABLE);
+    bool is_forced = g_strcmp0(wanted, "onednn") == 0;
+
+    if (wanted && !is_forced)
+        return g_str_equal(wanted, "own") ||
+               fail(error, SPIN_ERROR_INPUT, MATMUL_VARIABLE " is \"%s\"; it must be onednn or own", wanted);
+    if (!is_forced && !has_amx())
+        return true;
+    cpu->onednn = onednn_open(error);
+    if (!cpu->onednn)
+        return false;
+    if (!is_forced && !onednn_uses_amx(cpu->onednn)) {
+        g_clear_pointer(&cpu->onednn, onednn_close);
+        return true;
     }
-    cpu->device.plans_shapes[TYPE_BF16] = cpu->onednn_from[TYPE_BF16] < INT64_MAX;
+    cpu->onednn_from[TYPE_F32] = is_forced ? 0 : INT64_MAX;
+    cpu->onednn_from[TYPE_BF16] = is_forced ? 0 : LARGE_BF16_MATMUL;
+    cpu->onednn_from[TYPE_F16] = INT64_MAX;
+    cpu->kernels_with_onednn = *cpu->own_kernels;
+    cpu->kernels_with_onednn.matmul = matmul_with_onednn;
+    cpu->context.device.kernels = &cpu->kernels_with_onednn;
+    cpu->context.device.plans_shapes[TYPE_BF16] = true;
     return true;
 }
 
 Device *cpu_device_open(int threads, GError **error)
 {
-    Cpu cpu = {.device = {.kernels = choose_kernels(error),
-                          .allocate = cpu_allocate,
-                          .release = cpu_release,
-                          .zero = cpu_zero,
-                          .upload = cpu_copy,
-                          .download = cpu_copy,
-                          .check = cpu_check,
-                          .close = cpu_close}};
+    CpuDevice *cpu = g_new0(CpuDevice, 1);
+    Device *device = &cpu->context.device;
 
+    cpu->own_kernels = choose_kernels(error);
+    *device = (Device){.kernels = cpu->own_kernels,
+                       .host = device,
+                       .allocate = cpu_allocate,
+                       .release = cpu_release,
+                       .zero = cpu_zero,
+                       .upload = cpu_copy,
+                       .download = cpu_copy,
+                       .check = cpu_check,
+                       .close = cpu_close};
     omp_set_dynamic(false);
     omp_set_num_threads(threads);
-    if (!cpu.device.kernels || !choose_products(&cpu, error))
-        return NULL;
-    cpu.onednn = onednn_open(error);
-    if (!cpu.onednn)
-        return NULL;
-
-    Device *device = g_memdup2(&cpu, sizeof cpu);
-    device->host = device;
+    if (!cpu->own_kernels || !choose_matmul(cpu, error))
+        g_clear_pointer(&device, cpu_close);
     return device;
 }

@@ -11,7 +11,3 @@ Device *cpu_device_open(int threads, GError **error);
 
 /* The instruction sets that this machine can run, best first; for g_strfreev. */
 char **cpu_instruction_sets(void);
-
-/* Zeroed host memory that costs nothing until it is touched, and then comes in huge pages if it is large. */
-void *pages_map(size_t bytes, GError **error);
-void pages_unmap(void *pages, size_t bytes);

@@ -1,8 +1,46 @@
-/* Matrix products by oneDNN, 2.6 or 3.x. */
+#include "trainer/device/cpu/onednn.h"
+
+#include <dlfcn.h>
 #include <dnnl.h>
 #include <dnnl_debug.h>
 
-#include "trainer/device/cpu/internal.h"
+#include "syncset/protocol/onednn_names.h"
+
+/* clang-format off */
+#if DNNL_VERSION_MAJOR >= 3
+#define VERSION_FUNCTIONS(F) \
+    F(matmul_primitive_desc_create) F(memory_desc_create_with_strides) F(memory_desc_destroy)
+#else
+#define VERSION_FUNCTIONS(F) \
+    F(matmul_desc_init) F(memory_desc_init_by_strides) F(primitive_desc_create)
+#endif
+#define FUNCTIONS(F) VERSION_FUNCTIONS(F) \
+    F(engine_create) F(engine_destroy) F(get_effective_cpu_isa) F(memory_create) F(memory_desc_get_size) \
+    F(memory_destroy) F(memory_set_data_handle) F(post_ops_append_sum) F(post_ops_create) F(post_ops_destroy) \
+    F(primitive_attr_create) F(primitive_attr_destroy) F(primitive_attr_set_post_ops) \
+    F(primitive_attr_set_scratchpad_mode) F(primitive_create) F(primitive_desc_destroy) F(primitive_desc_query) \
+    F(primitive_desc_query_md) F(primitive_destroy) F(primitive_execute) F(sgemm) F(status2str) F(stream_create) \
+    F(stream_destroy) F(stream_wait)
+/* clang-format on */
+
+#define DECLARE(name) typeof(dnnl_##name) *name; // NOLINT(bugprone-macro-parentheses)
+#define FIND(name) (dnnl.name = dlsym(library, "dnnl_" #name)) &&
+
+static struct {
+    FUNCTIONS(DECLARE)
+} dnnl;
+
+/* Falling back on our own kernel would change the rounding, so a run would depend on which files a node has. */
+static bool load_library(GError **error)
+{
+    void *library = dlopen(ONEDNN_LIBRARY, RTLD_LAZY);
+
+    return (library && FUNCTIONS(FIND) true) ||
+           fail(error, SPIN_ERROR_INPUT,
+                "cannot load oneDNN (%s), which is used on processors with AMX and with " MATMUL_VARIABLE
+                "=onednn; install " ONEDNN_LIBRARY ", or set " MATMUL_VARIABLE "=own, which rounds differently",
+                dlerror());
+}
 
 /* All that a primitive is made for. Every field is an int64_t, so that keys compare as bytes. */
 typedef struct {
@@ -37,7 +75,7 @@ struct Onednn {
 
 static bool succeeded(dnnl_status_t status, GError **error)
 {
-    return status == dnnl_success || fail(error, SPIN_ERROR_SYSTEM, "oneDNN failed: %s", dnnl_status2str(status));
+    return status == dnnl_success || fail(error, SPIN_ERROR_SYSTEM, "oneDNN failed: %s", dnnl.status2str(status));
 }
 
 /* The two versions differ only in how descriptors are made. */
@@ -49,21 +87,21 @@ static Descriptor describe(const struct Layout *layout)
 {
     Descriptor descriptor = NULL;
 
-    dnnl_memory_desc_create_with_strides(&descriptor, 2, layout->dimensions, layout->type, layout->strides);
+    dnnl.memory_desc_create_with_strides(&descriptor, 2, layout->dimensions, layout->type, layout->strides);
     return descriptor;
 }
 
 static void descriptor_free(Descriptor descriptor)
 {
-    dnnl_memory_desc_destroy(descriptor);
+    dnnl.memory_desc_destroy(descriptor);
 }
 
 static dnnl_status_t append_sum(dnnl_post_ops_t post_ops)
 {
-    return dnnl_post_ops_append_sum(post_ops, 1, 0, dnnl_data_type_undef);
+    return dnnl.post_ops_append_sum(post_ops, 1, 0, dnnl_data_type_undef);
 }
 
-#define describe_matmul dnnl_matmul_primitive_desc_create
+#define describe_matmul dnnl.matmul_primitive_desc_create
 
 #else
 
@@ -73,7 +111,7 @@ static Descriptor describe(const struct Layout *layout)
 {
     Descriptor descriptor = g_new0(dnnl_memory_desc_t, 1);
 
-    dnnl_memory_desc_init_by_strides(descriptor, 2, layout->dimensions, layout->type, layout->strides);
+    dnnl.memory_desc_init_by_strides(descriptor, 2, layout->dimensions, layout->type, layout->strides);
     return descriptor;
 }
 
@@ -84,7 +122,7 @@ static void descriptor_free(Descriptor descriptor)
 
 static dnnl_status_t append_sum(dnnl_post_ops_t post_ops)
 {
-    return dnnl_post_ops_append_sum(post_ops, 1);
+    return dnnl.post_ops_append_sum(post_ops, 1);
 }
 
 static dnnl_status_t describe_matmul(dnnl_primitive_desc_t *matmul, dnnl_engine_t engine, Descriptor a, Descriptor b,
@@ -92,8 +130,8 @@ static dnnl_status_t describe_matmul(dnnl_primitive_desc_t *matmul, dnnl_engine_
 {
     dnnl_matmul_desc_t operation;
 
-    return dnnl_matmul_desc_init(&operation, a, b, bias, c)
-               ?: dnnl_primitive_desc_create(matmul, &operation, attributes, engine, NULL);
+    return dnnl.matmul_desc_init(&operation, a, b, bias, c)
+               ?: dnnl.primitive_desc_create(matmul, &operation, attributes, engine, NULL);
 }
 
 #endif
@@ -113,16 +151,16 @@ static dnnl_status_t find_matmul(const Onednn *onednn, const Shape *shape, dnnl_
     Descriptor bias = describe(&(struct Layout){dnnl_f32, {1, columns}, {columns, 1}});
     dnnl_primitive_attr_t attributes = NULL;
     dnnl_post_ops_t post_ops = NULL;
-    dnnl_status_t status = dnnl_primitive_attr_create(&attributes) ?: dnnl_post_ops_create(&post_ops);
+    dnnl_status_t status = dnnl.primitive_attr_create(&attributes) ?: dnnl.post_ops_create(&post_ops);
 
     if (shape->accumulate)
         status = status ?: append_sum(post_ops);
-    status = status ?: dnnl_primitive_attr_set_post_ops(attributes, post_ops);
-    status = status ?: dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user);
+    status = status ?: dnnl.primitive_attr_set_post_ops(attributes, post_ops);
+    status = status ?: dnnl.primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user);
     status = status ?: describe_matmul(matmul, onednn->engine, a, b, shape->has_bias ? bias : NULL, c, attributes);
 
-    dnnl_post_ops_destroy(post_ops);
-    dnnl_primitive_attr_destroy(attributes);
+    dnnl.post_ops_destroy(post_ops);
+    dnnl.primitive_attr_destroy(attributes);
     descriptor_free(a);
     descriptor_free(b);
     descriptor_free(c);
@@ -134,7 +172,7 @@ static bool is_tuned(const_dnnl_primitive_desc_t matmul)
 {
     const char *name = "";
 
-    dnnl_primitive_desc_query(matmul, dnnl_query_impl_info_str, 0, &name);
+    dnnl.primitive_desc_query(matmul, dnnl_query_impl_info_str, 0, &name);
     return !g_str_has_prefix(name, "ref");
 }
 
@@ -146,12 +184,12 @@ static dnnl_status_t build_plan(const Onednn *onednn, Plan *plan, const_dnnl_pri
 
     for (int slot = 0; slot < N_SLOTS && !status; slot++) {
         plan->arguments[slot].arg = roles[slot];
-        status = dnnl_memory_create(&plan->arguments[slot].memory,
-                                    dnnl_primitive_desc_query_md(matmul, dnnl_query_exec_arg_md, roles[slot]),
+        status = dnnl.memory_create(&plan->arguments[slot].memory,
+                                    dnnl.primitive_desc_query_md(matmul, dnnl_query_exec_arg_md, roles[slot]),
                                     onednn->engine, DNNL_MEMORY_NONE);
     }
-    plan->scratch_bytes = dnnl_memory_desc_get_size(dnnl_primitive_desc_query_md(matmul, dnnl_query_scratchpad_md, 0));
-    return status ?: dnnl_primitive_create(&plan->primitive, matmul);
+    plan->scratch_bytes = dnnl.memory_desc_get_size(dnnl.primitive_desc_query_md(matmul, dnnl_query_scratchpad_md, 0));
+    return status ?: dnnl.primitive_create(&plan->primitive, matmul);
 }
 
 static Plan *plan_new(const Onednn *onednn, const Shape *shape, GError **error)
@@ -163,7 +201,7 @@ static Plan *plan_new(const Onednn *onednn, const Shape *shape, GError **error)
     plan->shape = *shape;
     if (status != dnnl_unimplemented && succeeded(status, error) && is_tuned(matmul))
         succeeded(build_plan(onednn, plan, matmul), error);
-    dnnl_primitive_desc_destroy(matmul);
+    dnnl.primitive_desc_destroy(matmul);
     return plan;
 }
 
@@ -172,8 +210,8 @@ static void plan_free(void *data)
     Plan *plan = data;
 
     for (int slot = 0; slot < N_SLOTS; slot++)
-        dnnl_memory_destroy(plan->arguments[slot].memory);
-    dnnl_primitive_destroy(plan->primitive);
+        dnnl.memory_destroy(plan->arguments[slot].memory);
+    dnnl.primitive_destroy(plan->primitive);
     g_free(plan);
 }
 
@@ -191,11 +229,13 @@ static gboolean shape_equal(const void *a, const void *b)
 
 Onednn *onednn_open(GError **error)
 {
-    Onednn *onednn = g_new0(Onednn, 1);
+    if (!load_library(error))
+        return NULL;
 
+    Onednn *onednn = g_new0(Onednn, 1);
     onednn->plans = g_hash_table_new_full(shape_hash, shape_equal, NULL, plan_free);
-    if (!succeeded(dnnl_engine_create(&onednn->engine, dnnl_cpu, 0), error) ||
-        !succeeded(dnnl_stream_create(&onednn->stream, onednn->engine, dnnl_stream_in_order), error))
+    if (!succeeded(dnnl.engine_create(&onednn->engine, dnnl_cpu, 0), error) ||
+        !succeeded(dnnl.stream_create(&onednn->stream, onednn->engine, dnnl_stream_in_order), error))
         g_clear_pointer(&onednn, onednn_close);
     return onednn;
 }
@@ -203,30 +243,34 @@ Onednn *onednn_open(GError **error)
 void onednn_close(Onednn *onednn)
 {
     g_hash_table_unref(onednn->plans);
-    g_clear_pointer(&onednn->stream, dnnl_stream_destroy);
-    g_clear_pointer(&onednn->engine, dnnl_engine_destroy);
+    g_clear_pointer(&onednn->stream, dnnl.stream_destroy);
+    g_clear_pointer(&onednn->engine, dnnl.engine_destroy);
     g_free(onednn);
 }
 
 /* The value of an instruction set has the bits of all that it includes. */
-bool onednn_has_amx(void)
+bool onednn_uses_amx(const Onednn *onednn)
 {
-    return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_amx) == dnnl_cpu_isa_avx512_core_amx;
+    return (dnnl.get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_amx) == dnnl_cpu_isa_avx512_core_amx;
 }
 
-/* sgemm needs no primitive, and before AMX it is as quick as oneDNN's matmul or quicker. */
-void onednn_product_f32(Cpu *cpu, const MatmulArgs *args)
+/* sgemm needs no primitive, and before AMX it is as quick as oneDNN's matmul or quicker. It takes no bias. */
+static void matmul_f32(CpuContext *cpu, const MatmulArgs *args)
 {
     const Matrix *a = &args->a, *b = &args->b, *c = &args->c;
+    Matrix bias_in_every_row = {(float *)args->bias, TYPE_F32, c->rows, c->columns, .stride = 0};
 
+    g_assert(c->type == TYPE_F32);
+    if (args->bias)
+        cpu->device.kernels->add_dropout(&cpu->device, &(AddDropoutArgs){.x = bias_in_every_row, .y = *c});
     if (!cpu->failure)
-        succeeded(dnnl_sgemm(args->a_transposed ? 'T' : 'N', args->b_transposed ? 'T' : 'N', c->rows, c->columns,
-                             product_depth(args), 1, a->data, a->stride, b->data, b->stride, c->accumulate ? 1 : 0,
-                             c->data, c->stride),
+        succeeded(dnnl.sgemm(args->a_transposed ? 'T' : 'N', args->b_transposed ? 'T' : 'N', c->rows, c->columns,
+                             matmul_depth(args), 1, a->data, a->stride, b->data, b->stride,
+                             c->accumulate || args->bias ? 1 : 0, c->data, c->stride),
                   &cpu->failure);
 }
 
-static void execute(Cpu *cpu, const Plan *plan, const MatmulArgs *args)
+static void execute(const Onednn *onednn, CpuContext *cpu, const Plan *plan, const MatmulArgs *args)
 {
     void *scratch = cpu_scratch(cpu, plan->scratch_bytes);
     void *data[N_SLOTS] = {args->a.data, args->b.data, args->c.data, scratch, (void *)args->bias};
@@ -236,24 +280,32 @@ static void execute(Cpu *cpu, const Plan *plan, const MatmulArgs *args)
     if (!scratch)
         return;
     for (int slot = 0; slot < slots; slot++)
-        status = status ?: dnnl_memory_set_data_handle(plan->arguments[slot].memory, data[slot]);
-    status = status ?: dnnl_primitive_execute(plan->primitive, cpu->onednn->stream, slots, plan->arguments);
-    succeeded(status ?: dnnl_stream_wait(cpu->onednn->stream), &cpu->failure);
+        status = status ?: dnnl.memory_set_data_handle(plan->arguments[slot].memory, data[slot]);
+    status = status ?: dnnl.primitive_execute(plan->primitive, onednn->stream, slots, plan->arguments);
+    succeeded(status ?: dnnl.stream_wait(onednn->stream), &cpu->failure);
 }
 
-bool onednn_product_bf16(Cpu *cpu, const MatmulArgs *args)
+static bool matmul_bf16(Onednn *onednn, CpuContext *cpu, const MatmulArgs *args)
 {
     Shape shape = {layout_of(&args->a, args->a_transposed), layout_of(&args->b, args->b_transposed),
                    layout_of(&args->c, false), args->bias != NULL, args->c.accumulate};
-    Plan *plan = g_hash_table_lookup(cpu->onednn->plans, &shape);
+    Plan *plan = g_hash_table_lookup(onednn->plans, &shape);
 
     if (cpu->failure)
         return false;
     if (!plan) {
-        plan = plan_new(cpu->onednn, &shape, &cpu->failure);
-        g_hash_table_insert(cpu->onednn->plans, &plan->shape, plan);
+        plan = plan_new(onednn, &shape, &cpu->failure);
+        g_hash_table_insert(onednn->plans, &plan->shape, plan);
     }
     if (plan->primitive)
-        execute(cpu, plan, args);
+        execute(onednn, cpu, plan, args);
     return plan->primitive != NULL;
+}
+
+bool onednn_matmul(Onednn *onednn, CpuContext *cpu, const MatmulArgs *args)
+{
+    if (args->a.type != TYPE_F32)
+        return matmul_bf16(onednn, cpu, args);
+    matmul_f32(cpu, args);
+    return true;
 }

@@ -46,8 +46,8 @@ template <typename S> __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK, 3) void
     const AttentionArgs &args = p.args;
     const Block<S> b(p, false);
 
-    if (b.is_filler())
-        b.clear_filler(args.y, p.query_rows);
+    if (b.is_padding())
+        b.clear_padding(args.y, p.query_rows);
     if (b.count <= 0)
         return;
 

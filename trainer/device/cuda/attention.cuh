@@ -7,7 +7,7 @@
  * one order, so there are no atomics and the bits repeat.
  *
  * The grid's x counts slots. Each row has as many as it needs blocks, and at most one more, so the grid follows the
- * batch's tokens however uneven its rows are. The slots after the last row's clear the filler.
+ * batch's tokens however uneven its rows are. The slots after the last row's clear the padding.
  */
 #pragma once
 
@@ -96,7 +96,7 @@ template <typename S> struct Block {
         row = row_of_slot(starts);
         head = S::IS_NARROW ? blockIdx.y : blockIdx.y / p.slices;
         first_column = S::IS_NARROW ? 0 : blockIdx.y % p.slices * S::COLUMNS;
-        if (!is_filler()) {
+        if (!is_padding()) {
             first = (owns_keys ? slot() - first_slot_of(starts, row) : first_slot_of(starts, row + 1) - 1 - slot()) *
                     capacity();
             first_query = p.query_rows.starts[row];
@@ -137,7 +137,7 @@ template <typename S> struct Block {
         return low;
     }
 
-    METHOD bool is_filler() const
+    METHOD bool is_padding() const
     {
         return row == p.query_rows.count;
     }
@@ -231,13 +231,13 @@ template <typename S> struct Block {
     }
 
     /* The blocks after the last row's share this. */
-    METHOD void clear_filler(const Matrix &m, const Rows &rows) const
+    METHOD void clear_padding(const Matrix &m, const Rows &rows) const
     {
         Slab slab = slice_of(queries_of(m, head, 0));
-        Matrix filler = matrix_rows(m, rows.starts[rows.count], m.rows - rows.starts[rows.count]);
+        Matrix padding = matrix_rows(m, rows.starts[rows.count], m.rows - rows.starts[rows.count]);
         int first_slot = first_slot_of(rows.starts, rows.count);
 
-        clear_matrix(matrix_columns(filler, slab.first_column, slab.columns), slot() - first_slot,
+        clear_matrix(matrix_columns(padding, slab.first_column, slab.columns), slot() - first_slot,
                      p.slots - first_slot);
     }
 };

@@ -84,8 +84,8 @@ __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK, 2) void attention_query_gradi
     const AttentionArgs &args = p.args;
     const Block<S> b(p, false);
 
-    if (b.is_filler())
-        b.clear_filler(args.dq, p.query_rows);
+    if (b.is_padding())
+        b.clear_padding(args.dq, p.query_rows);
     if (b.count <= 0)
         return;
 
@@ -182,9 +182,9 @@ __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK, 2) void attention_key_gradien
     const AttentionArgs &args = p.args;
     const Block<S> b(p, true);
 
-    if (b.is_filler()) {
-        b.clear_filler(args.dk, p.key_rows);
-        b.clear_filler(args.dv, p.key_rows);
+    if (b.is_padding()) {
+        b.clear_padding(args.dk, p.key_rows);
+        b.clear_padding(args.dv, p.key_rows);
     }
     if (b.count <= 0)
         return;

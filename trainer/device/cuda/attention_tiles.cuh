@@ -1,5 +1,5 @@
 /*
- * The matrices of attention: tiles in shared memory, fragments in a warp's registers, and the two products between
+ * The matrices of attention: tiles in shared memory, fragments in a warp's registers, and the two matmuls between
  * them. Halves go through the tensor cores. Floats go through plain multiply-adds in the same layout, so that they lose
  * no precision and the kernels are written once.
  */
@@ -152,7 +152,7 @@ template <typename Element> struct Tile {
     }
 };
 
-/* Of bf16 or fp16. Choosing between them at each product costs a branch, and saves a third of the code. */
+/* Of bf16 or fp16. Choosing between them at each matmul costs a branch, and saves a third of the code. */
 using HalfTile = Tile<uint16_t>;
 
 /* Afterwards every fetch so far has arrived, and every warp has finished what came before. */
@@ -217,7 +217,7 @@ template <int N> DEVICE void add_dot_products(Fragment<N> &c, Tile<float> a, Til
     }
 }
 
-/* Two accumulators of one product, once rounded, are laid out as the left operand of the next. */
+/* Two accumulators of one matmul, once rounded, are laid out as the left operand of the next. */
 template <NumberType TYPE, int N, int K> DEVICE void mma_weighted_rows(Fragment<N> &c, const Fragment<K> &a, HalfTile b)
 {
     constexpr int STEPS = PANEL_COLUMNS / 16;

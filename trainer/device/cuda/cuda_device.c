@@ -8,18 +8,6 @@
 #define OLDEST_GPU 75
 #define FIRST_WITH_BF16 80
 
-#define OR_USE_CPUS ", or set resources.gpus to 0 to train on CPUs"
-
-static bool expect(cudaError_t status, GError **error)
-{
-    return status == cudaSuccess || fail(error, SPIN_ERROR_SYSTEM, "the GPU failed: %s", cudaGetErrorString(status));
-}
-
-bool cuda_succeeded(Cuda *cuda, cudaError_t status)
-{
-    return expect(status, cuda->failure ? NULL : &cuda->failure);
-}
-
 static void fail_for_memory(const Cuda *cuda, size_t bytes, GError **error)
 {
     size_t free_bytes = 0, total_bytes = 0;
@@ -42,7 +30,7 @@ static void *allocate_raw(const Cuda *cuda, size_t bytes, GError **error)
     cudaError_t status = cudaMalloc(&memory, MAX(bytes, 1));
 
     if (status != cudaErrorMemoryAllocation)
-        return expect(status, error) ? memory : NULL;
+        return cuda_expect(status, error) ? memory : NULL;
     cudaGetLastError();
     fail_for_memory(cuda, bytes, error);
     return NULL;
@@ -55,7 +43,7 @@ static void *allocate(Device *device, size_t bytes, GError **error)
 
     /* Another stream may be the first to use it, so the zeros must be there by then. */
     if (memory &&
-        !expect(cudaMemsetAsync(memory, 0, bytes, cuda->stream) ?: cudaStreamSynchronize(cuda->stream), error))
+        !cuda_expect(cudaMemsetAsync(memory, 0, bytes, cuda->stream) ?: cudaStreamSynchronize(cuda->stream), error))
         g_clear_pointer(&memory, cudaFree);
     return memory;
 }
@@ -74,16 +62,6 @@ static void zero(Device *device, void *memory, size_t bytes)
         cuda_succeeded(cuda, cudaMemsetAsync(memory, 0, bytes, cuda->stream));
 }
 
-void *cuda_scratch(Cuda *cuda, size_t bytes)
-{
-    if (!cuda->failure && bytes > CUDA_SCRATCH_BYTES)
-        fail(&cuda->failure, SPIN_ERROR_INPUT,
-             "one operation needs %zu bytes of the GPU's scratch memory, which has %d; use a narrower model or shorter "
-             "rows" OR_USE_CPUS,
-             bytes, CUDA_SCRATCH_BYTES);
-    return cuda->failure ? NULL : cuda->scratch;
-}
-
 static bool check(Device *device, GError **error)
 {
     Cuda *cuda = (Cuda *)device;
@@ -99,7 +77,7 @@ static void close_gpu(Device *device)
     Cuda *cuda = (Cuda *)device;
 
     release(device, cuda->scratch, CUDA_SCRATCH_BYTES);
-    g_clear_pointer(&cuda->products, cuda_products_free);
+    g_clear_pointer(&cuda->matmuls, cuda_matmuls_free);
     g_clear_pointer(&device->streams, cuda_streams_free);
     g_clear_pointer(&cuda->stream, cudaStreamDestroy);
     g_clear_pointer(&device->host, device_close);
@@ -107,27 +85,6 @@ static void close_gpu(Device *device)
     g_free(device->identity);
     g_free(cuda);
 }
-
-const Kernels cuda_kernels = {
-    .embed = cuda_embed,
-    .embed_backward = cuda_embed_backward,
-    .product = cuda_product,
-    .column_sums = cuda_column_sums,
-    .add_dropout = cuda_add_dropout,
-    .layer_norm = cuda_layer_norm,
-    .layer_norm_backward = cuda_layer_norm_backward,
-    .activate = cuda_activate,
-    .activate_backward = cuda_activate_backward,
-    .rotate = cuda_rotate,
-    .attention = cuda_attention,
-    .attention_backward = cuda_attention_backward,
-    .cross_entropy = cuda_cross_entropy,
-    .copy = cuda_copy,
-    .dequantize = cuda_dequantize,
-    .fill_normal = cuda_fill_normal,
-    .sum_squares = cuda_sum_squares,
-    .adamw = cuda_adamw,
-};
 
 static bool has_machine_code(int capability)
 {
@@ -199,8 +156,8 @@ static bool start(Cuda *cuda, int number, GError **error)
     cuda->scratch = allocate_raw(cuda, CUDA_SCRATCH_BYTES, error);
     if (!cuda->scratch)
         return false;
-    cuda->products = cuda_products_new(error);
-    return cuda->products != NULL;
+    cuda->matmuls = cuda_matmuls_new(error);
+    return cuda->matmuls != NULL;
 }
 
 static char *identify(const struct cudaDeviceProp *gpu)
@@ -209,7 +166,7 @@ static char *identify(const struct cudaDeviceProp *gpu)
     int driver = 0;
 
     cudaDriverGetVersion(&driver);
-    return g_strdup_printf("%s %s, CUDA %d, cuBLAS %zu", gpu->name, uuid, driver, cuda_products_version());
+    return g_strdup_printf("%s %s, CUDA %d, cuBLAS %zu", gpu->name, uuid, driver, cuda_matmuls_version());
 }
 
 static Device *open_gpu(Device *host, int number, GError **error)

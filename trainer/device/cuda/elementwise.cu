@@ -1,4 +1,4 @@
-/* Kernels that pass over their matrices once: dropout, activations and rotations. */
+/* Kernels that pass over their matrices once: dropout, activations and RoPE. */
 #include "trainer/device/cuda/kernels.cuh"
 
 static __global__ void add_dropout(const AddDropoutArgs args, const Rows rows)
@@ -110,7 +110,7 @@ struct Frequencies {
 #define HEADS_PER_THREAD 8
 
 /* A thread turns a pack of the first half of a head, with its partner in the second. */
-static __global__ void rotate(const RopeArgs args, const __grid_constant__ Frequencies frequencies, int head_groups)
+static __global__ void rope(const RopeArgs args, const __grid_constant__ Frequencies frequencies, int head_groups)
 {
     int half = args.head_width / 2;
     auto [task, pair] = own_pack(half);
@@ -136,12 +136,12 @@ static __global__ void rotate(const RopeArgs args, const __grid_constant__ Frequ
     }
 }
 
-void cuda_rotate(Device *device, const RopeArgs *args)
+void cuda_rope(Device *device, const RopeArgs *args)
 {
     int half = args->head_width / 2, head_groups = (int)divide_up(args->x.columns / args->head_width, HEADS_PER_THREAD);
     Frequencies frequencies = {};
 
     g_assert(args->head_width <= MAX_HEAD_WIDTH && args->head_width % 2 == 0);
     memcpy(frequencies.of_pair, args->frequencies, half * sizeof(float));
-    launch_threads(device, rotate, args->x.rows * head_groups * divide_up(half, PACK), *args, frequencies, head_groups);
+    launch_threads(device, rope, args->x.rows * head_groups * divide_up(half, PACK), *args, frequencies, head_groups);
 }

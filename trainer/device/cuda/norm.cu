@@ -1,4 +1,4 @@
-/* Norms, and the sums down columns that the gradients of gains and biases are. */
+/* Norms, and the sums down columns that the gradients of weights and biases are. */
 #include "trainer/device/cuda/kernels.cuh"
 
 /*
@@ -144,7 +144,8 @@ static __global__ void normalize(const NormArgs args)
 
     float inverse_deviation = 1 / sqrtf(block_reduce(squares, Plus()) / (float)width + args.epsilon);
     FOR_OWN_PACKS (column, width) {
-        Pack y = load_centred(args.x, row, column, mean) * inverse_deviation * load_weights(args.gain, args.x, column);
+        Pack y =
+            load_centred(args.x, row, column, mean) * inverse_deviation * load_weights(args.weight, args.x, column);
 
         store_pack(args.y, row, column, args.bias ? y + load_weights(args.bias, args.x, column) : y);
     }
@@ -166,7 +167,7 @@ DEVICE Pack load_normal(const NormArgs &args, int64_t row, int64_t column)
 
 DEVICE Pack load_normal_gradient(const NormArgs &args, int64_t row, int64_t column)
 {
-    return load_pack(args.dy, row, column) * load_weights(args.gain, args.x, column);
+    return load_pack(args.dy, row, column) * load_weights(args.weight, args.x, column);
 }
 
 static __global__ void input_gradient(const NormArgs args)
@@ -192,19 +193,19 @@ static __global__ void input_gradient(const NormArgs args)
     }
 }
 
-static __global__ void weight_gradients(const NormArgs args, const Matrix gain_sums, const Matrix bias_sums)
+static __global__ void weight_gradients(const NormArgs args, const Matrix weight_sums, const Matrix bias_sums)
 {
     auto [row, column] = top_pack();
-    Pack dgain = {}, dbias = {};
+    Pack dweight = {}, dbias = {};
 
     for (; row < args.x.rows && column < args.x.columns; row += rows_between_packs()) {
         Pack dy = load_pack(args.dy, row, column);
 
-        dgain = dgain + dy * load_normal(args, row, column);
+        dweight = dweight + dy * load_normal(args, row, column);
         dbias = dbias + dy;
     }
-    if (gain_sums.data)
-        store_slice(gain_sums, dgain);
+    if (weight_sums.data)
+        store_slice(weight_sums, dweight);
     if (bias_sums.data)
         store_slice(bias_sums, dbias);
 }
@@ -213,11 +214,11 @@ void cuda_layer_norm_backward(Device *device, const NormArgs *args)
 {
     Cuda *cuda = (Cuda *)device;
     Cut cut = cut_up(args->x);
-    Matrix gain_sums = slice_sums(cuda, args->dgain, cut, 0), bias_sums = slice_sums(cuda, args->dbias, cut, 1);
+    Matrix weight_sums = slice_sums(cuda, args->dweight, cut, 0), bias_sums = slice_sums(cuda, args->dbias, cut, 1);
 
-    if (args->dgain.data || args->dbias.data)
-        launch_cut(cuda, weight_gradients, cut, *args, gain_sums, bias_sums);
-    finish_sums(cuda, gain_sums, args->dgain);
+    if (args->dweight.data || args->dbias.data)
+        launch_cut(cuda, weight_gradients, cut, *args, weight_sums, bias_sums);
+    finish_sums(cuda, weight_sums, args->dweight);
     finish_sums(cuda, bias_sums, args->dbias);
     launch(cuda, input_gradient, args->x.rows, threads_for_row(args->x.columns, BLOCK), REDUCTION_BYTES, *args);
 }

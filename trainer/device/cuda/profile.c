@@ -29,7 +29,7 @@ static cudaEvent_t record_event(Cuda *cuda)
 #define PLAIN_KERNELS(F) \
     F(embed, EmbedArgs) F(embed_backward, EmbedArgs) F(column_sums, ColumnSumsArgs) F(add_dropout, AddDropoutArgs) \
     F(layer_norm, NormArgs) F(layer_norm_backward, NormArgs) F(activate, ActivateArgs) \
-    F(activate_backward, ActivateArgs) F(rotate, RopeArgs) F(attention, AttentionArgs) \
+    F(activate_backward, ActivateArgs) F(rope, RopeArgs) F(attention, AttentionArgs) \
     F(attention_backward, AttentionArgs) F(cross_entropy, CrossEntropyArgs) F(copy, CopyArgs) \
     F(dequantize, DequantizeArgs) F(fill_normal, FillNormalArgs)
 // clang-format on
@@ -41,9 +41,9 @@ static cudaEvent_t record_event(Cuda *cuda)
     }
 PLAIN_KERNELS(DEFINE)
 
-static void timed_product(Device *device, const MatmulArgs *args)
+static void timed_matmul(Device *device, const MatmulArgs *args)
 {
-    TIME(cuda_product_name(args), product(device, args));
+    TIME(cuda_matmul_name(args), matmul(device, args));
 }
 
 static void timed_sum_squares(Device *device, const Floats *arrays, int count, double *sum)
@@ -58,7 +58,7 @@ static void timed_adamw(Device *device, const AdamwArgs *updates, int count)
 
 #define LIST(name, Args) .name = timed_##name,
 static const Kernels timed_kernels = {
-    .product = timed_product, .sum_squares = timed_sum_squares, .adamw = timed_adamw, PLAIN_KERNELS(LIST)};
+    .matmul = timed_matmul, .sum_squares = timed_sum_squares, .adamw = timed_adamw, PLAIN_KERNELS(LIST)};
 
 /* The three that are listed by name, and one for each of the others. */
 #define COUNT(name, Args) 1 + // NOLINT(bugprone-macro-parentheses)

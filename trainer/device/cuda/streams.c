@@ -9,11 +9,11 @@ typedef struct {
     cudaStream_t handle;
     cudaEvent_t events[EVENTS_PER_STREAM];
     int64_t marked, reached; /* serials; the second as far as the host has seen */
-} Lane;
+} StreamState;
 
 typedef struct {
     Streams streams;
-    Lane lanes[N_STREAMS];
+    StreamState states[N_STREAMS];
     char *upload_slots;
     Mark uploaded[UPLOAD_SLOTS];
     int next_slot;
@@ -53,7 +53,7 @@ static void release_pinned(Streams *streams, void *memory)
 
 cudaStream_t cuda_stream(Streams *streams, Stream stream)
 {
-    return ((CudaStreams *)streams)->lanes[stream].handle;
+    return ((CudaStreams *)streams)->states[stream].handle;
 }
 
 static void copy(Streams *streams, Stream stream, void *to, const void *from, size_t bytes)
@@ -64,18 +64,18 @@ static void copy(Streams *streams, Stream stream, void *to, const void *from, si
 
 static cudaEvent_t event_of(const CudaStreams *self, Mark mark)
 {
-    return self->lanes[mark.stream].events[mark.serial % EVENTS_PER_STREAM];
+    return self->states[mark.stream].events[mark.serial % EVENTS_PER_STREAM];
 }
 
 static bool was_reached(const CudaStreams *self, Mark mark)
 {
-    return mark.serial <= self->lanes[mark.stream].reached;
+    return mark.serial <= self->states[mark.stream].reached;
 }
 
 static Mark make_mark(Streams *streams, Stream stream)
 {
     CudaStreams *self = (CudaStreams *)streams;
-    Mark mark = {stream, ++self->lanes[stream].marked};
+    Mark mark = {stream, ++self->states[stream].marked};
 
     note(self, cudaEventRecord(event_of(self, mark), cuda_stream(streams, stream)));
     return mark;
@@ -102,7 +102,7 @@ static bool reach(CudaStreams *self, Mark mark, cudaError_t (*look)(cudaEvent_t)
         return false;
     }
     note(self, status);
-    self->lanes[mark.stream].reached = mark.serial;
+    self->states[mark.stream].reached = mark.serial;
     return true;
 }
 
@@ -154,12 +154,12 @@ void cuda_streams_free(Streams *streams)
     if (self->upload_slots)
         release_pinned(streams, self->upload_slots);
     for (Stream stream = 0; stream < N_STREAMS; stream++) {
-        Lane *lane = &self->lanes[stream];
+        StreamState *state = &self->states[stream];
 
-        for (int i = 0; i < EVENTS_PER_STREAM && lane->events[i]; i++)
-            cudaEventDestroy(lane->events[i]);
-        if (stream != STREAM_COMPUTE && lane->handle)
-            cudaStreamDestroy(lane->handle);
+        for (int i = 0; i < EVENTS_PER_STREAM && state->events[i]; i++)
+            cudaEventDestroy(state->events[i]);
+        if (stream != STREAM_COMPUTE && state->handle)
+            cudaStreamDestroy(state->handle);
     }
     g_free(self);
 }
@@ -170,16 +170,16 @@ Streams *cuda_streams_new(cudaStream_t compute, GError **error)
     int lowest = 0, highest = 0;
 
     self->streams = (Streams){allocate_pinned, release_pinned, copy, make_mark, follow, is_reached, await};
-    self->lanes[STREAM_COMPUTE].handle = compute;
+    self->states[STREAM_COMPUTE].handle = compute;
     /* A collective that waits for room on a busy GPU holds up every peer. */
     note(self, cudaDeviceGetStreamPriorityRange(&lowest, &highest));
     for (Stream stream = 0; stream < N_STREAMS; stream++) {
-        Lane *lane = &self->lanes[stream];
+        StreamState *state = &self->states[stream];
 
         if (stream != STREAM_COMPUTE)
-            note(self, cudaStreamCreateWithPriority(&lane->handle, cudaStreamNonBlocking, highest));
+            note(self, cudaStreamCreateWithPriority(&state->handle, cudaStreamNonBlocking, highest));
         for (int i = 0; i < EVENTS_PER_STREAM; i++)
-            note(self, cudaEventCreateWithFlags(&lane->events[i], cudaEventDisableTiming));
+            note(self, cudaEventCreateWithFlags(&state->events[i], cudaEventDisableTiming));
     }
     if (cuda_streams_check(&self->streams, error))
         self->upload_slots = allocate_pinned(&self->streams, (size_t)UPLOAD_SLOTS * UPLOAD_SLOT_BYTES, error);

@@ -142,15 +142,15 @@ static float frequency(const OpCase *c, int i)
     return 3000 * powf(1e-6F, (float)(2 * i) / (float)c->head_width);
 }
 
-static Tensor *run_rotate(Tape *t, DeviceOperands *o)
+static Tensor *run_rope(Tape *t, DeviceOperands *o)
 {
-    o->rotation.head_width = o->of->head_width;
+    o->rope.head_width = o->of->head_width;
     for (int i = 0; i < o->of->head_width / 2; i++)
-        o->rotation.frequencies[i] = frequency(o->of, i);
-    return rotate(t, &o->rotation, o->tensors[0], &o->queries.rows);
+        o->rope.frequencies[i] = frequency(o->of, i);
+    return apply_rope(t, &o->rope, o->tensors[0], &o->queries.rows);
 }
 
-static Exact define_rotate(const ExactOperands *o)
+static Exact define_rope(const ExactOperands *o)
 {
     Exact x = o->x[0], y = exact_zeros(x.rows, x.columns);
     int half = o->of->head_width / 2;
@@ -164,7 +164,7 @@ static Exact define_rotate(const ExactOperands *o)
     return y;
 }
 
-/* The key rows are the picked ones. Their filler picks token 0, which must get no gradient from that. */
+/* The key rows are the picked ones. Their padding picks token 0, which must get no gradient from that. */
 static Tensor *run_pick(Tape *t, DeviceOperands *o)
 {
     return pick_tokens(t, o->tensors[0], o->keys.rows.row_of, &o->keys.rows);
@@ -274,9 +274,9 @@ const OpCase op_cases[] = {
     {"tanh", OP(activate), {X(77)}, {5}, .activation = ACTIVATION_TANH},
     {"gated-silu", OP(activate), {X(1104), X(1104)}, {17}, .activation = ACTIVATION_SILU},
     {"gated-gelu", OP(activate), {X(77), X(77)}, {5}, .activation = ACTIVATION_GELU_TANH},
-    {"rotate", OP(rotate), {X(3 * 6)}, {40, 3}, .head_width = 6},
-    {"rotate-wide", OP(rotate), {X(15 * 80)}, {5, 9}, .head_width = 80},
-    {"rotate-widest-head", OP(rotate), {X(MAX_HEAD_WIDTH)}, {5}, .head_width = MAX_HEAD_WIDTH},
+    {"rope", OP(rope), {X(3 * 6)}, {40, 3}, .head_width = 6},
+    {"rope-wide", OP(rope), {X(15 * 80)}, {5, 9}, .head_width = 80},
+    {"rope-widest-head", OP(rope), {X(MAX_HEAD_WIDTH)}, {5}, .head_width = MAX_HEAD_WIDTH},
     {"pick-tokens", OP(pick), {F32(21)}, {2, 1, 1}, {1, 1, 1}},
     {"add", OP(add_dropout), {X(21), X(21)}, {5, 3}},
     {"dropout", OP(add_dropout), {F32(21)}, {5, 3}, .dropout = 0.5},

@@ -26,7 +26,7 @@ typedef struct {
     int rows; /* of a weight */
 } OperandShape;
 
-/* Rows of tokens and some filler, with an id and a target for each token. */
+/* Rows of tokens and some padding, with an id and a target for each token. */
 typedef struct {
     Rows rows;
     const int32_t *ids, *targets;
@@ -41,7 +41,7 @@ typedef struct {
     Tokens queries, keys; /* on the device */
     Linear linear;        /* the tape refers to these */
     Norm norm;
-    Rotation rotation;
+    Rope rope;
 } DeviceOperands;
 
 typedef struct {
@@ -62,7 +62,7 @@ struct OpCase {
     bool transposed;
     Activation activation;
     AttentionShape attention;
-    int head_width; /* of a rotation */
+    int head_width; /* for RoPE */
 };
 
 extern const OpCase op_cases[];

@@ -2,7 +2,7 @@
 
 #include "trainer/device/scalar.h"
 
-#define FILLER_TOKENS 3
+#define PADDING_TOKENS 3
 #define NUDGE 1e-5
 
 static void *owned(Expected *e, void *memory)
@@ -34,7 +34,7 @@ Tokens tokens_at(Tokens tokens, const int32_t *arrays)
 
 static Tokens make_tokens(Expected *e, const int *lengths, int vocabulary)
 {
-    Rows rows = {.tokens = FILLER_TOKENS, .first = CASE_FIRST_ROW};
+    Rows rows = {.tokens = PADDING_TOKENS, .first = CASE_FIRST_ROW};
 
     for (; rows.count < MAX_CASE_ROWS && lengths[rows.count]; rows.count++) {
         rows.tokens += lengths[rows.count];

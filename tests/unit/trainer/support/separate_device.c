@@ -1,6 +1,7 @@
 #include "tests/unit/trainer/support/separate_device.h"
 
 #include "trainer/device/cpu/cpu.h"
+#include "trainer/device/pages.h"
 
 /* Never touched as a whole. */
 #define MEMORY_BYTES (64 << 20)
@@ -36,8 +37,8 @@ static void assert_all_on(const Device *side, const void *const *addresses, size
     }
 
 CHECKED(embed, EmbedArgs, a->table.data, a->vectors.data, a->ids)
-CHECKED(product, MatmulArgs, a->a.data, a->b.data, a->c.data, a->bias)
-CHECKED(layer_norm, NormArgs, a->gain, a->bias)
+CHECKED(matmul, MatmulArgs, a->a.data, a->b.data, a->c.data, a->bias)
+CHECKED(layer_norm, NormArgs, a->weight, a->bias)
 CHECKED(copy, CopyArgs, a->from.data, a->to.data)
 CHECKED(fill_normal, FillNormalArgs, a->values)
 
@@ -164,7 +165,7 @@ Device *separate_device_open(int threads, GError **error)
 
     self.kernels = *self.plain.kernels;
     self.kernels.embed = checked_embed;
-    self.kernels.product = checked_product;
+    self.kernels.matmul = checked_matmul;
     self.kernels.layer_norm = checked_layer_norm;
     self.kernels.copy = checked_copy;
     self.kernels.fill_normal = checked_fill_normal;

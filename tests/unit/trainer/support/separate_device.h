@@ -1,5 +1,5 @@
 /*
- * The CPU, pretending to be a device with memory of its own and a host beside it. It aborts if a copy, a product or the
+ * The CPU, pretending to be a device with memory of its own and a host beside it. It aborts if a copy, a matmul or the
  * optimizer is given an address on the wrong side. One for each process.
  */
 #pragma once

@@ -234,8 +234,8 @@ static void forward_block(const Task *t, Block *block)
             exponentiate(t, block, chunk, true);
         else
             exponentiate(t, block, chunk, false);
-        pad_add_transposed_product(w->result_turned, pad_from_row(w->v, first), w->scores, t->width, block->count,
-                                   chunk.count);
+        pad_add_transposed_matmul(w->result_turned, pad_from_row(w->v, first), w->scores, t->width, block->count,
+                                  chunk.count);
     }
     FOR_LANES (i, block->count)
         block->inverse_sum[i] = 1 / block->sum[i];
@@ -304,16 +304,15 @@ static void backward_block(const Task *t, Block *block)
             weigh_gradients(t, block, chunk, true);
         else
             weigh_gradients(t, block, chunk, false);
-        pad_add_product(pad_from_row(w->dv, first), w->scores, w->dy, chunk.count, t->width, block->count);
+        pad_add_matmul(pad_from_row(w->dv, first), w->scores, w->dy, chunk.count, t->width, block->count);
     }
     for (int first = 0; first < block->keys; first += KEY_CHUNK) {
         Chunk chunk = chunk_at(block, first);
         Pad ds = pad_from_row(w->ds, first);
 
         center_gradients(t, block, chunk);
-        pad_add_product(pad_from_row(w->dk, first), ds, w->q, chunk.count, t->width, block->count);
-        pad_add_transposed_product(w->result_turned, pad_from_row(w->k, first), ds, t->width, block->count,
-                                   chunk.count);
+        pad_add_matmul(pad_from_row(w->dk, first), ds, w->q, chunk.count, t->width, block->count);
+        pad_add_transposed_matmul(w->result_turned, pad_from_row(w->k, first), ds, t->width, block->count, chunk.count);
     }
     pad_scale(w->result_turned, t->width, t->args->shape.scale);
     block_end(t, block, t->args->dq);
@@ -385,7 +384,7 @@ static void for_each_task(Device *device, const AttentionArgs *args, void (*run)
     int rows = args->query_rows->count, tasks = rows * args->shape.key_heads;
     int width = (int)(args->q.columns / args->shape.heads);
     size_t floats = workspace_at(NULL, args->query_rows->longest, args->key_rows->longest, width).floats;
-    float *memory = cpu_scratch((Cpu *)device, omp_get_max_threads() * floats * sizeof(float));
+    float *memory = cpu_scratch((CpuContext *)device, omp_get_max_threads() * floats * sizeof(float));
 
     if (!memory || tasks == 0)
         return;
@@ -398,7 +397,7 @@ static void for_each_task(Device *device, const AttentionArgs *args, void (*run)
     }
 }
 
-static void clear_filler(const Matrix *m, const Rows *rows)
+static void clear_padding(const Matrix *m, const Rows *rows)
 {
     for (int64_t token = rows->starts[rows->count]; token < m->rows && !m->accumulate; token++)
         memset(matrix_at(m, token, 0), 0, m->columns * type_bytes(m->type));
@@ -407,13 +406,13 @@ static void clear_filler(const Matrix *m, const Rows *rows)
 void FOR_ISA(attention)(Device *device, const AttentionArgs *args)
 {
     for_each_task(device, args, forward_task);
-    clear_filler(&args->y, args->query_rows);
+    clear_padding(&args->y, args->query_rows);
 }
 
 void FOR_ISA(attention_backward)(Device *device, const AttentionArgs *args)
 {
     for_each_task(device, args, backward_task);
-    clear_filler(&args->dq, args->query_rows);
-    clear_filler(&args->dk, args->key_rows);
-    clear_filler(&args->dv, args->key_rows);
+    clear_padding(&args->dq, args->query_rows);
+    clear_padding(&args->dk, args->key_rows);
+    clear_padding(&args->dv, args->key_rows);
 }

@@ -1,4 +1,4 @@
-/* Kernels that pass over their matrices once: lookups, sums, dropout and rotations. */
+/* Kernels that pass over their matrices once: lookups, sums, dropout and RoPE. */
 #include "trainer/device/cpu/kernels/kernels.h"
 
 void FOR_ISA(embed)(Device *device, const EmbedArgs *args)
@@ -90,7 +90,7 @@ void FOR_ISA(add_dropout)(Device *device, const AddDropoutArgs *args)
             add_dropout_piece(args, token, at, MIN(PIECE, x->columns - at));
 }
 
-static void rotate_token(const RopeArgs *args, int64_t token)
+static void rope_token(const RopeArgs *args, int64_t token)
 {
     int width = args->head_width, half = width / 2, span = SPAN / width * width;
     float position = (float)args->positions[token], direction = args->backward ? -1 : 1;
@@ -117,10 +117,10 @@ static void rotate_token(const RopeArgs *args, int64_t token)
     }
 }
 
-void FOR_ISA(rotate)(Device *device, const RopeArgs *args)
+void FOR_ISA(rope)(Device *device, const RopeArgs *args)
 {
     g_assert(args->head_width <= MAX_HEAD_WIDTH && args->head_width % 2 == 0);
 #pragma omp parallel for if (is_large(&args->x))
     for (int64_t token = 0; token < args->x.rows; token++)
-        rotate_token(args, token);
+        rope_token(args, token);
 }

@@ -6,23 +6,23 @@
 
 #include <omp.h>
 
-#include "trainer/device/cpu/internal.h"
+#include "trainer/device/cpu/kernels/context.h"
 #include "trainer/device/scalar.h"
 
 #define FOR_ISA(name) G_PASTE(name##_, ISA)
 
 void FOR_ISA(embed)(Device *device, const EmbedArgs *args);
 void FOR_ISA(embed_backward)(Device *device, const EmbedArgs *args);
-void FOR_ISA(product)(Device *device, const MatmulArgs *args);
-void FOR_ISA(packed_product)(Device *device, const MatmulArgs *args);
-void FOR_ISA(row_product)(Device *device, const MatmulArgs *args);
+void FOR_ISA(matmul)(Device *device, const MatmulArgs *args);
+void FOR_ISA(packed_matmul)(Device *device, const MatmulArgs *args);
+void FOR_ISA(matvec)(Device *device, const MatmulArgs *args);
 void FOR_ISA(column_sums)(Device *device, const ColumnSumsArgs *args);
 void FOR_ISA(add_dropout)(Device *device, const AddDropoutArgs *args);
 void FOR_ISA(layer_norm)(Device *device, const NormArgs *args);
 void FOR_ISA(layer_norm_backward)(Device *device, const NormArgs *args);
 void FOR_ISA(activate)(Device *device, const ActivateArgs *args);
 void FOR_ISA(activate_backward)(Device *device, const ActivateArgs *args);
-void FOR_ISA(rotate)(Device *device, const RopeArgs *args);
+void FOR_ISA(rope)(Device *device, const RopeArgs *args);
 void FOR_ISA(attention)(Device *device, const AttentionArgs *args);
 void FOR_ISA(attention_backward)(Device *device, const AttentionArgs *args);
 void FOR_ISA(cross_entropy)(Device *device, const CrossEntropyArgs *args);

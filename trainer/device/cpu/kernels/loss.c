@@ -30,7 +30,7 @@ void FOR_ISA(cross_entropy)(Device *device, const CrossEntropyArgs *args)
 {
     const Matrix *logits = &args->logits;
     int64_t room = round_up(logits->columns, SPAN);
-    float *buffers = cpu_scratch((Cpu *)device, omp_get_max_threads() * room * sizeof(float));
+    float *buffers = cpu_scratch((CpuContext *)device, omp_get_max_threads() * room * sizeof(float));
 
     if (!buffers)
         return;

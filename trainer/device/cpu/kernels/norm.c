@@ -3,7 +3,8 @@
 /* Room for `count` whole rows of `x` for each thread. */
 static float *row_buffers(Device *device, const Matrix *x, int count)
 {
-    return cpu_scratch((Cpu *)device, omp_get_max_threads() * count * round_up(x->columns, SPAN) * sizeof(float));
+    return cpu_scratch((CpuContext *)device,
+                       omp_get_max_threads() * count * round_up(x->columns, SPAN) * sizeof(float));
 }
 
 static float *own_rows(float *buffers, const Matrix *x, int count)
@@ -34,7 +35,7 @@ static void normalize_row(const NormArgs *args, int64_t row, float *restrict x)
 
     float inverse_deviation = 1 / sqrtf(squares / width + args->epsilon);
     for (int64_t i = 0; i < width; i++)
-        x[i] = (x[i] - mean) * inverse_deviation * args->gain[i] + (args->bias ? args->bias[i] : 0);
+        x[i] = (x[i] - mean) * inverse_deviation * args->weight[i] + (args->bias ? args->bias[i] : 0);
     span_store(&args->y, row, 0, width, x);
     args->moments[2 * row] = mean;
     args->moments[2 * row + 1] = inverse_deviation;
@@ -68,7 +69,7 @@ static void input_gradient(const NormArgs *args, int64_t row, float *restrict bu
 #pragma omp simd reduction(+ : sum, along_normal)
     for (int64_t i = 0; i < width; i++) {
         normal[i] = (normal[i] - mean) * inverse_deviation;
-        d[i] *= args->gain[i];
+        d[i] *= args->weight[i];
         sum += d[i];
         along_normal += d[i] * normal[i];
     }
@@ -81,7 +82,7 @@ static void input_gradient(const NormArgs *args, int64_t row, float *restrict bu
 
 static void weight_gradients(const NormArgs *args, int64_t at, int64_t count)
 {
-    float dgain[SPAN] = {0}, dbias[SPAN] = {0}, x_buffer[SPAN], dy_buffer[SPAN];
+    float dweight[SPAN] = {0}, dbias[SPAN] = {0}, x_buffer[SPAN], dy_buffer[SPAN];
 
     for (int64_t row = 0; row < args->x.rows; row++) {
         float mean = args->moments[2 * row], inverse_deviation = args->moments[2 * row + 1];
@@ -89,12 +90,12 @@ static void weight_gradients(const NormArgs *args, int64_t at, int64_t count)
         const float *dy = span_load(&args->dy, row, at, count, dy_buffer);
 
         for (int64_t i = 0; i < count; i++) {
-            dgain[i] += dy[i] * (x[i] - mean) * inverse_deviation;
+            dweight[i] += dy[i] * (x[i] - mean) * inverse_deviation;
             dbias[i] += dy[i];
         }
     }
-    if (args->dgain.data)
-        span_store(&args->dgain, 0, at, count, dgain);
+    if (args->dweight.data)
+        span_store(&args->dweight, 0, at, count, dweight);
     if (args->dbias.data)
         span_store(&args->dbias, 0, at, count, dbias);
 }
@@ -103,7 +104,7 @@ void FOR_ISA(layer_norm_backward)(Device *device, const NormArgs *args)
 {
     const Matrix *x = &args->x;
     float *buffers = row_buffers(device, x, 2);
-    int64_t strip = strip_width(x->columns), trained_columns = args->dgain.data || args->dbias.data ? x->columns : 0;
+    int64_t strip = strip_width(x->columns), trained_columns = args->dweight.data || args->dbias.data ? x->columns : 0;
 
     if (!buffers)
         return;

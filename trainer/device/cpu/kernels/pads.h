@@ -1,4 +1,4 @@
-/* Small matrices of floats in a thread's workspace, padded with zeros to whole vectors, and their products. */
+/* Small matrices of floats in a thread's workspace, padded with zeros to whole vectors, and their matmuls. */
 #pragma once
 
 #include "trainer/device/cpu/kernels/kernels.h"
@@ -108,13 +108,13 @@ static inline void pad_multiply(Pad c, Pad a, Pad b, int rows, int columns, int 
 }
 
 /* c += a b */
-static inline void pad_add_product(Pad c, Pad a, Pad b, int rows, int columns, int depth)
+static inline void pad_add_matmul(Pad c, Pad a, Pad b, int rows, int columns, int depth)
 {
     pad_multiply_strided(c, a.at, a.columns, 1, b, rows, columns, depth, true);
 }
 
 /* c += a' b */
-static inline void pad_add_transposed_product(Pad c, Pad a, Pad b, int rows, int columns, int depth)
+static inline void pad_add_transposed_matmul(Pad c, Pad a, Pad b, int rows, int columns, int depth)
 {
     pad_multiply_strided(c, a.at, 1, a.columns, b, rows, columns, depth, true);
 }

@@ -1,6 +1,6 @@
 /*
- * How a product's operands are laid out for the registers, and how they get there while the core is busy multiplying:
- * a little of the next block is wished for during each strip of work, and packed after it, when it has arrived.
+ * How a matmul's operands are laid out for the registers, and how they get there while the core is busy multiplying:
+ * a little of the next block is prefetched during each strip of work, and packed after it, when it has arrived.
  */
 #pragma once
 
@@ -55,28 +55,28 @@ static inline Matrix matrix_part(Matrix m, Range rows, Range columns)
     return matrix_columns(matrix_rows(m, rows.first, rows.count), columns.first, columns.count);
 }
 
-#define MAX_WISHES 1024
+#define MAX_PREFETCHES 1024
 
 /* Cache lines to be fetched during a strip. Asked for all at once, they would stall it. */
 typedef struct {
-    uintptr_t lines[MAX_WISHES + LANES];
+    uintptr_t lines[MAX_PREFETCHES + LANES];
     int64_t count;
-} Wishes;
+} PrefetchList;
 
 /* The matrix may lie beyond its memory. Rows that do not fit the list are left out. */
-SCALAR void wish_for(Wishes *wishes, Matrix m)
+SCALAR void prefetch_later(PrefetchList *prefetches, Matrix m)
 {
     typedef uintptr_t Addresses __attribute__((vector_size(sizeof(Vector)), aligned(sizeof(uintptr_t)), may_alias));
     int64_t lines = ((uintptr_t)m.data % LINE_BYTES + m.columns * type_bytes(m.type) + LINE_BYTES - 1) / LINE_BYTES;
-    int64_t count = wishes->count, at_once = sizeof(Addresses) / sizeof(uintptr_t);
+    int64_t count = prefetches->count, at_once = sizeof(Addresses) / sizeof(uintptr_t);
     Addresses steps = {0};
 
     for (int i = 0; i < at_once; i++)
         steps[i] = (uintptr_t)i * LINE_BYTES;
-    for (int64_t row = 0; row < m.rows && count + lines <= MAX_WISHES; row++, count += lines)
+    for (int64_t row = 0; row < m.rows && count + lines <= MAX_PREFETCHES; row++, count += lines)
         for (int64_t i = 0; i < lines; i += at_once)
-            *(Addresses *)(wishes->lines + count + i) = steps + ((uintptr_t)matrix_at(&m, row, 0) + i * LINE_BYTES);
-    wishes->count = count;
+            *(Addresses *)(prefetches->lines + count + i) = steps + ((uintptr_t)matrix_at(&m, row, 0) + i * LINE_BYTES);
+    prefetches->count = count;
 }
 
 /* A block of an operand on its way into panels, in the order of its stored rows. All zeros, it has nothing to do. */
@@ -85,25 +85,25 @@ typedef struct Packing {
     float *to;
     void (*pack)(const struct Packing *, int first_row, int end_row);
     int rows_at_once;
-    int wished, packed; /* rows so far */
+    int prefetched, packed; /* rows so far */
 } Packing;
 
 /* Of at most a group of rows. */
 Packing FOR_ISA(packing_of_a)(const MatmulArgs *args, Range rows, Range slab, float *to);
 Packing FOR_ISA(packing_of_b)(const MatmulArgs *args, Range slab, Range band, float *to);
 
-/* Wishes for the rows up to `part` in `parts` of the block. */
-SCALAR void packing_wish(Packing *p, Wishes *wishes, int part, int parts)
+/* Prefetches the rows up to `part` in `parts` of the block. */
+SCALAR void packing_prefetch(Packing *p, PrefetchList *prefetches, int part, int parts)
 {
     int until = ((int)p->from.rows * part + parts - 1) / parts;
 
-    wish_for(wishes, matrix_rows(p->from, p->wished, until - p->wished));
-    p->wished = until;
+    prefetch_later(prefetches, matrix_rows(p->from, p->prefetched, until - p->prefetched));
+    p->prefetched = until;
 }
 
 static inline void packing_catch_up(Packing *p)
 {
-    int until = p->wished == p->from.rows ? p->wished : p->wished / p->rows_at_once * p->rows_at_once;
+    int until = p->prefetched == p->from.rows ? p->prefetched : p->prefetched / p->rows_at_once * p->rows_at_once;
 
     if (until > p->packed)
         p->pack(p, p->packed, until);
@@ -112,7 +112,7 @@ static inline void packing_catch_up(Packing *p)
 
 static inline void pack_at_once(Packing p)
 {
-    p.wished = (int)p.from.rows;
+    p.prefetched = (int)p.from.rows;
     packing_catch_up(&p);
 }
 
@@ -125,5 +125,5 @@ typedef struct {
     bool a_transposed, paired;
 } Strip;
 
-/* There must be at least one wish. */
-void FOR_ISA(multiply_strip)(const Strip *strip, const Wishes *wishes);
+/* There must be at least one prefetch. */
+void FOR_ISA(multiply_strip)(const Strip *strip, const PrefetchList *prefetches);

@@ -1,13 +1,14 @@
-/* The innermost loops of a product, where nearly all of a training step is spent. */
+/* The innermost loops of a matmul, where nearly all of a training step is spent. */
 #include "trainer/device/cpu/kernels/panels.h"
 
-/* Steps of the depth from one wish to the next. A narrow vector's step is short, and has few instructions to spare. */
-#define STEPS_A_WISH (LANES == 16 ? 2 : 8)
+/* Steps of the depth from one prefetch to the next. A narrow vector's step is short, and has few instructions to spare.
+ */
+#define STEPS_PER_PREFETCH (LANES == 16 ? 2 : 8)
 /* A panel of b streams through the first-level cache. */
 #define STEPS_AHEAD 12
 #define FRACTION_BITS 16
 
-/* Goes through the wishes at the pace that reaches their end with the strip's. */
+/* Goes through the prefetches at the pace that reaches their end with the strip's. */
 typedef struct {
     const uintptr_t *lines;
     size_t at, pace; /* with fractions */
@@ -49,18 +50,18 @@ SCALAR void store_tile(const Strip *s, int column, int vectors, Tile sums)
 SCALAR void multiply_tile(const Strip *s, int column, int vectors, Form form, Fetcher *fetcher)
 {
     const float *a = s->a, *b = s->b + (size_t)column / TILE_COLUMNS * B_PANEL_FLOATS;
-    const float *end = b + (size_t)s->depth / STEPS_A_WISH * STEPS_A_WISH * TILE_COLUMNS;
+    const float *end = b + (size_t)s->depth / STEPS_PER_PREFETCH * STEPS_PER_PREFETCH * TILE_COLUMNS;
     Tile sums;
 
     FOR_TILE (i, TILE_ROWS, j, vectors)
         sums[i][j] = (Vector){0};
-    for (; b < end; a += STEPS_A_WISH * form.depth_step, b += STEPS_A_WISH * TILE_COLUMNS) {
+    for (; b < end; a += STEPS_PER_PREFETCH * form.depth_step, b += STEPS_PER_PREFETCH * TILE_COLUMNS) {
         __builtin_prefetch((const void *)fetcher->lines[fetcher->at >> FRACTION_BITS], 0, 1);
         fetcher->at += fetcher->pace;
-        FOR_REGISTERS (k, STEPS_A_WISH)
+        FOR_REGISTERS (k, STEPS_PER_PREFETCH)
             add_step(sums, vectors, form, a + k * form.depth_step, b + k * TILE_COLUMNS);
     }
-    for (int k = 0; k < s->depth % STEPS_A_WISH; k++, a += form.depth_step, b += TILE_COLUMNS)
+    for (int k = 0; k < s->depth % STEPS_PER_PREFETCH; k++, a += form.depth_step, b += TILE_COLUMNS)
         add_step(sums, vectors, form, a, b);
     store_tile(s, column, vectors, sums);
 }
@@ -77,10 +78,10 @@ SCALAR void multiply_tiles(const Strip *s, Form form, Fetcher fetcher)
             multiply_tile(s, j, 1, form, &fetcher);
 }
 
-void FOR_ISA(multiply_strip)(const Strip *strip, const Wishes *wishes)
+void FOR_ISA(multiply_strip)(const Strip *strip, const PrefetchList *prefetches)
 {
-    uint32_t turns = (strip->c.columns + TILE_COLUMNS - 1) / TILE_COLUMNS * (strip->depth / STEPS_A_WISH);
-    Fetcher fetcher = {wishes->lines, .pace = ((uint32_t)wishes->count << FRACTION_BITS) / MAX(turns, 1)};
+    uint32_t turns = (strip->c.columns + TILE_COLUMNS - 1) / TILE_COLUMNS * (strip->depth / STEPS_PER_PREFETCH);
+    Fetcher fetcher = {prefetches->lines, .pace = ((uint32_t)prefetches->count << FRACTION_BITS) / MAX(turns, 1)};
     bool paired = MULTIPLIES_PAIRS && strip->paired;
 
     if (strip->a_transposed && paired)

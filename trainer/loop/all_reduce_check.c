@@ -11,7 +11,7 @@ static float term_of(int rank, int index)
     return (float)((rank + 1) * (index + 1) % 251);
 }
 
-bool rank_test_sums(Trainer *rank, GError **error)
+bool rank_check_all_reduce(Trainer *rank, GError **error)
 {
     Device *device = rank->device;
     float values[COUNT];

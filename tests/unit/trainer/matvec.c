@@ -23,7 +23,7 @@ static Matrix weights_new(int64_t columns, int64_t depth, bool transposed)
     return b;
 }
 
-static void check_product(Device *device, int64_t columns, int64_t depth, bool transposed, bool adds)
+static void check_matmul(Device *device, int64_t columns, int64_t depth, bool transposed, bool adds)
 {
     g_autofree float *a = g_new(float, depth), *bias = g_new(float, columns), *c = g_new(float, columns);
     MatmulArgs args = {matrix_dense(a, TYPE_F32, 1, depth), weights_new(columns, depth, transposed),
@@ -36,7 +36,7 @@ static void check_product(Device *device, int64_t columns, int64_t depth, bool t
         c[j] = adds ? 100 : NAN;
     }
     args.c.accumulate = adds;
-    device->kernels->product(device, &args);
+    device->kernels->matmul(device, &args);
     for (int64_t j = 0; j < columns; j++) {
         float expected = adds ? 100 + bias[j] : 0;
 
@@ -47,7 +47,7 @@ static void check_product(Device *device, int64_t columns, int64_t depth, bool t
     g_free(args.b.data);
 }
 
-static void test_row_product(void)
+static void test_matvec(void)
 {
     static const int shapes[][2] = {{1, 1}, {3, 70}, {64, 8}, {2051, 37}};
     g_auto(GStrv) instruction_sets = cpu_instruction_sets();
@@ -58,7 +58,7 @@ static void test_row_product(void)
             g_autoptr(Device) device = cpu_device_open(1 + variant % 3, NULL);
 
             for (size_t i = 0; i < G_N_ELEMENTS(shapes); i++)
-                check_product(device, shapes[i][0], shapes[i][1], variant & 1, variant & 2);
+                check_matmul(device, shapes[i][0], shapes[i][1], variant & 1, variant & 2);
         }
     }
 }
@@ -66,6 +66,6 @@ static void test_row_product(void)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    g_test_add_func("/row-product", test_row_product);
+    g_test_add_func("/matvec", test_matvec);
     return g_test_run();
 }

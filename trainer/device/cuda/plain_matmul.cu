@@ -1,4 +1,4 @@
-/* Products without cuBLASLt: the thin ends of those with an odd side, and layouts for which it has no algorithm. */
+/* Matmuls without cuBLASLt: the thin ends of those with an odd side, and layouts for which it has no algorithm. */
 #include "trainer/device/cuda/kernels.cuh"
 
 #define SIDE 16
@@ -23,7 +23,7 @@ DEVICE void store_sum(const MatmulArgs &args, int64_t row, int64_t column, float
 static __global__ void multiply_squares(const MatmulArgs args)
 {
     Squares &squares = *shared_memory<Squares>();
-    int64_t across = divide_up(args.c.columns, SIDE), depth = product_depth(&args);
+    int64_t across = divide_up(args.c.columns, SIDE), depth = matmul_depth(&args);
     unsigned i = threadIdx.y, j = threadIdx.x;
     int64_t row = blockIdx.x / across * SIDE + i, column = blockIdx.x % across * SIDE + j;
     float sum = 0;
@@ -49,7 +49,7 @@ static __global__ void multiply_thin(const MatmulArgs args)
     if (row >= args.c.rows)
         return;
 #pragma unroll 4
-    for (int64_t k = threadIdx.x % WARP; k < product_depth(&args); k += WARP)
+    for (int64_t k = threadIdx.x % WARP; k < matmul_depth(&args); k += WARP)
         sum +=
             element_or_zero(args.a, args.a_transposed, row, k) * element_or_zero(args.b, args.b_transposed, k, column);
     sum = warp_sum(sum);
@@ -57,11 +57,11 @@ static __global__ void multiply_thin(const MatmulArgs args)
         store_sum(args, row, column, sum);
 }
 
-void cuda_plain_product(Device *device, const MatmulArgs *args)
+void cuda_plain_matmul(Device *device, const MatmulArgs *args)
 {
     const Matrix &c = args->c;
 
-    if (MIN(c.rows, c.columns) < PACK && product_depth(args) >= WARP)
+    if (MIN(c.rows, c.columns) < PACK && matmul_depth(args) >= WARP)
         launch_threads(device, multiply_thin, c.rows * c.columns * WARP, *args);
     else
         launch((Cuda *)device, multiply_squares, divide_up(c.rows, SIDE) * divide_up(c.columns, SIDE), dim3(SIDE, SIDE),

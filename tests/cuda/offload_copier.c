@@ -23,8 +23,8 @@ static void test_there_and_back(void)
     for (int64_t at = 0, count; at < COUNT; at += count) {
         count = MIN(1 + random_bits(0, at) % 700, COUNT - at);
 
-        Located here = located(gpu->host, values + at, TYPE_F32, count),
-                there = located(gpu, halves + at, TYPE_F16, count);
+        DeviceRow here = device_row(gpu->host, values + at, TYPE_F32, count),
+                  there = device_row(gpu, halves + at, TYPE_F16, count);
         offload_copy_async(copier, there, here);
         stream_follow(gpu->streams, STREAM_OUT, STREAM_IN);
         here.row.accumulate = true;
@@ -36,7 +36,7 @@ static void test_there_and_back(void)
 
     /* Without a change of type it goes straight from the host's memory, which is free again only after landing. */
     float arrived;
-    offload_copy_async(copier, located(gpu, halves, TYPE_F32, 1), located(gpu->host, values + 1, TYPE_F32, 1));
+    offload_copy_async(copier, device_row(gpu, halves, TYPE_F32, 1), device_row(gpu->host, values + 1, TYPE_F32, 1));
     offload_synchronize(copier);
     values[1] = 0;
     gpu->download(gpu, &arrived, halves, sizeof arrived);
@@ -49,6 +49,6 @@ static void test_there_and_back(void)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    g_test_add_func("/ferry/there-and-back", test_there_and_back);
+    g_test_add_func("/offload-copier/there-and-back", test_there_and_back);
     return g_test_run();
 }

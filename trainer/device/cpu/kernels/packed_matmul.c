@@ -1,5 +1,5 @@
 /*
- * The product of matrices of any type, with sums in fp32. Packing widens what the processor cannot multiply.
+ * The matmul of matrices of any type, with sums in fp32. Packing widens what the processor cannot multiply.
  *
  * c is cut into patches, about one for each thread. A patch is computed block by block: for each slab of the depth, one
  * band of columns after another. The block of b stays in the second-level cache while the panels of a pass by it.
@@ -25,7 +25,7 @@ typedef struct {
     float b[2][BAND / TILE_COLUMNS * B_PANEL_FLOATS];
     float bias[BAND];
     BandSums sums[PATCH_BANDS];
-    Wishes wishes;
+    PrefetchList prefetches;
 } Workspace;
 
 typedef struct {
@@ -72,7 +72,7 @@ static Range patch_rows(const Patch *patch, int first, int most)
 
 static Range depth_of(const MatmulArgs *args)
 {
-    return (Range){0, (int)product_depth(args)};
+    return (Range){0, (int)matmul_depth(args)};
 }
 
 static Block take_block(const Worker *me)
@@ -102,26 +102,26 @@ static Packing packing_of_next(const Worker *me)
 }
 
 /* While a slab meets its first band, a is packed a group ahead. */
-static void wish_for_a(Worker *me, int row)
+static void prefetch_later_a(Worker *me, int row)
 {
     int ahead = TILE_ROWS;
 
     if (me->packed_slab != me->block.slab) {
         if (row % GROUP == 0)
             me->a = packing_of_group(me, row + GROUP);
-        packing_wish(&me->a, &me->w->wishes, row % GROUP + TILE_ROWS, GROUP);
+        packing_prefetch(&me->a, &me->w->prefetches, row % GROUP + TILE_ROWS, GROUP);
         ahead = GROUP;
     }
 
     float *panel = me->w->a[row + ahead < me->patch->rows.count ? (row + ahead) / TILE_ROWS : 0];
     int64_t words = words_for(&me->args->a, me->block.depth.count);
     if (me->args->a_transposed)
-        wish_for(&me->w->wishes, matrix_dense(panel, TYPE_F32, 1, words * TILE_ROWS));
+        prefetch_later(&me->w->prefetches, matrix_dense(panel, TYPE_F32, 1, words * TILE_ROWS));
     else
-        wish_for(&me->w->wishes, (Matrix){panel, TYPE_F32, TILE_ROWS, words, A_ROW_STRIDE});
+        prefetch_later(&me->w->prefetches, (Matrix){panel, TYPE_F32, TILE_ROWS, words, A_ROW_STRIDE});
 }
 
-static void wish_for_b(Worker *me, int row)
+static void prefetch_later_b(Worker *me, int row)
 {
     int strips = (int)parts_of(me->patch->rows.count, TILE_ROWS), parts = MIN(PACKING_STRIPS, strips);
     int part = row / TILE_ROWS - (strips - parts);
@@ -131,7 +131,7 @@ static void wish_for_b(Worker *me, int row)
         me->b = packing_of_next(me);
     }
     if (part >= 0)
-        packing_wish(&me->b, &me->w->wishes, part + 1, parts);
+        packing_prefetch(&me->b, &me->w->prefetches, part + 1, parts);
 }
 
 /* Where the sums of a strip of c are kept from slab to slab. */
@@ -152,13 +152,13 @@ static void multiply_rows(Worker *me, int row)
     Matrix sums = sums_for(me, c, row);
     bool first = me->block.slab == 0, last = me->block.slab == me->patch->slabs - 1, apart = sums.data != c.data;
 
-    w->wishes.count = 0;
+    w->prefetches.count = 0;
     if (!apart || me->patch->slabs > 1)
-        wish_for(&w->wishes, matrix_rows(sums, TILE_ROWS, TILE_ROWS));
+        prefetch_later(&w->prefetches, matrix_rows(sums, TILE_ROWS, TILE_ROWS));
     if (apart && (last || (first && c.accumulate)))
-        wish_for(&w->wishes, matrix_rows(c, TILE_ROWS, TILE_ROWS));
-    wish_for_a(me, row);
-    wish_for_b(me, row);
+        prefetch_later(&w->prefetches, matrix_rows(c, TILE_ROWS, TILE_ROWS));
+    prefetch_later_a(me, row);
+    prefetch_later_b(me, row);
 
     for (int i = 0; apart && first && c.accumulate && i < c.rows; i++)
         span_copy(&c, i, 0, c.columns, matrix_at(&sums, i, 0));
@@ -171,7 +171,7 @@ static void multiply_rows(Worker *me, int row)
                    .depth = words_for(&args->a, me->block.depth.count),
                    .a_transposed = args->a_transposed,
                    .paired = is_paired(&args->a)};
-    FOR_ISA(multiply_strip)(&strip, &w->wishes);
+    FOR_ISA(multiply_strip)(&strip, &w->prefetches);
     c.accumulate = false;
     for (int i = 0; apart && last && i < c.rows; i++)
         span_store(&c, i, 0, c.columns, matrix_at(&sums, i, 0));
@@ -238,13 +238,13 @@ static Patch patch_at(const MatmulArgs *args, Grid grid, int64_t number)
                    (int)parts_of(words_for(&args->a, depth_of(args).count), SLAB), (int)parts_of(columns.count, BAND)};
 }
 
-void FOR_ISA(packed_product)(Device *device, const MatmulArgs *args)
+void FOR_ISA(packed_matmul)(Device *device, const MatmulArgs *args)
 {
     int threads = omp_get_max_threads();
     Grid grid = grid_for(args->c.rows, args->c.columns, threads);
     int64_t count = grid.down * grid.across;
     Workspace *workspaces =
-        cpu_scratch((Cpu *)device, threads * sizeof(Workspace) + round_up(count, 1024) * sizeof(Patch));
+        cpu_scratch((CpuContext *)device, threads * sizeof(Workspace) + round_up(count, 1024) * sizeof(Patch));
 
     if (!workspaces)
         return;

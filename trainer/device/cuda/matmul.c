@@ -1,5 +1,5 @@
 /*
- * Products through cuBLASLt, which reads matrices column by column: to it each of ours is transposed, so it is asked
+ * Matmuls through cuBLASLt, which reads matrices column by column: to it each of ours is transposed, so it is asked
  * for c' = b' a'. The algorithm depends on the layout alone, never on a timing, so a run repeats.
  */
 #include <cublasLt.h>
@@ -11,7 +11,7 @@
 #define WORKSPACE_BYTES (32 << 20)
 /* The fastest kernels need rows that start at a multiple of this many bytes, and are a multiple long. */
 #define FAST_ROW_BYTES 16
-/* Shorter rows are not worth a second product for their last few elements. */
+/* Shorter rows are not worth a second matmul for their last few elements. */
 #define LONG_ROW 1024
 /* How many of cuBLASLt's suggestions are looked at. */
 #define CANDIDATES 8
@@ -35,7 +35,7 @@ typedef struct {
     bool was_logged;
 } Plan;
 
-struct Products {
+struct Matmuls {
     cublasLtHandle_t library;
     GHashTable *plans; /* by shape */
 };
@@ -112,7 +112,7 @@ static bool may_drop_terms(const cublasLtMatmulAlgo_t *algorithm, const Shape *s
            depth % splits != 0;
 }
 
-static cublasStatus_t find_algorithms(const Products *products, Plan *plan, cublasLtReductionScheme_t reductions)
+static cublasStatus_t find_algorithms(const Matmuls *matmuls, Plan *plan, cublasLtReductionScheme_t reductions)
 {
     const Shape *shape = &plan->shape;
     const uint64_t room = WORKSPACE_BYTES;
@@ -130,7 +130,7 @@ static cublasStatus_t find_algorithms(const Products *products, Plan *plan, cubl
     status = status ?: prefer(p, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, shape->c.alignment);
     status = status ?: prefer(p, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, shape->c.alignment);
     if (!status)
-        status = cublasLtMatmulAlgoGetHeuristic(products->library, plan->operation, plan->b, plan->a, plan->c, plan->c,
+        status = cublasLtMatmulAlgoGetHeuristic(matmuls->library, plan->operation, plan->b, plan->a, plan->c, plan->c,
                                                 p, CANDIDATES, candidates, &found);
     cublasLtMatmulPreferenceDestroy(p);
     for (int i = 0; !status && i < found; i++)
@@ -140,11 +140,11 @@ static cublasStatus_t find_algorithms(const Products *products, Plan *plan, cubl
 }
 
 /* The parts of a sum that is split among blocks stay in fp32. If no such algorithm is safe, the sum is not split. */
-static cublasStatus_t choose_algorithms(const Products *products, Plan *plan)
+static cublasStatus_t choose_algorithms(const Matmuls *matmuls, Plan *plan)
 {
-    cublasStatus_t status = find_algorithms(products, plan, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    cublasStatus_t status = find_algorithms(matmuls, plan, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
 
-    return status || plan->count ? status : find_algorithms(products, plan, CUBLASLT_REDUCTION_SCHEME_NONE);
+    return status || plan->count ? status : find_algorithms(matmuls, plan, CUBLASLT_REDUCTION_SCHEME_NONE);
 }
 
 static void plan_free(void *data)
@@ -162,34 +162,34 @@ static Plan *plan_for(Cuda *cuda, const MatmulArgs *args, const void *bias)
 {
     Shape shape = {layout_of(&args->a), layout_of(&args->b), layout_of(&args->c),
                    args->a_transposed,  args->b_transposed,  args->bias != NULL};
-    Plan *plan = g_hash_table_lookup(cuda->products->plans, &shape);
+    Plan *plan = g_hash_table_lookup(cuda->matmuls->plans, &shape);
 
     if (!plan) {
         plan = g_new0(Plan, 1);
         plan->shape = shape;
-        g_hash_table_insert(cuda->products->plans, &plan->shape, plan);
-        succeeded(describe(plan, bias) ?: choose_algorithms(cuda->products, plan), &cuda->failure);
+        g_hash_table_insert(cuda->matmuls->plans, &plan->shape, plan);
+        succeeded(describe(plan, bias) ?: choose_algorithms(cuda->matmuls, plan), &cuda->failure);
     }
     return plan;
 }
 
-char *cuda_product_name(const MatmulArgs *args)
+char *cuda_matmul_name(const MatmulArgs *args)
 {
-    return g_strdup_printf("product %" G_GINT64_FORMAT " x %" G_GINT64_FORMAT " x %" G_GINT64_FORMAT " (%c%c, %s)",
-                           args->c.rows, product_depth(args), args->c.columns, args->a_transposed ? 'T' : 'N',
+    return g_strdup_printf("matmul %" G_GINT64_FORMAT " x %" G_GINT64_FORMAT " x %" G_GINT64_FORMAT " (%c%c, %s)",
+                           args->c.rows, matmul_depth(args), args->c.columns, args->a_transposed ? 'T' : 'N',
                            args->b_transposed ? 'T' : 'N', type_name(args->a.type));
 }
 
 static void fall_back(Cuda *cuda, Plan *plan, const MatmulArgs *args)
 {
     if (!plan->was_logged && !cuda->failure) {
-        g_autofree char *name = cuda_product_name(args);
+        g_autofree char *name = cuda_matmul_name(args);
 
         printf("cuBLASLt has no algorithm for the %s, so a slow kernel computes it\n", name);
         fflush(stdout);
     }
     plan->was_logged = true;
-    cuda_plain_product(&cuda->device, args);
+    cuda_plain_matmul(&cuda->device, args);
 }
 
 /* The library wants the bias in c's type, to which PyTorch's autocast rounds it too, and aligned as it was planned. */
@@ -212,7 +212,7 @@ static void multiply(Cuda *cuda, const MatmulArgs *args)
         cuda_copy(&cuda->device, &(CopyArgs){given, bias});
     for (; plan->refused < plan->count; plan->refused++) {
         cublasStatus_t status =
-            cublasLtMatmul(cuda->products->library, plan->operation, &alpha, args->b.data, plan->b, args->a.data,
+            cublasLtMatmul(cuda->matmuls->library, plan->operation, &alpha, args->b.data, plan->b, args->a.data,
                            plan->a, &beta, c->data, plan->c, c->data, plan->c, &plan->algorithms[plan->refused],
                            workspace, WORKSPACE_BYTES, cuda->stream);
 
@@ -259,7 +259,7 @@ static bool rows_start_aligned(const Matrix *m)
     return ((uintptr_t)m->data | m->stride * type_bytes(m->type)) % FAST_ROW_BYTES == 0;
 }
 
-/* Where all that keeps a product from the fastest kernels is a length such as GPT-2's 50,257, its end goes to our own
+/* Where all that keeps a matmul from the fastest kernels is a length such as GPT-2's 50,257, its end goes to our own
  * kernel. */
 static bool multiply_in_parts(Device *device, const MatmulArgs *args, int64_t length,
                               MatmulArgs (*part)(MatmulArgs, int64_t, int64_t))
@@ -271,12 +271,12 @@ static bool multiply_in_parts(Device *device, const MatmulArgs *args, int64_t le
         return false;
 
     MatmulArgs end = part(*args, length - excess, excess), body = part(*args, 0, length - excess);
-    cuda_plain_product(device, &end);
-    cuda_product(device, &body);
+    cuda_plain_matmul(device, &end);
+    cuda_matmul(device, &body);
     return true;
 }
 
-void cuda_product(Device *device, const MatmulArgs *args)
+void cuda_matmul(Device *device, const MatmulArgs *args)
 {
     bool depth_is_along_rows = !args->a_transposed || args->b_transposed;
 
@@ -284,12 +284,12 @@ void cuda_product(Device *device, const MatmulArgs *args)
     if (args->c.rows == 0 || args->c.columns == 0 ||
         multiply_in_parts(device, args, args->c.columns, part_of_columns) ||
         (args->a_transposed && multiply_in_parts(device, args, args->c.rows, part_of_rows)) ||
-        (depth_is_along_rows && multiply_in_parts(device, args, product_depth(args), part_of_depth)))
+        (depth_is_along_rows && multiply_in_parts(device, args, matmul_depth(args), part_of_depth)))
         return;
-    if (product_depth(args) > 0)
+    if (matmul_depth(args) > 0)
         multiply((Cuda *)device, args);
     else
-        cuda_plain_product(device, args);
+        cuda_plain_matmul(device, args);
 }
 
 static guint shape_hash(const void *data)
@@ -305,24 +305,24 @@ static gboolean shape_equal(const void *a, const void *b)
     return memcmp(a, b, sizeof(Shape)) == 0;
 }
 
-Products *cuda_products_new(GError **error)
+Matmuls *cuda_matmuls_new(GError **error)
 {
-    Products products = {0};
+    Matmuls matmuls = {0};
 
-    if (!succeeded(cublasLtCreate(&products.library), error))
+    if (!succeeded(cublasLtCreate(&matmuls.library), error))
         return NULL;
-    products.plans = g_hash_table_new_full(shape_hash, shape_equal, NULL, plan_free);
-    return g_memdup2(&products, sizeof products);
+    matmuls.plans = g_hash_table_new_full(shape_hash, shape_equal, NULL, plan_free);
+    return g_memdup2(&matmuls, sizeof matmuls);
 }
 
-size_t cuda_products_version(void)
+size_t cuda_matmuls_version(void)
 {
     return cublasLtGetVersion();
 }
 
-void cuda_products_free(Products *products)
+void cuda_matmuls_free(Matmuls *matmuls)
 {
-    g_hash_table_unref(products->plans);
-    cublasLtDestroy(products->library);
-    g_free(products);
+    g_hash_table_unref(matmuls->plans);
+    cublasLtDestroy(matmuls->library);
+    g_free(matmuls);
 }

@@ -11,15 +11,15 @@ typedef struct {
     int64_t top_k; /* 0 for all */
     double top_p;  /* 1 for all */
     int64_t seed;
-} ChoiceRules;
+} SamplingRules;
 
-typedef struct Chooser Chooser;
+typedef struct TokenSampler TokenSampler;
 
-Chooser *chooser_new(ChoiceRules rules, int32_t choices);
-void chooser_free(Chooser *chooser);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Chooser, chooser_free)
+TokenSampler *token_sampler_new(SamplingRules rules, int32_t choices);
+void token_sampler_free(TokenSampler *sampler);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TokenSampler, token_sampler_free)
 
 /* Tells it of a token in the text that it did not choose. */
-void chooser_note(Chooser *chooser, int32_t id);
+void token_sampler_note(TokenSampler *sampler, int32_t id);
 /* The draw depends on the seed and on how many came before, alone. */
-int32_t chooser_choose(Chooser *chooser, const float *logits);
+int32_t token_sampler_next(TokenSampler *sampler, const float *logits);

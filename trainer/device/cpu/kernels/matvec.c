@@ -42,7 +42,7 @@ static void add_rows(const float *a, const Matrix *b, int64_t first, int64_t cou
     }
 }
 
-void FOR_ISA(row_product)(Device *device, const MatmulArgs *args)
+void FOR_ISA(matvec)(Device *device, const MatmulArgs *args)
 {
     int64_t columns = args->c.columns, width = strip_width(columns);
 

@@ -1,4 +1,4 @@
-#include "trainer/generate/choice.h"
+#include "trainer/generate/sampling.h"
 
 #include <math.h>
 
@@ -7,31 +7,32 @@ typedef struct {
     float logit;
 } Candidate;
 
-struct Chooser {
-    ChoiceRules rules;
+struct TokenSampler {
+    SamplingRules rules;
     int32_t choices;
     int64_t draws;
     bool *has_appeared;
     Candidate *candidates;
 };
 
-Chooser *chooser_new(ChoiceRules rules, int32_t choices)
+TokenSampler *token_sampler_new(SamplingRules rules, int32_t choices)
 {
-    Chooser chooser = {rules, choices, .has_appeared = g_new0(bool, choices), .candidates = g_new(Candidate, choices)};
+    TokenSampler sampler = {rules, choices, .has_appeared = g_new0(bool, choices),
+                            .candidates = g_new(Candidate, choices)};
 
-    return g_memdup2(&chooser, sizeof chooser);
+    return g_memdup2(&sampler, sizeof sampler);
 }
 
-void chooser_free(Chooser *chooser)
+void token_sampler_free(TokenSampler *sampler)
 {
-    g_free(chooser->has_appeared);
-    g_free(chooser->candidates);
-    g_free(chooser);
+    g_free(sampler->has_appeared);
+    g_free(sampler->candidates);
+    g_free(sampler);
 }
 
-void chooser_note(Chooser *chooser, int32_t id)
+void token_sampler_note(TokenSampler *sampler, int32_t id)
 {
-    chooser->has_appeared[id] = true;
+    sampler->has_appeared[id] = true;
 }
 
 static bool is_better(Candidate a, Candidate b)
@@ -103,11 +104,11 @@ static void keep_best(Pool *pool, int64_t most, double enough)
     pool->count -= left;
 }
 
-static Candidate draw(Chooser *chooser, Candidate best)
+static Candidate draw(TokenSampler *sampler, Candidate best)
 {
-    const ChoiceRules *rules = &chooser->rules;
-    Pool pool = {chooser->candidates, chooser->choices, best.logit, rules->temperature};
-    RandomKey bits = random_derive(random_root(rules->seed, RANDOM_TOKENS), chooser->draws++);
+    const SamplingRules *rules = &sampler->rules;
+    Pool pool = {sampler->candidates, sampler->choices, best.logit, rules->temperature};
+    RandomKey bits = random_derive(random_root(rules->seed, RANDOM_TOKENS), sampler->draws++);
 
     if (rules->top_k > 0)
         keep_best(&pool, rules->top_k, INFINITY);
@@ -124,22 +125,22 @@ static Candidate draw(Chooser *chooser, Candidate best)
     return best;
 }
 
-int32_t chooser_choose(Chooser *chooser, const float *logits)
+int32_t token_sampler_next(TokenSampler *sampler, const float *logits)
 {
-    float penalty = (float)chooser->rules.repetition_penalty;
+    float penalty = (float)sampler->rules.repetition_penalty;
     Candidate best = {0, -INFINITY};
 
-    for (int32_t id = 0; id < chooser->choices; id++) {
+    for (int32_t id = 0; id < sampler->choices; id++) {
         Candidate candidate = {id, logits[id]};
 
-        if (chooser->has_appeared[id])
+        if (sampler->has_appeared[id])
             candidate.logit = candidate.logit < 0 ? candidate.logit * penalty : candidate.logit / penalty;
-        chooser->candidates[id] = candidate;
+        sampler->candidates[id] = candidate;
         best = is_better(candidate, best) ? candidate : best;
     }
 
-    int32_t chosen = (chooser->rules.samples ? draw(chooser, best) : best).id;
+    int32_t chosen = (sampler->rules.samples ? draw(sampler, best) : best).id;
 
-    chooser_note(chooser, chosen);
+    token_sampler_note(sampler, chosen);
     return chosen;
 }
