@@ -36,7 +36,7 @@ int run_engine_rank(const SupervisorSetup *setup, _Atomic RankOrder *order)
     sigprocmask(SIG_SETMASK, &none, NULL);
     setvbuf(stdout, NULL, _IOLBF, 0);
 
-    RankSetup rank = rank_setup_of(setup->engine, setup->engine->spec);
+    RankSetup rank = rank_setup_of(setup->engine);
     rank.rank = setup->rank;
     rank.verdicts = setup->verdicts;
     rank.report = supervisor_send_json;

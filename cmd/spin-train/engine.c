@@ -63,7 +63,7 @@ void engine_start(const EngineSetup *setup, int rank, ReportHandler on_report, v
     engine.start = codec_copy(&engine_setup_codec, setup);
     engine.on_report = on_report;
     engine.data = data;
-    engine.setup = rank_setup_of(engine.start, engine.start->spec);
+    engine.setup = rank_setup_of(engine.start);
     engine.setup.rank = rank;
     engine.setup.verdicts = g_build_filename(g_get_user_cache_dir(), "spin", VERDICTS_FOLDER, NULL);
     engine.setup.report = send_to_main_loop;

@@ -3,7 +3,7 @@
  * tape, such as long padding, no rows at all and destinations that accumulate. With `-m thorough` it draws many more.
  */
 #include "tests/unit/trainer/support/workbench.h"
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 #include "trainer/device/scalar.h"
 
 #define MAX_ROWS 3
@@ -135,7 +135,7 @@ static void side_init(Side *side, Device *device, const Layout *l)
     a->y.accumulate = l->accumulates && !l->trains;
     a->dq.accumulate = a->dk.accumulate = a->dv.accumulate = l->accumulates;
     if (l->trains)
-        a->notes = normal_matrix(side, TYPE_F32, l->rows[0].tokens, l->shape.heads * ATTENTION_NOTES, 0).data;
+        a->stats = normal_matrix(side, TYPE_F32, l->rows[0].tokens, l->shape.heads * ATTENTION_STATS, 0).data;
     /* Scores this high overflow a naive softmax; in fp32 their rounding alone would pass the tolerance. */
     if (l->buckets)
         a->bias = normal_matrix(side, TYPE_F32, l->buckets, l->shape.heads, l->type == TYPE_F32 ? 0 : 100);

@@ -5,7 +5,7 @@
  */
 #include "tests/unit/trainer/support/workbench.h"
 #include "trainer/device/comparison.h"
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 #include "trainer/device/scalar.h"
 
 static Matrix operand(Operands *o, int rows, int columns, bool transposed, int skew)
@@ -130,7 +130,7 @@ static void attend(Operands *o, AttentionArgs args, const Rows *rows, int head_w
                                        (i < 4 ? args.shape.heads : args.shape.key_heads) * head_width, 0);
     args.query_rows = args.key_rows = rows;
     args.dropout = dropout_at(1, 0.1);
-    args.notes = operands_place(o, NULL, sizeof(float) * rows->tokens * args.shape.heads * ATTENTION_NOTES);
+    args.stats = operands_place(o, NULL, sizeof(float) * rows->tokens * args.shape.heads * ATTENTION_STATS);
     RUN_KERNEL(o, attention, &args);
     RUN_KERNEL(o, attention_backward, &args);
 }

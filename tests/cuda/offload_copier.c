@@ -1,6 +1,6 @@
 #include "trainer/device/offload_copier.h"
 
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 
 #define RING_BYTES 4096
 

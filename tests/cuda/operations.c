@@ -1,6 +1,6 @@
 /* The table of cases on the GPU, in each precision that it has. */
 #include "tests/unit/trainer/support/op_cases.h"
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 
 int main(int argc, char **argv)
 {

@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "trainer/device/cpu/cpu.h"
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 
 static Device *open_with(const char *variable, int gpu, GError **error)
 {

@@ -2,7 +2,7 @@
 #include "trainer/device/self_test.h"
 
 #include "tests/unit/test_folder.h"
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 
 static void test_passes(void)
 {

@@ -16,7 +16,7 @@ typedef struct {
     GArray *matrices;
 } Operands;
 
-/* A copy of the host's bytes, or zeros without them. It is not compared. */
+/* Places a copy of the host's bytes on the device, or zeros for NULL. They are not compared. */
 void *operands_place(Operands *operands, const void *host, size_t bytes);
 
 /*
@@ -26,7 +26,7 @@ void *operands_place(Operands *operands, const void *host, size_t bytes);
 Matrix operands_matrix(Operands *operands, float (*draw)(RandomKey, uint32_t), NumberType type, int rows, int columns,
                        int skew);
 
-/* From -4 to 4, so that sums and products are exact in any order. */
+/* Draws from -4 to 4, so that sums and products are exact in any order. */
 float draw_small_integer(RandomKey key, uint32_t index);
 
 /*

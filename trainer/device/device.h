@@ -76,13 +76,13 @@ typedef struct {
 
 #define MAX_HEAD_WIDTH 256
 
-/* In each head, turns the pair of elements i and i + head_width / 2 by position * frequencies[i]. y may be x. */
+/* RoPE: in each head, rotates elements i and i + head_width / 2 by position * frequencies[i]. y may be x. */
 typedef struct {
     Matrix x, y;
     const int32_t *positions;
     const float *frequencies; /* host memory */
     int head_width;
-    bool backward; /* turns the other way */
+    bool backward; /* rotates the other way */
 } RopeArgs;
 
 /* to = codes * scales, where `codes` is dense and has the shape of `to`. */
@@ -112,7 +112,7 @@ typedef struct {
     bool causal; /* the last query of a row sees all its keys, and each earlier one a key fewer */
 } AttentionShape;
 
-#define ATTENTION_NOTES 4
+#define ATTENTION_STATS 4
 
 /* The backward pass recomputes the probabilities, and may read y. Both passes write zeros for the padding. */
 typedef struct {
@@ -124,7 +124,7 @@ typedef struct {
     Matrix dy, dq, dk, dv;
     Matrix dbias; /* optional; added to */
     Buckets buckets;
-    float *notes; /* the device's own, ATTENTION_NOTES for each query and head; NULL if there is no backward pass */
+    float *stats; /* softmax statistics, ATTENTION_STATS for each query and head; NULL without a backward pass */
 } AttentionArgs;
 
 #define NO_TARGET (-1)
@@ -146,7 +146,9 @@ typedef struct {
     Matrix x, sums; /* sums has one row */
 } ColumnSumsArgs;
 
-/* Of one row, perhaps into another type. Within one type, and not accumulating, it keeps every bit, even of a NaN. */
+/*
+ * Copies one row, perhaps into another type. Within one type, unless it accumulates, it keeps every bit, even of a NaN.
+ */
 typedef struct {
     Matrix from, to;
 } CopyArgs;
@@ -199,22 +201,22 @@ typedef struct {
     void (*copy)(Device *, const CopyArgs *);
     void (*dequantize)(Device *, const DequantizeArgs *);
     void (*fill_normal)(Device *, const FillNormalArgs *);
-    /* Likewise. A model has hundreds of weights, so these take lists, in host memory. `sum` is added to, in order. */
+    /* So do these. A model has hundreds of weights, so they take lists, in host memory. `sum` is added to, in order. */
     void (*sum_squares)(Device *, const Floats *arrays, int count, double *sum);
     void (*adamw)(Device *, const AdamwArgs *updates, int count);
 } Kernels;
 
 struct Device {
     const Kernels *kernels;
-    /* Holds what is offloaded, and computes on it. It belongs to this device, or is this device. */
+    /* The CPU that holds what is offloaded, and computes on it. It belongs to this device, or is this device. */
     Device *host;
     Streams *streams; /* NULL if it is its own host */
-    const char *name; /* of a GPU: its model, and its bus id as in nvidia-smi */
-    char *identity;   /* of a GPU: the card, and the versions of all that computes on it */
+    const char *name; /* A GPU's model, and its bus id as in nvidia-smi. */
+    char *identity;   /* A GPU's UUID, and the versions of all that computes on it. */
     bool lacks_bf16;
     bool plans_shapes[N_NUMBER_TYPES]; /* each new shape of a matmul in this type costs time and memory */
 
-    /* Zeroed. */
+    /* The memory is zeroed. */
     void *(*allocate)(Device *, size_t bytes, GError **error);
     void (*release)(Device *, void *memory, size_t bytes);
     void (*zero)(Device *, void *memory, size_t bytes);
@@ -223,12 +225,12 @@ struct Device {
     void (*download)(Device *, void *host, const void *memory, size_t bytes);
     /* Reports a failure of any work so far, whose results are then worthless. */
     bool (*check)(Device *, GError **error);
-    /* A GPU's: times the kernels between a call with true and one with false, which prints their table. */
+    /* Only a GPU has this. It times the kernels from a call with true to one with false, which prints the table. */
     void (*profile)(Device *, bool on);
     void (*close)(Device *);
 };
 
-/* Then its work is done when a call returns, and its memory may be read in place. */
+/* A host's work is done when a call returns, and its memory may be read in place. */
 static inline bool device_is_host(const Device *device)
 {
     return device->host == device;

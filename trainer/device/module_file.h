@@ -5,7 +5,7 @@
 
 #define MODULE_VARIABLE "SPIN_CUDA_MODULE"
 
-/* For g_free. The file may be missing. */
+/* Returns its path, for g_free. The file may be missing. */
 char *cuda_module_path(void);
 /* Whether this build has the module. If not, `notes` says so once, unless an empty $SPIN_CUDA_MODULE asks for none. */
 bool cuda_can_be_default(GPtrArray *notes);

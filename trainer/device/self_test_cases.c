@@ -243,7 +243,7 @@ static void attend(Operands *o, AttentionShape shape, int width, Rows rows, bool
         args.bias = normal(o, TYPE_F32, sizeof buckets, shape.heads);
         args.dbias = backward ? added_to(normal(o, TYPE_F32, sizeof buckets, shape.heads)) : (Matrix){0};
     }
-    args.notes = operands_place(o, NULL, sizeof(float) * rows.tokens * shape.heads * ATTENTION_NOTES);
+    args.stats = operands_place(o, NULL, sizeof(float) * rows.tokens * shape.heads * ATTENTION_STATS);
     RUN_KERNEL(o, attention, &args);
     if (backward)
         RUN_KERNEL(o, attention_backward, &args);

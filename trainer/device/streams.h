@@ -9,14 +9,14 @@
 #include "syncset/base/error.h"
 
 typedef enum {
-    STREAM_COMPUTE, /* of the kernels, and of the device's `zero`, `upload` and `download` */
+    STREAM_COMPUTE, /* The kernels run here, and the device's `zero`, `upload` and `download`. */
     STREAM_PEERS,
     STREAM_IN, /* copies from the host */
     STREAM_OUT,
     N_STREAMS,
 } Stream;
 
-/* The end of the work that a stream had been given at some time. All zero, it is of no work. */
+/* A point in a stream, like a recorded CUDA event. One that is all zero counts as reached. */
 typedef struct {
     Stream stream;
     int64_t serial;
@@ -24,12 +24,12 @@ typedef struct {
 
 typedef struct Streams Streams;
 struct Streams {
-    /* Host memory that the device copies by itself, while the host goes on. Zeroed. */
+    /* Returns zeroed, page-locked host memory, which the device can copy while the host goes on. */
     void *(*allocate_pinned)(Streams *, size_t bytes, GError **error);
     /* Waits for every stream. */
     void (*release_pinned)(Streams *, void *memory);
 
-    /* Each side is the device's memory or pinned, and is in use until the stream has got there. */
+    /* Each side is in the device's memory or pinned, and stays in use until the stream has made the copy. */
     void (*copy)(Streams *, Stream, void *to, const void *from, size_t bytes);
 
     Mark (*mark)(Streams *, Stream);

@@ -50,16 +50,12 @@ bool adapter_folder_open(AdapterFolder *adapter, const ModelFolder *files, GErro
         record->from = g_strdup(from);
         record->revision = g_strdup(json_get_string(stored, "revision"));
     }
-    adapter->base = base_record_encode(record);
-    if (!record->config)
-        json_object_del(adapter->base, "config");
     return true;
 }
 
 void adapter_folder_clear(AdapterFolder *adapter)
 {
     json_decref(adapter->lora);
-    json_decref(adapter->base);
     base_record_free(adapter->record);
 }
 

@@ -5,14 +5,11 @@
 #include "trainer/hub/model_folder.h"
 #include "trainer/model/base_record.h"
 
-#define ADAPTER_BASE_FORMAT 1
-
 /* It is all zero if there is no adapter. */
 typedef struct {
     ModelFolder files;
     json_t *lora;       /* Canonical, as in lora_spec.h. */
     BaseRecord *record; /* For an adapter of another program, it has at most `from` and `revision`. */
-    json_t *base;
 } AdapterFolder;
 
 /* Takes a folder that has an ADAPTER_CONFIG, which may be a checkpoint. */

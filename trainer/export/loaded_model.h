@@ -1,5 +1,4 @@
-/* A saved model, opened to be run or merged: a Transformers folder, an adapter with its base, or a checkpoint of
- * either. */
+/* A saved model, opened to be run or merged: a Transformers folder, an adapter with its base, or a checkpoint. */
 #pragma once
 
 #include "trainer/export/adapter_folder.h"
@@ -14,13 +13,13 @@ typedef struct {
     GPtrArray *notes; /* sentences for the user */
 
     ModelFolder folder;
-    AdapterFolder adapter; /* without a path for a plain model, as is the base */
-    ModelFolder base;      /* also without one if it started at random */
+    AdapterFolder adapter; /* All zero for a plain model. */
+    ModelFolder base;      /* It has no path for a plain model, or if the base started at random. */
 } LoadedModel;
 
 /*
- * `from` and `base` are absolute paths or ids on the Hub, and are borrowed. Without `base`, an adapter's is the one
- * that it names, and must be unchanged. No weight is left to chance, but those of a base that is a seed.
+ * `from` and `base` are absolute paths or ids on the Hub, and are borrowed. Without `base`, an adapter's base is the
+ * one that it names, and must be unchanged. It fails if any weight is missing, unless the base was drawn from a seed.
  */
 LoadedModel *loaded_model_open(Hub *hub, const char *from, const char *base, bool in_8bit, GError **error);
 void loaded_model_free(LoadedModel *loaded);

@@ -1,3 +1,4 @@
+/* A classifier's label and probabilities for one text or pair. */
 #include <math.h>
 
 #include "trainer/generate/generate.h"

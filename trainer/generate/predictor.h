@@ -5,15 +5,15 @@
 
 typedef struct {
     const int32_t *ids;
-    const int32_t *types; /* classification: which text of a pair */
+    const int32_t *types; /* For a classifier, they tell the two texts of a pair apart. */
     int32_t count;        /* at least 1 */
 } Prompt;
 
 typedef struct Predictor Predictor;
 
-/* Only measures. It borrows the model and the prompt's arrays. At most `most_added` tokens will be read after those. */
+/* Only measures, and borrows the model and the prompt. At most `most_added` tokens will be read after the prompt. */
 Predictor *predictor_new(Model *model, Prompt prompt, int32_t most_added);
-/* Which says how the model's weights are read. */
+/* Returns its tape, which knows in what types the model's weights are read. */
 const Tape *predictor_tape(const Predictor *predictor);
 bool predictor_attach(Predictor *predictor, Device *device, GError **error);
 void predictor_free(Predictor *predictor);

@@ -21,5 +21,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TokenSampler, token_sampler_free)
 
 /* Tells it of a token in the text that it did not choose. */
 void token_sampler_note(TokenSampler *sampler, int32_t id);
-/* The draw depends on the seed and on how many came before, alone. */
+/* The draw depends only on the seed and on how many draws came before. */
 int32_t token_sampler_next(TokenSampler *sampler, const float *logits);

@@ -10,18 +10,18 @@
 typedef struct {
     SamplingRules choice;
     int64_t max_new_tokens; /* or UNSET */
-    int64_t max_length;     /* with the prompt, and only without the former; or UNSET */
-    int64_t first_token;    /* of a decoder, or of an empty prompt; or UNSET */
+    int64_t max_length;     /* It counts the prompt too, and `max_new_tokens` overrides it. May be UNSET. */
+    int64_t first_token;    /* What a decoder or an empty prompt starts with. May be UNSET. */
     json_t *end_tokens;     /* an array */
     json_t *not_honoured;   /* an array of the keys that would change Transformers' result */
 } GenerationSettings;
 
-/* NULL if `value` will do for that key, which is one that is honoured or "seed"; else what it must be. */
+/* Returns NULL if `value` suits that key, which is an honoured one or "seed". Otherwise it says what would. */
 const char *generation_setting_fault(const char *key, const json_t *value);
 
 /*
- * The special tokens of a model's resolved `config`, then `stored` (its generation_config.json, or NULL), then
- * `overrides`, which have no faults.
+ * Later sources win: the special tokens of the model's resolved `config`, then `stored` (its generation_config.json, or
+ * NULL), then `overrides`, which the caller has checked.
  */
 bool generation_settings_read(GenerationSettings *settings, const json_t *config, const json_t *stored,
                               const json_t *overrides, GError **error);

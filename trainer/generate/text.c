@@ -1,3 +1,4 @@
+/* Generates text a token at a time, and decodes it as it comes. */
 #include <inttypes.h>
 
 #include "syncset/base/python_json.h"

@@ -4,12 +4,12 @@
 #include "trainer/loop/sampler.h"
 #include "trainer/objective/objective.h"
 
-/* With the padding: one of a few sizes, at most 1/16 larger, so that the device's plans for matmuls are reused. */
+/* Rounds up to one of a few sizes, at most 1/16 larger, so that the device reuses its plans for matmuls. */
 int64_t batch_padded_tokens(int64_t tokens);
 
 /* What one row needs room for, given the longest side of any row in the job's files. */
 BatchExtent batch_longest(const TrainSpec *spec, int64_t longest_row);
-/* Padded sizes. Evaluation during training makes do with the room that training needs. */
+/* The padded size of the largest batch. Evaluation during training makes do with the room that training needs. */
 BatchExtent batch_capacity(const TrainArgs *args, BatchExtent longest);
 
 /* Whether a step takes several passes. If not, activations can lie where the gradients will be. */
@@ -17,7 +17,7 @@ bool batch_is_accumulated(const TrainArgs *args, int64_t global_batch_size, int 
 
 typedef struct Batcher Batcher;
 
-/* `config` is the model's, resolved. Only if it `pads` do batches have padding. */
+/* `config` is the model's, resolved. With `pads`, batches are padded to batch_padded_tokens(). */
 Batcher *batcher_new(Device *device, const Objective *objective, const json_t *config, BatchExtent capacity,
                      BatchExtent longest, bool pads, GError **error);
 void batcher_free(Batcher *batcher);
@@ -29,7 +29,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Batcher, batcher_free)
  */
 const Batch *batcher_take(Batcher *batcher, const RowFile *file, Selection *rows, int64_t max_rows,
                           int64_t batch_start);
-/* How many such calls use up the rows. */
+/* Counts the calls of batcher_take() that would use up the rows. */
 int64_t batcher_count(const Batcher *batcher, const RowFile *file, Selection rows, int64_t max_rows);
 
 typedef struct {

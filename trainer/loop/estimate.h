@@ -11,4 +11,3 @@ typedef struct {
 
 MemoryEstimate estimate_rank_memory(const Objective *objective, Model *model, const TrainArgs *args,
                                     BatchExtent longest, int64_t global_batch_size, int world_size, bool on_gpu);
-#define rank_memory_estimate(...) estimate_rank_memory(&causal_lm_objective, __VA_ARGS__)

@@ -10,7 +10,7 @@ typedef struct {
     int64_t clean_steps; /* since the last overflow */
 } LossScaler;
 
-/* For the next step; 1 without fp16. */
+/* Returns the scale of the next step, which is 1 without fp16. */
 double loss_scaler_scale(const LossScaler *scaler, const TrainArgs *args);
-/* After that step. False for an overflow that training cannot go on from: at the minimum scale, or without fp16. */
+/* Call it after that step. Returns false for an overflow that ends training: at the minimum scale, or without fp16. */
 bool loss_scaler_update(LossScaler *scaler, const TrainArgs *args, bool overflowed);

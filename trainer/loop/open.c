@@ -4,7 +4,7 @@
 #include "syncset/protocol/input_names.h"
 #include "trainer/comm/nccl_environment.h"
 #include "trainer/device/cpu/cpu.h"
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 #include "trainer/device/self_test.h"
 #include "trainer/loop/rank.h"
 #include "trainer/loop/schedule.h"

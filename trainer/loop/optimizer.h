@@ -3,7 +3,8 @@
 
 #include "trainer/parallel/parameters.h"
 
-/* This rank's term of the gradient's squared norm. It takes the same elements at every stage, and so has the same bits.
+/*
+ * This rank's term of the gradient's squared norm. It sums the same elements, and so has the same bits, at each stage.
  */
 double optimizer_gradient_squares(Parameters *parameters);
 

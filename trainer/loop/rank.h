@@ -12,10 +12,10 @@
 typedef struct {
     char *name;
     RowFile *rows;
-    EvaluationFigures figures; /* the latest */
+    EvaluationMetrics metrics; /* the latest */
 } ValidationSet;
 
-/* What the ranks sum after their shares of some rows. */
+/* What the ranks all-reduce after each step, and after each batch of an evaluation. */
 typedef struct {
     Score score;
     double gradient_squares;
@@ -41,26 +41,26 @@ typedef struct {
     ZeroScheduler *zero;
     Batcher *batcher;
     Score *score;    /* on the device */
-    StepStats stats; /* not on a stack: an abandoned collective may still write to it */
+    StepStats stats; /* It is not on a stack, since an abandoned collective may still write to it. */
 
-    TrainState state;   /* with the parameters, always that of a finished step */
-    int64_t start_step; /* what this attempt began with, and need not save */
-    bool stopping;      /* all ranks have agreed to */
-    Save *save;         /* in progress, or NULL */
+    TrainState state;   /* Like the parameters, it is always that of a finished step. */
+    int64_t start_step; /* This attempt began with that step, and need not save it. */
+    bool stopping;      /* All ranks have agreed to stop. */
+    Save *save;         /* The save in progress, or NULL. */
     Progress progress;
     GError *interruption; /* why the pass in hand is being skipped */
 } Trainer;
 
 /* Fills in a zeroed rank, from its inputs and its checkpoint. */
 bool rank_open(Trainer *rank, const RankSetup *setup, GError **error);
-/* Only for a rank that has left its gang. */
+/* Call it only after the rank has left its gang. */
 void rank_close(Trainer *rank);
 
 /* Notes that the rank got somewhere, and fails if it should not go on. */
 bool rank_advance(Trainer *rank, GError **error);
 bool rank_wait_for_peers(Trainer *rank, GError **error);
 bool rank_wait_for_save(Trainer *rank, GError **error);
-/* sum_test.c: on GPUs, fails unless the gang adds known numbers right. */
+/* On GPUs, fails unless an all-reduce of known numbers comes out right. */
 bool rank_check_all_reduce(Trainer *rank, GError **error);
 
 /*
@@ -68,7 +68,7 @@ bool rank_check_all_reduce(Trainer *rank, GError **error);
  * device. Every rank makes as many passes as the one that needs the most.
  */
 bool rank_run_rows(Trainer *rank, const RowFile *file, Selection rows, int64_t max_rows, Pass pass, GError **error);
-/* Sums and clears the ranks' scores, sums their terms of the gradient's norm, and learns whether to stop. */
+/* All-reduces and clears the scores, with the ranks' terms of the gradient's norm, and learns whether to stop. */
 bool rank_reduce_stats(Trainer *rank, double gradient_squares, StepStats *total, GError **error);
 
 TrainPosition rank_position(const Trainer *rank);

@@ -20,11 +20,6 @@ void say(const char *format, ...)
     va_end(arguments);
 }
 
-static void set_figure(json_t *object, const char *key, double value)
-{
-    json_object_set_new(object, key, isfinite(value) ? json_real(value) : json_null());
-}
-
 void report(const RankSetup *setup, EngineReport message)
 {
     setup->report(engine_report_encode(&message));
@@ -42,33 +37,37 @@ void report_progress(const RankSetup *setup, Progress *progress, bool urgent)
     progress->reported_at_us = now_us;
 }
 
-static json_t *record_new(TrainPosition position)
+static MetricRecord record_at(TrainPosition position)
 {
-    return json_pack("{sI sf sf}", "step", (json_int_t)position.step, "epoch", position.epoch, "time",
-                     (double)g_get_real_time() / G_USEC_PER_SEC);
+    MetricRecord record = {position.step};
+
+    metric_record_set(&record, METRIC_EPOCH, position.epoch);
+    metric_record_set(&record, METRIC_TIME, (double)g_get_real_time() / G_USEC_PER_SEC);
+    return record;
 }
 
-static void report_record(const RankSetup *setup, json_t *record)
+static void report_record(const RankSetup *setup, const MetricRecord *record)
 {
-    report(setup, (EngineReport){ENGINE_METRIC, .metric = {record}});
-    json_decref(record);
+    g_autoptr(json_t) line = metric_record_encode(record);
+
+    report(setup, (EngineReport){ENGINE_METRIC, .metric = {line}});
 }
 
-void report_training(const RankSetup *setup, TrainPosition position, TrainingFigures figures)
+void report_training(const RankSetup *setup, TrainPosition position, TrainingMetrics metrics)
 {
     if (setup->rank != 0)
         return;
 
-    json_t *record = record_new(position);
-    set_figure(record, "loss", figures.loss);
-    set_figure(record, "learning_rate", figures.learning_rate);
-    set_figure(record, "grad_norm", figures.gradient_norm);
-    set_figure(record, "tokens_per_second", figures.tokens_per_second);
-    set_figure(record, "loss_scale", figures.loss_scale);
+    MetricRecord record = record_at(position);
+    metric_record_set(&record, METRIC_LOSS, metrics.loss);
+    metric_record_set(&record, METRIC_LEARNING_RATE, metrics.learning_rate);
+    metric_record_set(&record, METRIC_GRAD_NORM, metrics.gradient_norm);
+    metric_record_set(&record, METRIC_TOKENS_PER_SECOND, metrics.tokens_per_second);
+    metric_record_set(&record, METRIC_LOSS_SCALE, metrics.loss_scale);
     say("step %" G_GINT64_FORMAT "/%" G_GINT64_FORMAT ": loss %.4f, grad_norm %.3g, lr %.3g, epoch %.2f, %.0f tokens/s",
-        position.step, position.max_steps, figures.loss, figures.gradient_norm, figures.learning_rate, position.epoch,
-        figures.tokens_per_second);
-    report_record(setup, record);
+        position.step, position.max_steps, metrics.loss, metrics.gradient_norm, metrics.learning_rate, position.epoch,
+        metrics.tokens_per_second);
+    report_record(setup, &record);
 }
 
 void report_epoch(const RankSetup *setup, TrainPosition position, double loss, double seconds, bool is_news)
@@ -76,41 +75,41 @@ void report_epoch(const RankSetup *setup, TrainPosition position, double loss, d
     if (setup->rank != 0)
         return;
 
-    json_t *record = record_new(position);
-    set_figure(record, "train_loss", loss);
-    set_figure(record, "train_runtime", seconds);
+    MetricRecord record = record_at(position);
+    metric_record_set(&record, METRIC_TRAIN_LOSS, loss);
+    metric_record_set(&record, METRIC_TRAIN_RUNTIME, seconds);
     if (is_news)
         say("epoch %.6g: mean loss %.4f, %.1f s", position.epoch, loss, seconds);
-    report_record(setup, record);
+    report_record(setup, &record);
 }
 
-json_t *evaluation_record(TrainPosition position, const char *set, EvaluationFigures figures)
+MetricRecord evaluation_record(TrainPosition position, const char *set, EvaluationMetrics metrics)
 {
-    json_t *record = record_new(position);
+    MetricRecord record = record_at(position);
 
-    json_object_set_new(record, "eval_set", json_string(set));
-    set_figure(record, "eval_loss", figures.loss);
-    if (figures.has_perplexity)
-        set_figure(record, "eval_perplexity", exp(figures.loss));
-    set_figure(record, "eval_accuracy", figures.accuracy);
-    json_object_set_new(record, "eval_rows", json_integer(figures.rows));
-    set_figure(record, "eval_runtime", figures.seconds);
+    record.eval_set = set;
+    metric_record_set(&record, METRIC_EVAL_LOSS, metrics.loss);
+    if (metrics.has_perplexity)
+        metric_record_set(&record, METRIC_EVAL_PERPLEXITY, exp(metrics.loss));
+    metric_record_set(&record, METRIC_EVAL_ACCURACY, metrics.accuracy);
+    metric_record_set(&record, METRIC_EVAL_ROWS, (double)metrics.rows);
+    metric_record_set(&record, METRIC_EVAL_RUNTIME, metrics.seconds);
     return record;
 }
 
-void report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, EvaluationFigures figures)
+void report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, EvaluationMetrics metrics)
 {
     if (setup->rank != 0)
         return;
     say("step %" G_GINT64_FORMAT ": %s loss %.4f, %s %.*f, %" G_GINT64_FORMAT " rows in %.1f s", position.step, set,
-        figures.loss, figures.has_perplexity ? "perplexity" : "accuracy", figures.has_perplexity ? 2 : 4,
-        figures.has_perplexity ? exp(figures.loss) : figures.accuracy, figures.rows, figures.seconds);
+        metrics.loss, metrics.has_perplexity ? "perplexity" : "accuracy", metrics.has_perplexity ? 2 : 4,
+        metrics.has_perplexity ? exp(metrics.loss) : metrics.accuracy, metrics.rows, metrics.seconds);
 
     g_autofree char *rows = g_strconcat(setup->inputs, "/" INPUT_VALIDATION "/", set, ".rows", NULL);
-    json_t *record = evaluation_record(position, set, figures);
+    MetricRecord record = evaluation_record(position, set, metrics);
     Blob blob;
 
     if (blob_of_file(rows, &blob, NULL))
-        json_object_set_new(record, "eval_checksum", json_string(blob.checksum.hex));
-    report_record(setup, record);
+        record.eval_checksum = blob.checksum.hex;
+    report_record(setup, &record);
 }

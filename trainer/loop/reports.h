@@ -1,6 +1,7 @@
 /* What a rank tells its supervisor, and the lines that it prints for people. */
 #pragma once
 
+#include "syncset/run/metric_record.h"
 #include "trainer/loop/train.h"
 
 void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
@@ -24,19 +25,19 @@ typedef struct {
 
 typedef struct {
     double loss, learning_rate, gradient_norm, tokens_per_second, loss_scale;
-} TrainingFigures;
+} TrainingMetrics;
 
 typedef struct {
     double loss, accuracy, seconds;
     int64_t rows;
     bool has_perplexity;
-} EvaluationFigures;
+} EvaluationMetrics;
 
-/* As a line of metrics.jsonl. */
-json_t *evaluation_record(TrainPosition position, const char *set, EvaluationFigures figures);
+/* The record borrows `set`. */
+MetricRecord evaluation_record(TrainPosition position, const char *set, EvaluationMetrics metrics);
 
-/* These do nothing except on rank 0. A figure that is not finite is null in the record. */
-void report_training(const RankSetup *setup, TrainPosition position, TrainingFigures figures);
-void report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, EvaluationFigures figures);
-/* The mean loss of an epoch's steps, and the time that they took. Only news goes in the log too. */
+/* These do nothing except on rank 0. A metric that is not finite is null in the record. */
+void report_training(const RankSetup *setup, TrainPosition position, TrainingMetrics metrics);
+void report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, EvaluationMetrics metrics);
+/* Reports the mean loss of an epoch's steps and the time that they took, and with `is_news` prints them too. */
 void report_epoch(const RankSetup *setup, TrainPosition position, double loss, double seconds, bool is_news);

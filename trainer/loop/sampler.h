@@ -31,5 +31,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sampler, sampler_free)
 
 /* The next global batch, valid until the next call. Moves the cursor past it, to the next epoch if this one is over. */
 Selection sampler_next(Sampler *sampler, Cursor *cursor);
-/* With the fraction of the current one's steps. */
+/* Counts the finished epochs, and the fraction of the current one that its steps have covered. */
 double sampler_epochs(const Sampler *sampler, Cursor cursor);

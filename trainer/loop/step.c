@@ -53,9 +53,9 @@ static bool evaluate_set(Trainer *rank, ValidationSet *set, GError **error)
         targets += selection_size(round, set->rows).targets;
         done += round.count;
     }
-    set->figures = (EvaluationFigures){total.loss / (double)targets, total.correct / (double)targets,
+    set->metrics = (EvaluationMetrics){total.loss / (double)targets, total.correct / (double)targets,
                                        (double)(g_get_monotonic_time() - began_us) / G_USEC_PER_SEC, done,
-                                       rank->objective->has_perplexity};
+                                       task_rules[rank->setup->spec->task].has_perplexity};
     return true;
 }
 
@@ -67,14 +67,14 @@ bool evaluate(Trainer *rank, GError **error)
     for (size_t i = 0; i < n_sets; i++) {
         if (!evaluate_set(rank, &sets[i], error))
             return false;
-        if (sets[i].figures.rows < row_file_count(sets[i].rows))
+        if (sets[i].metrics.rows < row_file_count(sets[i].rows))
             return true;
     }
     for (size_t i = 0; i < n_sets; i++) {
-        report_evaluation(rank->setup, rank_position(rank), sets[i].name, sets[i].figures);
-        if (!isfinite(sets[i].figures.loss))
+        report_evaluation(rank->setup, rank_position(rank), sets[i].name, sets[i].metrics);
+        if (!isfinite(sets[i].metrics.loss))
             return fail(error, SPIN_ERROR_INPUT, "at step %" G_GINT64_FORMAT " the loss on \"%s\" is %g",
-                        rank->state.step, sets[i].name, sets[i].figures.loss);
+                        rank->state.step, sets[i].name, sets[i].metrics.loss);
     }
     rank->state.evaluation_due = false;
     return true;

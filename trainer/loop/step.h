@@ -1,22 +1,25 @@
-/* The two things that a gang computes. Either may learn that the gang is stopping. */
+/* A training step and an evaluation. During either, the gang may agree to stop. */
 #pragma once
 
 #include "trainer/loop/rank.h"
 
 typedef struct {
     double loss, learning_rate, gradient_norm;
-    double loss_scale; /* as given */
+    double loss_scale; /* The scale that the step was computed with. */
     int64_t tokens;    /* of the global batch */
-    Cursor cursor;     /* after it */
+    Cursor cursor;     /* The place in the data after that batch. */
 } Step;
 
 /*
- * Sums the next global batch's gradients, and changes nothing that a checkpoint holds. Fills in all but the learning
- * rate, free of `loss_scale`. After an overflow the norm is not finite, on every rank.
+ * Computes and reduces the next global batch's gradients, and changes nothing that a checkpoint holds. Fills in all of
+ * `step` but the learning rate; the loss and the norm are unscaled. After an overflow the norm is not finite, on every
+ * rank.
  */
 bool step_compute(Trainer *rank, double loss_scale, Step *step, GError **error);
-/* Updates the weights and moments, not the state. Cannot fail and waits for no one, so a rank is never caught between
- * two steps. */
+/*
+ * Updates the weights and moments, but not the TrainState. It cannot fail and waits for no one, so a rank is never
+ * caught between two steps.
+ */
 void step_apply(Trainer *rank, const Step *step);
 
 /* Reports on every validation set. If the gang stops first it reports nothing, and the evaluation stays due. */

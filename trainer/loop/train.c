@@ -1,7 +1,7 @@
 /* The life of a rank: it joins its gang, trains, and leaves or halts. */
 #include "trainer/loop/train.h"
 
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 #include "trainer/loop/training_loop.h"
 
 #define ORDER_POLL_US 1000
@@ -49,41 +49,20 @@ static void fail_together(Trainer *rank)
     leave_gang(rank, NULL);
 }
 
-RankSetup rank_setup_of(const EngineSetup *setup, const SyncSet *spec)
+RankSetup rank_setup_of(const EngineSetup *setup)
 {
     return (RankSetup){
         .world_size = setup->world_size,
         .threads = setup->threads,
-        .open_device = spec->resources.gpus > 0 ? cuda_device_open : NULL,
+        .open_device = setup->spec->resources.gpus > 0 ? cuda_device_open : NULL,
         .master_address = setup->master_address,
         .master_port = setup->master_port,
         .gang_token = setup->token,
-        .spec = spec->train,
+        .spec = setup->spec->train,
         .global_batch_size = setup->global_batch_size,
         .inputs = setup->inputs,
         .resume = setup->resume,
         .staging = setup->staging,
-    };
-}
-
-RankSetup rank_setup_from_json(const json_t *json, const TrainSpec *spec)
-{
-    int64_t gpus =
-        json_get_int(json_object_get(json_object_get(json_object_get(json, "spec"), "spec"), "resources"), "gpus");
-
-    return (RankSetup){
-        .world_size = (int)json_get_int(json, "world_size"),
-        .threads = (int)json_get_int(json, "threads"),
-        .open_device = gpus > 0 ? cuda_device_open : NULL,
-        .master_address = json_get_string(json, "master_address"),
-        .master_port = (int)json_get_int(json, "master_port"),
-        .gang_token = json_get_string(json, "token"),
-        .spec = spec,
-        .global_batch_size = json_get_int(json, "global_batch_size"),
-        .inputs = json_get_string(json, "inputs"),
-        .resume = json_get_string(json, "resume"),
-        .staging = json_get_string(json, "staging"),
-        .verdicts = json_get_string(json, "verdicts"),
     };
 }
 

@@ -23,9 +23,8 @@ typedef struct {
     RankOrder (*order)(void);
 } RankSetup;
 
-/* Borrows from both. `rank`, `verdicts` and the two functions are left to the caller. */
-RankSetup rank_setup_of(const EngineSetup *setup, const SyncSet *spec);
-RankSetup rank_setup_from_json(const json_t *json, const TrainSpec *spec);
+/* Borrows from `setup`. `rank`, `verdicts` and the two functions are left to the caller. */
+RankSetup rank_setup_of(const EngineSetup *setup);
 
 typedef enum {
     RANK_FINISHED, /* The last step is evaluated and saved. */

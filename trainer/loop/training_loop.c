@@ -26,7 +26,7 @@ static bool refuse_step(const Trainer *rank, const Step *step, double loss_scale
     TrainPosition position = {rank->state.step + 1, rank->max_steps, sampler_epochs(rank->sampler, step->cursor)};
 
     report_training(rank->setup, position,
-                    (TrainingFigures){step->loss, step->learning_rate, step->gradient_norm, NAN, loss_scale});
+                    (TrainingMetrics){step->loss, step->learning_rate, step->gradient_norm, NAN, loss_scale});
     if (rank->args->fp16 && isfinite(step->loss))
         return fail(error, SPIN_ERROR_INPUT,
                     "the gradient overflows at step %" G_GINT64_FORMAT
@@ -65,7 +65,7 @@ static void log_if_due(Trainer *rank, const Step *step, double loss_scale, Throu
         !(args->logging_first_step && state->step == 1))
         return;
     report_training(rank->setup, rank_position(rank),
-                    (TrainingFigures){state->unlogged_loss / (double)state->unlogged_steps, step->learning_rate,
+                    (TrainingMetrics){state->unlogged_loss / (double)state->unlogged_steps, step->learning_rate,
                                       step->gradient_norm, tokens_per_second(*unlogged), loss_scale});
     state->unlogged_loss = 0;
     state->unlogged_steps = 0;
@@ -161,17 +161,17 @@ static bool goes_on(const Trainer *rank)
     return has_steps_left(rank) && !rank->stopping;
 }
 
-/* Of the evaluation just made. Every rank has the same figures, and so the same answer. */
+/* Judges the evaluation just made. Every rank has the same metrics, and so the same answer. */
 static bool improves_on(const Trainer *rank, double *best_merit)
 {
     const TrainArgs *args = rank->args;
 
     for (guint i = 0; i < rank->validation_sets->len; i++) {
         const ValidationSet *set = &g_array_index(rank->validation_sets, ValidationSet, i);
-        g_autoptr(json_t) record = evaluation_record(rank_position(rank), set->name, set->figures);
-        double merit;
+        MetricRecord record = evaluation_record(rank_position(rank), set->name, set->metrics);
+        double merit = metric_record_merit(&record, args->metric_for_best_model, args->greater_is_better);
 
-        if (train_merit(args->metric_for_best_model, args->greater_is_better, record, &merit) && merit > *best_merit) {
+        if (merit > *best_merit) {
             *best_merit = merit;
             return true;
         }

@@ -3,7 +3,7 @@
 
 #include "trainer/loop/rank.h"
 
-/* Until the last step is saved, or the gang has agreed to stop and has saved. */
+/* Returns once the last step is saved, or the gang has agreed to stop and has saved. */
 bool run_training_loop(Trainer *rank, GError **error);
 
 static inline bool has_steps_left(const Trainer *rank)

@@ -17,5 +17,5 @@ Model *adapted_model_new(const json_t *config, json_t *lora, bool in_8bit, GErro
 bool adapter_check_names(const Model *model, const json_t *lora, GError **error);
 /* The adapter_config.json with which PEFT builds the same adapter, but for the name of the base. */
 json_t *adapter_describe(const Model *model, json_t *lora);
-/* Of the weights that are not frozen. */
+/* Counts the elements of the weights that are not frozen. */
 int64_t model_trained_parameters(const Model *model);

@@ -27,5 +27,3 @@ Tape *model_measure(Model *model, HeadFunction apply_head, const TrainArgs *args
 
 /* Lists the weights that a checkpoint holds, as [{"name": ..., "shape": [...]}]. */
 json_t *model_describe_weights(const Model *model);
-
-typedef BatchExtent Extent;

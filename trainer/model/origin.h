@@ -5,7 +5,7 @@
 #include "syncset/checkpoint/safetensors.h"
 #include "trainer/model/pretrained.h"
 
-/* Owns all three, and any may be NULL. */
+/* It owns the three sources, and any of them may be NULL. */
 typedef struct {
     CheckpointReader *checkpoint; /* holds those that are not frozen */
     Safetensors *adapter;
@@ -23,8 +23,8 @@ bool origin_add_checkpoint(Origin *origin, const Model *model, const Checkpoint 
 /* Fails if the adapter, which is at `path`, was saved without a weight that it trained. */
 bool origin_check_is_in_adapter(const Origin *origin, const Weight *weight, const char *path, GError **error);
 
-/* False for a weight that would be drawn. */
+/* Returns false for a weight that would be drawn at random. */
 bool origin_holds(const Origin *origin, const Weight *weight);
-/* Whole rows of a weight, into the memory of `host`. */
+/* Reads whole rows of a weight into the memory of `host`. */
 bool origin_read(const Origin *origin, Device *host, const Weight *weight, int64_t first_row, int64_t rows,
                  float *values, GError **error);

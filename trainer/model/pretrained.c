@@ -2,7 +2,6 @@
 
 #include "syncset/checkpoint/safetensors.h"
 #include "trainer/model/adapter.h"
-#include "trainer/model/config.h"
 #include "trainer/model/declare.h"
 
 #define WAY_OUT "in a spec, check model.config, or set model.init to random"

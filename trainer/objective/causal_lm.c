@@ -20,11 +20,9 @@ static BatchToken token(Row row, int position)
 }
 
 const Objective causal_lm_objective = {
-    .name = "causal_lm",
     .model_kind = &causal_lm_kind,
     .row_kind = row_kind,
     .row_extent = extent,
     .row_token = token,
     .loss = head_loss,
-    .has_perplexity = true,
 };

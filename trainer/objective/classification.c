@@ -22,7 +22,6 @@ static BatchToken answer_token(Row row, int position, AnswerContext context)
 }
 
 const Objective classification_objective = {
-    .name = "classification",
     .model_kind = &classifier_kind,
     .row_kind = row_kind,
     .has_labels = true,

@@ -26,10 +26,5 @@ bool objective_check_model(const TrainSpec *spec, const json_t *config, GError *
     return fail(
         error, SPIN_ERROR_INPUT,
         "train.task is %s, but a %s model is for %s; set train.task to that, or use a model whose model_type is: %s",
-        objective->name, family->model_type, objectives[family->kind->task]->name, others);
-}
-
-bool model_check_spec(const json_t *config, const TrainSpec *spec, GError **error)
-{
-    return objective_check_model(spec, config, error);
+        task_names[spec->task], family->model_type, task_names[family->kind->task], others);
 }

@@ -1,6 +1,6 @@
 /*
- * All that differs between the values of `train.task`: the kind of model, what a row becomes, the loss and the metrics.
- * A new task is a file like causal_lm.c and a row in objective.c, beside its name and fields in syncset/spec.
+ * All that differs between the values of `train.task`: the kind of model, what a row becomes, and the loss. A new task
+ * is a file like causal_lm.c and a row in objective.c. Its name, fields and metrics are in `task_rules` (train_spec.h).
  *
  * A saved model does not record its task, so `generate` and `export` go by its ModelKind alone.
  */
@@ -21,7 +21,6 @@ typedef struct {
 } AnswerContext;
 
 typedef struct {
-    const char *name; /* As `train.task` spells it. */
     const ModelKind *model_kind;
 
     /* How the data is tokenized and stored. */
@@ -36,7 +35,6 @@ typedef struct {
 
     /* Adds the loss, summed over the targets, to the pass's score, and starts the backward pass. */
     HeadFunction loss;
-    bool has_perplexity;
 } Objective;
 
 extern const Objective causal_lm_objective, seq2seq_objective, classification_objective;

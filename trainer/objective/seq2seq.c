@@ -24,12 +24,10 @@ static BatchToken answer_token(Row row, int position, AnswerContext context)
 }
 
 const Objective seq2seq_objective = {
-    .name = "seq2seq",
     .model_kind = &seq2seq_lm_kind,
     .row_kind = row_kind,
     .row_extent = extent,
     .row_token = token,
     .answer_token = answer_token,
     .loss = head_loss,
-    .has_perplexity = true,
 };

@@ -1,3 +1,4 @@
+/* Attention on the tape, with a key-value cache for inference. */
 #include "trainer/ops/inference.h"
 #include "trainer/ops/ops.h"
 
@@ -63,7 +64,7 @@ Tensor *attend(Tape *t, const Attention *attention, Heads q, Heads k, Heads v, c
     }
     node->output.is_read_backward = true;
     if (t->pass.training)
-        node->saved = tape_take(t, t->token_capacity * attention->shape.heads * ATTENTION_NOTES * sizeof(float));
+        node->saved = tape_take(t, t->token_capacity * attention->shape.heads * ATTENTION_STATS * sizeof(float));
     node->attention.bias = attention->bias;
     node->attention.args = (AttentionArgs){.shape = attention->shape,
                                            .query_rows = query_rows,
@@ -75,7 +76,7 @@ Tensor *attend(Tape *t, const Attention *attention, Heads q, Heads k, Heads v, c
                                            .bias = optional_floats(t, attention->bias),
                                            .dropout = tape_dropout(t, attention->dropout),
                                            .buckets = attention->buckets,
-                                           .notes = node->saved};
+                                           .stats = node->saved};
     if (t->pass.inference)
         recall_keys(t, &node->attention.args);
     LAUNCH(t, attention, &node->attention.args);

@@ -1,4 +1,4 @@
-/* The tape's memory: buffers that a dry run discovers, in an arena or aliased in memory that stands empty meanwhile. */
+/* The tape's memory: buffers that a dry run discovers. Each lies in the arena, or aliases gradients not yet written. */
 #include "trainer/ops/tape.h"
 
 /* Where the arena of a measuring tape seems to be; NULL would read as a missing matrix. */

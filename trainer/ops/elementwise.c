@@ -1,3 +1,4 @@
+/* Activations, dropout, sums and casts on the tape. */
 #include "trainer/ops/ops.h"
 
 static void activate_backward(Tape *t, TapeNode *node)

@@ -1,3 +1,4 @@
+/* Lookups of rows in a table or in a tensor. */
 #include "trainer/ops/ops.h"
 
 static void embed_backward(Tape *t, TapeNode *node)

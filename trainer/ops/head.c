@@ -1,3 +1,4 @@
+/* The output head. It is fused with the loss, so that the logits of a whole batch never exist at once. */
 #include "trainer/ops/inference.h"
 #include "trainer/ops/ops.h"
 

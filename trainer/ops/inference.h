@@ -1,20 +1,19 @@
 /*
- * Passes that go on with one text, through the same forward function that trains. Each brings only the new tokens:
- * attention keeps the keys and values of the earlier ones, and an operation on no tokens launches nothing, so an
- * encoder runs once.
+ * Incremental decoding with a key-value cache, through the same forward function that trains. Each pass brings only the
+ * new tokens. An operation on no tokens launches nothing, so an encoder runs once.
  */
 #pragma once
 
 #include "trainer/ops/tape.h"
 
 typedef struct {
-    const Rows *added; /* the batch's: what this pass brings */
-    Rows so_far;       /* with those; `longest` is the most that there will be */
+    const Rows *added; /* The tokens that this pass brings. */
+    Rows so_far;       /* All tokens, with the added ones. `longest` is the most that there will be. */
 } Sequence;
 
 struct Inference {
     Sequence sequences[2]; /* of the batch's `rows` and `answer_rows` */
     char *cache;           /* on the device */
-    size_t cache_bytes;    /* that the pass has come by: 0 before it, and the size of the cache after */
-    Matrix logits;         /* of the last token; the result, valid until the next pass */
+    size_t cache_bytes;    /* How much of it the pass has gone through: 0 at its start, and all at its end. */
+    Matrix logits;         /* The last token's, valid until the next pass. */
 };

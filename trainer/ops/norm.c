@@ -1,3 +1,4 @@
+/* Layer norm and RMS norm on the tape. */
 #include "trainer/ops/ops.h"
 
 static void layer_norm_backward(Tape *t, TapeNode *node)

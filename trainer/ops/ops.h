@@ -6,17 +6,17 @@
 
 #include "trainer/ops/tape.h"
 
-/* The rows `ids` (on the device, one for each token) of a table. */
+/* Looks up the rows `ids` (on the device, one for each token) of a table. */
 Tensor *embed(Tape *t, Weight *table, const int32_t *ids, const Rows *rows);
 Tensor *linear(Tape *t, const Linear *layer, Tensor *x);
-/* Of an fp32 x, the token `places[i]` (on the device) for each row i of `picked`, whose rows are one token long. */
+/* Gathers token `places[i]` (on the device) of an fp32 x for each row i of `picked`, whose rows are one token long. */
 Tensor *pick_tokens(Tape *t, Tensor *x, const int32_t *places, const Rows *picked);
 
 /* Without a bias it is an RMS norm. The result has the compute type, for a matmul. */
 Tensor *layer_norm(Tape *t, const Norm *norm, Tensor *x);
-/* For a result that goes on as the residual. Matmuls take it through to_compute_type(). */
+/* The result stays fp32, to go on as the residual. Matmuls take it through to_compute_type(). */
 Tensor *layer_norm_fp32(Tape *t, const Norm *norm, Tensor *x);
-/* x itself if it has that type. */
+/* Returns x itself if it has that type. */
 Tensor *to_compute_type(Tape *t, Tensor *x);
 Tensor *scale_by(Tape *t, Tensor *x, float factor);
 
@@ -68,7 +68,7 @@ typedef struct {
     int64_t first_column;
 } Heads;
 
-/* Between them q, k and v cover their tensors, which nothing else may use. */
+/* Together q, k and v must cover their tensors, which nothing else may use. */
 Tensor *attend(Tape *t, const Attention *attention, Heads q, Heads k, Heads v, const Rows *query_rows,
                const Rows *key_rows);
 /* qkv: the queries, keys and values, side by side. */

@@ -1,3 +1,4 @@
+/* Rotary position embedding on the tape. */
 #include "trainer/ops/ops.h"
 
 static void rope_backward(Tape *t, TapeNode *node)

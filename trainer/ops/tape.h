@@ -16,15 +16,15 @@ typedef struct Inference Inference;
 typedef struct {
     Matrix value;
     Matrix gradient;       /* without data until something has flowed back into it */
-    const Rows *rows;      /* that its tokens lie in */
-    bool is_read_backward; /* else its value is gone when its block ends. An operation that needs it says so */
+    const Rows *rows;      /* The rows that its tokens lie in. */
+    bool is_read_backward; /* Set by an operation that needs the value after its block has ended. */
 } Tensor;
 
 /* All that a block takes from outside, beside its weights. */
 typedef struct {
     Tensor *x;
     const Rows *rows;
-    Tensor *memory; /* what a decoder attends to; or NULL */
+    Tensor *memory; /* What a decoder attends to, or NULL. */
     const Rows *memory_rows;
 } BlockInputs;
 
@@ -72,7 +72,7 @@ struct TapeNode {
 };
 
 typedef struct {
-    bool (*cross_boundary)(void *context); /* between two segments; false skips the rest of the pass. May be NULL */
+    bool (*cross_boundary)(void *context); /* Optional. Returning false skips the rest of the pass. */
     void *context;
 } TapeHooks;
 
@@ -82,19 +82,20 @@ typedef struct {
     float loss_scale;      /* the gradients are those of this times the summed loss */
     Score *score;          /* on the device; added to */
     TapeHooks hooks;
-    Inference *inference;        /* unless NULL, the pass predicts a token instead of scoring targets */
-    const int32_t *host_targets; /* the head's, in host memory, so that it can skip prompts; or NULL */
-    const Rows *answer_rows;     /* their tensors have room for the tape's `answer_capacity`; or NULL */
+    Inference *inference;        /* Unless it is NULL, attention keeps a key-value cache there. */
+    const int32_t *host_targets; /* Optional: a copy in host memory lets the head skip prompts. */
+    const Rows *answer_rows;     /* Optional: their tensors have room for `answer_capacity` tokens. */
 } Pass;
 
 typedef struct {
     size_t offset, bytes;
     bool in_use;
-    int last_segment; /* in which a training pass uses it */
-    bool is_aliased;  /* its offset is in the alias_base, not in the arena */
+    int last_segment; /* A training pass uses it until this segment. */
+    bool is_aliased;  /* Its offset counts from `alias_base`, not from the arena. */
 } Buffer;
 
-/* Bytes [start, end) of another's memory, which hold nothing between passes, nor in one that trains until this segment.
+/*
+ * Bytes [start, end) of the gradients' memory. They are free between passes, and in a training pass until this segment.
  */
 typedef struct {
     size_t start, end;
@@ -107,7 +108,7 @@ struct Tape {
     int64_t token_capacity, answer_capacity; /* the second is no larger */
     bool on_gpu;                             /* known while measuring too */
     bool recomputes;             /* keeps only each block's result, and runs the block again on the way back */
-    AccessSchedule schedules[2]; /* as measured; by whether the pass trains */
+    AccessSchedule schedules[2]; /* As measured. Index 1 is for passes that train. */
     Pass pass;
     bool skipping; /* launches do nothing */
     int segment, dropout_sites;
@@ -118,11 +119,11 @@ struct Tape {
     GArray *buffers;
     char *arena;
     size_t arena_bytes;
-    char *alias_base; /* the memory that has the idle_ranges; for its owner to set */
+    char *alias_base; /* The memory that the idle ranges lie in. Its owner sets this. */
 };
 
 Tape *tape_new(NumberType compute_type, int64_t token_capacity);
-/* Once all is measured: moves what it can from the arena into the idle_ranges, which lie end to end. */
+/* After measuring, moves the buffers that fit from the arena into `idle_ranges`, which lie end to end. */
 void tape_alias_buffers(Tape *tape, const GArray *idle_ranges);
 /* Ends the measuring, and allocates what was measured. */
 bool tape_attach(Tape *tape, Device *device, GError **error);
@@ -142,20 +143,20 @@ void tape_backward(Tape *tape);
 #define LAUNCH(tape, kernel, ...) \
     ((tape)->skipping ? (void)0 : (tape)->device->kernels->kernel((tape)->device, __VA_ARGS__))
 
-/* It has no output. */
+/* Records an operation that has no output. */
 TapeNode *tape_add_node(Tape *tape, void (*backward)(Tape *, TapeNode *));
-/* Its output has memory, but no values yet. */
+/* Records an operation whose output has memory, but no values yet. */
 TapeNode *tape_record(Tape *tape, void (*backward)(Tape *, TapeNode *), NumberType type, int64_t tokens,
                       int64_t columns, const Rows *rows);
-/* With the shape and the rows of x, its first input. */
+/* The output has the shape and the rows of x, which becomes the first input. */
 TapeNode *tape_record_like(Tape *t, void (*backward)(Tape *, TapeNode *), NumberType type, Tensor *x);
 void *tape_take(Tape *tape, size_t bytes);
-/* With room for the largest batch. */
+/* The matrix has room for the largest batch. */
 Matrix tape_take_matrix(Tape *tape, NumberType type, int64_t rows, int64_t columns);
 void tape_release(Tape *tape, const void *address);
-/* Valid until the next boundary. Call it outside LAUNCH, so that a dry run sees it. */
+/* The result is valid until the next boundary. Call this outside LAUNCH, so that a dry run sees it. */
 Matrix weight_values(Tape *tape, Weight *weight, NumberType type);
-/* Without data for a NULL weight. */
+/* Returns the fp32 values, or a matrix without data for a NULL weight. */
 Matrix optional_floats(Tape *t, Weight *weight);
 /*
  * Where to write a contribution to a gradient: the first overwrites, and the others accumulate. Without data for a
@@ -163,7 +164,7 @@ Matrix optional_floats(Tape *t, Weight *weight);
  */
 Matrix tensor_gradient(Tape *tape, Tensor *tensor);
 Matrix weight_gradient(Tape *tape, Weight *weight);
-/* For kernels that only ever add. */
+/* The same for kernels that only ever add: it zeroes the gradient before the first contribution. */
 Matrix weight_gradient_zeroed(Tape *tape, Weight *weight);
-/* The next dropout site of the pass. */
+/* Returns the next dropout site of the pass. */
 Dropout tape_dropout(Tape *tape, double probability);

@@ -7,7 +7,7 @@
 typedef enum {
     ROWS_FIXED,
     ROWS_POSITIONS,  /* fewer are the first of the stored ones */
-    ROWS_VOCABULARY, /* likewise, and added ones start at the mean row */
+    ROWS_VOCABULARY, /* the same, and added ones start at the mean row */
 } RowMeaning;
 
 /* What a matrix is to a model. Only a linear layer's can take an adapter, or be kept in 8 bits. */
@@ -19,7 +19,7 @@ typedef enum {
 
 typedef struct Weight Weight;
 
-/* Beside a linear layer: y += scale * dropout(x) a' b'. */
+/* LoRA on a linear layer: y += scale * dropout(x) a' b'. */
 typedef struct {
     Weight *a, *b; /* [r, in] and [out, r]; NULL if the layer has none */
     float scale;
@@ -31,7 +31,7 @@ struct Weight {
     int64_t rows, columns; /* a vector has one row */
     bool is_vector;        /* a bias or a norm's weight, which the Trainer does not decay */
     RowMeaning row_meaning;
-    bool has_padding_row; /* which looking it up gives no gradient */
+    bool has_padding_row; /* A lookup gives that row no gradient. */
     int32_t padding_row;
     WeightRole role;
     bool is_task_head;     /* starts at random if the stored model has none, and trains beside an adapter */
@@ -40,9 +40,9 @@ struct Weight {
     size_t index;          /* among the model's weights */
 
     bool is_frozen;    /* gets no gradient, and is no part of a checkpoint */
-    bool is_quantized; /* its only values are fp32's, which are then words laid out as in quantized.h */
+    bool is_quantized; /* It has only values[TYPE_F32], which holds words as in quantized.h. */
     LowRank low_rank;
-    bool is_low_rank;  /* it is an a or a b itself */
+    bool is_low_rank;  /* It is one of an adapter's two factors. */
     char *adapter_key; /* as PEFT saves it; NULL in a model without an adapter */
 
     /* Only the types that a pass reads have memory, and a sharded weight only during the segments that use it. */
@@ -55,7 +55,7 @@ static inline int64_t weight_elements(const Weight *weight)
     return weight->rows * weight->columns;
 }
 
-/* In a checkpoint, and in what is exported from one. */
+/* Its name in a checkpoint, and in what is exported from one. */
 static inline const char *weight_saved_name(const Weight *weight)
 {
     return weight->adapter_key ?: weight->name;

@@ -1,4 +1,4 @@
-/* Fills a rank's params, through host buffers that are never larger than one weight. */
+/* Fills a rank's shards, through host buffers that are never larger than one weight. */
 #include "trainer/ops/quantized.h"
 #include "trainer/parallel/parameters.h"
 

@@ -23,7 +23,7 @@ static inline Sharding sharding_choose(const TrainArgs *args, int rank, int worl
     return (Sharding){rank, world_size, stage >= 1, stage >= 2, stage >= 3, optimizer_on_host, values_on_host};
 }
 
-/* Otherwise every rank could write a checkpoint alone. */
+/* If the state is not split, any rank can write a checkpoint alone. */
 static inline bool sharding_splits_state(const Sharding *sharding)
 {
     return sharding->optimizer && sharding->world_size > 1;

@@ -1,9 +1,8 @@
 /*
- * Moves weights and gradients between the ranks as a pass goes by. While one segment is computed, the weights of the
- * next are gathered and the gradients of the last are summed. Sharded ones are whole only then, in a room that they
- * share.
+ * Overlaps ZeRO's collectives with a pass. While one segment is computed, the weights of the next are all-gathered and
+ * the gradients of the last are reduced. Sharded tensors are whole only then, in a buffer that they share.
  *
- * All ranks must make the same passes. One that has no rows only crosses the boundaries.
+ * All ranks must make the same passes. A rank that has no rows only crosses the boundaries.
  */
 #pragma once
 
@@ -11,18 +10,18 @@
 
 typedef struct ZeroScheduler ZeroScheduler;
 
-/* Only measures the room. */
+/* Only measures the shared buffer; zero_scheduler_attach() allocates it. */
 ZeroScheduler *zero_scheduler_new(Parameters *parameters);
 size_t zero_scheduler_room_bytes(const ZeroScheduler *zero);
 /* The most collectives that a pass has queued at once. */
 int zero_scheduler_depth(const ZeroScheduler *zero);
-/* For NCCL: no sum is of more than the gradients of one segment. */
+/* The size of NCCL's receive buffer. No reduction covers more than the gradients of one segment. */
 int64_t zero_scheduler_inbox_elements(const ZeroScheduler *zero);
 bool zero_scheduler_attach(ZeroScheduler *zero, Device *device, Collectives *collectives, GError **error);
 void zero_scheduler_free(ZeroScheduler *zero);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZeroScheduler, zero_scheduler_free)
 
-/* Which of a step's passes this is. */
+/* Which of a step's passes this is, under gradient accumulation. */
 typedef struct {
     bool is_first, is_last;
 } MicroStep;

@@ -167,6 +167,8 @@ static void test_follows(const void *data)
     assert_column(outcome->evaluations, "eval_rows", "10");
     g_assert_cmpfloat(relative_error(json_get_number(evaluation, "eval_loss"), json_get_number(expected, "eval_loss")),
                       <=, loss_tolerance);
+    g_assert_true(json_is_number(json_object_get(evaluation, "eval_accuracy")));
+    g_assert_true(json_is_number(json_object_get(expected, "eval_accuracy")));
     if (!c->recipe->rounds)
         g_assert_cmpfloat(json_get_number(evaluation, "eval_accuracy"), ==, json_get_number(expected, "eval_accuracy"));
 }

@@ -15,7 +15,11 @@ static void test_an_end_token_that_also_pads_is_learned(void)
     g_autoptr(Outcome) outcome = trial_run_to(trial, (Attempt){1}, RANK_FINISHED);
 
     assert_column(outcome->evaluations, "eval_accuracy", "0.0 1.0");
-    g_assert_cmpfloat(json_get_number(json_array_get(outcome->evaluations, 1), "eval_loss"), <, 0.05);
+
+    double loss = json_get_number(json_array_get(outcome->evaluations, 1), "eval_loss");
+
+    g_assert_cmpfloat(loss, >, 0);
+    g_assert_cmpfloat(loss, <, 0.05);
 }
 
 int main(int argc, char **argv)

@@ -89,8 +89,8 @@ template <typename S> __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK, 3) void
         float sum = quad_sum(softmax.sum[half]);
 
         inverse_sums[half] = 1 / sum;
-        if (args.notes && b.first_column == 0 && lane_number() % 4 == 0 && query < b.queries)
-            b.note(b.head, query) = {softmax.top[half] + log2f(sum), 0, dropout_keys[half]};
+        if (args.stats && b.first_column == 0 && lane_number() % 4 == 0 && query < b.queries)
+            b.stats_of(b.head, query) = {softmax.top[half] + log2f(sum), 0, dropout_keys[half]};
     }
     y.each([&](int half, int, float &value) { value *= inverse_sums[half]; });
     store_fragment(b.slice_of(b.queries_of(args.y, b.head, b.first)), y);

@@ -34,12 +34,12 @@ template <typename Run> void with_shape(const AttentionArgs *args, Run run)
 }
 
 /* About one query of one head. */
-struct alignas(16) Note {
+struct alignas(16) SoftmaxStats {
     float log_sum;  /* of the softmax's terms, to base 2 */
     float expected; /* the mean gradient of its probabilities */
     RandomKey dropout_key;
 };
-static_assert(sizeof(Note) == ATTENTION_NOTES * sizeof(float));
+static_assert(sizeof(SoftmaxStats) == ATTENTION_STATS * sizeof(float));
 
 struct alignas(8) OffsetBias {
     float bias; /* over the scale, so that it is added to the bare product */
@@ -187,9 +187,9 @@ template <typename S> struct Block {
     }
 
     /* A query past the row's end gets the last one's. */
-    METHOD Note &note(int of_head, int query) const
+    METHOD SoftmaxStats &stats_of(int of_head, int query) const
     {
-        return ((Note *)p.args.notes + of_head * p.query_rows.tokens + first_query)[min(query, queries - 1)];
+        return ((SoftmaxStats *)p.args.stats + of_head * p.query_rows.tokens + first_query)[min(query, queries - 1)];
     }
 
     METHOD OffsetBias offset_bias(int of_head, int query, int key) const

@@ -57,13 +57,13 @@ template <typename S>
 DEVICE void differentiate_by_query(const Block<S> &b, int key, const float expected[2], Fragment<S::TILE> &scores,
                                    Fragment<S::TILE> &slopes)
 {
-    const Note *notes[2] = {&b.note(b.head, b.first_of_warp() + fragment_row(0)),
-                            &b.note(b.head, b.first_of_warp() + fragment_row(1))};
-    float log_sums[2] = {notes[0]->log_sum, notes[1]->log_sum};
+    const SoftmaxStats *stats[2] = {&b.stats_of(b.head, b.first_of_warp() + fragment_row(0)),
+                                    &b.stats_of(b.head, b.first_of_warp() + fragment_row(1))};
+    float log_sums[2] = {stats[0]->log_sum, stats[1]->log_sum};
 
     b.template bias_and_mask<false>(scores, b.head, key);
     if (b.p.args.dropout.threshold) {
-        RandomKey keys[2] = {notes[0]->dropout_key, notes[1]->dropout_key};
+        RandomKey keys[2] = {stats[0]->dropout_key, stats[1]->dropout_key};
 
         slopes.each(
             [&](int half, int column, float &slope) { slope *= b.dropout_factor_at(keys[half], key + column); });
@@ -74,8 +74,8 @@ DEVICE void differentiate_by_query(const Block<S> &b, int key, const float expec
 }
 
 /*
- * Also notes `expected` for the other kernel. It comes from y, which at first lies where the queries will. A rounded y
- * errs alike for all of a query's keys, and a bucket sums that up; so if the bias trains, a first sweep over the keys
+ * Also records `expected` for the other kernel. It comes from y, which at first lies where the queries will. A rounded
+ * y errs alike for all of a query's keys, and a bucket sums that up; so if the bias trains, a first sweep over the keys
  * finds by how much the gradients of the scores miss their sum of 0.
  */
 template <typename S>
@@ -138,7 +138,7 @@ __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK, 2) void attention_query_gradi
 #pragma unroll
     for (int half = 0; half < 2; half++)
         if (b.first_column == 0 && lane_number() % 4 == 0 && own + fragment_row(half) < b.queries)
-            b.note(b.head, own + fragment_row(half)).expected = expected[half];
+            b.stats_of(b.head, own + fragment_row(half)).expected = expected[half];
     await_tiles();
     sums.hand_in(p, b.head);
     __syncthreads();
@@ -156,11 +156,11 @@ DEVICE void differentiate_by_key(const Block<S> &b, int head, int query, Fragmen
 {
     auto with_dropout = [&](auto factor_of) {
         slopes.zip(scores, [&](int half, int column, float &slope, float &score) {
-            const Note note = b.note(head, query + column);
-            float probability = fast_exp2(fmaf(score, b.exponent_scale(), -note.log_sum));
-            float factor = factor_of(note.dropout_key, b.first_of_warp() + fragment_row(half));
+            const SoftmaxStats stats = b.stats_of(head, query + column);
+            float probability = fast_exp2(fmaf(score, b.exponent_scale(), -stats.log_sum));
+            float factor = factor_of(stats.dropout_key, b.first_of_warp() + fragment_row(half));
 
-            slope = probability * fmaf(slope, factor, -note.expected);
+            slope = probability * fmaf(slope, factor, -stats.expected);
             score = probability * factor;
         });
     };
@@ -332,6 +332,6 @@ template <typename S> void launch_backward(Cuda *cuda, const AttentionArgs *args
 
 void cuda_attention_backward(Device *device, const AttentionArgs *args)
 {
-    g_assert(args->notes);
+    g_assert(args->stats);
     with_shape(args, [&](auto shape) { launch_backward<decltype(shape)>((Cuda *)device, args); });
 }

@@ -8,13 +8,13 @@ G_BEGIN_DECLS
 
 #include "trainer/device/device.h"
 
-/* Borrows `compute`. */
+/* The result borrows the stream `compute`. */
 Streams *cuda_streams_new(cudaStream_t compute, GError **error);
 void cuda_streams_free(Streams *streams);
 bool cuda_streams_check(Streams *streams, GError **error);
 cudaStream_t cuda_stream(Streams *streams, Stream stream);
 
-/* A device's entries of these names. An upload goes through pinned memory, and waits only if that is all in use. */
+/* The Device's `upload` and `download`. An upload goes through pinned memory, and waits only if that is all in use. */
 void cuda_upload(Device *device, void *memory, const void *host, size_t bytes);
 void cuda_download(Device *device, void *host, const void *memory, size_t bytes);
 

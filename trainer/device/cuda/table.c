@@ -1,3 +1,4 @@
+/* The kernels of a GPU. */
 #include "trainer/device/cuda/cuda_device.h"
 
 const Kernels cuda_kernels = {

@@ -10,7 +10,7 @@
 #include "syncset/base/files.h"
 #include "syncset/checkpoint/checkpoint.h"
 #include "tests/unit/trainer/support/separate_device.h"
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 #include "trainer/prepare/prepare.h"
 
 #define RANK_TIMEOUT_S 200

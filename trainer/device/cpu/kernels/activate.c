@@ -1,3 +1,4 @@
+/* Activations and their gradients. */
 #include "trainer/device/cpu/kernels/kernels.h"
 
 /* Inlined, with its function, into each case below. */

@@ -11,7 +11,7 @@
 /* What the forward pass leaves for a query and head. A probability is exp(score - largest) * inverse_sum. */
 typedef struct {
     float largest, inverse_sum;
-} Note;
+} SoftmaxStats;
 
 /* Whole vectors are quicker than a ragged end. */
 // NOLINTBEGIN(bugprone-macro-parentheses): OpenMP wants a plain loop
@@ -113,11 +113,11 @@ static Matrix queries_of(const Task *t, const Block *block, Matrix m)
                           t->width);
 }
 
-static Note *note_of(const Task *t, const Block *block, int i)
+static SoftmaxStats *stats_of(const Task *t, const Block *block, int i)
 {
     int64_t token = t->first_query + block->first + i;
 
-    return (Note *)(t->args->notes + (token * t->args->shape.heads + block->head) * ATTENTION_NOTES);
+    return (SoftmaxStats *)(t->args->stats + (token * t->args->shape.heads + block->head) * ATTENTION_STATS);
 }
 
 static void block_begin(const Task *t, Block *block)
@@ -239,8 +239,8 @@ static void forward_block(const Task *t, Block *block)
     }
     FOR_LANES (i, block->count)
         block->inverse_sum[i] = 1 / block->sum[i];
-    for (int i = 0; t->args->notes && i < block->count; i++)
-        *note_of(t, block, i) = (Note){block->largest[i], block->inverse_sum[i]};
+    for (int i = 0; t->args->stats && i < block->count; i++)
+        *stats_of(t, block, i) = (SoftmaxStats){block->largest[i], block->inverse_sum[i]};
     scale_results(t, block, block->inverse_sum);
     block_end(t, block, t->args->y);
 }
@@ -251,8 +251,8 @@ static void recall_queries(const Task *t, Block *block)
     pad_load(t->w.dy, queries_of(t, block, t->args->dy));
     pad_transpose(t->w.dy_turned, t->w.dy, block->count, t->width);
     for (int i = 0; i < block->count; i++) {
-        block->largest[i] = note_of(t, block, i)->largest;
-        block->inverse_sum[i] = note_of(t, block, i)->inverse_sum;
+        block->largest[i] = stats_of(t, block, i)->largest;
+        block->inverse_sum[i] = stats_of(t, block, i)->inverse_sum;
     }
 }
 

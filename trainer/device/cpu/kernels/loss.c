@@ -1,3 +1,4 @@
+/* Cross-entropy, with the gradient of the logits in their place. */
 #include "trainer/device/cpu/kernels/kernels.h"
 
 /* `p` has room for the row. */

@@ -1,3 +1,4 @@
+/* Layer norm and RMS norm. */
 #include "trainer/device/cpu/kernels/kernels.h"
 
 /* Room for `count` whole rows of `x` for each thread. */

@@ -88,7 +88,7 @@ typedef struct Packing {
     int prefetched, packed; /* rows so far */
 } Packing;
 
-/* Of at most a group of rows. */
+/* A block of a has at most a group of rows. */
 Packing FOR_ISA(packing_of_a)(const MatmulArgs *args, Range rows, Range slab, float *to);
 Packing FOR_ISA(packing_of_b)(const MatmulArgs *args, Range slab, Range band, float *to);
 

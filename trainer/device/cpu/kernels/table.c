@@ -1,3 +1,4 @@
+/* The kernels of one instruction set. */
 #include "trainer/device/cpu/kernels/kernels.h"
 
 const Kernels FOR_ISA(kernels) = {

@@ -1,4 +1,4 @@
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 
 #include <dlfcn.h>
 #include <glob.h>

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "trainer/tokenizer/common/component.h"
