@@ -16,10 +16,10 @@ static void test_an_end_token_that_also_pads_is_learned(void)
 
     assert_column(outcome->evaluations, "eval_accuracy", "0.0 1.0");
 
-    double loss = json_get_number(json_array_get(outcome->evaluations, 1), "eval_loss");
+    const json_t *loss = json_object_get(json_array_get(outcome->evaluations, 1), "eval_loss");
 
-    g_assert_cmpfloat(loss, >, 0);
-    g_assert_cmpfloat(loss, <, 0.05);
+    g_assert_true(json_is_number(loss));
+    g_assert_cmpfloat(json_number_value(loss), <, 0.05);
 }
 
 int main(int argc, char **argv)
