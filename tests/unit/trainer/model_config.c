@@ -3,6 +3,7 @@
 #include "trainer/loop/estimate.h"
 #include "trainer/model/config.h"
 #include "trainer/model/model.h"
+#include "trainer/model/pretrained.h"
 
 static const Vocabulary bytes = {257, 256};
 
