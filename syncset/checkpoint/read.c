@@ -16,13 +16,13 @@ typedef struct {
 /* One tensor in one section. */
 typedef struct {
     int64_t elements;
-    GArray *pieces; /* Piece, by `first` */
+    GArray *pieces; /* These are Pieces, sorted by `first`. */
 } Tiling;
 
 struct CheckpointReader {
     char *path;
-    GPtrArray *parts;    /* Safetensors */
-    GHashTable *tilings; /* by checkpoint_tensor_key() */
+    GPtrArray *parts;    /* These are Safetensors. */
+    GHashTable *tilings; /* These are keyed by checkpoint_tensor_key(). */
 };
 
 static void tiling_free(void *data)

@@ -16,7 +16,7 @@ static int64_t assets_bytes(const Plan *plan)
     return bytes;
 }
 
-/* Where the folder is, or will be. */
+/* Asks the disk where the folder is, or will be. */
 static int64_t free_bytes(const char *folder)
 {
     g_autofree char *parent = g_path_get_dirname(folder);
@@ -27,7 +27,7 @@ static int64_t free_bytes(const char *folder)
     return g_str_equal(parent, folder) ? UNSET : free_bytes(parent);
 }
 
-/* Multiples of `interval` that lie strictly between the two steps. */
+/* Counts the multiples of `interval` that lie strictly between the two steps. */
 static int64_t count_between(int64_t interval, int64_t start, int64_t end)
 {
     return interval ? (end - 1) / interval - start / interval : 0;

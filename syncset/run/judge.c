@@ -12,7 +12,7 @@ const char *const apply_mode_names[] = {"plain", "continue", "fresh", NULL};
 typedef struct {
     EditKind edit;
     GPtrArray *names;
-    json_t *old_values; /* by path */
+    json_t *old_values; /* These are keyed by path. */
     const SyncSet *spec;
 } Difference;
 
@@ -62,7 +62,7 @@ static void compare_with_job(Difference *difference, const Definition *old, cons
     compare_identity(difference, old->plan, plan);
 }
 
-/* The latest whose manifest can be read; damage is for the attempt to find and report. */
+/* Finds the latest whose manifest can be read. Damage is for the attempt to find and report. */
 static bool peek_at_checkpoints(const SyncSet *spec, Checkpoint **latest, GError **error)
 {
     const char *output_dir = spec->output_dir;

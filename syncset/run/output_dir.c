@@ -68,7 +68,7 @@ static bool lock(OutputDir *folder, GError **error)
     return true;
 }
 
-/* The first of FOLDER/STEM.1, FOLDER/STEM.2, ... that is free; without a stem, of FOLDER.1, ... */
+/* Returns the first of FOLDER/STEM.1, FOLDER/STEM.2, ... that is free; without a stem, of FOLDER.1, ... */
 static char *unused_name(const char *folder, const char *stem)
 {
     g_autofree char *path = g_build_filename(folder, stem, NULL);
@@ -94,7 +94,7 @@ static bool holds_anything(const char *output_dir)
     return false;
 }
 
-/* Safe to repeat: the folder that takes its place is empty until an attempt starts. */
+/* It is safe to repeat, since the folder that takes its place is empty until an attempt starts. */
 static bool move_aside(OutputDir *folder, GError **error)
 {
     const char *path = folder->spec->output_dir;
@@ -222,7 +222,7 @@ static bool find_best(const OutputDir *folder, int64_t *best, GError **error)
     return metrics_find_best(folder->spec->output_dir, steps, &rule, best, error);
 }
 
-/* Else rotation would spare it at the cost of a sound one, and no attempt could write the final model. */
+/* Otherwise rotation would spare it at the cost of a sound one, and no attempt could write the final model. */
 static bool supersede_damaged_best(OutputDir *folder, GError **error)
 {
     for (int64_t best; find_best(folder, &best, error);) {

@@ -1,7 +1,7 @@
 /*
- * What one attempt does in a job's output_dir. The folder is the truth, and the database follows it. While an engine's
- * attempt lives, the controller holds the folder's lock. Opening, committing and exporting may be slow, and run on a
- * thread.
+ * What one attempt does in a job's output_dir, under the controller or under `spin-agent train`. The folder is the
+ * truth, and the database follows it. An engine's attempt holds the folder's lock for as long as it lives. Only
+ * output_dir_init is sure not to block, so the rest runs on a worker.
  */
 #pragma once
 
@@ -12,28 +12,28 @@
 typedef struct {
     SyncSet *spec;
     Plan *plan;
-    char *token;   /* of the attempt, unique among all controllers */
-    char *staging; /* its own folder in output_dir */
-    bool remote;   /* some node is not this machine */
+    char *token;   /* It names the attempt, uniquely among all controllers. */
+    char *staging; /* This is the attempt's own folder in output_dir. */
+    bool remote;   /* Some node is not this machine. */
     Fd lock;
-    int64_t metrics_bytes; /* where the next record goes */
+    int64_t metrics_bytes; /* The next record goes at this offset. */
     Tensorboard board;
 
-    /* What opening found. */
+    /* Opening sets these. */
     char *resume_path;
     int64_t resume_step, latest_step;
-    json_t *restore;  /* a file set of what a command has written so far, or NULL */
-    GPtrArray *notes; /* for the user */
+    json_t *restore;  /* It is the file set that a command has written so far, or NULL. */
+    GPtrArray *notes; /* These are sentences for the user. */
 } OutputDir;
 
 void output_dir_init(OutputDir *folder, const Definition *definition, const char *token, bool remote);
 void output_dir_clear(OutputDir *folder);
 
-/* For a run that starts at step 0, and would write over a model. */
+/* Refuses a run that would start at step 0 and write over a model. */
 bool output_dir_check_no_model(const SyncSet *spec, GError **error);
 /* Locks it, finds the checkpoint to start from, and sets aside whatever would come after that. */
 bool output_dir_open(OutputDir *folder, GError **error);
-/* For a controller that has restarted: locks it again, and checks that no other has used it meanwhile. */
+/* Locks it again after the controller has restarted, and checks that no other has used it meanwhile. */
 bool output_dir_reclaim(OutputDir *folder, GError **error);
 
 /* Writes at an offset, so that going through an attempt's records again writes the same bytes again. */

@@ -11,25 +11,24 @@
 
 typedef struct {
     const char *output_dir;
-    char *folder; /* of the runs; NULL if none is wanted, or after a failure */
+    char *folder; /* It holds the runs. It is NULL if none is wanted, or after a failure. */
 
     char *file;
-    int64_t mirrored_bytes; /* of metrics.jsonl */
-    int64_t open_step;      /* up to this one, a new record may replace an earlier one */
-    bool is_behind;         /* until tensorboard_catch_up */
+    int64_t mirrored_bytes; /* This much of metrics.jsonl is in the file. */
+    int64_t open_step;      /* Up to this step, a new record may replace an earlier one. */
+    bool is_behind;         /* Appending will not do, so tensorboard_catch_up must mirror it all again. */
 } Tensorboard;
 
 /* Borrows from `spec`, and touches no file. */
 void tensorboard_init(Tensorboard *board, const SyncSet *spec);
 void tensorboard_clear(Tensorboard *board);
 
-/* After `line` was written to metrics.jsonl, ending at `end_bytes`. It appends, or else falls behind. Safe to repeat.
- */
+/* Appends the `line` that ends at `end_bytes` in metrics.jsonl, or else falls behind. It is safe to repeat. */
 void tensorboard_add(Tensorboard *board, const char *line, int64_t end_bytes);
 
 /* These two read the whole history, so they are slow. One failure ends the mirroring. */
 
-/* Before metrics_rewind: mirrors the records up to `step`. */
+/* Mirrors the records up to `step`. Call it before metrics_rewind. */
 bool tensorboard_rewind(Tensorboard *board, int64_t step, GError **error);
 /* No record may be added meanwhile. */
 bool tensorboard_catch_up(Tensorboard *board, GError **error);
