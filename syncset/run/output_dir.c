@@ -198,8 +198,7 @@ static bool rewind_to(OutputDir *folder, const char *start, GError **error)
     return (!moved && !exported_weights_in(output_dir)) || supersede_results(folder, error);
 }
 
-/* The rule borrows from the folder. */
-static BestRule best_rule(const OutputDir *folder)
+BestRule output_dir_best_rule(const OutputDir *folder)
 {
     const TrainArgs *args = &folder->spec->train->args;
     const char *metric = args->metric_for_best_model;
@@ -213,11 +212,10 @@ static BestRule best_rule(const OutputDir *folder)
                       (char *)file_set_get(folder->plan->inputs, rows).checksum};
 }
 
-/* Sets `best` to UNSET if there is no metric to go by, or no checkpoint has been evaluated on today's rows. */
-static bool find_best(const OutputDir *folder, int64_t *best, GError **error)
+bool output_dir_find_best(const OutputDir *folder, int64_t *best, GError **error)
 {
     g_autoptr(GArray) steps = checkpoints_list(folder->spec->output_dir);
-    BestRule rule = best_rule(folder);
+    BestRule rule = output_dir_best_rule(folder);
 
     return metrics_find_best(folder->spec->output_dir, steps, &rule, best, error);
 }
@@ -225,7 +223,7 @@ static bool find_best(const OutputDir *folder, int64_t *best, GError **error)
 /* Otherwise rotation would spare it at the cost of a sound one, and no attempt could write the final model. */
 static bool supersede_damaged_best(OutputDir *folder, GError **error)
 {
-    for (int64_t best; find_best(folder, &best, error);) {
+    for (int64_t best; output_dir_find_best(folder, &best, error);) {
         if (best == UNSET || best == folder->latest_step)
             return true;
 
@@ -328,44 +326,6 @@ bool output_dir_add_metric(OutputDir *folder, const json_t *record, GError **err
     return true;
 }
 
-bool output_dir_has_committed(const OutputDir *folder, int64_t step)
-{
-    g_autofree char *path = checkpoint_path(folder->spec->output_dir, step);
-    g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, NULL);
-
-    return checkpoint && g_strcmp0(checkpoint->job.attempt, folder->token) == 0;
-}
-
-static bool rotate(const OutputDir *folder, GError **error)
-{
-    const SyncSet *spec = folder->spec;
-    int64_t keep = spec->train->args.save_total_limit, best;
-
-    return keep == UNSET ||
-           (find_best(folder, &best, error) && checkpoints_rotate(spec->output_dir, keep, best, error));
-}
-
-bool output_dir_commit(const OutputDir *folder, const char *name, const json_t *files, json_t *description,
-                       GError **error)
-{
-    const SyncSet *spec = folder->spec;
-    const Plan *plan = folder->plan;
-    g_autofree char *path = g_build_filename(folder->staging, name, NULL);
-    g_autofree char *metrics = metrics_path(spec->output_dir);
-    Checkpoint staged = {
-        .path = path,
-        .step = json_get_int(description, "step"),
-        .job = {(char *)spec->name, folder->token, plan->identity, plan->global_batch_size, plan->origin, plan->hub,
-                (char *)spec->train->args.resume_from_checkpoint, best_rule(folder)},
-        .state = json_object_get(description, "state"),
-        .files = (json_t *)files,
-        .tensors = json_object_get(description, "tensors"),
-    };
-
-    /* Steps that a checkpoint covers are never run again, so their metrics must last as well as it does. */
-    return sync_path(metrics, error) && checkpoints_commit(spec->output_dir, &staged, error) && rotate(folder, error);
-}
-
 bool output_dir_export(const OutputDir *folder, GError **error)
 {
     const SyncSet *spec = folder->spec;
@@ -376,7 +336,7 @@ bool output_dir_export(const OutputDir *folder, GError **error)
         return true;
     if (MAX(latest, folder->resume_step) < folder->plan->max_steps)
         return fail(error, SPIN_ERROR_SYSTEM, "the last checkpoint did not reach %s", spec->output_dir);
-    if (spec->train->args.load_best_model_at_end && !find_best(folder, &best, error))
+    if (spec->train->args.load_best_model_at_end && !output_dir_find_best(folder, &best, error))
         return false;
 
     g_autofree char *path = latest == UNSET ? g_strdup(folder->resume_path)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "syncset/base/files.h"
+#include "syncset/checkpoint/checkpoint.h"
 #include "syncset/run/plan.h"
 #include "syncset/run/tensorboard.h"
 
@@ -39,10 +40,9 @@ bool output_dir_reclaim(OutputDir *folder, GError **error);
 /* Writes at an offset, so that going through an attempt's records again writes the same bytes again. */
 bool output_dir_add_metric(OutputDir *folder, const json_t *record, GError **error);
 
-/* Whether this attempt has committed that step already. */
-bool output_dir_has_committed(const OutputDir *folder, int64_t step);
-/* Commits the folder `name` of the staging folder, then rotates. `description` is {"step", "tensors", "state"}. */
-bool output_dir_commit(const OutputDir *folder, const char *name, const json_t *files, json_t *description,
-                       GError **error);
+/* The rule borrows from the folder. */
+BestRule output_dir_best_rule(const OutputDir *folder);
+/* Sets `best` to UNSET if there is no metric to go by, or no checkpoint has been evaluated on today's rows. */
+bool output_dir_find_best(const OutputDir *folder, int64_t *best, GError **error);
 /* Writes the final model from the latest checkpoint, which must be of the last step; or, if asked, from the best. */
 bool output_dir_export(const OutputDir *folder, GError **error);
