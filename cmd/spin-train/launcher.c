@@ -4,7 +4,7 @@
 #include "agent/host/inventory.h"
 #include "syncset/base/units.h"
 #include "syncset/spec/spec.h"
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 #include "trainer/device/module_file.h"
 
 typedef struct {

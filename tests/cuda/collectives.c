@@ -5,7 +5,8 @@
 
 #include "syncset/base/files.h"
 #include "tests/unit/trainer/support/trial.h"
-#include "trainer/device/module.h"
+#include "trainer/comm/collectives.h"
+#include "trainer/device/loader/cuda_loader.h"
 
 #define RANKS 3
 #define VICTIM 2
