@@ -59,14 +59,16 @@ static bool write_weight(const Origin *origin, Device *host, const Weight *weigh
 static bool write_weights(const LoadedModel *loaded, Device *host, const char *path, GError **error)
 {
     g_autoptr(Model) plain = model_new(loaded->config);
-    g_autoptr(json_t) described = model_describe_weights(plain);
     size_t count = plain->weights->len;
     g_autofree StoredTensor *tensors = g_new0(StoredTensor, count);
     Blob blob;
 
     for (size_t i = 0; i < count; i++) {
-        tensors[i].name = model_weight(plain, i)->name;
-        stored_tensor_set_shape(&tensors[i], json_object_get(json_array_get(described, i), "shape"));
+        const Weight *w = model_weight(plain, i);
+
+        tensors[i] = w->is_vector ? (StoredTensor){w->name, .dimensions = 1, .shape = {w->columns}}
+                                  : (StoredTensor){w->name, .dimensions = 2, .shape = {w->rows, w->columns}};
+        tensors[i].elements = weight_elements(w);
     }
 
     g_autoptr(SafetensorsWriter) writer = safetensors_writer_new(path, tensors, count, error);

@@ -143,7 +143,8 @@ bool generation_settings_read(GenerationSettings *settings, const json_t *config
     g_autoptr(json_t) chosen = json_pack("{s:i, s:i, s:i, s:i, s:i, s:[]}", "temperature", 1, "top_k", 50, "top_p", 1,
                                          "repetition_penalty", 1, "seed", DEFAULT_SEED, "eos_token_id");
 
-    *settings = (GenerationSettings){.not_honoured = json_array()};
+    *settings =
+        (GenerationSettings){.end_tokens = g_array_new(false, false, sizeof(int32_t)), .not_honoured = json_array()};
     for (const char *const *key = OPTIONS("bos_token_id", "eos_token_id", "decoder_start_token_id"); *key; key++)
         if (are_token_ids(json_object_get(config, *key)))
             json_object_set(chosen, *key, json_object_get(config, *key));
@@ -168,12 +169,16 @@ bool generation_settings_read(GenerationSettings *settings, const json_t *config
     settings->max_length = whole_or_unset(chosen, "max_length");
     settings->first_token =
         whole_or_unset(chosen, model_kind(config)->is_encoder_decoder ? "decoder_start_token_id" : "bos_token_id");
-    settings->end_tokens = json_is_array(end) ? json_incref(end) : json_pack("[O]", end);
+    for (size_t i = 0; i < (json_is_array(end) ? json_array_size(end) : 1); i++) {
+        int32_t id = (int32_t)json_integer_value(json_array_get(end, i) ?: end);
+
+        g_array_append_val(settings->end_tokens, id);
+    }
     return true;
 }
 
 void generation_settings_clear(GenerationSettings *settings)
 {
-    json_decref(settings->end_tokens);
+    g_clear_pointer(&settings->end_tokens, g_array_unref);
     json_decref(settings->not_honoured);
 }

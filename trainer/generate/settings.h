@@ -12,7 +12,7 @@ typedef struct {
     int64_t max_new_tokens; /* or UNSET */
     int64_t max_length;     /* It counts the prompt too, and `max_new_tokens` overrides it. May be UNSET. */
     int64_t first_token;    /* What a decoder or an empty prompt starts with. May be UNSET. */
-    json_t *end_tokens;     /* an array */
+    GArray *end_tokens;     /* of int32_t */
     json_t *not_honoured;   /* an array of the keys that would change Transformers' result */
 } GenerationSettings;
 

@@ -60,8 +60,8 @@ static bool read_settings(Generation *g, GError **error)
         g_prefix_error(error, "%s: ", stored ? path : folder->label);
         return false;
     }
-    if (json_array_size(g->settings.end_tokens) == 0 && end_of_text != NO_TOKEN)
-        json_array_append_new(g->settings.end_tokens, json_integer(end_of_text));
+    if (g->settings.end_tokens->len == 0 && end_of_text != NO_TOKEN)
+        g_array_append_val(g->settings.end_tokens, end_of_text);
     json_array_foreach (g->settings.not_honoured, index, key) {
         g_autofree char *note =
             g_strdup_printf(GENERATION_CONFIG " sets %s, which is not honoured; Transformers may give another text",
@@ -160,8 +160,8 @@ static void go_on_from_prompt(Generation *g, TokenSampler *sampler)
 
 static bool is_end_token(const Generation *g, int32_t id)
 {
-    for (size_t i = 0; i < json_array_size(g->settings.end_tokens); i++)
-        if (json_integer_value(json_array_get(g->settings.end_tokens, i)) == id)
+    for (size_t i = 0; i < g->settings.end_tokens->len; i++)
+        if (g_array_index(g->settings.end_tokens, int32_t, i) == id)
             return true;
     return false;
 }

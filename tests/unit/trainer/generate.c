@@ -253,7 +253,7 @@ static void test_settings(void)
 
     g_assert_true(read_settings(&plain, "{'num_beams': 1, 'min_length': 0, 'top_k': null, '_x': 2}", "{}", NULL));
     g_assert_false(plain.choice.samples);
-    assert_json(plain.end_tokens, "[1]");
+    g_assert_cmpmem(plain.end_tokens->data, plain.end_tokens->len * sizeof(int32_t), (int32_t[]){1}, sizeof(int32_t));
     assert_json(plain.not_honoured, "[]");
 
     g_assert_true(read_settings(&layered,
@@ -262,7 +262,8 @@ static void test_settings(void)
                                 "{'top_p': 0.5}", NULL));
     g_assert_true(layered.choice.samples && layered.choice.temperature == 0.6 && layered.choice.top_p == 0.5);
     g_assert_cmpint(layered.choice.top_k, ==, 50);
-    assert_json(layered.end_tokens, "[3, 4]");
+    g_assert_cmpmem(layered.end_tokens->data, layered.end_tokens->len * sizeof(int32_t), ((int32_t[]){3, 4}),
+                    2 * sizeof(int32_t));
     assert_json(layered.not_honoured, "['num_beams', 'forced_bos_token_id', 'novel']");
 
     g_assert_true(read_settings(&greedy, "{'do_sample': true, 'temperature': 0}", "{'do_sample': false}", NULL));
