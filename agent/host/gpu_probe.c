@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "syncset/protocol/messages.h"
-#include "trainer/device/module.h"
+#include "trainer/device/loader/cuda_loader.h"
 #include "trainer/device/self_test.h"
 
 static Finding *loaded(const char *item, void *library)

@@ -23,5 +23,3 @@ typedef struct {
 
 /* The one symbol that it exports. */
 extern __attribute__((visibility("default"))) const CudaModule spin_cuda_module;
-
-#include "trainer/device/loader/cuda_loader.h"

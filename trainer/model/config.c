@@ -156,11 +156,6 @@ const ModelKind *model_kind(const json_t *config)
     return model_family(config)->kind;
 }
 
-TrainTask model_task(const json_t *config)
-{
-    return model_kind(config)->task;
-}
-
 static int64_t window_of(const json_t *config)
 {
     const Family *family = model_family(config);

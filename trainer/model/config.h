@@ -23,7 +23,6 @@ json_t *model_config_resolve(const json_t *stored, const json_t *overrides, cons
 const ModelKind *model_kind(const json_t *config);
 /* Refuses a `data.max_length` that is longer than the model's sliding window. */
 bool model_check_window(const json_t *config, int64_t max_length, GError **error);
-TrainTask model_task(const json_t *config);
 /* The most tokens in a row, or in a target. A model without a table of positions gives MOST_POSITIONS. */
 int64_t model_max_length(const json_t *config);
 /* The first token that the decoder reads, if the model has one. */
