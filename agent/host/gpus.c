@@ -43,7 +43,7 @@ typedef struct {
 } NvmlMemory;
 
 enum {
-    MOST_PROCESSES = 256, /* a GPU with more is busy, whoever they belong to */
+    MOST_PROCESSES = 256, /* A GPU with more is busy, whoever they belong to. */
     /* A remote desktop holds a context of a few hundred MiB, and computes a little for each frame. */
     IDLE_BYTES = 1 << 30,
     IDLE_PERCENT = 10,
@@ -53,16 +53,16 @@ enum {
 /* Another program's process on a GPU. */
 typedef struct {
     unsigned pid;
-    int64_t new_until_us; /* monotonic */
+    int64_t new_until_us; /* It is monotonic. */
 } Tenant;
 
 typedef struct {
-    void *handle; /* NULL if we may not use it; then CUDA does not count it either */
+    void *handle; /* It is NULL if we may not use the GPU; then CUDA does not count it either. */
     char uuid[NVML_NAME_BYTES];
     int64_t memory_bytes;
     uint64_t pci_address;
     int numa_node;
-    Tenant tenants[MOST_PROCESSES]; /* at the last look */
+    Tenant tenants[MOST_PROCESSES]; /* These were found at the last look. */
     unsigned n_tenants;
 } Gpu;
 
@@ -122,7 +122,7 @@ Gpus *gpus_open(GError **error)
 
     Gpus *gpus = g_new0(Gpus, 1);
     gpus->count = (int)MIN(count, MAX_GPUS);
-    /* The older first: some drivers of the 535 series gave the newer a longer record. */
+    /* The older call is tried first, since some drivers of the 535 series gave the newer a longer record. */
     gpus->list_processes = dlsym(nvml, "nvmlDeviceGetComputeRunningProcesses_v2")
                                ?: dlsym(nvml, "nvmlDeviceGetComputeRunningProcesses_v3");
     gpus->list_samples = dlsym(nvml, "nvmlDeviceGetProcessUtilization");

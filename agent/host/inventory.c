@@ -4,7 +4,7 @@
 
 #include "syncset/base/common.h"
 
-/* Never NULL: a missing file has no lines. */
+/* A missing file has no lines. */
 static GStrv read_lines(const char *folder, const char *name)
 {
     g_autofree char *path = g_build_filename(folder, name, NULL);
@@ -13,7 +13,7 @@ static GStrv read_lines(const char *folder, const char *name)
     return g_strsplit(g_file_get_contents(path, &text, NULL, NULL) ? text : "", "\n", -1);
 }
 
-/* A word of a file's first line; 0 for "max", "-1" or no file, which all mean no limit. */
+/* Returns a word of a file's first line, or 0 for "max", "-1" or no file, which all mean no limit. */
 static int64_t read_number(const char *folder, const char *name, guint index)
 {
     g_auto(GStrv) lines = read_lines(folder, name);
@@ -79,7 +79,7 @@ Allowance cgroup_allowance(const char *root)
     Allowance allowance = {INT64_MAX, INT64_MAX};
 
     for (char **membership = memberships; *membership; membership++) {
-        /* "ID:CONTROLLERS:PATH", without controllers in version 2. */
+        /* A line is "ID:CONTROLLERS:PATH", without controllers in version 2. */
         g_auto(GStrv) parts = g_strsplit(*membership, ":", 3);
 
         if (g_strv_length(parts) != 3)

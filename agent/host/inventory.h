@@ -9,8 +9,8 @@ typedef struct {
 } Allowance;
 
 /*
- * The least that this process's cgroups, of either version, or any above them allow; INT64_MAX where none sets a limit.
- * `root` is where /proc and the cgroups' mounts are found: "/" except in tests.
+ * Returns the least that this process's cgroups, of either version, or any above them allow, or INT64_MAX where none
+ * sets a limit. `root` is where /proc and the cgroups' mounts are found: "/" except in tests.
  */
 Allowance cgroup_allowance(const char *root);
 cpu_set_t allowed_cpus(void);

@@ -60,7 +60,7 @@ static int domain_cost(int room, int wanted)
     return room >= wanted ? room : 3 * CPU_SETSIZE - room;
 }
 
-/* For cores: the largest that is used up, or else the one that leaves least over. */
+/* For cores, the best is the largest that is used up, or else the one that leaves least over. */
 static int core_cost(int room, int wanted)
 {
     return room <= wanted ? -room : room;

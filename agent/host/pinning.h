@@ -7,19 +7,19 @@
 
 typedef struct {
     int id;
-    int core;   /* the lowest id among the threads of its physical core */
-    int domain; /* its NUMA node */
+    int core;   /* It is the lowest id among the threads of the physical core. */
+    int domain; /* It is the NUMA node. */
 } Cpu;
 
-/* A GArray of the Cpus in `allowed`. `root` is where /sys is found: "/" except in tests. */
+/* Returns a GArray of the Cpus in `allowed`. `root` is where /sys is found: "/" except in tests. */
 GArray *topology_read(const char *root, const cpu_set_t *allowed);
 
-/* -1 if the machine does not say. */
+/* Returns -1 if the machine does not say. */
 int pci_numa_node(const char *root, unsigned domain, unsigned bus, unsigned device);
 
 typedef struct {
     int count;
-    int near; /* the NUMA node of the rank's GPU, or -1 */
+    int near; /* It is the NUMA node of the rank's GPU, or -1. */
 } CpuRequest;
 
 /*
@@ -29,7 +29,7 @@ typedef struct {
 bool cpus_choose(const GArray *topology, const cpu_set_t *taken, CpuRequest request, cpu_set_t *chosen);
 
 /*
- * The same, but if possible also avoiding those of this machine's other agents. They avoid ours in turn for as long as
- * `claim`, which the caller closes, is open.
+ * Does the same, but if possible also avoids those of this machine's other agents. They avoid ours in turn for as long
+ * as `claim`, which the caller closes, is open.
  */
 bool cpus_claim(const GArray *topology, const cpu_set_t *taken, CpuRequest request, cpu_set_t *chosen, Fd *claim);

@@ -74,6 +74,6 @@ void meter_conclude(Meter *meter)
     g_autofree char *limit = g_format_size_full(meter->limit_bytes, G_FORMAT_SIZE_IEC_UNITS);
     g_autofree char *why =
         g_strdup_printf("it was killed for using %s of memory, over its resources.memory of %s", used, limit);
-    g_autofree char *plain = g_str_to_ascii(why, "C"); /* without GLib's no-break spaces */
+    g_autofree char *plain = g_str_to_ascii(why, "C"); /* This replaces GLib's no-break spaces. */
     supervisor_send(&(SupervisorReport){SUPERVISOR_FAILED, .failed = {plain}});
 }

@@ -1,4 +1,4 @@
-/* In a supervisor: measures its rank now and then, reports what it has used, and holds it to its memory limit. */
+/* With this a supervisor measures its rank now and then, reports what it has used, and holds it to its memory limit. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,7 +7,7 @@
 
 typedef struct {
     int64_t limit_bytes;
-    int64_t started_at_us, due_at_us, report_at_us; /* monotonic */
+    int64_t started_at_us, due_at_us, report_at_us; /* These are monotonic. */
     ProcessUsage usage, reported;
     bool was_over;
     bool outgrown;
@@ -18,5 +18,5 @@ Meter meter_start(int64_t limit_bytes);
 int meter_wait_ms(const Meter *meter);
 /* Measures, if it is time. Returns false once the rank has outgrown its limit. */
 bool meter_tick(Meter *meter);
-/* When every process is gone: reports the totals, and the limit if that was why. */
+/* Reports the totals, and the limit if the rank was killed for it. Call it when every process is gone. */
 void meter_conclude(Meter *meter);

@@ -33,7 +33,7 @@ char *process_file(pid_t pid, const char *name, size_t *bytes)
     return got == 0 ? g_string_free(g_steal_pointer(&text), false) : NULL;
 }
 
-/* The state letter, or 0 if there is no such process. */
+/* Returns the state letter, or 0 if there is no such process. */
 static char read_state(pid_t pid, pid_t *parent)
 {
     g_autofree char *stat = process_file(pid, "stat", NULL);

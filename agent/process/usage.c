@@ -14,7 +14,7 @@ enum {
     TIME_FIELDS = 4,
 };
 
-/* The number of a line "KEY: NUMBER kB" that is not the first; 0 without one. */
+/* Returns the number of a line "KEY: NUMBER kB" that is not the first, or 0 without one. */
 static int64_t bytes_of(const char *text, const char *key)
 {
     g_autofree char *label = g_strconcat("\n", key, ":", NULL);
@@ -36,7 +36,8 @@ static int64_t reaped_cpu_ms(const struct rusage *reaped)
            (reaped->ru_utime.tv_usec + reaped->ru_stime.tv_usec) / 1000;
 }
 
-/* A process's part of the `mapped_bytes` that it may share with others. The kernel walks all its pages for this. */
+/* Returns a process's part of the `mapped_bytes` that it may share with others. The kernel walks all its pages for
+ * this. */
 static int64_t share_of(pid_t pid, int64_t mapped_bytes)
 {
     pid_t parent = process_parent(pid);

@@ -7,11 +7,11 @@
 #include <stdint.h>
 
 typedef struct {
-    int64_t memory_bytes; /* now; only an upper bound while that is below the peak and the limit */
+    int64_t memory_bytes; /* It is only an upper bound while it is below the peak and the limit. */
     int64_t peak_memory_bytes, cpu_ms;
-    int64_t most_borrowed_bytes; /* of the files and shared pages that any one process has had mapped */
+    int64_t most_borrowed_bytes; /* No process has had more of files and shared pages mapped. */
 } ProcessUsage;
 
 void usage_sample(ProcessUsage *usage, int64_t limit_bytes);
-/* When all have been reaped: adds what the kernel has counted between the samples. */
+/* Adds what the kernel has counted between the samples. Call it when all have been reaped. */
 void usage_conclude(ProcessUsage *usage);

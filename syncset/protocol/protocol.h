@@ -1,29 +1,25 @@
-/*
- * What the controller and an agent say to each other; docs/architecture.md lists the messages. Both sides send states,
- * not steps: the controller what it wants of a gang, the agent how the gang stands. So any message may be repeated, and
- * after a lost connection each side only says it all again.
- */
+/* The states, exit codes and names that the controller and an agent agree on. Their messages are in messages.h. */
 #pragma once
 
 #include "syncset/base/json.h"
 
-/* Also of spinctl and the controller. */
+/* It also covers what spinctl and the controller say to each other. */
 #define PROTOCOL_VERSION 1
 
 /* Until the protocol starts, only lines with this prefix count; the rest come from login scripts, or are errors. */
 #define PROMPT "@spin:"
-/* The last of them. */
+/* This is the last such line. */
 #define ATTACHED_LINE "\n" PROMPT " attached\n"
 
-/* For one gang, wants and states only ever move down their lists. */
+/* For one gang, the desired and the actual state only ever move down their lists. */
 typedef enum {
     DESIRED_PREPARE,
     DESIRED_RUN,
-    DESIRED_STOP,  /* save and end; SIGTERM for a command */
-    DESIRED_HALT,  /* the gang is broken: the engine stands still; SIGTERM for a command */
-    DESIRED_LEAVE, /* end; the rank named as "rescuer" first saves the whole state */
+    DESIRED_STOP,  /* The engine saves and ends. From here on, a command gets SIGTERM. */
+    DESIRED_HALT,  /* The gang is broken, so the engine stands still. */
+    DESIRED_LEAVE, /* The engine ends, after its rescuer has saved the whole state. */
     DESIRED_KILL,
-    DESIRED_FORGET, /* kill, and delete its files */
+    DESIRED_FORGET, /* The ranks are killed, and the files deleted. */
     N_DESIRED_STATES,
 } DesiredState;
 
@@ -31,24 +27,23 @@ typedef enum {
     GANG_PREPARING,
     GANG_READY,
     GANG_RUNNING,
-    GANG_ENDED,   /* no process is left, and its files have their last sizes */
-    GANG_MISSING, /* the node does not have it */
+    GANG_ENDED,   /* No process is left, and its files have their last sizes. */
+    GANG_MISSING, /* The node does not have it. */
 } GangState;
 
 extern const char *const desired_state_names[], *const gang_state_names[];
 
-/* How a rank of the engine ends, besides 0. */
+/* A rank of the engine exits with 0 or one of these. */
 enum {
     RANK_EXIT_FAILED = 1,
-    RANK_EXIT_NOT_RETRYABLE = 2, /* another attempt would fail alike */
+    RANK_EXIT_NOT_RETRYABLE = 2, /* Another attempt would fail alike. */
     RANK_EXIT_STOPPED = 75,
     RANK_EXIT_HALTED = 76,
 };
 
-/* What `node check` says of one thing on a node. */
 typedef enum {
     FINDING_OK,
-    FINDING_WARNING, /* only some jobs need it */
+    FINDING_WARNING, /* Only some jobs need what is missing. */
     FINDING_SKIPPED,
     FINDING_FAILED,
 } FindingState;
@@ -61,11 +56,11 @@ json_t *finding_new(const char *item, FindingState state, const char *format, ..
 /* The index in `names` (NULL-terminated) of the string under `key`, or -1. */
 int json_get_enum(const json_t *object, const char *key, const char *const *names);
 
-/* Names one attempt of one job, on the wire and as a folder; for g_free. */
+/* Returns the name of an attempt on the wire and as a folder, for g_free. */
 char *gang_key(int64_t job, int64_t attempt);
 
-/* With a number after it, in a gang's folder: copies of a running command's output, on their way home. */
+/* The files of an output delta are in the gang's folder, under this name followed by the delta's number. */
 #define OUTPUT_DELTA_FOLDER "parcel-"
 
-/* In a gang's staging folder. A node that reads the gang's token in it sees the controller's own output_dir. */
+/* It is in an attempt's staging folder. A node that reads the token in it sees the controller's own output_dir. */
 #define STAGING_OWNER_FILE "owner"
