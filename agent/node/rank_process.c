@@ -12,6 +12,8 @@ enum {
     TAIL_BYTES = 1024,
     TAIL_LINES = 5,
     READ_BYTES = 64 << 10,
+    /* Output is passed on in batches, soon enough to be in the report that its first line brings about. */
+    BATCH_MS = 5,
     FREEZE_POLL_MS = 250,
 };
 
@@ -29,7 +31,9 @@ struct RankProcess {
 
     Channel socket, output;
     GString *unread; /* It is what has come on the socket since the last line end. */
-    GString *tail;   /* It is the end of the output. */
+    GString *batch;  /* It is the output that has not been passed on. */
+    guint batch_timer;
+    GString *tail; /* It is the end of the output. */
     bool is_paused, is_killed;
 
     GPid supervisor, pid;
@@ -56,12 +60,30 @@ static gboolean poll_for_freeze(void *data)
     return G_SOURCE_CONTINUE;
 }
 
+static gboolean pass_on_batch(void *data)
+{
+    RankProcess *process = data;
+    GString *batch = process->batch;
+
+    g_clear_handle_id(&process->batch_timer, g_source_remove);
+    if (batch->len)
+        process->handlers->output(batch->str, batch->len, process->data);
+    g_string_truncate(batch, 0);
+    return G_SOURCE_REMOVE;
+}
+
 static void take_output(RankProcess *process, const char *text, size_t bytes)
 {
-    g_string_append_len(process->tail, text, (gssize)bytes);
+    size_t kept = MIN(bytes, TAIL_BYTES);
+
+    g_string_append_len(process->tail, text + bytes - kept, (gssize)kept);
     g_string_erase(process->tail, 0, MAX((gssize)process->tail->len - TAIL_BYTES, 0));
-    process->handlers->output(text, bytes, process->data);
-    emit(process, (GangEvent){GANG_RANK_PRINTED});
+    if (!process->batch_timer) {
+        process->batch_timer = g_timeout_add(BATCH_MS, pass_on_batch, process);
+        emit(process, (GangEvent){GANG_RANK_PRINTED});
+    }
+    if (g_string_append_len(process->batch, text, (gssize)bytes)->len >= READ_BYTES)
+        pass_on_batch(process);
 }
 
 static void take_report(RankProcess *process, const json_t *json)
@@ -178,6 +200,7 @@ RankProcess *rank_process_new(int rank, char *token, const RankHandlers *handler
                              .socket = {sockets[0]},
                              .output = {pipe_ends[0]},
                              .unread = g_string_new(NULL),
+                             .batch = g_string_new(NULL),
                              .tail = g_string_new(NULL),
                              .wait_status = UNSET};
     *ends = (SupervisorEnds){pipe_ends[1], sockets[1]};
@@ -204,11 +227,9 @@ static void finish(void *data, const GError *unused)
 
     while (read_some(process, &process->output))
         continue;
-    if (process->error) {
-        g_autofree char *line = g_strdup_printf("spin: %s\n", process->error);
-
-        process->handlers->output(line, strlen(line), process->data);
-    }
+    if (process->error)
+        g_string_append_printf(process->batch, "spin: %s\n", process->error);
+    pass_on_batch(process);
     emit(process, (GangEvent){GANG_RANK_EXITED, .exit_code = code, .signal = signal_number, .error = process->error,
                               .tail = last_lines(process->tail)});
 
@@ -218,6 +239,7 @@ static void finish(void *data, const GError *unused)
     fd_close(&process->socket.fd);
     fd_close(&process->output.fd);
     g_string_free(process->unread, true);
+    g_string_free(process->batch, true);
     g_string_free(process->tail, true);
     g_free(process->error);
     g_free(process->token);
