@@ -19,7 +19,6 @@ enum {
 
 typedef struct {
     State *state;
-    char *home;
     Links *links;
     FileSync *files;
     ApiServer *api;
@@ -35,7 +34,7 @@ static void act(const Changes *changes, void *data)
     FOR_EACH (Node, node, changes->removed_nodes)
         links_remove(controller->links, node->name);
     FOR_EACH (Job, job, changes->removed_jobs) {
-        g_autofree char *folder = home_job(controller->home, job->id);
+        g_autofree char *folder = home_job(state_home(controller->state), job->id);
 
         remove_in_background(folder);
     }
@@ -60,10 +59,10 @@ static gboolean tick(void *data)
     return G_SOURCE_CONTINUE;
 }
 
-static gboolean tidy(void *controller)
+static gboolean tidy(void *state)
 {
-    tidy_home(((Controller *)controller)->home, state_cluster(((Controller *)controller)->state));
-    state_keep_reserve(((Controller *)controller)->state);
+    tidy_home(state_home(state), state_cluster(state));
+    state_keep_reserve(state);
     return G_SOURCE_CONTINUE;
 }
 
@@ -87,15 +86,12 @@ static bool become_the_controller(const char *home, GError **error)
 
 bool controller_run(const char *home, GError **error)
 {
-    /* Static, since threads may still refer to it while the process ends. */
+    /* It is static, since threads may still refer to it while the process ends. */
     static Controller controller;
     static const StateHandlers state_handlers = {act, on_stop};
     int listener;
 
-    controller = (Controller){
-        .home = g_strdup(home),
-        .loop = g_main_loop_new(NULL, false),
-    };
+    controller.loop = g_main_loop_new(NULL, false);
     signal(SIGPIPE, SIG_IGN);
     if (!become_the_controller(home, error) ||
         !(controller.state = state_open(home, &state_handlers, &controller, error)) ||
@@ -108,9 +104,9 @@ bool controller_run(const char *home, GError **error)
     g_unix_signal_add(SIGTERM, stop, controller.loop);
     g_unix_signal_add(SIGINT, stop, controller.loop);
     g_timeout_add(TICK_MS, tick, &controller);
-    g_timeout_add_seconds(TIDY_SECONDS, tidy, &controller);
+    g_timeout_add_seconds(TIDY_SECONDS, tidy, controller.state);
     tick(&controller);
-    tidy(&controller);
+    tidy(controller.state);
     if (!controller.fatal)
         g_main_loop_run(controller.loop);
     if (controller.fatal)

@@ -1,6 +1,8 @@
 /*
- * The shell around the core: one main loop that turns sockets, threads and the clock into events, commits what the core
- * makes of them, and only then acts. It may be killed at any moment; stopping it is no different.
+ * Wires the controller's parts to one main loop. Each may use only those before it: the core decides, the store
+ * commits, the links reach the nodes, the file sync runs the attempts, and the API serves clients.
+ *
+ * The controller may be killed at any moment, and stopping it is no different.
  */
 #pragma once
 

@@ -304,10 +304,11 @@ static bool check_is_home(const NodeOutput *node, bool finished, GError **error)
     return true;
 }
 
-static bool has_copy_to_keep(const NodeOutput *node)
+static bool has_copy_to_keep(const OutputSync *outputs, const NodeOutput *node)
 {
-    return !is_lost(node) &&
-           (unknown_output(node) || (node->state >= OUTPUT_ANNOUNCED && json_object_size(node->files)));
+    if (is_lost(node) || (node->state == OUTPUT_MERGED && !outputs->merge_error))
+        return false;
+    return unknown_output(node) || (node->state >= OUTPUT_ANNOUNCED && json_object_size(node->files));
 }
 
 bool output_sync_finish(OutputSync *outputs, GError **shortfall)
@@ -322,10 +323,10 @@ bool output_sync_finish(OutputSync *outputs, GError **shortfall)
     if (!error)
         return true;
     FOR_EACH (NodeOutput, node, outputs->nodes)
-        if (has_copy_to_keep(node) && !node_sync_is_reachable(node->sync))
+        if (has_copy_to_keep(outputs, node) && !node_sync_is_reachable(node->sync))
             return false;
     FOR_EACH (NodeOutput, node, outputs->nodes) {
-        if (!has_copy_to_keep(node))
+        if (!has_copy_to_keep(outputs, node))
             continue;
         outbox_add(outputs->outbox, (SyncCommand){SYNC_SEND, .node = node->index,
                                                   .message = {TO_AGENT_KEEP, .keep = {job->id, job->attempt}}});

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib-unix.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -184,7 +185,9 @@ bool wire_is_backed_up(const Wire *wire)
 
 bool wire_take_sign_of_life(Wire *wire)
 {
-    bool heard = wire->heard;
+    int unread_bytes = 0;
+    /* After this process has been paused, a timer may run before the socket is read. */
+    bool heard = wire->heard || (ioctl(wire->fd, FIONREAD, &unread_bytes) == 0 && unread_bytes > 0);
 
     wire->heard = false;
     return heard;

@@ -39,7 +39,7 @@ void wire_send_payload(Wire *wire, json_t *message, const void *payload, size_t 
 
 /* Whether earlier control messages are still waiting for the peer to read. */
 bool wire_is_backed_up(const Wire *wire);
-/* Whether any byte has arrived since the last call. */
+/* Whether any byte has arrived since the last call, or is waiting to be read. */
 bool wire_take_sign_of_life(Wire *wire);
 
 /* Unix sockets, in folders whose paths may be longer than a socket's address. They return -1 on failure. */

@@ -53,6 +53,16 @@ test_onednn_goes_only_to_a_node_that_uses_it() {
   rank=$(status job '.ranks[0].pid')
   has "$(<"/proc/$rank/maps")" "$(echo "$scratch"/nodes/spin-agents/*-onednn)/libdnnl.so"
   same "$(grep '\.so' "/proc/$rank/maps" | sed '/\/spin-agents\//d')" ''
+
+  # A node with GPUs starts its agent in another way.
+  node c '' 'resources: {gpu_ids: [0]}'
+  exits 0 'it is Ready' spinctl apply c.yaml
+  training other 1 'max_steps: 1000000, save_steps: 1000000' 'node_selector: {name: c}'
+  spinctl apply other.yaml
+  await_step other 1
+  rank=$(status other '.ranks[0].pid')
+  has "$(tr '\0' ' ' <"/proc/$rank/cmdline")" -cuda/
+  has "$(<"/proc/$rank/maps")" -onednn/libdnnl.so
 }
 
 # A node of another architecture runs the spin-agent on its PATH, which here says a hello that lacks most of its keys.

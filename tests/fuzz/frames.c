@@ -1,7 +1,9 @@
-/* Bytes from a peer, through the wire and into transfers, while one file is on offer and one is being fetched. */
+/* Bytes from a peer, through the wire into the decoders and transfers, while one file is on offer and one is being
+ * fetched. */
 #include <sys/socket.h>
 
 #include "syncset/base/files.h"
+#include "syncset/protocol/messages.h"
 #include "syncset/protocol/transfer.h"
 #include "tests/fuzz/support/input.h"
 
@@ -22,9 +24,15 @@ static Worker *worker;
 static void on_frame(const Frame *frame, void *data)
 {
     Peer *peer = data;
+    g_auto(ToAgent) to_agent = {0};
+    g_auto(ToController) to_controller = {0};
+    g_auto(JournalEntry) entry = {0};
 
     g_assert_true(frame->payload_bytes < frame->bytes && frame->bytes <= peer->bytes_left);
     peer->bytes_left -= frame->bytes;
+    to_agent_decode(frame->message, &to_agent, NULL);
+    to_controller_decode(frame->message, &to_controller, NULL);
+    journal_entry_decode(frame->message, &entry, NULL);
     transfers_take_frame(peer->transfers, frame, NULL);
 }
 

@@ -287,6 +287,24 @@ static void test_a_node_keeps_what_did_not_come_home(void)
     assert_phase(job, "Failed");
 }
 
+static void test_output_lost_with_its_node_costs_no_restart(void)
+{
+    run(TWO_NODES COMMAND);
+    give_journal(0, OUTPUTS);
+    give_journal(1, OUTPUTS);
+    finish_ranks();
+    end_tasks();
+    end_fetch(0, "output/f", NULL);
+    expect("announce, announce, reclaim, reclaim, fetch 0:output/f, fetch 1:output/f");
+    report(job, "b", GANG_MISSING, "");
+    handle((SyncEvent){SYNC_CLOSE});
+    end_fetch(1, "output/f", "it is gone");
+    end_tasks();
+    expect("cancel 1:, look 1:output/f, merge, closed");
+    g_assert_true(phase_is_active(job->phase));
+    g_assert_cmpint(job->restarts, ==, 0);
+}
+
 static void test_a_malformed_journal_is_no_success(void)
 {
     run(TWO_NODES COMMAND);
@@ -311,6 +329,8 @@ int main(int argc, char **argv)
     add_test("/attempt-sync/closing-waits-for-the-opening", test_closing_waits_for_the_opening);
     add_test("/attempt-sync/a-delta-and-the-last-changes", test_a_delta_and_the_last_changes);
     add_test("/attempt-sync/a-node-keeps-what-did-not-come-home", test_a_node_keeps_what_did_not_come_home);
+    add_test("/attempt-sync/output-lost-with-its-node-costs-no-restart",
+             test_output_lost_with_its_node_costs_no_restart);
     add_test("/attempt-sync/a-malformed-journal-is-no-success", test_a_malformed_journal_is_no_success);
     return g_test_run();
 }

@@ -104,6 +104,7 @@ static void test_partial_frames(void)
     }
     g_assert_false(wire_take_sign_of_life(near.wire));
     g_assert_true(write_fully(peer, PING PING PING, 3 * (sizeof PING - 1) - 1, "the socket", NULL));
+    g_assert_true(wire_take_sign_of_life(near.wire));
     fd_close(&peer);
     run_until_quiet();
     g_assert_cmpstr(near.heard->str, ==, "ppp");
