@@ -166,7 +166,7 @@ test_a_damaged_agent_is_copied_again() {
 test_the_travelling_agent_stays_small() {
   local libraries library bytes
   libraries=$(ldd "$(command -v spin-agent)")
-  for library in ssh2 sqlite curl microhttpd; do lacks "$libraries" "lib$library"; done
+  for library in dnnl ssh2 sqlite curl microhttpd; do lacks "$libraries" "lib$library"; done
   [[ $libraries != *libasan* ]] || skip "the sanitizers' libraries are large"
   start_sshd
   node a '' 'resources: {gpu_ids: []}'

@@ -63,7 +63,7 @@ check_operations() {
 }
 
 check_kernels() { run_cases cuda_kernels . cuda_attention . cuda_training training/; }
-check_collectives() { run_cases cuda_ferry . cuda_collectives 'sums|killed-peer$|halt' cuda_ordering 'sharded-gradients|one-rank'; }
+check_collectives() { run_cases cuda_offload_copier . cuda_collectives 'sums|killed-peer$|halt' cuda_ordering 'sharded-gradients|one-rank'; }
 
 # Against runs that PyTorch recorded: loss and gradient norm at each of 20 steps.
 check_parity() {
