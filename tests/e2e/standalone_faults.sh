@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154 # tests is set by the runner
-# `spin-agent train` when rank 0 is the one in trouble.
+# `spin-agent train` when rank 0 is in trouble, or hard to reach.
 
 # shellcheck source=tests/e2e/lib/standalone.sh
 source "$tests/e2e/lib/standalone.sh"
@@ -50,4 +50,28 @@ test_rank_0_answers_while_output_dir_is_frozen() {
   thaw
   eventually is_gone "${pids[0]}"
   has "$(<job.log)" "running it again goes on from step $(latest_step job)"
+}
+
+# Each rank has a network namespace. MASTER_ADDR names an address of rank 0 to which rank 1 has no route.
+# shellcheck disable=SC2016 # the script is for the namespace's shell
+test_ranks_meet_at_the_address_that_leads_out() {
+  unshare --net true || skip "this machine does not allow network namespaces"
+  steady job 2
+  end_at job 6
+  unshare --net bash -ec '
+    unshare --net sleep 600 &
+    other=$!
+    trap "kill $other" EXIT
+    while [[ /proc/$other/ns/net -ef /proc/$$/ns/net ]]; do sleep 0.01; done
+    ip link add name near type veth peer name far netns $other
+    ip address add 10.8.0.1/24 dev near
+    ip address add 10.9.0.1/24 dev near
+    ip link set dev near up
+    ip link set dev lo up
+    nsenter -t $other --net sh -ec "ip address add 10.9.0.2/24 dev far; ip link set dev far up; ip link set dev lo up"
+    export WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 MASTER_ADDR=10.8.0.1 MASTER_PORT=29500
+    RANK=1 nsenter -t $other --net spin-agent train job.yaml &
+    RANK=0 spin-agent train job.yaml
+    wait $!'
+  matches_the_controller job 2 6
 }
