@@ -25,9 +25,9 @@ add_subdirectory(simulation)
 add_subdirectory(fuzz)
 
 find_package(OpenMP REQUIRED COMPONENTS C)
-add_executable(bench_products bench/products.c)
-target_compile_options(bench_products PRIVATE -ffp-contract=fast)
-target_link_libraries(bench_products PRIVATE trainer OpenMP::OpenMP_C ${CMAKE_DL_LIBS})
+add_executable(bench_matmul bench/matmul.c)
+target_compile_options(bench_matmul PRIVATE -ffp-contract=fast)
+target_link_libraries(bench_matmul PRIVATE trainer OpenMP::OpenMP_C ${CMAKE_DL_LIBS})
 
 add_executable(describe_spec tools/describe_spec.c)
 target_link_libraries(describe_spec PRIVATE syncset)

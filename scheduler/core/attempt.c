@@ -4,6 +4,7 @@
  */
 #include "scheduler/core/internal.h"
 #include "syncset/base/units.h"
+#include "syncset/run/hang_policy.h"
 
 /* For ranks that are told to go and have nothing to save. */
 enum {
@@ -161,63 +162,56 @@ static bool all_members_reached(const Job *job, GangState state)
     return true;
 }
 
-static bool is_alive(const Rank *rank)
+/* Returns an array for g_free, with an item for each rank. */
+static RankHealth *health_of_ranks(const Cluster *cluster, const Job *job)
 {
-    return rank->exit_code == UNSET && rank->member->state < GANG_ENDED;
+    int64_t overdue_at_ms = job->progress_at_ms + job->now.spec->restart.hang_timeout_ms;
+    RankHealth *health = g_new(RankHealth, job->ranks->len);
+
+    for (guint i = 0; i < job->ranks->len; i++) {
+        const Rank *rank = job->ranks->pdata[i];
+        const Node *node = cluster_node(cluster, rank->member->node);
+
+        health[i] = (RankHealth){
+            .is_alive = rank->exit_code == UNSET && rank->member->state < GANG_ENDED,
+            .is_frozen = rank->frozen,
+            .is_out_of_touch = !node->connected || node->heard_at_ms < MAX(overdue_at_ms, node->caught_up_at_ms),
+            .collectives = rank->collectives,
+            .has_halted = rank->halted,
+            .halted_step = rank->halted_step,
+        };
+    }
+    return health;
 }
 
-/* All ranks stall when one does. The one to blame is stopped by a signal, or has begun the fewest collectives. */
 static void check_hang(Cluster *cluster, Job *job)
 {
     int64_t timeout_ms = job->now.spec->restart.hang_timeout_ms;
-    const Rank *worst = NULL;
-    int64_t index = UNSET;
 
-    if (timeout_ms == UNSET || cluster->now_ms - job->progress_at_ms < timeout_ms)
-        return;
-    for (guint i = 0; i < job->ranks->len; i++) {
-        const Rank *rank = job->ranks->pdata[i];
-
-        if (!is_alive(rank))
-            continue;
-        /* A node that is out of touch says nothing about its ranks; its own timeout decides. */
-        const Node *node = cluster_node(cluster, rank->member->node);
-        if (!node->connected || node->heard_at_ms < MAX(job->progress_at_ms + timeout_ms, node->caught_up_at_ms))
-            return;
-        if (!worst || rank->frozen > worst->frozen ||
-            (rank->frozen == worst->frozen && rank->collectives < worst->collectives)) {
-            worst = rank;
-            index = i;
-        }
-    }
-    if (!worst)
+    if (!hang_is_overdue(cluster->now_ms - job->progress_at_ms, timeout_ms))
         return;
 
+    g_autofree RankHealth *health = health_of_ranks(cluster, job);
+    int culprit = hang_find_culprit(health, (int)job->ranks->len);
+    if (culprit == UNSET)
+        return;
+
+    const Rank *rank = job->ranks->pdata[culprit];
     g_autofree char *timeout = format_duration(timeout_ms);
-    job->culprit = index;
-    job->hung = job_is_engine(job) || worst->frozen ? index : UNSET;
-    attempt_end(cluster, job, ENDING_FAILED, "rank %" G_GINT64_FORMAT " on %s made no progress for %s%s", index,
-                worst->member->node, timeout, worst->frozen ? "; it is stopped by a signal" : "");
+    job->culprit = culprit;
+    job->hung = job_is_engine(job) || rank->frozen ? culprit : UNSET;
+    attempt_end(cluster, job, ENDING_FAILED, "rank %d on %s made no progress for %s%s", culprit, rank->member->node,
+                timeout, rank->frozen ? "; it is stopped by a signal" : "");
 }
 
-/* Survivors can be a step apart. Once all stand still, the one that is furthest saves for all. */
 static void choose_rescuer(Cluster *cluster, Job *job)
 {
-    int64_t furthest = MAX(job->checkpoint_step, 0), rescuer = UNSET;
+    g_autofree RankHealth *health = health_of_ranks(cluster, job);
+    int count = (int)job->ranks->len, hung = (int)job->hung;
 
-    for (guint i = 0; i < job->ranks->len; i++) {
-        const Rank *rank = job->ranks->pdata[i];
-
-        if (!is_alive(rank) || i == job->hung || rank->frozen)
-            continue;
-        if (!rank->halted && cluster->now_ms < job->deadline_ms)
-            return;
-        if (rank->halted && rank->halted_step > furthest) {
-            furthest = rank->halted_step;
-            rescuer = i;
-        }
-    }
-    job->rescuer = rescuer;
+    if (!rescue_can_begin(health, count, hung) && cluster->now_ms < job->deadline_ms)
+        return;
+    job->rescuer = rescue_choose_rank(health, count, hung, job->checkpoint_step);
     enter(cluster, job, STAGE_ENDING, DESIRED_LEAVE);
 }
 

@@ -61,13 +61,9 @@ void core_node_hello(Cluster *cluster, Node *node, const AgentHello *hello, cons
                      const char *controller_address);
 void core_node_beat(Cluster *cluster, Node *node, const Beat *beat);
 void core_gang_report(Cluster *cluster, Node *node, const GangReport *report);
-void core_node_connected(Cluster *cluster, Node *node, const json_t *hello);
 void core_node_heard(Cluster *cluster, Node *node);
-/* `use` is the "gpu_use" of a hello or a beat. */
-void core_node_gpu_use(Cluster *cluster, Node *node, const json_t *use);
 void core_node_being_checked(Cluster *cluster, Node *node, bool is_so);
 void core_node_disconnected(Cluster *cluster, Node *node, const char *last_error);
-void core_gang_status(Cluster *cluster, Node *node, const json_t *status);
 
 /* From whatever keeps output_dir, about a job's live attempt. */
 

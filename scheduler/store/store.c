@@ -358,17 +358,3 @@ bool store_read_events(Store *store, int64_t job, int64_t after, EventVisitor vi
         "SELECT id, job, attempt, time_ms, type, message FROM events WHERE job = ? AND id > ? ORDER BY id LIMIT 1000",
         VALUES(INTEGER(job), INTEGER(after)), take_event, &(EventReader){visit, data}, error);
 }
-
-static void add_event(int64_t id, const Event *event, void *events)
-{
-    json_array_append_new(events, json_pack("{s:I, s:I, s:I, s:s, s:s}", "id", (json_int_t)id, "time_ms",
-                                            (json_int_t)event->time_ms, "attempt", (json_int_t)event->attempt, "type",
-                                            event->type, "message", event->message));
-}
-
-json_t *store_events(Store *store, int64_t job, int64_t after, GError **error)
-{
-    g_autoptr(json_t) events = json_array();
-
-    return store_read_events(store, job, after, add_event, events, error) ? g_steal_pointer(&events) : NULL;
-}

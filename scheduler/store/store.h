@@ -25,4 +25,3 @@ bool store_save(Store *store, const Changes *changes, Durability durability, GEr
 typedef void (*EventVisitor)(int64_t id, const Event *event, void *data);
 /* Visits a page of the job's events after the one with id `after`, oldest first. An event lasts only for its call. */
 bool store_read_events(Store *store, int64_t job, int64_t after, EventVisitor visit, void *data, GError **error);
-json_t *store_events(Store *store, int64_t job, int64_t after, GError **error);

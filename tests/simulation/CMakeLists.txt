@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(simulation ${sources})
-target_link_libraries(simulation PRIVATE scheduler)
+target_link_libraries(simulation PRIVATE scheduler gang)
 add_test(NAME simulation COMMAND simulation)
 set_tests_properties(simulation PROPERTIES TIMEOUT 600 COST 50)
 if(SPIN_SANITIZE)

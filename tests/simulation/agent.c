@@ -1,204 +1,213 @@
-/* A model of agent/agent.c and agent/gang/gang.c. */
+/* Stands in for the agent around the real gang: it passes messages on, and recovers gangs from their journals. */
 #include "tests/simulation/world.h"
 
+/* A tick of the world is longer than this, so a gang can act on what was due in a moment. */
 enum {
-    REPORT_MS = 1000,
-    MASTER_PORT = 20000,
+    MOMENT_MS = 50
 };
 
-static void send_home(World *world, Machine *machine, json_t *message, const Saves *saves)
+NodeGang *agent_find_gang(const Machine *machine, const Run *run)
 {
-    network_send(world, machine, &machine->to_controller, message, saves);
+    FOR_EACH (NodeGang, gang, machine->gangs)
+        if (gang->run == run)
+            return gang;
+    return NULL;
 }
 
-static json_t *gang_message(const Run *run, GangState state)
+bool node_gang_has_living_ranks(const NodeGang *gang)
 {
-    return json_pack("{s:s, s:I, s:I, s:s}", "type", "gang", "job", (json_int_t)run->job, "attempt",
-                     (json_int_t)run->attempt, "state", gang_state_names[state]);
+    for (int rank = 0; rank < gang->run->world_size; rank++)
+        if (gang->run->machine_of[rank] == gang->machine->index && gang->run->ranks[rank].alive)
+            return true;
+    return false;
 }
 
-static json_t *rank_report(const Process *process, int rank)
+void node_gang_free(void *pointer)
 {
-    json_t *report =
-        json_pack("{s:i, s:i, s:I, s:I, s:I}", "rank", rank, "pid", 100 + rank, "beats", (json_int_t)process->beats,
-                  "step", (json_int_t)process->step, "collectives", (json_int_t)process->step * 2 + !process->stuck);
+    g_autofree NodeGang *gang = pointer;
 
-    if (process->frozen)
-        json_object_set_new(report, "frozen", json_true());
-    if (process->halted)
-        json_object_set_new(report, "halted", json_integer(process->step));
-    if (!process->alive)
-        json_object_update_new(report, json_pack("{s:i, s:i, s:b}", "exit_code", process->exit_code, "signal",
-                                                 MAX(process->exit_code - 128, 0), "ordered", process->ordered));
-    return report;
+    g_clear_pointer(&gang->gang, gang_free);
+    node_disk_drop_tasks(gang);
+    json_decref(gang->files);
+    json_decref(gang->journal);
+    json_decref(gang->at_home);
+    json_decref(gang->delta);
 }
 
-static void report(World *world, Machine *machine, Gang *gang)
+static void send_report(World *world, NodeGang *gang, const GangReport *report)
+{
+    require(report->state < GANG_ENDED || !node_gang_has_living_ranks(gang), "a gang ends while its ranks live");
+    require(json_get_int(report->files, JOURNAL_FILE) <= (int64_t)json_array_size(gang->journal),
+            "a gang reports what its journal does not have");
+    if (gang->machine->greeted)
+        network_tell_controller(world, gang->machine, &(ToController){TO_CONTROLLER_GANG, .gang = *report});
+}
+
+static void handle(World *world, NodeGang *gang, const GangEvent *event, int64_t now_ms)
+{
+    g_autoptr(GArray) commands = gang_commands_new();
+
+    gang->tick_at_ms = gang_handle(gang->gang, event, now_ms, commands);
+    for (guint i = 0; i < commands->len; i++) {
+        const GangCommand *command = &g_array_index(commands, GangCommand, i);
+
+        if (command->type == GANG_DO_REPORT)
+            send_report(world, gang, command->report);
+        else if (command->type == GANG_DO_ORDER)
+            gang->run->ranks[command->rank].order = command->order;
+        else
+            node_disk_take_command(gang, command);
+    }
+}
+
+void agent_give_event(World *world, NodeGang *gang, GangEvent event)
+{
+    handle(world, gang, &event, world->now_ms);
+}
+
+static void make_real_gang(NodeGang *gang)
 {
     const Run *run = gang->run;
-    json_t *status = gang_message(run, gang->state), *ranks = json_array();
+    g_autoptr(Launch) launch = codec_new(&launch_codec);
 
-    for (int rank = 0; rank < run->world_size; rank++) {
-        const Process *process = &run->ranks[rank];
+    launch->job = run->job;
+    launch->attempt = run->attempt;
+    launch->restore = !run->engine && run->machines != 1 ? json_object() : NULL;
+    for (int rank = 0; rank < run->world_size; rank++)
+        if (run->machine_of[rank] == gang->machine->index)
+            g_ptr_array_add(launch->ranks, g_memdup2(&(RankBooking){rank}, sizeof(RankBooking)));
+    gang->gang = gang_new(launch, run->engine);
+    gang->is_connected = true;
+    json_object_clear(gang->at_home);
+}
 
-        /* A new agent knows only the exits in the journal. */
-        if (run->machine_of[rank] == machine->index && process->started && process->exit_code != UNSET)
-            json_array_append_new(ranks, rank_report(process, rank));
+static void recover(World *world, NodeGang *gang)
+{
+    int64_t length = (int64_t)json_array_size(gang->journal);
+
+    make_real_gang(gang);
+    for (int rank = 0; rank < gang->run->world_size; rank++)
+        if (gang->run->machine_of[rank] == gang->machine->index)
+            agent_give_event(world, gang,
+                             (GangEvent){GANG_RANK_LOGGED, rank, .bytes = gang->run->ranks[rank].log_bytes});
+    for (int64_t i = 0; i < length; i++) {
+        g_auto(JournalEntry) entry = {0};
+
+        require(journal_entry_decode(json_array_get(gang->journal, i), &entry, NULL), "a journal cannot be read");
+        agent_give_event(world, gang, (GangEvent){GANG_JOURNALED, .entry = &entry, .bytes = i + 1});
     }
-    json_object_set_new(status, "ranks", ranks);
-    if (gang->interrupted)
-        json_object_set_new(status, "interrupted", json_true());
-    else if (run->machine_of[0] == machine->index)
-        json_object_set_new(status, "port", json_integer(MASTER_PORT));
-    if (gang->failed)
-        json_object_set_new(status, "error", json_string("the disk is full"));
-    send_home(world, machine, status, &gang->saves);
-    gang->has_news = false;
-    gang->reported_at_ms = world->now_ms;
+    agent_give_event(world, gang, (GangEvent){GANG_RECOVERED, .bytes = length});
 }
 
 static void greet(World *world, Machine *machine)
 {
-    json_t *held = json_array();
-
-    FOR_EACH (Gang, gang, machine->gangs)
-        json_array_append_new(held, gang_message(gang->run, gang->state));
+    g_autoptr(GPtrArray) held = g_ptr_array_new_with_free_func(g_free);
     /* Every machine but the first has four GPUs, of which its Node names some. */
-    send_home(world, machine,
-              json_pack("{s:s, s:i, s:s, s:I, s:I, s:i, s:s, s:o}", "type", "hello", "protocol", 1, "release",
-                        SPIN_VERSION, "millicpus", (json_int_t)machine->offered.millicpus, "memory_bytes",
-                        (json_int_t)machine->offered.memory_bytes, "gpus",
-                        machine->index ? 4 : __builtin_popcountll(machine->offered.gpus), "address", machine->name,
-                        "gangs", held),
-              NULL);
+    AgentHello hello = {PROTOCOL_VERSION,
+                        SPIN_VERSION,
+                        machine->offered.millicpus,
+                        machine->offered.memory_bytes,
+                        machine->index ? 4 : __builtin_popcountll(machine->offered.gpus),
+                        .gangs = held};
+
+    FOR_EACH (NodeGang, gang, machine->gangs)
+        g_ptr_array_add(held, g_memdup2(&(GangId){gang->run->job, gang->run->attempt}, sizeof(GangId)));
+    machine->greeted = true;
+    network_tell_controller(world, machine, &(ToController){TO_CONTROLLER_HELLO, .hello = hello});
 }
 
-static void take_order(World *world, Machine *machine, const json_t *message)
+static void check_orders(const NodeGang *gang, const Want *want)
 {
-    Run *run = run_find(world, json_get_int(message, "job"), json_get_int(message, "attempt"));
-    DesiredState desired = json_get_enum(message, "want", desired_state_names);
-    Gang *gang = NULL;
+    for (int rank = 0; rank < gang->run->world_size; rank++) {
+        const Process *process = &gang->run->ranks[rank];
+
+        if (gang->run->machine_of[rank] != gang->machine->index || !process->alive)
+            continue;
+        require(rank != want->hung || process->order == ORDER_KILL, "a hung rank is left alive");
+        require(rank != want->rescuer || process->order != ORDER_LEAVE, "the rescuer is told to leave without saving");
+    }
+}
+
+static void take_want(World *world, Machine *machine, const Want *want)
+{
+    Run *run = run_find(world, want->job, want->attempt);
+    NodeGang *gang = agent_find_gang(machine, run);
 
     require(run, "a node was told of an attempt that was never saved");
-    FOR_EACH (Gang, held, machine->gangs)
-        gang = held->run == run ? held : gang;
-    if (!gang && desired != DESIRED_PREPARE) {
-        send_home(world, machine, gang_message(run, GANG_MISSING), NULL);
+    if (!gang && want->desired != DESIRED_PREPARE) {
+        network_tell_controller(world, machine,
+                                &(ToController){TO_CONTROLLER_GANG, .gang = {want->job, want->attempt, GANG_MISSING}});
         return;
     }
     if (!gang) {
-        gang = g_new(Gang, 1);
-        *gang = (Gang){run, .rescuer = UNSET, .hung = UNSET};
+        gang = g_new(NodeGang, 1);
+        *gang = (NodeGang){machine, run, .files = json_object(), .journal = json_array(), .at_home = json_object()};
         g_ptr_array_add(machine->gangs, gang);
+        make_real_gang(gang);
     }
-    if (desired >= gang->desired && desired < DESIRED_FORGET) {
-        gang->rescuer = json_get_int(message, "rescuer");
-        gang->hung = json_get_int(message, "hung");
-    }
-    require(desired != DESIRED_RUN || json_get_int(message, "master_port") == MASTER_PORT,
-            "ranks got no port to meet at");
-    gang->desired = MAX(gang->desired, desired);
-    gang->has_news = true;
+    agent_give_event(world, gang, (GangEvent){GANG_WANTED, .want = want});
+    check_orders(gang, want);
 }
 
-static void start(World *world, Machine *machine, Gang *gang)
+static void take_message(World *world, Machine *machine, const ToAgent *message)
 {
-    Run *run = gang->run;
+    if (message->type == TO_AGENT_HELLO) {
+        greet(world, machine);
+    } else if (message->type == TO_AGENT_WANT) {
+        take_want(world, machine, &message->want);
+    } else if (message->type == TO_AGENT_RELEASE) {
+        NodeGang *gang = agent_find_gang(machine, run_find(world, message->release.job, message->release.attempt));
 
-    require(run->ready_machines == run->machines, "ranks start on %s before every node was ready", machine->name);
-    for (int rank = 0; rank < run->world_size; rank++) {
-        Process *process = &run->ranks[rank];
-
-        if (run->machine_of[rank] != machine->index)
-            continue;
-        require(!process->started, "rank %d starts twice in one attempt", rank);
-        process->started = process->alive = true;
-        process->ignores_sigterm = chance(world, 0.1);
-        process->slow_to_die = chance(world, 0.2);
-    }
-    gang->state = GANG_RUNNING;
-    check_machines(world);
-}
-
-static void prepare(World *world, const Machine *machine, Gang *gang)
-{
-    if (!world->calm && chance(world, 0.01)) {
-        gang->failed = gang->run->sabotaged = true;
-        gang->state = GANG_ENDED;
-    } else if (chance(world, 0.6)) {
-        gang->state = GANG_READY;
-        gang->run->ready_machines |= 1U << machine->index;
+        if (gang)
+            agent_give_event(world, gang, (GangEvent){GANG_RELEASED, .release = &message->release});
     }
 }
 
-/* Returns whether any rank is still running. */
-static bool run_ranks(World *world, const Machine *machine, Gang *gang)
+static void gang_tick(World *world, NodeGang *gang)
 {
-    bool any = false;
+    const Machine *machine = gang->machine;
 
-    for (int rank = 0; rank < gang->run->world_size; rank++) {
-        if (gang->run->machine_of[rank] != machine->index || !gang->run->ranks[rank].alive)
-            continue;
-        rank_tick(world, gang, rank);
-        any |= gang->run->ranks[rank].alive;
+    if (gang->is_connected != machine->greeted) {
+        gang->is_connected = machine->greeted;
+        agent_give_event(world, gang, (GangEvent){machine->greeted ? GANG_CONNECTED : GANG_DISCONNECTED});
     }
-    return any;
-}
-
-static void advance(World *world, Machine *machine, Gang *gang)
-{
-    GangState before = gang->state;
-
-    if (gang->state == GANG_RUNNING ? !run_ranks(world, machine, gang) : gang->desired > DESIRED_RUN)
-        gang->state = GANG_ENDED;
-    else if (gang->state == GANG_READY && gang->desired == DESIRED_RUN)
-        start(world, machine, gang);
-    else if (gang->state == GANG_PREPARING)
-        prepare(world, machine, gang);
-
-    if (gang->state == GANG_ENDED && gang->desired == DESIRED_FORGET) {
-        send_home(world, machine, gang_message(gang->run, GANG_MISSING), NULL);
+    for (int rank = 0; rank < gang->run->world_size; rank++)
+        if (gang->run->machine_of[rank] == machine->index && gang->run->ranks[rank].alive)
+            rank_tick(world, gang, rank);
+    node_disk_tick(world, gang);
+    if (gang->is_removed)
         g_ptr_array_remove(machine->gangs, gang);
-    } else if (machine->greeted &&
-               (gang->has_news || gang->state != before ||
-                (gang->state == GANG_RUNNING && world->now_ms - gang->reported_at_ms >= REPORT_MS))) {
-        report(world, machine, gang);
-    }
+    else if (gang->tick_at_ms <= world->now_ms + MOMENT_MS)
+        handle(world, gang, &(GangEvent){GANG_TICK}, world->now_ms + MOMENT_MS);
 }
 
 void agent_tick(World *world, Machine *machine)
 {
     if (world->now_ms < machine->down_until_ms)
         return;
-    for (Message *next; (next = network_receive(world, machine, &machine->to_agent)); message_free(next)) {
-        if (g_str_equal(json_get_string(next->json, "type"), "hello")) {
-            machine->greeted = true;
-            greet(world, machine);
-        } else {
-            take_order(world, machine, next->json);
-        }
-    }
+    FOR_EACH (NodeGang, gang, machine->gangs)
+        if (!gang->gang)
+            recover(world, gang);
+    for (Message *next; (next = network_receive(world, machine, &machine->to_agent)); message_free(next))
+        take_message(world, machine, &next->to_agent);
     for (guint i = machine->gangs->len; i-- > 0;)
-        advance(world, machine, machine->gangs->pdata[i]);
+        gang_tick(world, machine->gangs->pdata[i]);
     if (machine->greeted && world->now_ms - machine->beat_at_ms >= machine->timeout_ms / 8) {
         machine->beat_at_ms = world->now_ms;
-        send_home(world, machine, json_pack("{s:s}", "type", "beat"), NULL);
+        network_tell_controller(world, machine, &(ToController){TO_CONTROLLER_BEAT});
     }
 }
 
 void agent_kill(Machine *machine)
 {
-    FOR_EACH (Gang, gang, machine->gangs) {
-        for (int rank = 0; rank < gang->run->world_size; rank++) {
-            Process *process = &gang->run->ranks[rank];
+    for (guint i = machine->gangs->len; i-- > 0;) {
+        NodeGang *gang = machine->gangs->pdata[i];
 
-            if (gang->run->machine_of[rank] == machine->index && process->alive) {
-                process->alive = false;
-                process->exit_code = UNSET;
-            }
-        }
-        gang->interrupted |= gang->state != GANG_ENDED;
-        gang->state = GANG_ENDED;
-        gang->desired = DESIRED_PREPARE;
+        for (int rank = 0; rank < gang->run->world_size; rank++)
+            gang->run->ranks[rank].alive &= gang->run->machine_of[rank] != machine->index;
+        g_clear_pointer(&gang->gang, gang_free);
+        node_disk_drop_tasks(gang);
+        if (!gang->has_folder)
+            g_ptr_array_remove_index(machine->gangs, i);
     }
 }

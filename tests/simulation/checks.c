@@ -1,4 +1,5 @@
 /* The promises. They are worked out here from the specs and the machines, without the core's own arithmetic. */
+#include "syncset/base/file_set.h"
 #include "tests/simulation/world.h"
 
 static void take(Resources *free, const Resources *booked, const char *where)
@@ -15,7 +16,7 @@ void check_machines(World *world)
     FOR_MACHINES (machine, world) {
         Resources free = machine->offered;
 
-        FOR_EACH (Gang, gang, machine->gangs)
+        FOR_EACH (NodeGang, gang, machine->gangs)
             for (int rank = 0; rank < gang->run->world_size; rank++)
                 if (gang->run->machine_of[rank] == machine->index && gang->run->ranks[rank].alive)
                     take(&free, &gang->run->ranks[rank].booked, "a machine with living ranks");
@@ -48,10 +49,10 @@ static void check_old_ranks_are_disowned(World *world, Machine *machine)
 {
     const Node *node = cluster_node(world->cluster, machine->name);
 
-    FOR_EACH (Gang, gang, machine->gangs) {
+    FOR_EACH (NodeGang, gang, machine->gangs) {
         const Run *run = gang->run;
 
-        if (gang->state != GANG_RUNNING || !node || !node->connected ||
+        if (!node_gang_has_living_ranks(gang) || !node || !node->connected ||
             cluster_live_job(world->cluster, run->job, run->attempt))
             continue;
 
@@ -78,6 +79,8 @@ static void check_job(World *world, const Job *job, Resources *free)
     const Run *run = run_find(world, job->id, job->attempt);
     for (int rank = 0; rank < run->world_size; rank++)
         require(run->ranks[rank].did_its_work, "%s has succeeded, but rank %d did not finish", job->name, rank);
+    require(run->engine ? run->exported : json_equal(run->output, run->written), "%s has succeeded without its results",
+            job->name);
     require(run->last_step == slot_of(world, job)->wish.steps, "%s has succeeded without its last edit", job->name);
 }
 
@@ -117,6 +120,36 @@ void check_cluster(World *world)
         if (job)
             check_job(world, job, free);
     }
+}
+
+static void check_outputs_are_safe(World *world, const Run *run, const Machine *machine, const GError *shortfall)
+{
+    const NodeGang *gang = agent_find_gang(machine, run);
+
+    if (shortfall && run->kept_machines >> machine->index & 1)
+        return;
+    FOR_FILES (file, gang ? gang->files : NULL)
+        require(!g_str_has_prefix(file.name, "output/") ||
+                    file_set_get(run->output, file.name + strlen("output/")).bytes == file.bytes,
+                "the only copy of %s, on %s, is about to be deleted", file.name, machine->name);
+}
+
+void check_files_are_home(World *world, const Job *job, const GError *shortfall)
+{
+    const Run *run = run_find(world, job->id, job->attempt);
+    bool has_all_nodes = true;
+
+    for (int rank = 0; rank < run->world_size; rank++) {
+        const Member *member = ((Rank *)job->ranks->pdata[rank])->member;
+
+        has_all_nodes &= member->state != GANG_MISSING;
+        if (member->state == GANG_MISSING)
+            continue;
+        require(run->ranks[rank].log_bytes_home == run->ranks[rank].log_bytes, "a log of %s is cut short", job->name);
+        check_outputs_are_safe(world, run, machine_named(world, member->node), shortfall);
+    }
+    for (int step = LAST_STEP; has_all_nodes && !run->met_bad_disk && step > slot_of(world, job)->latest_step; step--)
+        require(run->parts[step] != (1U << run->world_size) - 1, "%s loses its checkpoint of step %d", job->name, step);
 }
 
 static guint64 mix_all(guint64 hash, const int64_t *values, size_t count)
@@ -246,6 +279,8 @@ const char *unfinished_business(World *world)
 {
     if (!shell_is_awake(world))
         return "the controller is away";
+    if (world->cluster->changes->jobs->len || world->cluster->changes->removed_jobs->len)
+        return "a change is not saved";
     FOR_EACH (Node, node, world->cluster->nodes) {
         if (node->leaving)
             return "a node has not left";

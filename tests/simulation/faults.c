@@ -43,7 +43,17 @@ static void put_controller_to_sleep(World *world, Machine *machine)
     world->away_until_ms = world->now_ms + between(world, 0, 30000);
 }
 
-static void harm(World *world, Gang *gang, int rank)
+static void freeze_work_dir(World *world, Machine *machine)
+{
+    machine->disk_frozen_until_ms = world->now_ms + between(world, 0, 20000);
+}
+
+static void freeze_output_dir(World *world, Machine *machine)
+{
+    world->slots[between(world, 0, MOST_JOBS - 1)].frozen_until_ms = world->now_ms + between(world, 0, 30000);
+}
+
+static void harm(World *world, NodeGang *gang, int rank)
 {
     static const int codes[] = {RANK_EXIT_FAILED, RANK_EXIT_FAILED, RANK_EXIT_NOT_RETRYABLE, 128 + SIGKILL,
                                 128 + SIGSEGV};
@@ -59,31 +69,35 @@ static void harm(World *world, Gang *gang, int rank)
     if (run->has_hang_timeout && chance(world, 0.4)) {
         trace(world, "rank %d of job %" G_GINT64_FORMAT " hangs", rank, run->job);
         *(chance(world, 0.5) ? &process->stuck : &process->frozen) = true;
+        if (process->frozen)
+            agent_give_event(world, gang, (GangEvent){GANG_RANK_FROZE, rank});
     } else {
         trace(world, "rank %d of job %" G_GINT64_FORMAT " dies", rank, run->job);
-        rank_exit(gang, rank, codes[between(world, 0, G_N_ELEMENTS(codes) - 1)]);
+        rank_exit(world, gang, rank, codes[between(world, 0, G_N_ELEMENTS(codes) - 1)]);
     }
 }
 
 static void harm_ranks(World *world, Machine *machine)
 {
-    FOR_EACH (Gang, gang, machine->gangs)
+    FOR_EACH (NodeGang, gang, machine->gangs)
         for (int rank = 0; rank < gang->run->world_size; rank++)
             if (gang->run->machine_of[rank] == machine->index && gang->run->ranks[rank].alive && chance(world, 0.5))
                 harm(world, gang, rank);
 }
 
-void fault_strike(World *world)
+void inject_fault(World *world)
 {
     static const struct {
         const char *name;
-        void (*strike)(World *world, Machine *machine);
+        void (*inject)(World *world, Machine *machine);
     } faults[] = {
         {"a dropped connection", drop_connection},
         {"a cut link", cut_link},
         {"a killed agent", kill_agent},
         {"a reboot", reboot},
         {"a wipe", wipe},
+        {"a frozen work_dir", freeze_work_dir},
+        {"a frozen output_dir", freeze_output_dir},
         {"a crash of the controller", crash_controller},
         {"the controller's sleep", put_controller_to_sleep},
     };
@@ -95,5 +109,5 @@ void fault_strike(World *world)
         return;
     }
     trace(world, "fault (%s): %s", machine->name, faults[fault].name);
-    faults[fault].strike(world, machine);
+    faults[fault].inject(world, machine);
 }

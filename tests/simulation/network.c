@@ -3,31 +3,54 @@
 
 void message_free(Message *message)
 {
-    json_decref(message->json);
+    to_agent_clear(&message->to_agent);
+    to_controller_clear(&message->to_controller);
     g_free(message);
 }
 
-void network_send(World *world, Machine *machine, GQueue *queue, json_t *json, const Saves *saves)
+/* Replaces a message's borrowed members with its own. */
+static void detach(const Codec *codec, void *body)
 {
-    g_autoptr(json_t) owned = json;
-    bool may_repeat = !world->calm && !g_str_equal(json_get_string(owned, "type"), "hello");
+    g_autofree void *copy = codec ? codec_copy(codec, body) : NULL;
 
-    for (int copies = may_repeat && chance(world, 0.03) ? 2 : 1; machine->dialled && copies > 0; copies--) {
-        Message *message = g_new(Message, 1);
-        int delay_ms = !world->calm && chance(world, 0.05) ? between(world, 0, 1500) : 0;
+    if (copy)
+        memcpy(body, copy, codec->size);
+}
 
-        *message = (Message){world->now_ms + delay_ms, json_incref(owned), saves ? *saves : (Saves){{0}}};
-        g_queue_push_tail(queue, message);
+static void transmit(World *world, Machine *machine, GQueue *queue, Message message, bool is_hello)
+{
+    for (int copies = !world->calm && !is_hello && chance(world, 0.03) ? 2 : 1; machine->dialled && copies > 0;
+         copies--) {
+        Message *copy = g_memdup2(&message, sizeof message);
+
+        copy->due_ms = world->now_ms + (!world->calm && chance(world, 0.05) ? between(world, 0, 1500) : 0);
+        detach(to_agent_cases[copy->to_agent.type].codec, &copy->to_agent.body);
+        detach(to_controller_cases[copy->to_controller.type].codec, &copy->to_controller.body);
+        g_queue_push_tail(queue, copy);
     }
+}
+
+void network_tell_agent(World *world, Machine *machine, const ToAgent *message)
+{
+    transmit(world, machine, &machine->to_agent, (Message){.to_agent = *message}, message->type == TO_AGENT_HELLO);
+}
+
+void network_tell_controller(World *world, Machine *machine, const ToController *message)
+{
+    transmit(world, machine, &machine->to_controller, (Message){.to_controller = *message},
+             message->type == TO_CONTROLLER_HELLO);
+}
+
+bool network_is_flowing(const World *world, const Machine *machine)
+{
+    return machine->dialled && !machine->severed && world->now_ms >= machine->cut_until_ms;
 }
 
 Message *network_receive(World *world, const Machine *machine, GQueue *queue)
 {
     const Message *next = g_queue_peek_head(queue);
 
-    if (!next || machine->severed || world->now_ms < MAX(next->due_ms, machine->cut_until_ms))
-        return NULL;
-    return g_queue_pop_head(queue);
+    return next && network_is_flowing(world, machine) && world->now_ms >= next->due_ms ? g_queue_pop_head(queue) : NULL;
 }
 
 void network_hang_up(Machine *machine)

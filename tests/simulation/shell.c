@@ -1,4 +1,4 @@
-/* A model of scheduler/controller.c and scheduler/nodes/link.c, which may crash on either side of a commit. */
+/* Stands in for the controller's loop and its links. It may crash on either side of a commit. */
 #include "tests/simulation/world.h"
 
 enum {
@@ -17,15 +17,24 @@ void shell_crash(World *world)
     FOR_MACHINES (machine, world)
         network_hang_up(machine);
     for (int i = 0; i < MOST_JOBS; i++)
-        world->slots[i].courier = (Courier){0};
+        files_forget(&world->slots[i]);
     world->away_until_ms = world->now_ms + (chance(world, 0.8) ? 0 : between(world, 0, 15000));
+}
+
+void shell_drop_link(World *world, Machine *machine)
+{
+    bool was_linked = machine->linked;
+
+    network_hang_up(machine);
+    if (was_linked)
+        files_take_event(world, machine, (SyncEvent){SYNC_DISCONNECTED});
 }
 
 void shell_hang_up(World *world, Machine *machine)
 {
     Node *node = world->cluster ? cluster_node(world->cluster, machine->name) : NULL;
 
-    network_hang_up(machine);
+    shell_drop_link(world, machine);
     if (node)
         core_node_disconnected(world->cluster, node, "the connection was closed");
 }
@@ -40,8 +49,11 @@ static void record_run(World *world, const Job *job)
                  spec->train,
                  spec->restart.hang_timeout_ms != UNSET,
                  (int)job->ranks->len,
-                 g_ascii_strtoll(json_get_string(spec->env, "STEPS"), NULL, 10),
-                 UNSET};
+                 .last_step = g_ascii_strtoll(json_get_string(spec->env, "STEPS"), NULL, 10),
+                 .stop_at = UNSET,
+                 .written = json_object(),
+                 .output = json_object(),
+                 .staging = json_object()};
     require(run->world_size <= MOST_RANKS, "%s has more ranks than any job asks for", job->name);
     for (int i = 0; i < run->world_size; i++) {
         const Rank *rank = job->ranks->pdata[i];
@@ -85,37 +97,6 @@ Changes *shell_save(World *world)
     return g_steal_pointer(&changes);
 }
 
-static void send_want(World *world, Machine *machine, const Command *command, const Job *job)
-{
-    DesiredState desired = job ? job->desired : DESIRED_FORGET;
-    json_t *message = json_pack("{s:s, s:I, s:I, s:s}", "type", "want", "job", (json_int_t)command->job, "attempt",
-                                (json_int_t)command->attempt, "want", desired_state_names[desired]);
-
-    if (job)
-        json_object_update_new(message, json_pack("{s:I, s:I, s:I}", "master_port", (json_int_t)job->master_port,
-                                                  "rescuer", (json_int_t)job->rescuer, "hung", (json_int_t)job->hung));
-    trace(world, "%s is told to %s %" G_GINT64_FORMAT ".%" G_GINT64_FORMAT, machine->name, desired_state_names[desired],
-          command->job, command->attempt);
-    network_send(world, machine, &machine->to_agent, message, NULL);
-}
-
-static void carry_out(World *world, const Command *command)
-{
-    Job *job = cluster_live_job(world->cluster, command->job, command->attempt);
-    Machine *machine = command->node ? machine_named(world, command->node) : NULL;
-    bool reachable = machine && machine->linked;
-
-    world->digest = mix(mix(world->digest, command->kind), command->job);
-    if (command->kind == COMMAND_FORGET && reachable)
-        send_want(world, machine, command, NULL);
-    else if (command->kind == COMMAND_TELL && reachable && job)
-        send_want(world, machine, command, job);
-    else if (command->kind == COMMAND_OPEN && job)
-        courier_open(courier_of(world, job), job);
-    else if (command->kind == COMMAND_CLOSE && job)
-        courier_of(world, job)->closing = true;
-}
-
 void shell_act(World *world, Changes *changes)
 {
     g_autoptr(Changes) owned = changes;
@@ -128,10 +109,9 @@ void shell_act(World *world, Changes *changes)
         shell_crash(world);
         return;
     }
-    FOR_EACH (Command, command, owned->commands)
-        carry_out(world, command);
+    files_act(world, owned);
     FOR_EACH (Node, node, owned->removed_nodes)
-        network_hang_up(machine_named(world, node->name));
+        shell_drop_link(world, machine_named(world, node->name));
 }
 
 /* The real loop may take in several events before it commits. */
@@ -143,25 +123,24 @@ static void commit_soon(World *world)
         check_cluster(world);
 }
 
-static void take_message(World *world, Machine *machine, Node *node, const Message *message)
+static void take_message(World *world, Machine *machine, Node *node, const ToController *message)
 {
-    const char *type = json_get_string(message->json, "type");
-
     machine->heard_at_ms = world->now_ms;
     core_node_heard(world->cluster, node);
-    if (g_str_equal(type, "beat"))
+    if (message->type == TO_CONTROLLER_BEAT)
         return;
     if (world->tracing) {
-        g_autofree char *line = json_to_line(message->json);
+        g_autoptr(json_t) json = to_controller_encode(message);
+        g_autofree char *line = json_to_line(json);
 
         trace(world, "%s says %s", machine->name, line);
     }
-    if (g_str_equal(type, "hello")) {
+    if (message->type == TO_CONTROLLER_HELLO) {
         machine->linked = true;
-        core_node_connected(world->cluster, node, message->json);
+        core_node_hello(world->cluster, node, &message->hello, machine->name, NULL);
     } else {
-        core_gang_status(world->cluster, node, message->json);
-        courier_take_status(world, machine, message);
+        core_gang_report(world->cluster, node, &message->gang);
+        files_take_event(world, machine, (SyncEvent){SYNC_REPORTED, .report = &message->gang});
     }
     commit_soon(world);
 }
@@ -174,7 +153,7 @@ static void dial(World *world, Machine *machine)
     }
     machine->dialled = true;
     machine->heard_at_ms = world->now_ms;
-    network_send(world, machine, &machine->to_agent, json_pack("{s:s}", "type", "hello"), NULL);
+    network_tell_agent(world, machine, &(ToAgent){TO_AGENT_HELLO});
 }
 
 static void link_tick(World *world, Machine *machine)
@@ -185,7 +164,7 @@ static void link_tick(World *world, Machine *machine)
         g_autoptr(Message) message = network_receive(world, machine, &machine->to_controller);
 
         if (message) {
-            take_message(world, machine, node, message);
+            take_message(world, machine, node, &message->to_controller);
             continue;
         }
         if (!machine->dialled)
@@ -203,7 +182,9 @@ void shell_tick(World *world)
 
     if (world->now_ms < world->away_until_ms)
         return;
-    if (!world->cluster) {
+
+    bool has_started = !world->cluster;
+    if (has_started) {
         trace(world, "the controller starts");
         world->cluster = store_load(world->store, &error);
         require(world->cluster, "%s", error->message);
@@ -213,10 +194,13 @@ void shell_tick(World *world)
     core_set_time(world->cluster, world->now_ms);
     if (gap_ms > LONGEST_GAP_MS)
         core_wake(world->cluster);
+    /* A controller's first act is to repeat its commands. */
+    if (has_started)
+        shell_act(world, shell_save(world));
     FOR_MACHINES (machine, world)
         link_tick(world, machine);
     for (int i = 0; i < MOST_JOBS && world->cluster; i++)
-        if (courier_tick(world, &world->slots[i]))
+        if (files_tick(world, &world->slots[i]))
             commit_soon(world);
     if (world->cluster)
         shell_act(world, shell_save(world));

@@ -23,7 +23,7 @@ void user_apply_node(World *world, const Machine *machine)
     trace(world, "apply %s", text->str);
     require(specs_add_yaml(specs, "node.yaml", "/nowhere", text->str, text->len, &error), "%s", error->message);
     if (core_apply_node(world->cluster, g_ptr_array_steal_index(specs->nodes, 0)))
-        network_hang_up(&world->machines[machine->index]);
+        shell_drop_link(world, &world->machines[machine->index]);
     commit(world);
 }
 
@@ -53,6 +53,7 @@ static Wish new_wish(World *world)
     wish.steps = between(world, 3, LAST_STEP / 2);
     wish.max_restarts = between(world, 0, 4);
     wish.grace_seconds = between(world, 0, 12);
+    wish.save_limit = chance(world, 0.3) ? between(world, 1, 2) : 100;
     wish_for_room(world, &wish);
     wish_for_turn(world, &wish);
     return wish;
@@ -108,7 +109,9 @@ static char *write_spec(const Wish *wish, const char *name)
     if (wish->rack)
         g_string_append_printf(text, "node_selector: {rack: %c}, ", wish->rack);
     if (wish->engine)
-        g_string_append_printf(text, "train: {model: {config: {}}, data: {train: t}, args: {seed: %d}}}}", wish->seed);
+        g_string_append_printf(
+            text, "train: {model: {config: {}}, data: {train: t}, args: {seed: %d, save_total_limit: %d}}}}",
+            wish->seed, wish->save_limit);
     else
         g_string_append_printf(text, "command: [work, %d]}}", wish->seed);
     return g_string_free(text, false);

@@ -68,6 +68,36 @@ Run *run_find(const World *world, int64_t job, int64_t attempt)
     return NULL;
 }
 
+static void run_free(void *pointer)
+{
+    g_autofree Run *run = pointer;
+
+    json_decref(run->written);
+    json_decref(run->output);
+    json_decref(run->staging);
+    for (int i = 0; i < MOST_MACHINES; i++)
+        json_decref(run->journals[i]);
+}
+
+void folder_write(Folder *folder, const char *name, int64_t bytes)
+{
+    json_t *entry = json_object();
+
+    json_object_set_new(entry, "bytes", json_integer(bytes));
+    json_object_set_new(folder, name, entry);
+}
+
+void folder_remove(Folder *folder, const char *name)
+{
+    const char *path;
+    json_t *entry;
+    void *next;
+
+    json_object_foreach_safe (folder, next, path, entry)
+        if (g_str_has_prefix(path, name) && path[strlen(name)] == '/')
+            json_object_del(folder, path);
+}
+
 static void build_machines(World *world)
 {
     world->n_machines = between(world, 1, MOST_MACHINES);
@@ -78,7 +108,8 @@ static void build_machines(World *world)
         machine->offered.memory_bytes = (int64_t)between(world, 2, 12) << 30;
         machine->offered.gpus = machine->index ? between(world, 0, 15) : (1 << between(world, 0, 3)) - 1;
         machine->timeout_ms = 1000 * between(world, 4, 10);
-        machine->gangs = g_ptr_array_new_with_free_func(g_free);
+        machine->sees_output_dirs = machine->index == 0 || chance(world, 0.3);
+        machine->gangs = g_ptr_array_new_with_free_func(node_gang_free);
     }
 }
 
@@ -105,7 +136,7 @@ static void live_through_faults(World *world)
     while (world->now_ms < until_ms) {
         tick(world);
         if (chance(world, fault_chance))
-            fault_strike(world);
+            inject_fault(world);
         if (chance(world, user_chance))
             user_act(world);
     }
@@ -128,12 +159,12 @@ guint64 simulate(guint32 seed, bool tracing, GHashTable *tally)
     g_autoptr(GError) error = NULL;
     g_autoptr(GRand) rand = g_rand_new_with_seed(seed);
     g_autoptr(Store) store = store_open(":memory:", &error);
-    g_autoptr(GPtrArray) runs = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) runs = g_ptr_array_new_with_free_func(run_free);
     World world = {rand, tracing, .now_ms = START_MS, .tally = tally, .store = store, .runs = runs};
 
     require(store, "%s", error->message);
     for (int i = 0; i < MOST_JOBS; i++)
-        world.slots[i].latest_step = UNSET;
+        world.slots[i] = (Slot){.latest_step = UNSET, .metrics = g_array_new(false, false, sizeof(int64_t))};
     build_machines(&world);
     live_through_faults(&world);
     come_to_rest(&world);
@@ -141,7 +172,9 @@ guint64 simulate(guint32 seed, bool tracing, GHashTable *tally)
     shell_crash(&world);
     FOR_MACHINES (machine, &world)
         g_ptr_array_unref(machine->gangs);
-    for (int i = 0; i < MOST_JOBS; i++)
+    for (int i = 0; i < MOST_JOBS; i++) {
         json_decref(world.slots[i].acknowledged);
+        g_array_unref(world.slots[i].metrics);
+    }
     return world.digest;
 }

@@ -1,11 +1,14 @@
 /*
- * The real core and store in a made-up world: a model of the controller's shell, of agents and their ranks, of output
- * folders and of users. All chance comes from one seed and all time from `now_ms`, so a seed replays exactly.
+ * The real core, store, file sync and gang in a made-up world. What they command is modelled: the network, the disks of
+ * nodes, output folders, ranks and users. All chance comes from one seed and all time from `now_ms`, so a seed replays
+ * exactly.
  */
 #pragma once
 
+#include "agent/gang/gang.h"
 #include "scheduler/core/core.h"
 #include "scheduler/store/store.h"
+#include "scheduler/sync/attempt_sync.h"
 
 enum {
     MOST_MACHINES = 5,
@@ -15,17 +18,16 @@ enum {
     SAVE_STEPS = 5,
 };
 
-/* For each step, a bit for each rank whose part of that checkpoint is written. */
-typedef struct {
-    uint8_t parts[LAST_STEP + 1];
-} Saves;
+/* A folder is a file set. A file has no contents, so its size also stands for its version. */
+typedef json_t Folder;
 
 typedef struct {
     Resources booked;
-    bool started, alive, ordered, did_its_work;
+    bool started, alive, did_its_work;
     bool stuck, frozen, halted, ignores_sigterm, slow_to_die;
-    int exit_code;
-    int64_t step, beats;
+    RankOrder order;
+    int64_t step, saved_step;
+    int64_t log_bytes, log_bytes_home;
 } Process;
 
 /* What really became of an attempt, whatever the controller believes. */
@@ -33,67 +35,71 @@ typedef struct {
     int64_t job, attempt;
     bool engine, has_hang_timeout;
     int world_size;
-    int64_t last_step, stop_at;
-    unsigned machines, ready_machines; /* a bit for each */
+    int64_t first_step, last_step, stop_at;
+    unsigned machines, ready_machines; /* These have a bit for each machine. */
     int machine_of[MOST_RANKS];
     Process ranks[MOST_RANKS];
-    bool sabotaged; /* it met a fault that may cost a restart */
+    bool sabotaged;     /* It met a fault that may cost a restart. */
+    bool met_bad_disk;  /* A write failed, so its results may be incomplete. */
+    bool may_lack_save; /* A save may have been deleted before its turn, which only costs a warning. */
+
+    uint8_t parts[LAST_STEP + 1]; /* For each step, a bit for each rank whose part is in a journal. */
+    guint64 committed;            /* This has a bit for each step. */
+    bool exported;
+    Folder *written;                 /* This is all that a command's ranks have written, wherever it is. */
+    Folder *output, *staging;        /* These are its files in output_dir. */
+    json_t *journals[MOST_MACHINES]; /* These are the controller's copies. */
+    unsigned kept_machines;          /* These were told to keep their output. */
 } Run;
 
-/* A machine's part in a run. */
+typedef struct Machine Machine;
+
+/* A machine's part in a run: its folder, and the real gang for as long as an agent lives. */
 typedef struct {
+    Machine *machine;
     Run *run;
-    GangState state;
-    DesiredState desired;
-    int64_t rescuer, hung;
-    bool interrupted, failed, has_news;
-    int64_t reported_at_ms;
-    Saves saves;
-} Gang;
+    Gang *gang;
+    int64_t tick_at_ms;
+    GQueue tasks; /* These wait for the disk. */
+    bool is_connected, is_removed;
+
+    bool has_folder, has_inputs;
+    Folder *files;
+    json_t *journal;
+    Folder *at_home; /* The agent believes that output_dir has these. */
+    json_t *delta;   /* These are the changes in the last output delta. */
+} NodeGang;
 
 typedef struct {
     int64_t due_ms;
-    json_t *json;
-    Saves saves;
+    ToAgent to_agent;
+    ToController to_controller;
 } Message;
 
-typedef struct {
+struct Machine {
     int index;
     char name[8];
     Resources offered;
     int64_t timeout_ms;
     GPtrArray *gangs;
-    int64_t down_until_ms, cut_until_ms;
+    bool sees_output_dirs;
+    int64_t down_until_ms, cut_until_ms, disk_frozen_until_ms;
 
     /* Its one connection, which delivers in order or not at all. */
     bool dialled, greeted, linked; /* it is open; the agent has had a hello; the controller has had one */
     bool severed;                  /* its far end is gone, unknown to the controller */
     GQueue to_agent, to_controller;
     int64_t beat_at_ms, heard_at_ms;
-} Machine;
+};
 
-typedef enum {
-    CHORE_NONE,
-    CHORE_OPEN,
-    CHORE_COMMIT,
-    CHORE_FINISH,
-} Chore;
-
-/* The shell's memory of a live attempt. */
-typedef struct {
-    int64_t job, attempt;
-    bool opened, closing, closed, fresh;
-    unsigned ended_machines;
-    Saves saves;
-    Chore chore;
-    int64_t chore_step;
-} Courier;
+/* The controller's memory of a live attempt's files. */
+typedef struct Attempt Attempt;
 
 /* What a user writes in a spec. */
 typedef struct {
     bool engine, has_hang_timeout;
     int min_ranks, max_ranks, ranks_per_node, millicpus, memory_gib, gpus;
-    int steps, max_restarts, grace_seconds, seed;
+    int steps, max_restarts, grace_seconds, seed, save_limit;
     int priority, time_limit_seconds;
     char rack, after;
 } Wish;
@@ -102,9 +108,13 @@ typedef struct {
 typedef struct {
     Wish wish;
     json_t *acknowledged; /* the spec that must not be lost, or NULL */
-    Courier courier;
-    int64_t latest_step; /* in its output folder */
+    Attempt *attempt;
+
+    /* Its output_dir. */
     const Run *opened_by;
+    int64_t latest_step, frozen_until_ms;
+    GArray *metrics; /* These are the int64_t steps of its records. */
+
     guint64 stored_print; /* of the job when it was last saved */
 } Slot;
 
@@ -146,10 +156,15 @@ void print_trace(const World *world, const char *format, ...) G_GNUC_PRINTF(2, 3
 Machine *machine_named(World *world, const char *name);
 Slot *slot_of(World *world, const Job *job);
 Run *run_find(const World *world, int64_t job, int64_t attempt);
+void folder_write(Folder *folder, const char *name, int64_t bytes);
+/* Deletes all that is under `name`. */
+void folder_remove(Folder *folder, const char *name);
 
 /* network.c */
-/* Takes `json`. `saves` may be NULL. */
-void network_send(World *world, Machine *machine, GQueue *queue, json_t *json, const Saves *saves);
+/* Both copy the message. */
+void network_tell_agent(World *world, Machine *machine, const ToAgent *message);
+void network_tell_controller(World *world, Machine *machine, const ToController *message);
+bool network_is_flowing(const World *world, const Machine *machine);
 /* The next one that has arrived, or NULL. */
 Message *network_receive(World *world, const Machine *machine, GQueue *queue);
 void network_hang_up(Machine *machine);
@@ -160,10 +175,24 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Message, message_free)
 void agent_tick(World *world, Machine *machine);
 /* Its ranks die with it; its gangs' folders stay. */
 void agent_kill(Machine *machine);
+void agent_give_event(World *world, NodeGang *gang, GangEvent event);
+NodeGang *agent_find_gang(const Machine *machine, const Run *run);
+bool node_gang_has_living_ranks(const NodeGang *gang);
+void node_gang_free(void *gang);
+
+/* node_disk.c */
+/* Queues what the command does to the gang's folder. */
+void node_disk_take_command(NodeGang *gang, const GangCommand *command);
+void node_disk_write_log(NodeGang *gang, int rank);
+void node_disk_tick(World *world, NodeGang *gang);
+void node_disk_drop_tasks(NodeGang *gang);
+/* Whether its command writes to a folder of its own, instead of output_dir. */
+bool node_gang_has_own_output(const NodeGang *gang);
 
 /* rank.c */
-void rank_tick(World *world, Gang *gang, int rank);
-void rank_exit(Gang *gang, int rank, int code);
+void ranks_start(World *world, NodeGang *gang);
+void rank_tick(World *world, NodeGang *gang, int rank);
+void rank_exit(World *world, NodeGang *gang, int rank, int code);
 
 /* shell.c */
 void shell_tick(World *world);
@@ -174,20 +203,28 @@ Changes *shell_save(World *world);
 void shell_act(World *world, Changes *changes);
 void shell_crash(World *world);
 void shell_hang_up(World *world, Machine *machine);
+/* Ends the connection without telling the core. */
+void shell_drop_link(World *world, Machine *machine);
 
-/* courier.c */
-Courier *courier_of(World *world, const Job *job);
-void courier_open(Courier *courier, const Job *job);
-void courier_take_status(World *world, const Machine *machine, const Message *status);
-/* Returns whether it told the core anything. */
-bool courier_tick(World *world, Slot *slot);
+/* file_sync.c */
+void files_act(World *world, const Changes *changes);
+/* Gives the event to each attempt that the machine has a part in, or to the one that it reports on. */
+void files_take_event(World *world, const Machine *machine, SyncEvent event);
+/* Returns whether anything happened. */
+bool files_tick(World *world, Slot *slot);
+void files_forget(Slot *slot);
+
+/* output_dir.c */
+/* `metrics_offset` is where the attempt's next record goes. */
+bool output_dir_run_task(World *world, Slot *slot, const Job *job, SyncTask *task, int64_t *metrics_offset,
+                         GError **error);
 
 /* users.c */
 void user_apply_node(World *world, const Machine *machine);
 void user_act(World *world);
 
 /* faults.c */
-void fault_strike(World *world);
+void inject_fault(World *world);
 
 /* checks.c */
 void check_machines(World *world);
@@ -195,5 +232,7 @@ void check_cluster(World *world);
 /* After a save: every job that differs from its row was in `changes`, and restarts were spent fairly. */
 void check_saved(World *world, const Changes *changes);
 void check_store_equals_memory(World *world);
+/* When the file sync closes an attempt: all that could come home has. */
+void check_files_are_home(World *world, const Job *job, const GError *shortfall);
 /* What has yet to happen once faults have stopped, or NULL. */
 const char *unfinished_business(World *world);
