@@ -5,16 +5,6 @@ const char *const gang_state_names[] = {"preparing", "ready", "running", "ended"
 
 const char *const finding_state_names[] = {"ok", "warning", "skipped", "failed", NULL};
 
-json_t *finding_new(const char *item, FindingState state, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    g_autofree char *detail = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    return json_pack("{s:s, s:s, s:o}", "item", item, "state", finding_state_names[state], "detail", json_text(detail));
-}
-
 int json_get_enum(const json_t *object, const char *key, const char *const *names)
 {
     for (int i = 0; names[i]; i++)

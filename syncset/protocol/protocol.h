@@ -50,9 +50,6 @@ typedef enum {
 
 extern const char *const finding_state_names[];
 
-/* {"item", "state", "detail"} */
-json_t *finding_new(const char *item, FindingState state, const char *format, ...) G_GNUC_PRINTF(3, 4);
-
 /* The index in `names` (NULL-terminated) of the string under `key`, or -1. */
 int json_get_enum(const json_t *object, const char *key, const char *const *names);
 
