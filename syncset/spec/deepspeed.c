@@ -60,7 +60,7 @@ static bool fill(Resolution *r, const char *key, const char *argument)
     return fill_with(r, key, value_of(r, key), argument);
 }
 
-/* For a key that the config and the arguments both leave out. Takes the value. */
+/* Applies DeepSpeed's default if the config and the arguments both leave the key out. Takes the value. */
 static void fall_back(Resolution *r, const char *key, const char *argument, json_t *value)
 {
     if (!has_key(r, key) && !json_object_get(r->stated, argument))
@@ -74,7 +74,7 @@ static void derive(Resolution *r, const char *key)
         json_object_set(r->derived, key, value_of(r, key));
 }
 
-/* 0 if neither gives it. */
+/* Returns 0 if neither the config nor the arguments give it. */
 static int64_t given_count(const Resolution *r, const char *key, const char *argument)
 {
     return json_integer_value(value_of(r, key) ?: json_object_get(r->stated, argument));

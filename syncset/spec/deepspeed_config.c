@@ -143,7 +143,7 @@ json_t *deepspeed_value(const DeepspeedConfig *config, const char *key)
     return is_auto(value) ? NULL : value;
 }
 
-/* As the user typed it, but for quotes. */
+/* Returns the value as the user typed it, without quotes. */
 static char *spell(const json_t *value)
 {
     return json_is_string(value)   ? g_strdup(json_string_value(value))
@@ -255,7 +255,7 @@ static bool check_keys_are_known(const DeepspeedConfig *config, const Field *fie
     return true;
 }
 
-/* In the table's order, so that an optimizer is refused by its name and not by its parameters. */
+/* Keys are read in the table's order, so that an optimizer is refused by its name and not by its parameters. */
 static bool read_section(DeepspeedConfig *config, const Field *fields, const char *path, json_t *section)
 {
     g_autoptr(json_t) bare = NULL;

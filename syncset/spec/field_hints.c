@@ -43,7 +43,7 @@ static const struct {
     {"lora_dropout", " dropout "},
 };
 
-/* Those that are honoured; with `all`, also those that are only known. */
+/* Lists the keys that have an effect and, with `all`, the inert and planned ones too. */
 static GPtrArray *list_keys(const Field *fields, bool all)
 {
     GPtrArray *keys = g_ptr_array_new();

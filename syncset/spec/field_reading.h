@@ -1,5 +1,4 @@
-/* Shared by the files behind syncset/spec/fields.h. A reader gives canonical JSON, or fails at its place and gives
- * NULL. */
+/* The readers behind fields_read(). Each returns canonical JSON, or fails at its Place and returns NULL. */
 #pragma once
 
 #include "syncset/spec/fields.h"
@@ -41,9 +40,9 @@ json_t *read_path(const Field *field, const Place *at);
 /* field_sections.c */
 json_t *read_value(const Field *field, const Place *at);
 
-/* field_hints.c; all for g_free. */
-/* An ending for the refusal, perhaps empty. */
+/* field_hints.c; each result is for g_free. */
+/* Returns an ending for the error message, which may be empty. */
 char *hint_for_unknown_key(const Field *fields, const char *key);
-/* What is expected, shown with the user's own text; or NULL. */
+/* These show the expected form with the user's own text in it, or return NULL. */
 char *hint_for_scalar_section(const Field *fields, const char *text);
 char *hint_for_scalar_list(const char *text);

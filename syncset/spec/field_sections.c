@@ -1,4 +1,4 @@
-/* Reading lists, maps and sections. */
+/* Reads lists, maps and sections. */
 #include <math.h>
 #include <string.h>
 

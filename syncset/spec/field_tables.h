@@ -1,4 +1,4 @@
-/* For writing tables of fields. After a change to one, `scripts/generate` rewrites schemas/ and docs/spec.md. */
+/* Macros for writing tables of fields. After a change to one, `scripts/generate` rewrites schemas/ and docs/spec.md. */
 #pragma once
 
 #include <stddef.h>

@@ -8,7 +8,7 @@
 #include "syncset/base/json.h"
 #include "syncset/spec/yaml.h"
 
-/* With the C type that each fills. What is left out and has no default is NULL, false or UNSET. */
+/* The comments give the C type that each fills. What is left out and has no default is NULL, false or UNSET. */
 typedef enum {
     FIELD_SECTION,      /* a nested struct */
     FIELD_BOOL,         /* bool */

@@ -24,5 +24,5 @@ typedef struct {
     json_t *special_tokens; /* by role, in the order that numbers them; or NULL */
 } TokenizerSpec;
 
-/* Whether it has the form of "name" or "owner/name". */
+/* Says whether the text has the form "name" or "owner/name". */
 bool is_hub_id(const char *text);

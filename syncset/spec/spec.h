@@ -91,7 +91,7 @@ typedef struct {
 
 extern const Field syncset_fields[], node_fields[];
 
-/* For specs that cross a boundary. Decoding checks every field and rule, touches no file, and shares the JSON. */
+/* Specs cross boundaries with these. Decoding checks every field and rule, touches no file, and shares the JSON. */
 extern const Codec syncset_codec, node_spec_codec;
 
 /* These trust the canonical JSON, add missing defaults to it, and keep a reference to it. */
@@ -102,7 +102,7 @@ void node_spec_free(NodeSpec *node);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SyncSet, syncset_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(NodeSpec, node_spec_free)
 
-/* Of the sweep that it is a member of, or NULL. */
+/* Returns NULL unless the job is a member of a sweep. */
 static inline const char *syncset_sweep_name(const SyncSet *set)
 {
     return json_get_string(set->sweep, "of");
@@ -133,5 +133,5 @@ bool specs_add_yaml(Specs *specs, const char *file, const char *folder, const ch
 void specs_free(Specs *specs);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Specs, specs_free)
 
-/* The first SyncSet of `text`. */
+/* Returns the first SyncSet of `text`. */
 SyncSet *syncset_from_yaml(const char *text, const char *folder, GError **error);

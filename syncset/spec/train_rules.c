@@ -24,7 +24,7 @@ static bool settle_strategy(const Document *document, json_t *args, const char *
     return true;
 }
 
-/* Such as "validation_loss" for "eval_loss"; NULL if the data has no such set or figure. */
+/* Returns, for example, "validation_loss" for "eval_loss", or NULL if the data has no such set or metric. */
 static json_t *name_metric(const DataSpec *data, const char *typed)
 {
     static const char *const figures[] = {"loss", "perplexity", "accuracy", NULL};

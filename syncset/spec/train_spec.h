@@ -1,5 +1,4 @@
-/* `spec.train`, checked and with its defaults. Strings and JSON belong to the spec that holds it; paths are absolute.
- */
+/* `spec.train`, checked and with its defaults. Its strings and JSON belong to the spec, and its paths are absolute. */
 #pragma once
 
 #include "syncset/spec/data_spec.h"
@@ -60,7 +59,7 @@ typedef struct {
     double warmup_min_lr, warmup_min_ratio, cos_min_ratio;
 } SchedulerArgs;
 
-/* For fp16. */
+/* The loss scaling of fp16. */
 typedef struct {
     double fixed; /* 0: dynamic */
     int64_t initial_power, window, hysteresis;
@@ -127,12 +126,12 @@ typedef struct {
     json_t *lora; /* the keys of lora_spec.h that were written, or NULL */
 } TrainSpec;
 
-/* Of a run that starts anew on that many ranks. */
+/* Returns the global batch of a run that starts anew on that many ranks. */
 int64_t train_global_batch_size(const TrainArgs *args, int64_t ranks);
 int64_t train_steps_per_epoch(const TrainArgs *args, int64_t rows, int64_t global_batch_size);
-/* 0 with `do_train: false`. */
+/* Returns 0 with `do_train: false`. */
 int64_t train_max_steps(const TrainArgs *args, int64_t rows, int64_t global_batch_size);
-/* In steps; 0 for only at the end. */
+/* These return a number of steps, or 0 if it happens only at the end. */
 int64_t train_save_interval(const TrainArgs *args, int64_t steps_per_epoch);
 int64_t train_eval_interval(const TrainArgs *args, int64_t steps_per_epoch);
 

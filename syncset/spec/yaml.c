@@ -178,7 +178,7 @@ static bool merge_into(Loader *loader, YamlNode *map, GHashTable *seen, const Ya
     return source->values || refuse(loader, source->line, source->column, "\"<<\" takes a map, or a list of maps");
 }
 
-/* Those that are valid YAML, and mean something else than they look. */
+/* Catches mistakes that are valid YAML, and so mean something other than what was intended. */
 static bool check_for_slips(Loader *loader, const YamlNode *map, const YamlNode *key, const YamlNode *value)
 {
     const YamlNode *last = map->values->len ? map->values->pdata[map->values->len - 1] : NULL;

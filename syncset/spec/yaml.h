@@ -7,7 +7,7 @@ enum {
     YAML_MAX_BYTES = 1 << 20,
     YAML_MAX_DEPTH = 32,
     YAML_MAX_KEY_BYTES = 256,
-    /* In a file, counting an alias as all that it stands for. */
+    /* These are for a whole file, and count an alias as all that it stands for. */
     YAML_MAX_VALUES = 200000,
     YAML_MAX_TEXT_BYTES = 4 << 20,
 };

@@ -35,12 +35,12 @@ typedef struct {
     GError *error;
 } Chunk;
 
-/* A copy of `model`, with room for text and rows. */
+/* Returns a copy of `model`, with room for text and rows. */
 Chunk *chunk_new(const Chunk *model);
 void chunk_free(Chunk *chunk);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Chunk, chunk_free)
 
-/* Of its first half. */
+/* Returns the size of its input: the text and the rows. */
 size_t chunk_bytes(const Chunk *chunk);
-/* Fills in the second half of a Chunk from the first. */
+/* Tokenizes the input of a Chunk, and fills in its results. */
 void chunk_encode(void *chunk, Encoder *encoder);

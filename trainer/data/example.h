@@ -1,4 +1,4 @@
-/* From the texts of one record to the tokens of its row: where the special tokens go, and what cutting leaves. */
+/* Turns the texts of one record into the tokens of its row: places the special tokens, and truncates. */
 #pragma once
 
 #include "trainer/data/corpus.h"

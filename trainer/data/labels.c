@@ -24,7 +24,7 @@ struct Labels {
     int32_t *classes;
 };
 
-/* Only in its plain spelling: "007" is a name. */
+/* Only the plain spelling counts: "007" is a name. */
 static bool is_whole_number(const char *name, int64_t *value)
 {
     const char *digits = name + (*name == '-');
@@ -35,7 +35,7 @@ static bool is_whole_number(const char *name, int64_t *value)
     return true;
 }
 
-/* Such as 0.5, 1.0 or 1e+00. */
+/* Accepts, for example, 0.5, 1.0 and 1e+00. */
 static bool is_real_number(const char *name, double *value)
 {
     char *end;
@@ -44,7 +44,7 @@ static bool is_real_number(const char *name, double *value)
     return end > name && !*end && (strchr(name, '.') || strpbrk(name + 1, "+-"));
 }
 
-/* The same for labels that are most likely one, typed in two ways; for g_free. */
+/* Returns a key, for g_free, that is equal for two spellings of what is most likely one label. */
 static char *likeness(const char *name)
 {
     g_autofree char *folded = g_utf8_casefold(name, -1);
@@ -66,7 +66,8 @@ static void learn_known(Labels *labels)
         char *key = likeness(names[i]);
 
         labels->numbers_are_classes &= !is_whole_number(names[i], &value);
-        g_hash_table_insert(labels->known_names, key, g_hash_table_contains(labels->known_names, key) ? NULL : (char *)names[i]);
+        g_hash_table_insert(labels->known_names, key,
+                            g_hash_table_contains(labels->known_names, key) ? NULL : (char *)names[i]);
     }
     for (guint i = 0; i < labels->n_known; i++)
         g_hash_table_insert(labels->known_names, g_strdup(names[i]), (char *)names[i]);
@@ -95,7 +96,7 @@ void labels_free(Labels *labels)
     g_free(labels);
 }
 
-/* For g_free. One missing value makes pandas write a column of whole numbers as 1.0. */
+/* The result is for g_free. One missing value makes pandas write a column of whole numbers as 1.0. */
 static char *plain_spelling(const char *written)
 {
     g_autofree char *trimmed = trim_name(written);
@@ -204,7 +205,8 @@ static GStrv order_learnt(const Labels *labels)
     } else {
         FOR_EACH (char, name, labels->met)
             g_ptr_array_add(names, g_strdup(name));
-        g_ptr_array_sort_with_data(names, compare_names, GINT_TO_POINTER(all_are_numbers(names, G_MININT64, G_MAXINT64)));
+        g_ptr_array_sort_with_data(names, compare_names,
+                                   GINT_TO_POINTER(all_are_numbers(names, G_MININT64, G_MAXINT64)));
     }
     g_ptr_array_add(names, NULL);
     return (GStrv)g_ptr_array_free(names, false);
@@ -216,7 +218,7 @@ void labels_finish(Labels *labels)
 
     labels->names = g_strdupv((GStrv)labels->known.names) ?: order_learnt(labels);
     labels->classes = g_new0(int32_t, labels->met->len);
-    for (int32_t class = 0; labels->names[class]; class++)
+    for (int32_t class = 0; labels->names[class]; class ++)
         if (g_hash_table_lookup_extended(labels->numbers, labels->names[class], NULL, &number))
             labels->classes[GPOINTER_TO_INT(number)] = class;
 }

@@ -176,7 +176,7 @@ static bool refuse_column(const char *key, const json_t *record, const char *col
                 *listed ? listed : "none", hint);
 }
 
-/* With the fewest digits that read back as the same number. */
+/* Uses the fewest digits that read back as the same number. */
 static void append_real(GString *text, double value)
 {
     static const char *const formats[] = {"%.15g", "%.16g", "%.17g"};

@@ -20,7 +20,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(RowTemplate, row_template_free)
 
 /* Appends the columns that it uses, which stay its own. */
 void row_template_list_columns(const RowTemplate *template, GPtrArray *names);
-/* True if the text is just the column of this name. */
+/* Returns true if the text is just the column of this name. */
 bool row_template_is_column(const RowTemplate *template, const char *name);
 
 typedef enum {

@@ -7,12 +7,12 @@
 #include "syncset/base/error.h"
 
 /*
- * This is the newest format. ROWS_TEXT is written in format 1, whose index is half the size. The bytes of a row file must
- * never change for the same rows: checkpoints know their training and validation data by its checksum.
+ * This is the newest format. ROWS_TEXT is written in format 1, whose index is half the size. The bytes of a row file
+ * must never change for the same rows: checkpoints know their training and validation data by its checksum.
  */
 #define ROW_FILE_FORMAT 2
 
-/* Stored in files. With each, what the tokens before and after a row's `split` are. */
+/* These numbers are stored in files. The comments say what is before and after a row's `split`. */
 typedef enum {
     ROWS_TEXT,       /* no split: every token but the first is a target */
     ROWS_ANSWERED,   /* a prompt, and its answer, whose tokens are the targets */
@@ -51,14 +51,14 @@ RowKind row_file_kind(const RowFile *file);
 int row_file_longest(const RowFile *file);
 Row row_file_row(const RowFile *file, int64_t index);
 
-/* A nameless file, beside another rather than in /tmp, which may be memory. NULL sets errno. */
+/* Opens a nameless file beside another, since /tmp may be memory. Returns NULL with errno set on failure. */
 FILE *open_spool(const char *beside);
 
 /* Writes in one pass, in memory that does not grow with the rows. */
 typedef struct RowWriter RowWriter;
 
 RowWriter *row_writer_new(const char *path, RowKind kind, GError **error);
-/* The row has a target. */
+/* The row must have a target. */
 bool row_writer_add(RowWriter *writer, Row row, GError **error);
 /* Labels can be numbered only once all are known: the file gets `classes[label]` for each. NULL leaves them. */
 bool row_writer_finish(RowWriter *writer, const int32_t *classes, GError **error);

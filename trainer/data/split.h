@@ -1,6 +1,6 @@
 /*
  * Holds out a share of the rows, and samples what is in each part. Both take an exact number and keep the rows' order.
- * That needs the total, so the rows wait on disk. Running text is drawn by the block.
+ * That needs the total, so the rows wait on disk. Running text is split and sampled by the block.
  */
 #pragma once
 
@@ -32,7 +32,7 @@ typedef struct RowSplitter RowSplitter;
 
 /* `outputs` has one for each part. The rows wait next to the file `beside`. */
 RowSplitter *row_splitter_new(const SplitRules *rules, int block_length, RowOutput *const *outputs, const char *beside,
-                       GError **error);
+                              GError **error);
 void row_splitter_free(RowSplitter *splitter);
 
 bool row_splitter_add(RowSplitter *splitter, Piece piece, const int32_t *ids, GError **error);

@@ -13,7 +13,7 @@ void worker_pool_free(WorkerPool *pool);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(WorkerPool, worker_pool_free)
 
 void worker_pool_submit(WorkerPool *pool, void *task);
-/* True once every thread has a task in hand and one waiting: more would only cost memory. */
+/* Returns true once every thread has a task in hand and one waiting: more would only cost memory. */
 bool worker_pool_is_full(const WorkerPool *pool);
 /* Waits for the oldest task; NULL if there is none. */
 void *worker_pool_next_result(WorkerPool *pool);

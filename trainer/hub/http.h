@@ -37,5 +37,5 @@ static inline bool http_succeeded(const HttpReply *reply)
 Http *http_new(const HubSettings *settings);
 void http_free(Http *http);
 
-/* True if the server gave a final answer, which may be a refusal. What may pass is a SPIN_ERROR_UNREACHABLE. */
+/* Returns true if the server gave a final answer, even a refusal. A temporary failure is a SPIN_ERROR_UNREACHABLE. */
 bool http_get(Http *http, const HttpRequest *request, HttpReply *reply, GError **error);

@@ -28,7 +28,7 @@ HubRepo *hub_open(Hub *hub, HubKind kind, const char *id, const char *revision, 
  */
 json_t *hub_finish(Hub *hub);
 
-/* What messages call it. */
+/* Returns the name that messages use for it. */
 const char *hub_repo_label(const HubRepo *repo);
 /* The folder where its fetched files are. */
 const char *hub_repo_snapshot(const HubRepo *repo);

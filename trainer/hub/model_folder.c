@@ -49,7 +49,7 @@ bool model_folder_fetch(const ModelFolder *folder, const char *name, GError **er
     return path != NULL;
 }
 
-/* For a file that the folder lacks. The Hub's cache holds links, which a plain copy breaks. */
+/* Explains a missing file: the Hub's cache holds links, which a plain copy breaks. */
 static bool check_is_no_broken_link(const ModelFolder *folder, const char *name, GError **error)
 {
     g_autofree char *path = g_build_filename(folder->path, name, NULL);

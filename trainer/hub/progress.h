@@ -1,4 +1,4 @@
-/* How a download stands, for the program to show. */
+/* Reports the progress of a download, for the program to show. */
 #pragma once
 
 #include <stdint.h>
@@ -12,6 +12,6 @@ typedef struct {
 /* Gets NULL when there is nothing more to show. */
 typedef void (*HubWatcher)(const HubProgress *progress);
 
-/* For the whole process. */
+/* Sets the one watcher of the whole process. */
 void hub_watch(HubWatcher watcher);
 void hub_report(const HubProgress *progress);

@@ -1,5 +1,5 @@
 /*
- * What the files of this folder share. In the cache a repository has
+ * The private state that the files of this folder share. In the cache a repository has
  *
  *   refs/REVISION              the commit that a branch or tag was last seen at
  *   trees/COMMIT.json          the commit's files, with their sizes and checksums
@@ -45,7 +45,7 @@ char *hub_ask_commit(const HubRepo *repo, bool is_dispensable, GError **error);
 json_t *hub_ask_files(const HubRepo *repo, bool is_dispensable, GError **error);
 /* Every name stays inside a folder, and every checksum is fit to be a file's name or is hidden. */
 bool hub_files_are_sound(const json_t *files);
-/* NULL if the Hub hides it, as it does from those whom a gated repository has not admitted. */
+/* Returns NULL if the Hub hides it, as it does from users without access to a gated repository. */
 const char *hub_file_checksum(const json_t *file);
 /* Says what a refusal means. `name` is the file that was asked for, or NULL. */
 bool hub_fail_refused(const HubRepo *repo, const char *name, const HttpReply *reply, GError **error);

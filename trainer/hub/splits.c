@@ -55,7 +55,7 @@ static const char *base_name(const char *path)
     return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
 }
 
-/* By any of its endings, as in train.jsonl.gz; -1 if it is not data. */
+/* Goes by any of the name's endings, as in train.jsonl.gz. Returns -1 if the file is not data. */
 static int format_of(const char *name)
 {
     g_autofree char *lower = g_ascii_strdown(strchrnul(base_name(name), '.'), -1);

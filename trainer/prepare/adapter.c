@@ -105,7 +105,7 @@ static bool check_files(const AdapterWork *work, const Model *model, const json_
     return true;
 }
 
-/* The same for all settings that come to the same tensors. */
+/* The checksum is the same for all settings that train the same tensors. */
 static char *checksum_of_tensors(const Model *model)
 {
     g_autoptr(Hasher) hasher = hasher_new();
@@ -138,8 +138,13 @@ bool adapter_work_resolve(AdapterWork *work, const TrainSpec *spec, const json_t
 
     LoraSpec lora = lora_spec_decode(result->lora);
     result->adapter = g_new(AdapterSummary, 1);
-    *result->adapter = (AdapterSummary){.r = lora.r, .tensors = checksum_of_tensors(model), .lora_alpha = lora.lora_alpha,
-        .lora_dropout = lora.lora_dropout, .use_rslora = lora.use_rslora, .is_gaussian = lora.init_lora_weights == LORA_INIT_GAUSSIAN, .base_seed = UNSET};
+    *result->adapter = (AdapterSummary){.r = lora.r,
+                                        .tensors = checksum_of_tensors(model),
+                                        .lora_alpha = lora.lora_alpha,
+                                        .lora_dropout = lora.lora_dropout,
+                                        .use_rslora = lora.use_rslora,
+                                        .is_gaussian = lora.init_lora_weights == LORA_INIT_GAUSSIAN,
+                                        .base_seed = UNSET};
     return true;
 }
 
@@ -177,6 +182,7 @@ json_t *adapter_work_record_base(AdapterWork *work, const TrainSpec *spec, const
         result->adapter->base_seed = adapter_base_is_random(&work->start) ? work->start.record->seed : spec->args.seed;
         record = (BaseRecord){BASE_RECORD_FORMAT, (json_t *)config, .seed = result->adapter->base_seed};
     }
-    json_object_update_new(work->config, json_pack("{ss? ss?}", "base_model_name_or_path", record.from, "revision", record.revision));
+    json_object_update_new(work->config,
+                           json_pack("{ss? ss?}", "base_model_name_or_path", record.from, "revision", record.revision));
     return base_record_encode(&record);
 }

@@ -1,4 +1,4 @@
-/* The part of prepare.h that LoRA adds. */
+/* The steps of preparing that open, check and describe a LoRA adapter. */
 #pragma once
 
 #include "trainer/export/adapter_folder.h"

@@ -21,8 +21,8 @@ typedef struct {
 
 static MemoryEstimate estimate(const Search *search)
 {
-    return estimate_rank_memory(search->objective, search->model, &search->args, search->longest, search->global_batch_size, search->ranks,
-                                search->on_gpu);
+    return estimate_rank_memory(search->objective, search->model, &search->args, search->longest,
+                                search->global_batch_size, search->ranks, search->on_gpu);
 }
 
 /* Lists the change just made to the arguments, on top of `earlier` (or NULL), if it saves memory. Returns its name. */
@@ -90,7 +90,7 @@ static void find_lighter(Search *search)
     }
 }
 
-/* From the largest down, since a second rank adds NCCL's share. Among large sizes it takes steps of an eighth. */
+/* Goes from the largest gang down, since a second rank adds NCCL's memory. Large sizes are an eighth apart. */
 static void list_gang_sizes(Search search, int most_ranks, GPtrArray *sizes)
 {
     int fewest_ranks = search.ranks;
@@ -121,7 +121,7 @@ static TrainArgs args_in_steps(const SyncSet *spec, int64_t rows)
     return args;
 }
 
-/* With an adapter's, as PEFT counts them. */
+/* The adapter's parameters are included, as in PEFT's count. */
 static int64_t count_parameters(const Model *model)
 {
     int64_t parameters = 0;
@@ -135,7 +135,8 @@ Plan *plan_training(const SyncSet *spec, const Prepared *prepared)
 {
     g_autoptr(Model) model = adapted_model_new(prepared->config, prepared->lora, spec->train->model.load_in_8bit, NULL);
     Plan *plan = plan_new(json_incref(prepared->inputs));
-    Search search = {objective_of(spec->train), batch_longest(spec->train, prepared->longest_row),
+    Search search = {objective_of(spec->train),
+                     batch_longest(spec->train, prepared->longest_row),
                      model,
                      args_in_steps(spec, prepared->rows),
                      (int)spec->ranks.min,

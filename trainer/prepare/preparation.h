@@ -1,4 +1,4 @@
-/* The work behind trainer/prepare/prepare.h, which prepare.c puts in order. */
+/* The state and the steps of train_prepare(), which prepare.c puts in order. */
 #pragma once
 
 #include "trainer/hub/model_folder.h"

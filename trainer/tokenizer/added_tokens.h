@@ -12,17 +12,17 @@ typedef enum {
 
 typedef struct AddedTokens AddedTokens;
 
-/* From tokenizer.json's `added_tokens` and the model's ids by token. */
+/* Reads tokenizer.json's `added_tokens`, given the model's ids by token. */
 AddedTokens *added_tokens_new(const json_t *list, const json_t *vocabulary, const Normalizer *normalizer,
                               GError **error);
 void added_tokens_free(AddedTokens *tokens);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(AddedTokens, added_tokens_free)
 
-/* One more than the highest id. */
+/* Returns one more than the highest id. */
 int32_t added_tokens_size(const AddedTokens *tokens);
 /* The leftmost, longest token in `text`, or NO_TOKEN. `match` includes the spaces that the token swallows. */
 int32_t added_tokens_find(const AddedTokens *tokens, AddedPass pass, Text text, Text *match);
-/* True if a token may span or touch `at`, in a text that goes on after `text`. */
+/* Returns true if a token may span or touch `at`, in a text that goes on after `text`. */
 bool added_tokens_may_touch(const AddedTokens *tokens, Text text, const char *at);
-/* The same for a seam in normalized text, of which no more is known. */
+/* Answers the same for a seam in normalized text, where only its two characters are known. */
 bool added_tokens_may_reach(const AddedTokens *tokens, Seam seam);

@@ -70,7 +70,7 @@ static bool add_companion(TokenizerBundle *bundle, const char *folder, const cha
     return file_size(path) < 0 || add_stored(bundle, name, path, content, error);
 }
 
-/* Of a definition that has been accepted. */
+/* The definition must have been accepted by tokenizer_new(). */
 static json_t *vocabulary_of(const json_t *definition)
 {
     return vocabulary_read(json_object_get(definition, "model"), NULL);
@@ -207,7 +207,7 @@ TokenizerBundle *tokenizer_bundle_open(const char *source, GError **error)
     return NULL;
 }
 
-/* NULL if the bundle has no such file. */
+/* Returns NULL if the bundle has no such file. */
 static json_t *parse_again(const TokenizerBundle *bundle, const char *name)
 {
     GBytes *content = g_hash_table_lookup(bundle->files, name);

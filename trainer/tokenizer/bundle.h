@@ -19,9 +19,9 @@ typedef struct {
 
 /* `source` is TOKENIZER_BYTES, a Transformers folder or a tokenizer file. */
 TokenizerBundle *tokenizer_bundle_open(const char *source, GError **error);
-/* For a tokenizer that goes with another model than its own, whose class Transformers would otherwise take. */
+/* Names the class of a tokenizer that is borrowed from another model. Transformers would take the new model's. */
 void tokenizer_bundle_name_class(TokenizerBundle *bundle);
-/* For a model that is trained on pairs: not every class of Transformers returns the type ids unasked. */
+/* A model that is trained on pairs needs type ids, which not every class of Transformers returns by default. */
 void tokenizer_bundle_ask_for_types(TokenizerBundle *bundle);
 /*
  * Does what Transformers' add_special_tokens() does with the same map, to the tokenizer and its files. Returns the id

@@ -70,7 +70,7 @@ static const char *replacement_at(const CharacterMap *map, uint32_t offset)
     return begins_character ? map->replacements.begin + offset : NULL;
 }
 
-/* That of the shortest key that `text` begins with, or NULL. */
+/* Returns the replacement of the shortest key that `text` begins with, or NULL. */
 static const char *find_replacement(const CharacterMap *map, Text text)
 {
     const uint32_t is_value = 1U << 31, has_value = 1U << 8;

@@ -5,7 +5,7 @@
 
 typedef struct CharacterMap CharacterMap;
 
-/* NULL if the table is damaged. */
+/* Returns NULL if the table is damaged. */
 CharacterMap *character_map_new(const char *base64);
 void character_map_free(CharacterMap *map);
 void character_map_apply(const CharacterMap *map, Text text, GString *result);

@@ -23,5 +23,5 @@ bool bert_is_chinese(gunichar character);
 const char *grapheme_end(Text text);
 /* The vowel or last consonant of a Hangul syllable that is written in parts. */
 bool is_later_jamo(gunichar character);
-/* True for a visible character that no normal form joins to what is before it. */
+/* Returns true for a visible character that no normal form joins to what is before it. */
 bool stands_alone(gunichar character);

@@ -10,7 +10,7 @@
 
 typedef struct Step Step;
 struct Step {
-    /* One of these two. */
+    /* Exactly one of these two is set. */
     void (*take_token)(Step *step, GString *token);
     void (*take_part)(Step *step, Text part, bool ends_token);
     void (*finish)(Step *step); /* or NULL */

@@ -9,6 +9,6 @@ typedef struct DecoderSteps DecoderSteps;
 DecoderSteps *decoder_steps_new(const json_t *written, GError **error);
 void decoder_steps_free(DecoderSteps *steps);
 
-/* As decoder_add() and decoder_finish(). */
+/* These work like decoder_add() and decoder_finish(). */
 void decoder_steps_add(DecoderSteps *steps, Text token, GString *text);
 void decoder_steps_finish(DecoderSteps *steps, GString *text);

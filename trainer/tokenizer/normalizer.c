@@ -322,7 +322,7 @@ Text normalize(const Normalizer *normalizer, Text text, bool goes_on, Normalizer
     return text;
 }
 
-/* Whether a match might reach out of `text`. */
+/* Says whether a match might reach out of `text`. */
 static bool may_match_beyond(const Step *step, Text text)
 {
     return step->pattern && *g_utf8_next_char(step->pattern) &&

@@ -21,5 +21,6 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(NormalizerRoom, normalizer_room_clear)
 
 /* The result is `text`, or lasts until `room` is used again. A text that `goes_on` from a cut has no start to treat. */
 Text normalize(const Normalizer *normalizer, Text text, bool goes_on, NormalizerRoom *room);
-/* True if `text` can be normalized in two parts that meet `at` a place inside it; `seam` is then where they meet. */
+/* Returns true if `text` can be normalized in two parts that meet `at` a place inside it; `seam` is then where they
+ * meet. */
 bool normalizer_may_cut(const Normalizer *normalizer, Text text, const char *at, Seam *seam);

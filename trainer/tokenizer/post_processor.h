@@ -20,7 +20,7 @@ typedef struct {
     GArray *pair;           /* Slot. Not checked until it is needed: see framing_check_types() */
 } SpecialTokenFrame;
 
-/* That of a tokenizer without a post-processor. */
+/* Returns the frame of a tokenizer without a post-processor. */
 SpecialTokenFrame frame_new(void);
 void frame_clear(SpecialTokenFrame *frame);
 

@@ -160,7 +160,7 @@ static bool read_digits(PreTokenizer *pre_tokenizer, const json_t *written, GErr
     return add(pre_tokenizer, step, error);
 }
 
-/* Of another regex, nothing would tell where a long text can be cut. */
+/* Other regexes are refused, since nothing would tell where a long text can be cut. */
 static bool read_split(PreTokenizer *pre_tokenizer, const json_t *written, GError **error)
 {
     static const struct {

@@ -19,7 +19,7 @@ struct Encoder {
     Splitter *splitter;
     WordCache *cache; /* or NULL */
 
-    /* Of the present call. */
+    /* These belong to the call in progress. */
     GArray *ids;
     size_t stop_above; /* no more is encoded once `ids` is longer */
 };
@@ -104,7 +104,7 @@ static bool tokens_end_at(const Tokenizer *tokenizer, Text text, const char *at)
 {
     Seam seam;
 
-    /* Not after a space, which an added token on either side might swallow. */
+    /* A text is never cut after a space, which an added token on either side might swallow. */
     if (!normalizer_may_cut(tokenizer->normalizer, text, at, &seam) || is_white_space(seam.before))
         return false;
     if (!normalizer_is_empty(tokenizer->normalizer) && added_tokens_may_reach(tokenizer->added, seam))

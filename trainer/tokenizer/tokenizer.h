@@ -19,7 +19,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tokenizer, tokenizer_free)
 int32_t tokenizer_size(const Tokenizer *tokenizer);
 /* The tokens that belong around each text. Encoding leaves them out, so that a text can be cut to fit between them. */
 const SpecialTokenFrame *tokenizer_frame(const Tokenizer *tokenizer);
-/* True for byte-level BPE with no step before it. */
+/* Returns true for byte-level BPE with no step before it. */
 bool tokenizer_is_like_gpt2(const Tokenizer *tokenizer);
 /* How many byte values vanish from a text because the vocabulary has no token for them. */
 int tokenizer_lost_bytes(const Tokenizer *tokenizer);

@@ -23,7 +23,10 @@ static json_t *canonical(const char *deepspeed, const char *args)
     g_autoptr(Specs) specs = read_spec(deepspeed, args, &error);
 
     g_assert_no_error(error);
-    return json_incref(json_object_get(json_object_get(((SyncSet *)specs->syncsets->pdata[0])->json, "spec"), "train"));
+
+    g_autoptr(SyncSet) set = codec_decode(&syncset_codec, ((SyncSet *)specs->syncsets->pdata[0])->json, &error);
+    g_assert_no_error(error);
+    return json_incref(json_object_get(json_object_get(set->json, "spec"), "train"));
 }
 
 static void assert_same(const json_t *a, const json_t *b)

@@ -34,10 +34,19 @@ static void test_a_fault_keeps_its_line(void)
     }
 }
 
+static void test_byte_order_mark(void)
+{
+    const char *text = "\xef\xbb\xbf[7]";
+    g_autoptr(json_t) list = python_json_load(text, strlen(text), 0, ODD_NUMBERS_OF_SETTINGS, NULL);
+
+    g_assert_cmpint(json_integer_value(json_array_get(list, 0)), ==, 7);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/python_json/odd_numbers", test_odd_numbers);
     g_test_add_func("/python_json/fault", test_a_fault_keeps_its_line);
+    g_test_add_func("/python-json/byte-order-mark", test_byte_order_mark);
     return g_test_run();
 }

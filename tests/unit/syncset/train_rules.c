@@ -10,8 +10,9 @@ static SyncSet *read_spec(const char *data, const char *args, GError **error)
     g_autofree char *yaml = g_strdup_printf("{apiVersion: spin/v1, kind: SyncSet, metadata: {name: a}, spec: {train: "
                                             "{model: {config: {}}, data: {train: text, %s}, args: {%s}}}}",
                                             data, args);
+    g_autoptr(SyncSet) set = syncset_from_yaml(yaml, "/", error);
 
-    return syncset_from_yaml(yaml, "/", error);
+    return set ? codec_decode(&syncset_codec, set->json, error) : NULL;
 }
 
 static void test_best_metric(void)

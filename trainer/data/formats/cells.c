@@ -116,7 +116,7 @@ bool cells_read(const char *path, Dialect dialect, CellRowVisitor visit, void *d
     csv_init(&reader.parser, STRICT);
     csv_set_blk_size(&reader.parser, GROWTH_BYTES);
     csv_set_delim(&reader.parser, dialect.separator);
-    /* 0xff is in no UTF-8. */
+    /* The byte 0xff never occurs in UTF-8, so it turns quoting off. */
     csv_set_quote(&reader.parser, dialect.quoting == QUOTES_ARE_TEXT ? 0xff : '"');
     csv_set_space_func(&reader.parser, dialect.is_padded ? is_space : is_never_padding);
     for (TextChunk chunk; lines && text_reader_next(lines, &chunk, &fault);)

@@ -33,5 +33,5 @@ typedef struct {
 /* Returning false stops the reading, with an error or without. */
 typedef bool (*CellRowVisitor)(const CellRow *row, void *data, GError **error);
 
-/* False if it was stopped, or on a fault. A blank line is a row without cells. */
+/* Returns false if it was stopped, or on an error. A blank line is a row without cells. */
 bool cells_read(const char *path, Dialect dialect, CellRowVisitor visit, void *data, GError **error);

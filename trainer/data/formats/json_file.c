@@ -170,7 +170,7 @@ static bool take_record(Scanner *scanner)
                                       &scanner->fault);
 }
 
-/* After the "[". A comma after the last item does no harm. */
+/* Reads the records after a "[". A comma after the last item does no harm. */
 static bool take_list(Scanner *scanner)
 {
     while (!skip(scanner, ']')) {
@@ -198,7 +198,7 @@ static json_t *take_key(Scanner *scanner)
 /* Called after the "[" of a list that is a member of the outer object; passes over the rest of it. */
 typedef bool (*ListVisitor)(Scanner *scanner, const char *key, void *data);
 
-/* After the "{". */
+/* Visits the lists of an object whose "{" has been read. */
 static bool visit_lists(Scanner *scanner, ListVisitor visit, void *data)
 {
     while (!skip(scanner, '}')) {

@@ -49,7 +49,7 @@ static GSubprocess *start(const char *program, const char *select, int input, in
     g_subprocess_launcher_take_stdin_fd(launcher, input);
     g_subprocess_launcher_take_stdout_fd(launcher, output);
     g_subprocess_launcher_take_stderr_fd(launcher, complaints);
-    /* Or it might write its errors as JSON. */
+    /* Without this, DuckDB might write its errors as JSON. */
     g_subprocess_launcher_setenv(launcher, "DUCKDB_AGENT_MODE", "0", true);
 
     GSubprocess *child =

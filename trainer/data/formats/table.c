@@ -111,7 +111,7 @@ static bool check_width(Table *table, const CellRow *row, GError **error)
     return fits_header(table, row) || refuse_width(table, row->line, row->count, error);
 }
 
-/* As in files that were strung together. With one column, it could as well be a row. */
+/* Concatenated files repeat the header. With one column, a repeat could as well be a row. */
 static bool repeats_header(const Table *table, const CellRow *row)
 {
     return row->filled > 1 && text_bytes(row->cells) == table->header->len &&

@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct TextReader TextReader;
 
-/* -1 on failure. */
+/* Returns a descriptor, or -1. */
 int data_file_open(const char *path, GError **error);
 
 TextReader *text_reader_open(const char *path, const ChunkRule *rule, GError **error);
@@ -36,7 +36,7 @@ TextReader *text_reader_new(const char *path, int fd, const ChunkRule *rule);
 void text_reader_close(TextReader *reader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TextReader, text_reader_close)
 
-/* False at the end of the file, and on an error: `error` must be given, to tell which. */
+/* Returns false at the end of the file and on an error, so `error` must be given to tell which. */
 bool text_reader_next(TextReader *reader, TextChunk *chunk, GError **error);
 /* The lines given out so far. */
 int64_t text_reader_lines(const TextReader *reader);

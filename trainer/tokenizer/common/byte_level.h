@@ -5,7 +5,7 @@
 
 /* The printable character that stands for a byte. */
 gunichar byte_level_character(uint8_t byte);
-/* The inverse; -1 if the character stands for none. */
+/* Returns the byte that a character stands for, or -1. */
 int byte_level_byte(gunichar character);
 
 #define GPT2_REGEX "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"

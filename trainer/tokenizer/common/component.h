@@ -13,7 +13,7 @@ typedef struct {
 } Seam;
 
 bool is_token_id(const json_t *value);
-/* True for a value that is missing, null, false, zero or "". */
+/* Returns true for a value that is missing, null, false, zero or "". */
 bool option_is_off(const json_t *component, const char *key);
 bool component_is(const json_t *component, const char *type);
 

@@ -151,7 +151,7 @@ static Candidate heap_pop(GArray *heap)
     return first;
 }
 
-/* Of the token at `place` with the next. */
+/* Returns the rank of merging the token at `place` with the next. */
 static int32_t rank_at(const LongWord *word, int32_t place)
 {
     if (place == NO_SYMBOL || word->ids[place] == NO_TOKEN || word->links[place].next == NO_SYMBOL)

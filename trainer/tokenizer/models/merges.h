@@ -7,7 +7,7 @@
 
 typedef struct Merges Merges;
 
-/* With room for `count`. */
+/* Makes room for `count` merges. */
 Merges *merges_new(size_t count);
 void merges_free(Merges *merges);
 /* Each ranks after those before it. A pair that comes again takes the later rank. */

@@ -11,11 +11,11 @@ enum {
     TRIE_ROOT = -1,
 };
 
-/* From an object of ids by token. */
+/* Builds it from an object of ids by token. */
 Trie *trie_new(const json_t *vocabulary);
 void trie_free(Trie *trie);
 
-/* TRIE_NOWHERE if no token goes on that way, and from there. */
+/* Returns TRIE_NOWHERE if no token continues with that byte, or if the node is TRIE_NOWHERE. */
 TrieNode trie_step(const Trie *trie, TrieNode node, uint8_t byte);
 TrieNode trie_walk(const Trie *trie, TrieNode node, Text text);
 /* The token that ends at `node`, or NO_TOKEN. */

@@ -5,7 +5,7 @@
 
 /* Refuses one that is empty or has a bad id. */
 json_t *vocabulary_read(const json_t *model, GError **error);
-/* Or NO_TOKEN. */
+/* Returns NO_TOKEN for a token that it lacks. */
 int32_t vocabulary_id(const json_t *vocabulary, const char *token);
-/* One more than the highest id. */
+/* Returns one more than the highest id. */
 int32_t vocabulary_size(const json_t *vocabulary);

@@ -8,7 +8,7 @@
 
 typedef struct {
     int32_t size; /* one more than the highest id */
-    /* One of these. */
+    /* Exactly one of these is set. */
     Bpe *bpe;
     Unigram *unigram;
     WordPiece *wordpiece;
@@ -18,9 +18,9 @@ typedef struct {
 json_t *word_model_read(WordModel *model, const json_t *written, bool is_byte_level, GError **error);
 void word_model_clear(WordModel *model);
 
-/* NULL if looking a word up would take as long as encoding it. */
+/* Returns NULL if looking a word up would take as long as encoding it. */
 WordCache *word_model_new_cache(const WordModel *model);
 /* Appends the tokens of a word, which is not empty, to `ids` (int32_t). */
 void word_model_encode(const WordModel *model, WordCache *cache, Text word, GArray *ids);
-/* True if a word that is cut there keeps its tokens. */
+/* Returns true if a word that is cut there keeps its tokens. */
 bool word_model_never_joins(const WordModel *model, Seam seam);
