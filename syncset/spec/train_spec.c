@@ -46,15 +46,3 @@ int64_t train_eval_interval(const TrainArgs *args, int64_t steps_per_epoch)
 {
     return interval(args->eval_strategy, args->eval_steps, args->eval_epochs * steps_per_epoch);
 }
-
-bool train_merit(const char *metric, bool greater_is_better, const json_t *record, double *merit)
-{
-    const char *set = json_get_string(record, "eval_set"), *figure = strrchr(metric, '_');
-
-    if (!set || !figure || strlen(set) != (size_t)(figure - metric) || !g_str_has_prefix(metric, set))
-        return false;
-
-    g_autofree char *key = g_strconcat("eval", figure, NULL);
-    *merit = json_get_number(record, key) * (greater_is_better ? 1 : -1);
-    return json_is_number(json_object_get(record, key));
-}

@@ -134,6 +134,3 @@ int64_t train_max_steps(const TrainArgs *args, int64_t rows, int64_t global_batc
 /* These return a number of steps, or 0 if it happens only at the end. */
 int64_t train_save_interval(const TrainArgs *args, int64_t steps_per_epoch);
 int64_t train_eval_interval(const TrainArgs *args, int64_t steps_per_epoch);
-
-/* Whether a record of an evaluation has `metric`, a metric_for_best_model. A higher `merit` is better. */
-bool train_merit(const char *metric, bool greater_is_better, const json_t *record, double *merit);

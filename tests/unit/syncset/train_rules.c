@@ -19,27 +19,22 @@ static void test_best_metric(void)
 {
     static const struct {
         const char *data, *args, *metric;
-        double merit;
+        bool greater_is_better;
     } cases[] = {
-        {ONE_SET, BEST, "validation_loss", -2},
-        {ONE_SET, "metric_for_best_model: eval_accuracy", "validation_accuracy", 0.5},
-        {ONE_SET, "metric_for_best_model: perplexity", "validation_perplexity", -7},
-        {ONE_SET, BEST ", greater_is_better: true", "validation_loss", 2},
-        {"validation_sets: {out: b}", BEST, "out_loss", 0},
-        {TWO_SETS, "metric_for_best_model: eval_in_domain_loss", "in_domain_loss", 0},
+        {ONE_SET, BEST, "validation_loss", false},
+        {ONE_SET, "metric_for_best_model: eval_accuracy", "validation_accuracy", true},
+        {ONE_SET, "metric_for_best_model: perplexity", "validation_perplexity", false},
+        {ONE_SET, BEST ", greater_is_better: true", "validation_loss", true},
+        {"validation_sets: {out: b}", BEST, "out_loss", false},
+        {TWO_SETS, "metric_for_best_model: eval_in_domain_loss", "in_domain_loss", false},
     };
-    g_autoptr(json_t) record = json_pack("{s:s, s:f, s:f, s:f}", "eval_set", "validation", "eval_loss", 2.,
-                                         "eval_perplexity", 7., "eval_accuracy", 0.5);
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(SyncSet) set = read_spec(cases[i].data, cases[i].args, NULL);
         const TrainArgs *args = &set->train->args;
-        double merit = 0;
 
         g_assert_cmpstr(args->metric_for_best_model, ==, cases[i].metric);
-        g_assert_cmpint(train_merit(args->metric_for_best_model, args->greater_is_better, record, &merit), ==,
-                        cases[i].merit != 0);
-        g_assert_cmpfloat(merit, ==, cases[i].merit);
+        g_assert_cmpint(args->greater_is_better, ==, cases[i].greater_is_better);
     }
 }
 
