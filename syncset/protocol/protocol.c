@@ -5,14 +5,6 @@ const char *const gang_state_names[] = {"preparing", "ready", "running", "ended"
 
 const char *const finding_state_names[] = {"ok", "warning", "skipped", "failed", NULL};
 
-int json_get_enum(const json_t *object, const char *key, const char *const *names)
-{
-    for (int i = 0; names[i]; i++)
-        if (g_strcmp0(names[i], json_get_string(object, key)) == 0)
-            return i;
-    return -1;
-}
-
 char *gang_key(int64_t job, int64_t attempt)
 {
     return g_strdup_printf("%" G_GINT64_FORMAT "-%" G_GINT64_FORMAT, job, attempt);

@@ -50,9 +50,6 @@ typedef enum {
 
 extern const char *const finding_state_names[];
 
-/* The index in `names` (NULL-terminated) of the string under `key`, or -1. */
-int json_get_enum(const json_t *object, const char *key, const char *const *names);
-
 /* Returns the name of an attempt on the wire and as a folder, for g_free. */
 char *gang_key(int64_t job, int64_t attempt);
 
