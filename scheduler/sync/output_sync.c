@@ -33,6 +33,7 @@ typedef struct {
     json_t *missing; /* Those of them that have yet to come. */
     char *refusal;   /* This says why the node could not list its last changes. */
     GError *last_error;
+    GError *gang_error; /* The gang ended with this after its ranks had started, so its journal may be incomplete. */
 
     int64_t awaited_delta; /* The node last said that it awaits the release of this one. */
     int64_t released_delta;
@@ -54,6 +55,7 @@ static void node_output_free(void *pointer)
     json_decref(node->missing);
     g_free(node->refusal);
     g_clear_error(&node->last_error);
+    g_clear_error(&node->gang_error);
 }
 
 OutputSync *output_sync_new(Outbox *outbox, const Job *job, const GPtrArray *nodes)
@@ -189,6 +191,14 @@ static bool advance_delta(OutputSync *outputs, NodeOutput *node)
 
 /* Events. */
 
+static bool has_run(const Job *job, const NodeOutput *node)
+{
+    FOR_EACH (Rank, rank, job->ranks)
+        if (rank->member == node->member && (rank->pid != UNSET || rank->finished))
+            return true;
+    return false;
+}
+
 void output_sync_take_report(OutputSync *outputs, int index, const GangReport *report)
 {
     NodeOutput *node = outputs->nodes->pdata[index];
@@ -197,6 +207,8 @@ void output_sync_take_report(OutputSync *outputs, int index, const GangReport *r
         outbox_run(outputs->outbox, (SyncTask){SYNC_TASK_ANNOUNCE, .node = index});
     node->is_shared |= report->shared;
     node->awaited_delta = report->delta;
+    if (report->state == GANG_ENDED && report->error && !node->gang_error && has_run(outputs->job, node))
+        fail(&node->gang_error, SPIN_ERROR_SYSTEM, "%s", report->error);
     /* The release may have been lost with a connection. */
     if (report->delta && report->delta == node->released_delta)
         send_release(outputs, node);
@@ -287,7 +299,7 @@ bool output_sync_advance(OutputSync *outputs, bool is_all_announced)
 /* Without its whole journal, nobody knows what a node has written. */
 static const GError *unknown_output(const NodeOutput *node)
 {
-    return node->is_shared || node->state >= OUTPUT_ANNOUNCED ? NULL : node_sync_journal_error(node->sync);
+    return node->is_shared || node->state >= OUTPUT_ANNOUNCED ? NULL : node_sync_journal_error(node->sync) ?: node->gang_error;
 }
 
 /* A lost node's output is expected only if the ranks have finished, since otherwise they run again. */

@@ -305,6 +305,17 @@ static void test_output_lost_with_its_node_costs_no_restart(void)
     g_assert_cmpint(job->restarts, ==, 0);
 }
 
+static void test_a_node_that_could_not_list_its_output_keeps_it(void)
+{
+    run(TWO_NODES COMMAND);
+    report_rank(job, 1, "'pid': 7");
+    handle((SyncEvent){SYNC_REPORTED, 1, .report = &(GangReport){.state = GANG_ENDED, .error = "the disk is full"}});
+    finish_ranks();
+    expect("keep 1, closed");
+    assert_phase(job, "Failed");
+    g_assert_true(g_str_has_prefix(job->cause, "the disk is full; what it wrote on node b did not come home"));
+}
+
 static void test_a_malformed_journal_is_no_success(void)
 {
     run(TWO_NODES COMMAND);
@@ -331,6 +342,8 @@ int main(int argc, char **argv)
     add_test("/attempt-sync/a-node-keeps-what-did-not-come-home", test_a_node_keeps_what_did_not_come_home);
     add_test("/attempt-sync/output-lost-with-its-node-costs-no-restart",
              test_output_lost_with_its_node_costs_no_restart);
+    add_test("/attempt-sync/a-node-that-could-not-list-its-output-keeps-it",
+             test_a_node_that_could_not_list_its_output_keeps_it);
     add_test("/attempt-sync/a-malformed-journal-is-no-success", test_a_malformed_journal_is_no_success);
     return g_test_run();
 }
