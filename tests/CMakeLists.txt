@@ -53,4 +53,4 @@ foreach(script ${groups})
   endforeach()
 endforeach()
 
-add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers)
+add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers ${PROJECT_BINARY_DIR})
