@@ -1,4 +1,4 @@
-/* All that the controller knows. Only the core writes it; the store and the shell read it. */
+/* All that the controller knows. Only the core and the queue write it; the other parts read it. */
 #pragma once
 
 #include "syncset/protocol/messages.h"
@@ -7,55 +7,55 @@
 
 typedef struct {
     int64_t millicpus, memory_bytes;
-    uint64_t gpus; /* a bit for each id */
+    uint64_t gpus; /* It has a bit for each GPU's id. */
 } Resources;
 
 typedef struct {
     const char *name;
     NodeSpec *spec;
-    bool implicit; /* this machine, until the first Node is applied */
+    bool implicit; /* It is this machine, which works until the first Node is applied. */
     bool draining;
-    bool leaving; /* to be removed once it is empty */
+    bool leaving; /* It is removed once it is empty. */
     Resources found;
-    char *gpu_model;          /* or NULL */
-    char *address;            /* its own, as the controller reaches it */
-    char *controller_address; /* the controller's, as it reaches that */
+    char *gpu_model;          /* It may be NULL. */
+    char *address;            /* The controller reaches the node here. */
+    char *controller_address; /* The node reaches the controller here. */
 
-    /* Not stored. */
+    /* The rest is not stored. */
     bool connected;
-    bool trying;           /* its first connection has not yet succeeded or failed */
-    bool silent;           /* past its timeout, or never heard */
-    bool outdated;         /* its agent is of another release, and would not know what a new job asks */
-    bool is_being_checked; /* so no job may start on its GPUs */
+    bool trying;           /* Its first connection has not yet succeeded or failed. */
+    bool silent;           /* It is past its timeout, or was never heard. */
+    bool outdated;         /* Its agent is of another release, so it gets no new jobs. */
+    bool is_being_checked; /* `node check` is using its GPUs. */
     char *last_error;
-    int64_t gpu_memory_bytes[MAX_GPUS]; /* 0 where it is unknown */
+    int64_t gpu_memory_bytes[MAX_GPUS]; /* A size that is unknown is 0. */
     GpuUseReport gpu_use;
     int64_t heard_at_ms;
-    int64_t caught_up_at_ms; /* until then, what arrives may have waited in a stalled link */
-    GHashTable *stale;       /* keys of gangs on it that no longer count, and are being killed */
-    int failure_count;       /* attempts that failed on it, since one last got somewhere */
+    int64_t caught_up_at_ms; /* Until then, messages may be old ones from a stalled link. */
+    GHashTable *stale;       /* These are the keys of its gangs that no longer count and are being killed. */
+    int failure_count;       /* So many attempts have failed on it since one last made progress. */
     int64_t failed_at_ms;
     bool changed;
 } Node;
 
-/* What a live attempt waits for. */
+/* The stages of a live attempt. */
 typedef enum {
     STAGE_NONE,
-    STAGE_OPENING,   /* output_dir: its lock, and the checkpoint to start from */
-    STAGE_PREPARING, /* every node to have the files */
+    STAGE_OPENING,   /* It waits for output_dir's lock, and the checkpoint to start from. */
+    STAGE_PREPARING, /* It waits for every node to have the inputs. */
     STAGE_RUNNING,
-    STAGE_ENDING,  /* every rank to be gone */
-    STAGE_CLOSING, /* its files to come home */
+    STAGE_ENDING,  /* It waits for every rank to be gone. */
+    STAGE_CLOSING, /* It waits for its files to be fetched. */
 } Stage;
 
 /* Why an attempt ends, least grave first. */
 typedef enum {
     ENDING_NONE,
-    ENDING_MOVED,  /* nobody's fault: it spends no restart */
-    ENDING_BROKEN, /* ranks lost each other, and no cause is known yet */
-    ENDING_LOST,   /* a node or its agent: it spends no restart */
+    ENDING_MOVED,  /* It was stopped on purpose, which spends no restart. */
+    ENDING_BROKEN, /* Ranks lost each other, and no cause is known yet. */
+    ENDING_LOST,   /* A node or its agent was lost, which spends no restart. */
     ENDING_FAILED,
-    ENDING_NOT_RETRYABLE, /* no restart can help */
+    ENDING_NOT_RETRYABLE, /* A restart would fail in the same way. */
 } Ending;
 
 extern const char *const stage_names[], *const ending_names[];
@@ -63,18 +63,18 @@ extern const char *const stage_names[], *const ending_names[];
 /* A node's part in an attempt. */
 typedef struct {
     char *node;
-    GangState state; /* GANG_MISSING: lost */
+    GangState state; /* GANG_MISSING means that the node is lost. */
 } Member;
 
 typedef struct {
     Member *member;
     Resources booked;
-    int64_t pid;       /* or UNSET */
-    int64_t exit_code; /* or UNSET; 128 + a fatal signal */
-    bool finished;     /* it ended because its work was done */
+    int64_t pid;       /* It is UNSET until the rank has started. */
+    int64_t exit_code; /* It is UNSET while the rank runs, and 128 plus the signal if one killed it. */
+    bool finished;     /* It ended because its work was done. */
     int64_t cpu_ms;
 
-    /* Not stored. */
+    /* The rest is not stored. */
     bool halted, frozen;
     int64_t halted_step;
     int64_t beats, collectives;
@@ -82,26 +82,26 @@ typedef struct {
 
 typedef enum {
     WAIT_UNKNOWN,
-    WAIT_IN_QUEUE, /* behind the other job */
-    WAIT_FOR_ROOM, /* which the other job has */
+    WAIT_IN_QUEUE, /* It is behind `other_job`. */
+    WAIT_FOR_ROOM, /* `other_job` has the resources that it needs. */
     WAIT_FOR_STALE_RANKS,
-    WAIT_FOR_NODES, /* since those that are Ready could never hold it */
+    WAIT_FOR_NODES, /* The Ready nodes could not hold it even if they were empty. */
 } WaitKind;
 
 /* What the last pass found of a job that it could not start. */
 typedef struct {
     WaitKind kind;
-    int64_t other_job;   /* an id */
-    int64_t room;        /* in its ranks, now */
-    int64_t start_by_ms; /* or 0 */
+    int64_t other_job;   /* This is a job's id. */
+    int64_t room;        /* So many of its ranks would fit now. */
+    int64_t start_by_ms; /* It is 0 if the start is unknown. */
 } Wait;
 
-/* Over all of a job's attempts. */
+/* What a job has used, over all its attempts. */
 typedef struct {
     int64_t waiting_ms, running_ms;
     int64_t booked_cpu_ms, used_cpu_ms, gpu_ms;
-    int64_t peak_memory_bytes;        /* of any one rank */
-    int64_t kept_ms, kept_until_step; /* spent on steps that were not lost */
+    int64_t peak_memory_bytes;        /* This is the peak of any one rank. */
+    int64_t kept_ms, kept_until_step; /* This time went into steps that were not lost. */
 } Usage;
 
 typedef struct {
@@ -109,22 +109,22 @@ typedef struct {
     char *name;
     int64_t created_ms;
     Definition now;
-    Definition next; /* an edit that waits for the attempt to end, if it has a spec */
+    Definition next; /* If this has a spec, it is an edit that waits for the attempt to end. */
     Phase phase;
     Goal goal;
-    int64_t restarts; /* spent since the last new checkpoint */
+    int64_t restarts; /* These were spent since the last new checkpoint. */
     int64_t not_before_ms;
-    int64_t threads; /* of each rank; fixed, since the engine's bits depend on it */
+    int64_t threads; /* Each rank has so many. It is kept, since the engine's bits depend on it. */
     int64_t step;
-    int64_t checkpoint_step; /* the latest in output_dir, or UNSET */
-    char *cause;             /* why the last attempt ended early */
+    int64_t checkpoint_step; /* This is the latest in output_dir, or UNSET. */
+    char *cause;             /* This says why the last attempt ended early. */
     char *warning;
-    bool is_new_work; /* it has not started since it was applied, so `after` holds */
-    char *met_after;  /* the names in `after` when it last started, between spaces */
-    bool out_of_time; /* why its goal is to be suspended */
+    bool is_new_work; /* It has not started since it was applied, so `after` holds. */
+    char *met_after;  /* These names, between spaces, were in `after` when it last started. */
+    bool out_of_time; /* Its time limit, and not its user, has suspended it. */
     Usage usage;
     int64_t limit_spent_ms;
-    int64_t counted_until_ms; /* in those two: when it last began to wait, to run or to rest */
+    int64_t counted_until_ms; /* `usage` and `limit_spent_ms` count the time up to this one. */
 
     /* The live attempt, or the last. */
     int64_t attempt;
@@ -133,30 +133,30 @@ typedef struct {
     Ending ending;
     GPtrArray *members, *ranks;
     char *resume_path;
-    int64_t resumed_from_step; /* or UNSET */
-    int64_t metrics_bytes;     /* of metrics.jsonl when the attempt began */
+    int64_t resumed_from_step; /* It is UNSET if the attempt began anew. */
+    int64_t metrics_bytes;     /* This was the size of metrics.jsonl when the attempt began. */
     int64_t master_port;
-    int64_t culprit, rescuer; /* ranks, or UNSET */
-    int64_t hung;             /* a rank to kill without waiting, or UNSET */
+    int64_t culprit, rescuer; /* These are ranks, or UNSET. */
+    int64_t hung;             /* This rank is killed without waiting. It may be UNSET. */
     bool preempted;
-    int64_t step_us;                /* its pace */
-    double loss, tokens_per_second; /* or UNSET */
+    int64_t step_us;                /* This is the mean time of a step. */
+    double loss, tokens_per_second; /* They are UNSET until a step is reported. */
 
-    /* Not stored. */
-    int64_t priority; /* by which it is filed */
-    GPtrArray *sweep; /* likewise, or NULL */
+    /* The rest is not stored. */
+    int64_t priority; /* This and `sweep` say where it is in the cluster's lists. */
+    GPtrArray *sweep;
     Wait wait;
     int64_t deadline_ms, progress_at_ms;
-    int64_t paced_step, paced_at_ms; /* the first step seen in this attempt, or 0 */
+    int64_t paced_step, paced_at_ms; /* This is the first step seen in this attempt, or 0. */
     int64_t stepped_at_ms;
     bool changed, redefined;
 } Job;
 
 typedef enum {
-    COMMAND_OPEN,   /* answer with core_attempt_opened */
-    COMMAND_TELL,   /* send `node` the job's want */
-    COMMAND_CLOSE,  /* answer with core_attempt_closed */
-    COMMAND_FORGET, /* tell `node` to forget the attempt, whose job may be gone */
+    COMMAND_OPEN,   /* Open output_dir, and answer with core_attempt_opened. */
+    COMMAND_TELL,   /* Send `node` the job's desired state. */
+    COMMAND_CLOSE,  /* Fetch the last files, and answer with core_attempt_closed. */
+    COMMAND_FORGET, /* Tell `node` to forget the attempt, whose job may be gone. */
 } CommandKind;
 
 /* Each is safe to repeat, and to drop if its attempt or connection has ended. */
@@ -174,25 +174,25 @@ typedef struct {
 
 /* What the core has done since they were last taken: commit the rows first, then carry out the commands. */
 typedef struct {
-    GPtrArray *jobs, *nodes;                 /* changed */
-    GPtrArray *removed_jobs, *removed_nodes; /* owned */
+    GPtrArray *jobs, *nodes;                 /* These have changed. */
+    GPtrArray *removed_jobs, *removed_nodes; /* These are freed with the changes. */
     GPtrArray *events, *commands;
     bool from_user;
 } Changes;
 
 typedef struct {
-    GPtrArray *nodes; /* by name */
+    GPtrArray *nodes; /* These are sorted by name. */
     GHashTable *nodes_by_name;
     GHashTable *jobs_by_id, *jobs_by_name;
-    GPtrArray *active;  /* jobs that are Pending or have a live attempt, oldest first */
-    GPtrArray *live;    /* the latter alone */
-    GPtrArray *queue;   /* the former alone, by priority and then age */
-    GHashTable *sweeps; /* the members of each, by its name */
+    GPtrArray *active;  /* These jobs are Pending or have a live attempt. The oldest is first. */
+    GPtrArray *live;    /* These have a live attempt. */
+    GPtrArray *queue;   /* These are Pending, in order of priority and then of age. */
+    GHashTable *sweeps; /* It has the members of each sweep, by the sweep's name. */
     int64_t last_job_id;
 
     int64_t now_ms;
-    int64_t settled_at_ms;  /* until then, placing waits for nodes on their first try */
-    int64_t batch_until_ms; /* and until then, for the rest of an `apply` */
+    int64_t settled_at_ms;  /* Until then, placement waits for nodes that are connecting for the first time. */
+    int64_t batch_until_ms; /* Until then, placement waits for the rest of an `apply`. */
     bool replan;
     /* Where the next pass takes up the back of a queue that is too long for one, or 0. */
     guint queue_cursor;
@@ -215,34 +215,34 @@ void cluster_file_job(Cluster *cluster, Job *job);
 Node *cluster_node(const Cluster *cluster, const char *name);
 Job *cluster_job(const Cluster *cluster, const char *name);
 Job *cluster_job_by_id(const Cluster *cluster, int64_t id);
-/* Its members, oldest first, or NULL. */
+/* Returns the sweep's members, oldest first, or NULL. */
 GPtrArray *cluster_sweep(const Cluster *cluster, const char *name);
-/* The job, if that attempt is its live one. */
+/* Returns the job if that attempt is its live one, and otherwise NULL. */
 Job *cluster_live_job(const Cluster *cluster, int64_t id, int64_t attempt);
 
 Changes *cluster_take_changes(Cluster *cluster);
 void changes_free(Changes *changes);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Changes, changes_free)
 
-/* What Spin may use on the node. */
+/* Returns what Spin may use on the node. */
 Resources node_capacity(const Node *node);
-/* Of those: the GPUs that are lost, or that others' programs keep Spin from using. */
+/* Returns the GPUs that are lost, or that other programs keep Spin from using. */
 uint64_t node_busy_gpus(const Node *node);
-/* And those that are neither that nor booked. */
+/* Returns the GPUs that are neither busy nor booked. */
 uint64_t node_free_gpus(const Cluster *cluster, const Node *node);
 bool node_takes_work(const Node *node);
-/* Its value, or NULL. */
+/* Returns the label's value, or NULL. */
 const char *node_label(const Node *node, const char *label);
 bool node_is_selected(const Node *node, const json_t *selector);
 
-/* The definition that the job has or is about to have. */
+/* Returns the definition that the job has or is about to have. */
 const Definition *job_latest_definition(const Job *job);
 Member *job_member(const Job *job, const char *node);
 /* Adds the next rank, and a member for its node if there is none. */
 Rank *job_add_rank(Job *job, const char *node, Resources booked);
 bool job_all_ranks_finished(const Job *job);
 
-/* As against a command. */
+/* Whether it is a `train` job, and not a command. */
 static inline bool job_is_engine(const Job *job)
 {
     return job->now.spec->train;

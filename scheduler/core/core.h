@@ -12,10 +12,9 @@
 void core_set_time(Cluster *cluster, int64_t now_ms);
 /* Acts on deadlines and places what can be placed. Also to be called a few times a second. */
 void core_settle(Cluster *cluster);
-/* After a short time in which the controller could hear nothing: timeouts do not count it. */
+/* Keeps timeouts from counting a short time in which the controller could hear nothing. */
 void core_discount_stall(Cluster *cluster, int64_t stall_ms);
-/* After loading, or a gap in time such as a laptop's sleep: every timeout starts anew, and every command is repeated.
- */
+/* Restarts every timeout and repeats every command. Call it after loading, or after a gap such as a laptop's sleep. */
 void core_wake(Cluster *cluster);
 
 /* From users. The core takes specs and definitions. */
@@ -45,13 +44,13 @@ bool core_is_stranded(const Cluster *cluster, const Job *job);
 int64_t core_ranks_that_could_fit(const Cluster *cluster, SyncSet *spec);
 typedef enum {
     GPUS_NONE,
-    GPUS_UNSETTLED, /* none so far, but nodes are still connecting */
+    GPUS_UNSETTLED, /* There is none so far, but nodes are still connecting. */
     GPUS_READY,
     GPUS_HELD,
 } GpuOffer;
-/* For a `train` job whose spec does not say. One that exists stays on what it has, whatever nodes have come or gone. */
+/* Says whether a `train` job that leaves `gpus` out gets one. A job that exists keeps what it has. */
 GpuOffer core_gpu_offer(const Cluster *cluster, const char *job_name, const json_t *node_selector);
-/* Up to now. */
+/* Returns the job's usage up to the present. */
 Usage core_usage(const Cluster *cluster, const Job *job);
 
 /* From nodes. */
@@ -65,12 +64,12 @@ void core_node_heard(Cluster *cluster, Node *node);
 void core_node_being_checked(Cluster *cluster, Node *node, bool is_so);
 void core_node_disconnected(Cluster *cluster, Node *node, const char *last_error);
 
-/* From whatever keeps output_dir, about a job's live attempt. */
+/* From the file sync, about a job's live attempt. */
 
 typedef struct {
-    const char *resume_path; /* or NULL */
+    const char *resume_path; /* It is NULL if the attempt begins anew. */
     int64_t resume_step;
-    int64_t latest_step; /* in output_dir; both may be UNSET */
+    int64_t latest_step; /* This is the latest checkpoint in output_dir. Both steps may be UNSET. */
     int64_t metrics_bytes;
 } Opening;
 
@@ -78,7 +77,7 @@ void core_attempt_opened(Cluster *cluster, Job *job, const Opening *opening);
 /* A SPIN_ERROR_INPUT is not tried again. */
 void core_attempt_failed(Cluster *cluster, Job *job, const GError *error);
 void core_checkpoint_committed(Cluster *cluster, Job *job, int64_t step);
-/* Something that the user should know, and that stops nothing. It shows in `status` until the next commit. */
+/* Records a warning, which stops nothing. It shows in `status` until the next checkpoint. */
 void core_warn(Cluster *cluster, Job *job, const char *message);
 /* `error` says why the results of finished ranks are not all in output_dir. Afterwards `job` may be gone. */
 void core_attempt_closed(Cluster *cluster, Job *job, const GError *error);

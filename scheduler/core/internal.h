@@ -1,4 +1,4 @@
-/* What the files of the core share. */
+/* What the files of the core share with each other and with the queue. */
 #pragma once
 
 #include "scheduler/core/core.h"
@@ -26,11 +26,11 @@ void job_conclude(Cluster *cluster, Job *job);
 bool job_goes_on(const Job *job);
 /* Whether its attempt is ending, and no next one has a claim to its room. */
 bool job_is_leaving(const Job *job);
-/* One that is leaving gives up its room with its last rank, while its files still travel. */
+/* A job that is leaving frees its resources with its last rank, while its files are still being fetched. */
 bool job_holds_room(const Job *job);
 
 /* attempt.c */
-/* Starts one with the ranks that the job was just given. */
+/* Starts an attempt with the ranks that the job was just given. */
 void attempt_begin(Cluster *cluster, Job *job);
 /* Ends it, or gives one that is ending a graver reason; returns whether this is now the reason. */
 bool attempt_end(Cluster *cluster, Job *job, Ending ending, const char *format, ...) G_GNUC_PRINTF(4, 5);
@@ -60,14 +60,14 @@ void check_deadlines(Cluster *cluster);
 /* dependencies.c */
 typedef enum {
     NOT_READY,
-    NEARLY_READY, /* all that it comes after have finished, but some are still bringing their files home */
+    NEARLY_READY, /* The jobs that it comes after have finished, but their files are still being fetched. */
     READY,
 } Readiness;
 
 Readiness dependency_readiness(const Cluster *cluster, const Job *job);
-/* When the job starts. */
+/* Call this when the job starts. */
 void dependency_note_met(Job *job);
-/* For a job that is not READY. */
+/* Says why a job is not READY, for g_free. */
 char *dependency_explain(const Cluster *cluster, const Job *job);
 
 /* usage.c */
@@ -75,7 +75,7 @@ char *dependency_explain(const Cluster *cluster, const Job *job);
 
 /* How long the job has been waiting, or its attempt has lasted. */
 int64_t usage_current_ms(const Cluster *cluster, const Job *job);
-/* Before the job begins to wait, to run or to rest. */
+/* Adds up the time so far. Call it before the job begins to wait, to run or to rest. */
 void usage_close_period(const Cluster *cluster, Job *job);
 void usage_resume_from(Job *job, int64_t step);
 int64_t job_grace_ms(const Job *job);

@@ -13,14 +13,14 @@ Release backfill_find_start(ResourceView *view, const ResourceRequest *request)
         if (release->available->measured_for != request->job)
             continue;
         room += request_remeasure(view, request, release->available, release->at_ms);
-        /* The other offers were measured for an earlier start, and may by now run into a reservation. */
+        /* The other nodes were measured for an earlier start, and may by now run into a reservation. */
         if (room >= request->ranks.min && (room = request_measure(view, request, release->at_ms)) >= request->ranks.min)
             return *release;
     }
     return (Release){FOREVER};
 }
 
-/* Returns by how much. */
+/* Returns by how much `held` grew. */
 static int64_t raise_to(int64_t *held, int64_t claim)
 {
     int64_t more = MAX(claim - *held, 0);

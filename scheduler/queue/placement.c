@@ -30,7 +30,7 @@ static bool is_tighter(const ResourceRequest *request, const NodeAvailability *a
     return of_a != of_b ? of_a < of_b : a->room < b->room;
 }
 
-/* The roomiest, except that the last ranks go where they fit most tightly. Whole nodes should be big ones. */
+/* Returns the node with the most room, except that the last ranks go where they fit most tightly. */
 static NodeAvailability *best_node(const ResourceRequest *request, int64_t ranks_left)
 {
     NodeAvailability *best = NULL;
@@ -44,7 +44,7 @@ static NodeAvailability *best_node(const ResourceRequest *request, int64_t ranks
     return best;
 }
 
-/* The offers in the order of their ranks, each with how many it has `taken`. */
+/* Returns the nodes in the order of their ranks, each with how many it has `taken`. */
 static GPtrArray *choose_nodes(ResourceView *view, const ResourceRequest *request, int64_t world_size)
 {
     GPtrArray *chosen = g_ptr_array_new();

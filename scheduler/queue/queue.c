@@ -7,7 +7,7 @@
 
 enum {
     RESERVATIONS_A_POOL = 32, /* and more for jobs that might preempt */
-    /* In offers looked at. These keep a pass short on a large cluster. */
+    /* These count nodes looked at, and keep a pass short on a large cluster. */
     WORK_ON_RESERVATIONS = 70000,
     WORK_OF_A_RESERVATION = 100,
     WORK_ON_STARTS = 100000,
@@ -51,7 +51,7 @@ static void make_room(ResourceView *view, const ResourceRequest *request)
         backfill_hold(view, request);
         return;
     }
-    /* A search for victims that came to nothing has measured the offers for another time. */
+    /* A search for victims that came to nothing has measured the nodes for another time. */
     request_measure(view, request, start.at_ms);
     placement_reserve(view, request, request->ranks.min, start.at_ms);
     job->wait.start_by_ms = start.at_ms;

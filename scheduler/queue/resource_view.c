@@ -101,7 +101,7 @@ void view_clear(ResourceView *view)
     g_hash_table_unref(view->nodes);
 }
 
-/* The offers by their value of the label, so that a queue of many selectors costs no scan for each. */
+/* Returns the nodes by their value of the label, so that a queue of many selectors costs no scan for each. */
 static GHashTable *index_of(ResourceView *view, const char *label)
 {
     GHashTable *index = g_hash_table_lookup(view->indexes, label);

@@ -12,7 +12,7 @@ enum {
     LONGEST_GRACE_S = 10,
     ARRIVALS_S = 400,
     MOST_SECONDS = 20000,
-    /* The yard answers once a second. */
+    /* The test cluster answers once a second. */
     SLACK_MS = 1000,
 };
 
