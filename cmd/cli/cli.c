@@ -6,6 +6,8 @@
 
 #include "cmd/cli/live.h"
 
+#define JSON_LAYOUT (JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_AS_TYPED)
+
 static void print_labelled(int fd, Ink ink, const char *label, const char *text)
 {
     g_auto(Page) page = page_new(screen_of(fd));
@@ -52,8 +54,22 @@ void print_table(const Table *table)
 
 void print_json(const json_t *value)
 {
-    json_dumpf(value, data_stdout(), JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_AS_TYPED);
+    json_dumpf(value, data_stdout(), JSON_LAYOUT);
     putchar('\n');
+}
+
+void print_json_array(const GPtrArray *items, json_t *(*to_json)(const void *item))
+{
+    FILE *output = data_stdout();
+
+    for (guint i = 0; i < items->len; i++) {
+        g_autoptr(json_t) alone = json_pack("[o]", to_json(items->pdata[i]));
+        g_autofree char *text = json_dumps(alone, JSON_LAYOUT);
+
+        text[0] = i ? ',' : '[';
+        fwrite(text, 1, strlen(text) - strlen("\n]"), output);
+    }
+    fputs(items->len ? "\n]\n" : "[]\n", output);
 }
 
 static bool output_is_lost(void)

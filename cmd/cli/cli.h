@@ -45,6 +45,8 @@ void print_sentence(FILE *stream, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void print_note(const char *sentence);
 void print_table(const Table *table);
 void print_json(const json_t *value);
+/* Prints the same as print_json would of the whole array, but holds only one item's JSON at a time. */
+void print_json_array(const GPtrArray *items, json_t *(*to_json)(const void *item));
 /* Dies if anything could not be written. */
 void flush_output(void);
 /* Only says so. */

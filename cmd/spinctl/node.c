@@ -122,21 +122,17 @@ static int add(const Verb *verb, char **argv)
 }
 
 /* Whole CPUs are an integer, and a GPU whose size is unknown has null. */
-static void print_nodes_as_json(const GPtrArray *nodes)
+static json_t *node_to_json(const void *item)
 {
-    g_autoptr(json_t) all = json_array();
+    const NodeStatus *node = item;
+    json_t *json = node_status_encode(node);
 
-    FOR_EACH (NodeStatus, node, nodes) {
-        json_t *json = node_status_encode(node);
-
-        if (node->cpus == floor(node->cpus))
-            json_object_set_new(json, "cpus", json_integer((json_int_t)node->cpus));
-        for (guint id = 0; id < node->gpu_memory_bytes->len; id++)
-            if (!g_array_index(node->gpu_memory_bytes, int64_t, id))
-                json_array_set_new(json_object_get(json, "gpu_memory_bytes"), id, json_null());
-        json_array_append_new(all, json);
-    }
-    print_json(all);
+    if (node->cpus == floor(node->cpus))
+        json_object_set_new(json, "cpus", json_integer((json_int_t)node->cpus));
+    for (guint id = 0; id < node->gpu_memory_bytes->len; id++)
+        if (!g_array_index(node->gpu_memory_bytes, int64_t, id))
+            json_array_set_new(json_object_get(json, "gpu_memory_bytes"), id, json_null());
+    return json;
 }
 
 static void print_nodes(const GPtrArray *nodes)
@@ -168,7 +164,10 @@ static int list(const Verb *verb, char **argv)
     g_strfreev(parse_arguments(verb, argv, &(Syntax){.richest = FORMAT_JSON}, &format));
 
     g_autoptr(NodeList) all = ask_for_nodes(LIST_PATIENCE_MS);
-    (format == FORMAT_JSON ? print_nodes_as_json : print_nodes)(all->nodes);
+    if (format == FORMAT_JSON)
+        print_json_array(all->nodes, node_to_json);
+    else
+        print_nodes(all->nodes);
     return EXIT_DONE;
 }
 

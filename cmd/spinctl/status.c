@@ -92,18 +92,28 @@ static void draw(const Query *query, const GPtrArray *jobs, bool is_live, Page *
         draw_several(query, jobs, is_live, page);
 }
 
+static json_t *job_to_json(const void *job)
+{
+    return job_status_encode(job);
+}
+
+static json_t *member_to_json(const void *item)
+{
+    const JobStatus *member = item;
+    json_t *json = job_status_encode(member);
+
+    json_object_set_new(json, "eval_loss", isnan(member->eval_loss) ? json_null() : json_real(member->eval_loss));
+    return json;
+}
+
 static void print_as_json(const Query *query, const GPtrArray *jobs)
 {
-    g_autoptr(json_t) all = json_array();
+    g_autoptr(json_t) one = is_of_one_job(query) ? job_status_encode(jobs->pdata[0]) : NULL;
 
-    FOR_EACH (JobStatus, job, jobs) {
-        json_t *json = job_status_encode(job);
-
-        if (query->is_sweep)
-            json_object_set_new(json, "eval_loss", isnan(job->eval_loss) ? json_null() : json_real(job->eval_loss));
-        json_array_append_new(all, json);
-    }
-    print_json(is_of_one_job(query) ? json_array_get(all, 0) : all);
+    if (one)
+        print_json(one);
+    else
+        print_json_array(jobs, query->is_sweep ? member_to_json : job_to_json);
 }
 
 static void print_once(const Query *query, const GPtrArray *jobs, Format format)

@@ -100,6 +100,7 @@ JobApplied *serve_apply_job(Call *call, ApplyJob *params, GError **error)
     /* While the last job of an `apply` is being judged, the earlier ones must still wait for it. */
     if (call->work)
         return NULL;
+    call->skips_commit = params->dry_run;
     core_expect_more(call->cluster, params->more);
     if (!verdict)
         return NULL;

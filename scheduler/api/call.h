@@ -12,6 +12,7 @@ typedef struct {
 
     /* A handler may set these. */
     GByteArray *payload; /* It goes with the reply. */
+    bool skips_commit;   /* The reply promises nothing about the cluster, so it need not wait for a commit. */
     int64_t watched;     /* The client is told of every change to the job with this id. */
 
     /*

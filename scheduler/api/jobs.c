@@ -3,9 +3,9 @@
 #include "scheduler/api/describe.h"
 #include "scheduler/api/names.h"
 
-/* A page ends at either, so that it fits in a message and does not keep the loop long. */
+/* A page ends at either. It must fit in a message, and is fastest while its JSON fits in the processor's cache. */
 enum {
-    JOBS_PER_PAGE = 500,
+    JOBS_PER_PAGE = 50,
     RANKS_PER_PAGE = 50000,
 };
 

@@ -12,6 +12,7 @@ LogSizes *serve_list_logs(Call *call, OfAttempt *params, GError **error)
     g_autofree char *folder = home_attempt(state_home(call->state), params->job, params->attempt);
     LogSizes *sizes = codec_new(&log_sizes_codec);
 
+    call->skips_commit = true;
     for (int rank = 0, count = home_count_logs(folder); rank < count; rank++) {
         g_autofree char *path = home_log(folder, rank);
         int64_t bytes = file_size(path);
@@ -27,6 +28,7 @@ Nothing *serve_read_log(Call *call, LogRange *params, GError **error)
     g_autofree char *path = home_log(folder, params->rank);
     g_auto(Fd) fd = open(path, O_RDONLY | O_CLOEXEC);
 
+    call->skips_commit = true;
     if (fd < 0 && errno == ENOENT)
         return NEW(Nothing);
     call->payload = g_byte_array_sized_new(params->bytes);

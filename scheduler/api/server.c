@@ -119,8 +119,7 @@ static void serve(Connection *connection)
         run_in_background(do_work, on_work_done, connection);
         return;
     }
-    /* A log shows nothing of the cluster, and is read in many small requests. */
-    if (method != METHOD_read_log && state_commit(server->state, &fatal) && call->watched) {
+    if (!call->skips_commit && state_commit(server->state, &fatal) && call->watched) {
         connection->watched = call->watched;
         g_clear_pointer(&connection->last_told, json_decref);
         tell_if_changed(connection, call->cluster);
