@@ -59,7 +59,9 @@ set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-# What dpkg-shlibdeps cannot see: libcurl is loaded at the first download, and `ssh -G` reads the user's configuration.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libcurl4, ca-certificates, openssh-client")
+# dpkg-shlibdeps cannot see that libcurl and oneDNN are loaded on demand, or that `ssh -G` reads the user's configuration.
+file(STRINGS ${DNNL_INCLUDE_DIR}/oneapi/dnnl/dnnl_version.h dnnl_major REGEX "^#define DNNL_VERSION_MAJOR")
+string(REGEX MATCH "[0-9]+" dnnl_major "${dnnl_major}")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libcurl4, libdnnl${dnnl_major}, ca-certificates, openssh-client")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "bash-completion, man-db")
 include(CPack)
