@@ -9,10 +9,10 @@
 /* The one description of a verb, with its Syntax: help, completion and the man page all come from it. */
 typedef struct Verb Verb;
 struct Verb {
-    const char *name, *arguments, *summary;    /* without a name, a heading in a list of verbs */
-    int (*run)(const Verb *verb, char **argv); /* argv[0] is the verb */
-    const char *examples;                      /* lines, or NULL */
-    bool acts_on_jobs;                         /* so its exit code is about them, even if its output is lost */
+    const char *name, *arguments, *summary;    /* One without a name is a heading in a list of verbs. */
+    int (*run)(const Verb *verb, char **argv); /* argv[0] is the verb. */
+    const char *examples;                      /* It has one on each line, or is NULL. */
+    bool acts_on_jobs;                         /* Its exit code is about the jobs, even if its output is lost. */
 };
 
 /* The whole of main(): run_verb(), with the terminal set up before it and the output checked after. */
@@ -31,10 +31,10 @@ typedef enum {
 } Format;
 
 typedef struct {
-    const GOptionEntry *options; /* or NULL */
-    int fewest, most;            /* arguments */
-    Format richest;              /* the last format that -o takes; FORMAT_TEXT for no -o */
-    bool ends_in_command;        /* whose options are not ours */
+    const GOptionEntry *options; /* It may be NULL. */
+    int fewest, most;            /* These count the arguments. */
+    Format richest;              /* The last format that -o takes. With FORMAT_TEXT there is no -o. */
+    bool ends_in_command;        /* The options after the first argument are that command's. */
 } Syntax;
 
 /* Returns the arguments that are not options. A verb calls it first, since help and completion end the program here. */
@@ -49,5 +49,5 @@ void print_json(const json_t *value);
 void print_json_array(const GPtrArray *items, json_t *(*to_json)(const void *item));
 /* Dies if anything could not be written. */
 void flush_output(void);
-/* Only says so. */
+/* Prints a note if anything could not be written, and goes on. */
 void excuse_lost_output(void);

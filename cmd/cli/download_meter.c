@@ -6,7 +6,7 @@
 #include "syncset/base/units.h"
 #include "trainer/hub/progress.h"
 
-/* Since bytes last began to move. */
+/* The rate is measured from when bytes last began to move. */
 static struct {
     int64_t began_us, first_bytes, drawn_us;
 } meter;

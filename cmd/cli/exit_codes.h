@@ -1,13 +1,13 @@
-/* Part of the contract with users. */
+/* The exit codes are part of the contract with users. */
 #pragma once
 
 #include "syncset/base/error.h"
 
 enum {
     EXIT_DONE = 0,
-    EXIT_JOB_FAILED = 1, /* or was cancelled; also any failure of the system */
+    EXIT_JOB_FAILED = 1, /* A job failed or was cancelled, or the system failed. */
     EXIT_BAD_INPUT = 2,
-    EXIT_NO_ANSWER = 3, /* timed out, or no controller */
+    EXIT_NO_ANSWER = 3, /* The time ran out, or the controller cannot be reached. */
 };
 
 static inline int exit_code_for(const GError *error)

@@ -24,7 +24,7 @@ static struct {
     volatile sig_atomic_t is_shown;
     bool is_alone;
     bool has_stopped_echo;
-    char *frame; /* the codes that draw it, from its start to its end */
+    char *frame; /* The codes that draw the frame, from its start to its end. */
     Screen screen;
     char *farewell;
 } live;
@@ -70,7 +70,7 @@ static void on_signal(int number)
 
     leave(true);
     if (number == SIGINT && live.farewell) {
-        write_text(STDERR_FILENO, !was_shown && isatty(STDERR_FILENO) ? "\n" : ""); /* after the echoed ^C */
+        write_text(STDERR_FILENO, !was_shown && isatty(STDERR_FILENO) ? "\n" : ""); /* This ends the echoed ^C. */
         write_text(STDERR_FILENO, live.farewell);
     }
     sigemptyset(&only_this);

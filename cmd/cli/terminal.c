@@ -16,7 +16,7 @@ typedef struct {
     FILE *real;
     bool is_terminal;
     Charset charset;
-    GString *unwritten; /* the start of a character */
+    GString *unwritten; /* The start of a character waits here for its rest. */
 } Guard;
 
 static Guard guards[STDERR_FILENO + 1];

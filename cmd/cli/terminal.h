@@ -9,16 +9,16 @@
 void terminal_guard(void);
 /* Standard output itself, for bytes that must arrive as they are. What was printed to `stdout` comes first. */
 FILE *unguarded_stdout(void);
-/* For what programs read, such as JSON: guarded on a terminal, and as it is elsewhere. */
+/* Returns the stream for what programs read, such as JSON. It is guarded only on a terminal. */
 FILE *data_stdout(void);
 
-/* As it is now; its rows are UNLIMITED. */
+/* Returns the screen as it is at this moment, with UNLIMITED rows. */
 Screen screen_of(int fd);
 int terminal_rows(int fd);
-/* Whether it is a terminal that can move its cursor, and this program is not in its background. */
+/* Returns whether it is a terminal that can move its cursor, and this program is not in its background. */
 bool terminal_can_redraw(int fd);
 
-/* To standard output or standard error, after what was printed there. */
+/* Writes to standard output or standard error, after what was printed there. */
 void terminal_write(int fd, const char *text);
 
 /* A page for standard output. */

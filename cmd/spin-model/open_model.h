@@ -10,7 +10,7 @@ typedef struct {
     LoadedModel *loaded;
 } OpenModel;
 
-/* Of a model and a base (or NULL) as they were typed. It prints their notes, and ends the program if it fails. */
+/* Takes a model and a base (or NULL) as they were typed. It prints their notes, and ends the program if it fails. */
 OpenModel open_model(const char *typed, const char *typed_base, bool in_8bit);
 void open_model_clear(OpenModel *model);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OpenModel, open_model_clear)

@@ -1,4 +1,4 @@
-/* spinctl apply */
+/* `spinctl apply` reads specs, stores their inputs, and hands the controller all of them or none. */
 #include <math.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-/* spinctl checkpoints */
+/* `spinctl checkpoints` lists and verifies the checkpoints in a job's output_dir. */
 #include <unistd.h>
 
 #include "cmd/spinctl/rpc/members.h"

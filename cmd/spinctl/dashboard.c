@@ -1,4 +1,4 @@
-/* spinctl dashboard. spinctl starts quickly because it loads no web server, so it turns into spin-dashboard. */
+/* `spinctl dashboard` turns into spin-dashboard, so that spinctl starts without loading a web server. */
 #include <errno.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-/* spinctl events */
+/* `spinctl events` lists what has happened to a job. */
 #include <unistd.h>
 
 #include "cmd/spinctl/rpc/members.h"

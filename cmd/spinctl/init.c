@@ -1,4 +1,4 @@
-/* spinctl init */
+/* `spinctl init` writes a first spec from one of the starters. */
 #include <errno.h>
 #include <fcntl.h>
 #include <glib/gstdio.h>
@@ -170,7 +170,7 @@ static bool write_new(const char *path, const char *text, GError **error)
     return false;
 }
 
-/* Both or neither. */
+/* Writes both files or neither. */
 static void write_files(const char *file, const char *spec, const char *sample_file, const Sample *sample)
 {
     g_autofree char *rows = sample_file ? make_sample(sample) : NULL, *folder = g_path_get_dirname(file);

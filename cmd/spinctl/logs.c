@@ -1,4 +1,4 @@
-/* spinctl logs */
+/* `spinctl logs` prints what the ranks of a job or a sweep have printed. */
 #include <unistd.h>
 
 #include "cmd/spinctl/follow/follow.h"

@@ -1,4 +1,4 @@
-/* spinctl metrics */
+/* `spinctl metrics` plots or lists the records in jobs' output folders. */
 #include <math.h>
 #include <unistd.h>
 

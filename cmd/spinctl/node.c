@@ -1,4 +1,4 @@
-/* spinctl node */
+/* `spinctl node` adds, lists, checks, drains and removes nodes. */
 #include "cmd/spinctl/node.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-/* spinctl plan */
+/* `spinctl plan` prepares a training job as `apply` would, and describes it without running it. */
 #include <inttypes.h>
 
 #include "cmd/spinctl/rpc/ask.h"

@@ -1,4 +1,4 @@
-/* spinctl run */
+/* `spinctl run` makes a job of its options, and follows its output to the end. */
 #include <glib-unix.h>
 #include <glib/gstdio.h>
 

@@ -1,4 +1,4 @@
-/* spinctl shutdown */
+/* `spinctl shutdown` stops the controller, whatever its release. */
 #include "cmd/spinctl/rpc/ask.h"
 
 static int run(const Verb *verb, char **argv)

@@ -13,10 +13,10 @@ typedef struct {
 } Sample;
 
 typedef struct {
-    const char *name, *summary; /* a NULL name ends the table */
+    const char *name, *summary; /* A NULL name ends the table. */
     const char *schema, *spec;
-    const char *model;    /* unless the user names one; NULL if it takes none */
-    const Sample *sample; /* likewise */
+    const char *model;    /* The default, or NULL if the workload takes no model. */
+    const Sample *sample; /* The default, or NULL if it takes no data. */
 } Starter;
 
 extern const Starter starters[];

@@ -1,4 +1,4 @@
-/* spinctl status */
+/* `spinctl status` shows one job, a sweep or all jobs, once or as they change. */
 #include <math.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-/* spinctl wait */
+/* `spinctl wait` follows jobs to their end. */
 #include "cmd/spinctl/follow/follow.h"
 #include "syncset/base/units.h"
 

@@ -158,7 +158,7 @@ static bool ranks_are_alike(const JobStatus *status, const RankStatus *a, const 
     return g_str_equal(a->node, b->node) && failure_code(status, a) == failure_code(status, b);
 }
 
-/* "0-7 on gpu1, 8 on gpu2 (exit 137), 9-15 on gpu2" */
+/* Adds a text such as "0-7 on gpu1, 8 on gpu2 (exit 137), 9-15 on gpu2". */
 static void add_placement(const JobStatus *status, Page *page)
 {
     size_t count = status->ranks->len;

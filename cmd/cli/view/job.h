@@ -20,7 +20,7 @@ char *format_memory(int64_t bytes);
 void draw_sentence(const JobStatus *status, Page *page);
 /* Step, loss, speed and time left; on a terminal, after a bar. */
 void draw_figures(const JobStatus *status, Page *page);
-/* For those who wait: the figures, each rank's node, and a small plot if there are `losses` and room for it. */
+/* Draws the figures, each rank's node, and a small plot if there are `losses` and room for it. */
 void draw_progress(const JobStatus *status, const Losses *losses, Page *page);
-/* All that `status NAME` says. `losses` may be NULL. */
+/* Draws all that `status NAME` says. `losses` may be NULL. */
 void draw_job(const JobStatus *status, const Losses *losses, Page *page);

@@ -73,7 +73,7 @@ static void add_speed_and_time_left(Table *table, const JobStatus *job)
     table_add(table, "%s", left ?: "-");
 }
 
-/* "gpu1,gpu2+6" */
+/* Adds a cell such as "gpu1,gpu2+6". */
 static void add_nodes(Table *table, const JobStatus *job)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);

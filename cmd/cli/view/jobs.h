@@ -8,5 +8,5 @@ void draw_job_table(const GPtrArray *jobs, int64_t now_s, Page *page);
 void draw_usage_table(const GPtrArray *jobs, Page *page);
 /* This also shows each member's `eval_loss`. */
 void draw_sweep_table(const GPtrArray *members, Page *page);
-/* "2 Running, 5 Pending, 1 Failed" */
+/* Draws a line such as "2 Running, 5 Pending, 1 Failed". */
 void draw_tally(const GPtrArray *jobs, Page *page);

@@ -6,9 +6,9 @@
 
 typedef struct {
     char *job;
-    GArray *training;       /* of Point */
-    GPtrArray *set_names;   /* of validation sets, as they first appear */
-    GPtrArray *validations; /* the Points of each */
+    GArray *training;       /* It holds Points. */
+    GPtrArray *set_names;   /* The validation sets, in the order in which they first appear. */
+    GPtrArray *validations; /* The Points of each set. */
 } Losses;
 
 Losses *losses_new(const char *job);
@@ -17,14 +17,14 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Losses, losses_free)
 
 /* Takes a record of metrics.jsonl. A step that comes again replaces what was known from there on. */
 void losses_add(Losses *losses, const MetricRecord *record);
-/* Of the first set, which is the one that jobs are compared by; or NULL. */
+/* Returns the Points of the first set, by which jobs are compared, or NULL. */
 const GArray *losses_validation(const Losses *losses);
-/* NULL if there are none, or `points` is. */
+/* Returns NULL if `points` is empty or NULL. */
 const Point *last_point(const GArray *points);
 
 /* Training and validation in one plot, under a legend; in `rows` lines, or the fewest that it needs. */
 void draw_losses(const Losses *losses, int rows, Page *page);
 /* A plot of the jobs' training losses, one of their validation losses, and a table, best first. Sorts `jobs`. */
 void draw_comparison(GPtrArray *jobs, int rows, Page *page);
-/* "NaN", or four decimals; on a terminal, an exponent where that suits it better. For g_free. */
+/* Returns "NaN" or four decimals, for g_free. A terminal gets an exponent where that suits the loss better. */
 char *format_loss(double loss, const Screen *screen);

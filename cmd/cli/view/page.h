@@ -18,9 +18,9 @@ typedef enum {
 
 typedef struct {
     Screen screen;
-    GString *text;     /* the lines that have been ended, and fit */
-    GString *line;     /* the one being written */
-    int column, lines; /* those that did not fit count too */
+    GString *text;     /* The lines that have been ended, and fit. */
+    GString *line;     /* The line that is being written. */
+    int column, lines; /* Lines that did not fit count too. */
     Ink ink;
 } Page;
 

@@ -21,7 +21,7 @@ typedef struct {
 
 /* Rows are numbered from the value 0 upwards, and every few have a round value. */
 typedef struct {
-    double tick; /* in powers of ten if it is logarithmic */
+    double tick; /* On a logarithmic scale this is in powers of ten. */
     int rows_per_tick;
     gint64 top_row;
     bool is_logarithmic;
@@ -96,7 +96,7 @@ static Scale choose_scale(Extent extent, int rows)
     return best;
 }
 
-/* For g_free; NULL for a row, counted from the top, that has no tick. All have as many decimals as the tick needs. */
+/* Returns the label of a row, counted from the top, with the decimals that the tick needs; or NULL without a tick. */
 static char *tick_label(const Scale *scale, int row)
 {
     gint64 ticks = (scale->top_row - row) / scale->rows_per_tick;

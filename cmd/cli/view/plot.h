@@ -14,9 +14,9 @@ typedef struct {
 } Point;
 
 typedef struct {
-    const GArray *points; /* by step */
+    const GArray *points; /* They are in the order of their steps. */
     Ink ink;
-    const char *mark; /* one cell for each point, or NULL for the finest dots that the screen has */
+    const char *mark; /* Each point is drawn as this one cell. NULL draws the screen's finest dots. */
     bool is_joined;
 } Curve;
 

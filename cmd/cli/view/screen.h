@@ -11,15 +11,15 @@
 
 typedef enum {
     CHARSET_UTF8,
-    CHARSET_UNKNOWN, /* the C locale, and pipes: drawings are ASCII, and users' text stays UTF-8 */
-    CHARSET_ASCII,   /* another encoding, where UTF-8's bytes may be commands: all but ASCII is escaped */
+    CHARSET_UNKNOWN, /* In the C locale and in pipes, drawings are ASCII, and users' text stays UTF-8. */
+    CHARSET_ASCII,   /* In another encoding UTF-8's bytes may be commands, so all but ASCII is escaped. */
 } Charset;
 
 typedef struct {
     int columns, rows; /* UNLIMITED in a pipe; rows also for what may scroll */
     Charset charset;
     bool has_colour;
-    const char *folder; /* paths below it are shown from there; may be NULL */
+    const char *folder; /* Paths below it are shown relative to it. It may be NULL. */
 } Screen;
 
 #define PIPE_SCREEN ((Screen){UNLIMITED, UNLIMITED, CHARSET_UNKNOWN})

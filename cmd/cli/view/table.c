@@ -15,15 +15,15 @@ typedef struct {
 } Cell;
 
 struct Table {
-    GArray *cells; /* the headings first */
+    GArray *cells; /* The headings come first. */
     int columns;
     const char *droppable, *not_in_pipes;
     bool ends_in_prose;
 };
 
 typedef struct {
-    int widths[MOST_COLUMNS]; /* or HIDDEN */
-    int aligned;              /* columns, which are all but that of prose */
+    int widths[MOST_COLUMNS]; /* A width may be HIDDEN. */
+    int aligned;              /* This counts the columns, without that of prose. */
     bool prose_is_below, is_terse;
 } Layout;
 
@@ -107,7 +107,7 @@ static int measure_column(const Table *table, int column, const Screen *screen)
     return says_something ? width : HIDDEN;
 }
 
-/* With the gap after the last. */
+/* This includes the gap after the last column. */
 static int aligned_cells(const Layout *layout)
 {
     int cells = 0;

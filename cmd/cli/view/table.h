@@ -19,7 +19,7 @@ void table_keep_from_pipes(Table *table, const char *headings);
 void table_ends_in_prose(Table *table);
 
 void table_add(Table *table, const char *format, ...) G_GNUC_PRINTF(2, 3);
-/* Of the cell that was added last. */
+/* Colours the cell that was added last. */
 void table_set_ink(Table *table, Ink ink);
 
 /* If the page is too short, rows get one line each, and the last line counts those that are left out. */

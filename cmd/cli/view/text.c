@@ -50,7 +50,7 @@ char *text_escape_line(const char *text, Charset charset)
     return g_strdelimit(g_string_free(line, false), "\t", ' ');
 }
 
-/* Of a sequence at `at` that sets a colour (m), or that progress bars use to erase a line (K) or go up (A); or 0. */
+/* Measures a sequence that sets a colour (m), erases a line (K) or goes up (A). Any other text gives 0. */
 static size_t familiar_sequence_bytes(const char *at, const char *end)
 {
     if (end - at < 3 || at[0] != '\033' || at[1] != '[')

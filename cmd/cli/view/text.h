@@ -14,7 +14,7 @@ void text_escape(GString *out, const char *text, size_t bytes, Charset charset);
 char *text_escape_line(const char *text, Charset charset);
 /* The same for a program's output, which keeps its returns, its backspaces and, where the screen has them, colours. */
 void text_escape_output(GString *out, const char *text, size_t bytes, const Screen *screen);
-/* With a line feed for each carriage return, of which a progress bar in a program's last output has many. */
+/* Turns each carriage return into a line feed, since a progress bar in a program's last output has many. */
 char *text_unfold_returns(const char *text);
 /* The bytes that are left without a last character that is still incomplete. */
 size_t text_whole_bytes(const char *text, size_t bytes);
@@ -23,9 +23,9 @@ size_t text_whole_bytes(const char *text, size_t bytes);
 int text_cells(const char *text);
 /* The bytes of the longest start that fits. */
 size_t text_bytes_within(const char *text, int cells);
-/* With "…" for what does not fit, at the end or in the middle; for g_free. */
+/* These put "…" for what does not fit, at the end or in the middle. The result is for g_free. */
 char *text_cut_end(const char *text, int cells, const Screen *screen);
 char *text_cut_middle(const char *text, int cells, const Screen *screen);
 
-/* A part of `path`. */
+/* Returns `path`, or its end if it is below the screen's folder. */
 const char *path_on_screen(const char *path, const Screen *screen);

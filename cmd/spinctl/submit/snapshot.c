@@ -9,7 +9,7 @@
 
 struct Snapshots {
     Specs *specs;
-    GHashTable *results; /* what result_folders() gave, by folder */
+    GHashTable *results; /* It has what result_folders gave for each folder. */
 };
 
 typedef struct {

@@ -104,6 +104,6 @@ Specs *specs_from_options(const json_t *document)
     Specs *specs = specs_for_cluster();
 
     if (!specs_add_yaml(specs, "", here, text, strlen(text), &error))
-        die(EXIT_BAD_INPUT, "%s", strchr(error->message, ' ') + 1); /* without the place in the text */
+        die(EXIT_BAD_INPUT, "%s", strchr(error->message, ' ') + 1); /* The user wrote no text to point into. */
     return specs;
 }
