@@ -177,20 +177,19 @@ static bool read_manifest(const char *path, json_t **manifest, GError **error)
     if (!g_file_get_contents(path, &text, &bytes, &cause))
         return fail(error, SPIN_ERROR_SYSTEM, "%s", cause->message);
     *manifest = json_loadb(text, bytes, JSON_ALLOW_NUL, NULL);
-
-    /* Before the seal, which a newer format may compute in another way. */
-    int64_t format = json_get_int(*manifest, "format");
-
-    if (format > CHECKPOINT_FORMAT)
-        return fail(error, SPIN_ERROR_INPUT,
-                    "%s has checkpoint format %" PRId64 " and this version of Spin reads up to %d; use a newer Spin",
-                    path, format, CHECKPOINT_FORMAT);
     if (!*manifest || bytes < SEAL_BYTES)
         return fail(error, SPIN_ERROR_DAMAGED, "%s is cut short or is not a manifest", path);
 
+    /* Every format must be sealed in this way, or a damaged digit could not be told from a newer format. */
     g_autofree char *seal = seal_for(text + SEAL_BYTES, bytes - SEAL_BYTES);
+    int64_t format = json_get_int(*manifest, "format");
 
-    return g_str_has_prefix(text, seal) || fail(error, SPIN_ERROR_DAMAGED, "%s does not match its checksum", path);
+    if (!g_str_has_prefix(text, seal))
+        return fail(error, SPIN_ERROR_DAMAGED, "%s does not match its checksum", path);
+    return format <= CHECKPOINT_FORMAT ||
+           fail(error, SPIN_ERROR_INPUT,
+                "%s has checkpoint format %" PRId64 " and this version of Spin reads up to %d; use a newer Spin", path,
+                format, CHECKPOINT_FORMAT);
 }
 
 Checkpoint *checkpoint_open(const char *path, GError **error)

@@ -272,7 +272,7 @@ static void test_every_byte_of_the_manifest_counts(void)
     g_auto(Fd) fd = open(path, O_WRONLY | O_CLOEXEC);
 
     for (off_t at = 0; at < content->len; at++) {
-        g_assert_cmpint(pwrite(fd, &(uint8_t){content->data[at] ^ 2}, 1, at), ==, 1);
+        g_assert_cmpint(pwrite(fd, &(uint8_t){content->data[at] ^ 1}, 1, at), ==, 1);
         g_assert_null(checkpoint_open(checkpoint->path, &error));
         assert_error_says(error, SPIN_ERROR_DAMAGED, CHECKPOINT_MANIFEST);
         g_assert_cmpint(pwrite(fd, content->data + at, 1, at), ==, 1);
@@ -307,6 +307,7 @@ static void test_newer_format_is_left_alone(void)
     save(output, 1);
     save(output, 2);
     edit_manifest(newer, "\"format\": 2", "\"format\": 3");
+    reseal(newer);
     g_assert_false(checkpoints_find_latest(output, &latest, notes, &error));
     assert_error_says(error, SPIN_ERROR_INPUT, "has checkpoint format 3");
     assert_steps(output, "1 2");
