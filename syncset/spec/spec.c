@@ -329,7 +329,7 @@ bool specs_add_yaml(Specs *specs, const char *file, const char *folder, const ch
 {
     if (bytes >= 2 && memcmp(text, "#!", 2) == 0 && !g_strstr_len(text, (gssize)bytes, "apiVersion"))
         return fail(error, SPIN_ERROR_INPUT,
-                    "%s is a script, not a spec; `spinctl init command` writes a spec that runs one", file);
+                    "%s: this is a script, not a spec; `spinctl init command` writes a spec that runs one", file);
 
     g_autoptr(YamlFile) yaml = yaml_file_parse(file, text, bytes, error);
     if (!yaml)
