@@ -70,6 +70,6 @@ static int run(const Verb *verb, char **argv)
     return EXIT_DONE;
 }
 
-const Verb verb_export = {EXPORT_VERB, run,
-                                 "spinctl export runs/wikitext/checkpoint-500 step500\n"
-                                 "spinctl export runs/lora merged --merge"};
+const Verb model_verb_export = {EXPORT_VERB, run,
+                                "spinctl export runs/wikitext/checkpoint-500 step500\n"
+                                "spinctl export runs/lora merged --merge"};

@@ -182,6 +182,6 @@ static int run(const Verb *verb, char **argv)
     return EXIT_DONE;
 }
 
-const Verb verb_generate = {GENERATE_VERB, run,
-                            "spinctl generate runs/wikitext --prompt 'The river'\n"
-                            "spinctl generate runs/wikitext/checkpoint-500 --prompt The --temperature 0.7"};
+const Verb model_verb_generate = {GENERATE_VERB, run,
+                                  "spinctl generate runs/wikitext --prompt 'The river'\n"
+                                  "spinctl generate runs/wikitext/checkpoint-500 --prompt The --temperature 0.7"};

@@ -3,7 +3,7 @@
 
 int main(int argc, char **argv)
 {
-    static const Verb *const verbs[] = {&verb_export, &verb_generate, NULL};
+    static const Verb *const verbs[] = {&model_verb_export, &model_verb_generate, NULL};
 
     if (argc == 2 && g_str_equal(argv[1], "--version"))
         return puts("spin-model " SPIN_VERSION) < 0;

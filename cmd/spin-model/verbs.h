@@ -9,4 +9,4 @@
 #define EXPORT_VERB "export", "CHECKPOINT FOLDER", "Turn a checkpoint into a folder that Transformers loads"
 #define GENERATE_VERB "generate", "MODEL --prompt TEXT", "Try a model, an adapter or a checkpoint on a prompt"
 
-extern const Verb verb_export, verb_generate;
+extern const Verb model_verb_export, model_verb_generate;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cmd/spin-model/verbs.h"
+#include "cmd/spinctl/verbs.h"
 #include "syncset/base/files.h"
 
 static int hand_over(const Verb *verb, char **argv)

@@ -1,8 +1,8 @@
 /* The verbs of spinctl. To add one, write it in a file of its own, declare it here, and list it in main.c. */
 #pragma once
 
-#include "cmd/spin-model/verbs.h"
+#include "cmd/cli/cli.h"
 
 extern const Verb verb_init, verb_apply, verb_plan, verb_run, verb_status, verb_events, verb_logs, verb_metrics,
-    verb_wait, verb_suspend, verb_resume, verb_cancel, verb_delete, verb_checkpoints, verb_node, verb_dashboard,
-    verb_shutdown;
+    verb_wait, verb_suspend, verb_resume, verb_cancel, verb_delete, verb_checkpoints, verb_export, verb_generate,
+    verb_node, verb_dashboard, verb_shutdown;

@@ -111,7 +111,7 @@ JobApplied *serve_apply_job(Call *call, ApplyJob *params, GError **error)
         core_apply(call->cluster, (Definition){g_steal_pointer(&params->spec), g_steal_pointer(&verdict->plan)},
                    verdict->edit, verdict->summary);
     if (!params->dry_run && !params->more) {
-        core_settle(call->cluster);
+        queue_settle(call->cluster);
         result->any_pending = call->cluster->queue->len > 0;
     }
     return result;
@@ -124,7 +124,7 @@ Nothing *serve_check_order(Call *call, JobOrder *params, GError **error)
 
 Count *serve_count_ranks(Call *call, OfSpec *params, GError **error)
 {
-    return NEW(Count, core_ranks_that_could_fit(call->cluster, params->spec));
+    return NEW(Count, queue_ranks_that_could_fit(call->cluster, params->spec));
 }
 
 GpuAnswer *serve_gpu_offer(Call *call, GpuQuery *params, GError **error)

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "scheduler/core/core.h"
+#include "scheduler/queue/queue.h"
 #include "syncset/checkpoint/checkpoint.h"
 
 enum {
@@ -38,7 +38,7 @@ static char *clock_time(int64_t time_ms, int64_t now_ms)
 
 static char *explain_wait(const Cluster *cluster, const Job *job)
 {
-    g_autofree char *why = core_explain_wait(cluster, job);
+    g_autofree char *why = queue_explain_wait(cluster, job);
     g_autofree char *start = job->wait.start_by_ms ? clock_time(job->wait.start_by_ms, cluster->now_ms) : NULL;
 
     return g_strconcat(why, start ? "; it should start by " : NULL, start, NULL);

@@ -2,7 +2,8 @@
  * The controller's decisions. Events and the time go in; changed rows and commands come out in `cluster->changes`.
  * Nothing here reads a clock, a file or a global, so the same events always give the same cluster.
  *
- * Call core_set_time, then any events, then core_settle; commit the changes, and only then carry out the commands.
+ * Call core_set_time, then any events, then queue_settle (scheduler/queue/queue.h). Commit the changes, and only then
+ * carry out the commands.
  */
 #pragma once
 
@@ -10,8 +11,6 @@
 #include "syncset/run/judge.h"
 
 void core_set_time(Cluster *cluster, int64_t now_ms);
-/* Acts on deadlines and places what can be placed. Also to be called a few times a second. */
-void core_settle(Cluster *cluster);
 /* Keeps timeouts from counting a short time in which the controller could hear nothing. */
 void core_discount_stall(Cluster *cluster, int64_t stall_ms);
 /* Restarts every timeout and repeats every command. Call it after loading, or after a gap such as a laptop's sleep. */
@@ -36,12 +35,8 @@ bool core_apply_node(Cluster *cluster, NodeSpec *spec);
 void core_drain_node(Cluster *cluster, Node *node, bool draining);
 void core_remove_node(Cluster *cluster, Node *node);
 
-/* Of a Pending job; for g_free. */
-char *core_explain_wait(const Cluster *cluster, const Job *job);
 /* Whether it is Pending behind a job that has ended without success, directly or not. */
 bool core_is_stranded(const Cluster *cluster, const Job *job);
-/* On the Ready nodes, were they empty. */
-int64_t core_ranks_that_could_fit(const Cluster *cluster, SyncSet *spec);
 typedef enum {
     GPUS_NONE,
     GPUS_UNSETTLED, /* There is none so far, but nodes are still connecting. */

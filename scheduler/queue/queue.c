@@ -179,7 +179,7 @@ static void queue_pass(Cluster *cluster)
     view_clear(&pass.view);
 }
 
-void core_settle(Cluster *cluster)
+void queue_settle(Cluster *cluster)
 {
     check_deadlines(cluster);
     if ((cluster->replan || cluster->queue_cursor) && !nodes_are_settling(cluster) &&

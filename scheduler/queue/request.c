@@ -222,7 +222,7 @@ int64_t request_measure_now(ResourceView *view, const ResourceRequest *request)
     return room;
 }
 
-int64_t core_ranks_that_could_fit(const Cluster *cluster, SyncSet *spec)
+int64_t queue_ranks_that_could_fit(const Cluster *cluster, SyncSet *spec)
 {
     g_auto(ResourceView) view = view_new(cluster);
     g_autoptr(Plan) plan = plan_new(NULL);

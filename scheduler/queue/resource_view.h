@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "scheduler/queue/queue.h"
 #include "scheduler/queue/timeline.h"
 
 /* A node's usable GPUs that have the same memory. */

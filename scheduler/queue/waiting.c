@@ -157,7 +157,7 @@ static char *explain_obstacle(const Cluster *cluster, const ResourceRequest *req
     return g_string_free(text, false);
 }
 
-char *core_explain_wait(const Cluster *cluster, const Job *job)
+char *queue_explain_wait(const Cluster *cluster, const Job *job)
 {
     if (job->not_before_ms) {
         g_autofree char *wait = format_duration(MAX(job->not_before_ms - cluster->now_ms + 999, 0) / 1000 * 1000);

@@ -98,7 +98,7 @@ bool state_commit(State *state, GError **error)
 {
     g_clear_handle_id(&state->commit_source, g_source_remove);
     if (!state->failure) {
-        core_settle(state_cluster(state));
+        queue_settle(state_cluster(state));
 
         g_autoptr(Changes) changes = cluster_take_changes(state->cluster);
         if (save(state, changes)) {

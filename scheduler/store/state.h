@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "scheduler/core/core.h"
+#include "scheduler/queue/queue.h"
 #include "scheduler/store/store.h"
 
 typedef struct State State;

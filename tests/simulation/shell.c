@@ -84,7 +84,7 @@ Changes *shell_save(World *world)
 {
     g_autoptr(GError) error = NULL;
 
-    core_settle(world->cluster);
+    queue_settle(world->cluster);
 
     g_autoptr(Changes) changes = cluster_take_changes(world->cluster);
     if (changes->jobs->len + changes->nodes->len + changes->removed_jobs->len && chance(world, world->crash_chance)) {

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "agent/gang/gang.h"
-#include "scheduler/core/core.h"
+#include "scheduler/queue/queue.h"
 #include "scheduler/store/store.h"
 #include "scheduler/sync/attempt_sync.h"
 

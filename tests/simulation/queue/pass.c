@@ -62,7 +62,7 @@ static double settle_ms(TestCluster *test)
 
     test->cluster->replan = true;
     clock_gettime(CLOCK_MONOTONIC, &began);
-    core_settle(test->cluster);
+    queue_settle(test->cluster);
     clock_gettime(CLOCK_MONOTONIC, &ended);
     changes_free(cluster_take_changes(test->cluster));
     return (double)(ended.tv_sec - began.tv_sec) * 1e3 + (double)(ended.tv_nsec - began.tv_nsec) / 1e6;

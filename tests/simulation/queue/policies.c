@@ -290,7 +290,7 @@ static void decide(Study *study)
 {
     TestCluster *test = &study->test;
 
-    core_settle(test->cluster);
+    queue_settle(test->cluster);
 
     g_autoptr(Changes) changes = cluster_take_changes(test->cluster);
     g_autoptr(GPtrArray) holders = oracle_holders(test);

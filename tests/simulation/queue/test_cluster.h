@@ -1,7 +1,7 @@
 /* The real core with nodes that never fail and answer at once, for studying its queue alone. */
 #pragma once
 
-#include "scheduler/core/core.h"
+#include "scheduler/queue/queue.h"
 
 typedef struct {
     int cpus, memory_gib, gpus;

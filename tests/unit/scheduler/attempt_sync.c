@@ -47,7 +47,7 @@ static void carry_out(SyncCommand *command)
     } else {
         g_string_append(commands, names[command->kind]);
         sync_command_tell_core(command, cluster, job);
-        core_settle(cluster);
+        queue_settle(cluster);
     }
 }
 

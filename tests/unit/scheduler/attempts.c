@@ -309,7 +309,7 @@ static void test_sleep_loses_no_node(void)
 
     core_set_time(cluster, cluster->now_ms + 8 * 3600 * 1000);
     core_wake(cluster);
-    core_settle(cluster);
+    queue_settle(cluster);
     assert_phase(job, "Running");
     FOR_EACH (Node, node, cluster->nodes)
         g_assert_false(node->silent);

@@ -276,14 +276,14 @@ static void test_drain_and_remove(void)
     g_assert_cmpstr(nodes_of(job), ==, "a2");
     start(job);
     core_remove_node(cluster, second);
-    core_settle(cluster);
+    queue_settle(cluster);
     g_assert_nonnull(cluster_node(cluster, "a2"));
     wind_up(job);
     g_assert_null(cluster_node(cluster, "a2"));
     g_assert_cmpstr(why_waiting(job), ==,
                     "it needs 1 rank on whole nodes, and the Ready nodes could hold 0; a1 is draining");
     core_drain_node(cluster, first, false);
-    core_settle(cluster);
+    queue_settle(cluster);
     g_assert_cmpstr(nodes_of(job), ==, "a1");
     g_assert_cmpint(job->restarts, ==, 0);
 }

@@ -34,10 +34,10 @@ static void test_backfill(void)
     assert_phase(apply("by-its-grace", "time_limit: 10m, restart: {grace_period: 61s}, " COMMAND), "Pending");
     assert_phase(apply("brief", "time_limit: 10m, " COMMAND), "Starting");
 
-    g_autoptr(json_t) status = describe_job(cluster, wide);
+    g_autoptr(JobStatus) status = describe_job(cluster, wide);
     g_assert_true(g_pattern_match_simple("it needs 4 ranks of 1 CPU, and there is room for 1; \"first\" is in the way; "
                                          "it should start by ??:??",
-                                         json_get_string(status, "reason")));
+                                         status->reason));
 }
 
 static void test_waiting_for_gpus_leaves_cores(void)
@@ -209,7 +209,7 @@ static void test_busy_gpus(void)
     g_assert_true(g_str_has_suffix(why_waiting(all), "could hold 2; someone else is using GPU 0 of a1"));
     finish(one);
     report_gpu_use(node, 0, 0, 0);
-    core_settle(cluster);
+    queue_settle(cluster);
     assert_phase(all, "Starting");
 }
 
@@ -265,7 +265,7 @@ static void test_long_queue(void)
 
     Job *last = apply("last", "time_limit: 1m, " COMMAND);
     core_expect_more(cluster, false);
-    core_settle(cluster);
+    queue_settle(cluster);
     assert_phase(last, "Pending");
     pass_ms(1000);
     assert_phase(last, "Starting");

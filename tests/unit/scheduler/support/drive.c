@@ -42,7 +42,7 @@ static void say_hello(Node *node, int64_t millicpus, int64_t memory_bytes, int g
     g_autoptr(AgentHello) hello = agent_hello_decode(json, NULL);
 
     core_node_hello(cluster, node, hello, NULL, NULL);
-    core_settle(cluster);
+    queue_settle(cluster);
 }
 
 Node *add_node(const char *name, int cpus, int memory_gib, int gpus)
@@ -66,7 +66,7 @@ void reconnect(const char *node, const char *gangs)
 void disconnect(const char *node)
 {
     core_node_disconnected(cluster, cluster_node(cluster, node), "the connection was closed");
-    core_settle(cluster);
+    queue_settle(cluster);
 }
 
 void pass_ms(int64_t ms)
@@ -76,7 +76,7 @@ void pass_ms(int64_t ms)
         FOR_EACH (Node, node, cluster->nodes)
             if (node->connected)
                 core_node_heard(cluster, node);
-        core_settle(cluster);
+        queue_settle(cluster);
     }
 }
 
@@ -110,7 +110,7 @@ const char *try_apply(const char *name, const char *spec, const char *found, App
     if (verdict.edit != EDIT_NONE)
         core_apply(cluster, (Definition){g_steal_pointer(&set), g_steal_pointer(&verdict.plan)}, verdict.edit,
                    verdict.summary);
-    core_settle(cluster);
+    queue_settle(cluster);
     return g_intern_string(verdict.summary);
 }
 
@@ -123,7 +123,7 @@ Job *apply(const char *name, const char *spec)
 void set_goal(Job *job, Goal goal)
 {
     g_assert_true(core_set_goal(cluster, job, goal, NULL));
-    core_settle(cluster);
+    queue_settle(cluster);
 }
 
 void report(Job *job, const char *node, GangState state, const char *more)
@@ -134,7 +134,7 @@ void report(Job *job, const char *node, GangState state, const char *more)
     g_autoptr(GangReport) gang = gang_report_decode(status, NULL);
 
     core_gang_report(cluster, cluster_node(cluster, node), gang);
-    core_settle(cluster);
+    queue_settle(cluster);
 }
 
 void report_rank(Job *job, int rank, const char *more)
@@ -150,7 +150,7 @@ void open_folder(Job *job)
 
     g_assert_cmpstr(stage_names[job->stage], ==, "opening");
     core_attempt_opened(cluster, job, &(Opening){step == UNSET ? NULL : "/nowhere/checkpoint", step, step});
-    core_settle(cluster);
+    queue_settle(cluster);
 }
 
 void start(Job *job)
@@ -173,7 +173,7 @@ void wind_up(Job *job)
             report(job, member->node, GANG_ENDED, "");
     g_assert_cmpstr(stage_names[job->stage], ==, "closing");
     core_attempt_closed(cluster, job, NULL);
-    core_settle(cluster);
+    queue_settle(cluster);
 }
 
 void fail_once(Job *job, int rank)
@@ -196,7 +196,7 @@ const char *why_waiting(const Job *job)
 {
     g_assert_cmpstr(phase_names[job->phase], ==, "Pending");
 
-    g_autofree char *why = core_explain_wait(cluster, job);
+    g_autofree char *why = queue_explain_wait(cluster, job);
     return g_intern_string(why);
 }
 

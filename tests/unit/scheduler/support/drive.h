@@ -1,7 +1,7 @@
 /* Drives a core by hand. Each call settles it, as the controller does after every event. */
 #pragma once
 
-#include "scheduler/core/core.h"
+#include "scheduler/queue/queue.h"
 #include "syncset/run/plan.h"
 
 /* The end of a spec, for the two kinds of job. */
