@@ -174,6 +174,11 @@ static void test_stated_dialects(void)
         {"a.csv", "1;a,b,c\n2;two\n", "column_names: [id, text]", "a,b,c|two"},
         {"a.csv", "sep=;\n\n1; one\n2;two\n", "names: [id, text]", " one|two"},
         {"a.csv", "a,b\n1,one\n", "column_names: [id, text], skiprows: 1", "one"},
+        {"a.csv", "1, one\n2, 'a,b'\n3, ' three'\n", "column_names: [id, text]", "one|a,b| three"},
+        {"a.csv", "1; 'a; b'\n2; two\n", "column_names: [id, text]", "a; b|two"},
+        {"a.csv", "id, text\n1, one\n", "column_names: [id, text]", "one"},
+        {"a.csv", "1;yes, please\n2;no\n", "column_names: [id, text]", "yes, please|no"},
+        {"a.csv", "one, two \nthree, four\n", "column_names: [line]", "one, two |three, four"},
         {"a.csv", "one, two\nthree, four\nfive, six\n", "column_names: [line]", "one, two|three, four|five, six"},
         {"a.tsv", "'One' it is\t1\n'Two'\t2\n", "column_names: [text, id]", "'One' it is|'Two'"},
     };

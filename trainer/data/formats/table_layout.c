@@ -145,10 +145,21 @@ static Header choose_first_row(const Sample *samples, int n_column_names)
     Header best = {samples, samples->rows};
 
     for (const Sample *sample = samples + 1; sample < samples + N_SEPARATORS; sample++)
-        if (n_column_names ? best.row->count != n_column_names && sample->rows->count == n_column_names
-                           : sample->count > 0 && is_better(sample->rows, best.row))
+        if (n_column_names
+                ? count_rows_of_width(sample, n_column_names) > count_rows_of_width(best.sample, n_column_names)
+                : sample->count > 0 && is_better(sample->rows, best.row))
             best = (Header){sample, sample->rows};
     return best;
+}
+
+/* Without a header to show it, most rows must have a space after each separator. */
+static bool most_rows_are_padded(const Sample *sample)
+{
+    int padded = 0;
+
+    for (int i = 0; i < sample->count; i++)
+        padded += sample->rows[i].is_padded;
+    return 2 * padded > sample->count;
 }
 
 /*
@@ -285,7 +296,7 @@ bool table_layout_find(const Reading *reading, char usual_separator, TableLayout
     int64_t first_line = is_guessed ? 0 : dialect.skipped_lines + 1;
 
     *layout = (TableLayout){header.sample->dialect, header.row->line ?: first_line, is_guessed};
-    layout->dialect.is_padded = header.row->is_padded && !n_names;
+    layout->dialect.is_padded = n_names ? n_names > 1 && most_rows_are_padded(header.sample) : header.row->is_padded;
     if (!delimiter && (n_names ?: header.row->count) == 1)
         layout->dialect.separator =
             n_names && usual_separator != '\t' ? NO_SEPARATOR : separator_of_one_column(samples, layout->header_line);
