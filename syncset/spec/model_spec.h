@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     const char *from;       /* a folder or a tokenizer.json; "bytes"; NULL for the model's folder, else bytes */
     const char *revision;   /* or NULL */
-    json_t *special_tokens; /* by role, in the order that numbers them; or NULL */
+    json_t *special_tokens; /* It maps roles to tokens, in the order in which they get ids. It may be NULL. */
 } TokenizerSpec;
 
 /* Says whether the text has the form "name" or "owner/name". */

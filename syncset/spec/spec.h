@@ -19,7 +19,7 @@ typedef struct {
 } Header;
 
 typedef struct {
-    int64_t millicpus; /* or ALL_CPUS; or UNSET, for the GPUs' share of their node's */
+    int64_t millicpus; /* It may be ALL_CPUS, or UNSET for a share of the node's cores that follows its GPUs. */
     int64_t memory_bytes;
     int64_t gpus;
     int64_t gpu_memory_bytes;
@@ -113,16 +113,16 @@ static inline json_t *syncset_sweep_values(const SyncSet *set)
     return json_object_get(set->sweep, "values");
 }
 
-/* All that some files define. A sweep is here as its members. */
+/* The SyncSets and Nodes that some files define. A sweep is expanded into its members. */
 typedef struct {
     GPtrArray *syncsets, *nodes;
     GPtrArray *folders; /* of each SyncSet's file */
     GPtrArray *notes;
-    /* For `ranks: all`: how many ranks of that spec the cluster could hold. NULL without a cluster. */
+    /* Returns how many ranks of that spec the cluster could hold, for `ranks: all`. It is NULL without a cluster. */
     int64_t (*count_ranks)(json_t *spec);
-    /* With it: what a rank of the engine needs of its GPU, or 0 if that would not tell the cluster's GPUs apart. */
+    /* Returns the GPU memory that a rank of the engine needs, or 0 if that would rule out none of the GPUs. */
     int64_t (*estimate_gpu_memory)(const SyncSet *spec);
-    /* For the engine, where resources.gpus is left out: whether the job gets one. NULL for no. */
+    /* Decides whether a `train` job that leaves resources.gpus out gets a GPU. If this is NULL, none does. */
     bool (*offers_gpus)(const SyncSet *spec, GPtrArray *notes, void *data);
     void *offers_gpus_data;
 } Specs;

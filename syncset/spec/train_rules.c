@@ -27,7 +27,7 @@ static bool settle_strategy(const Document *document, json_t *args, const char *
 /* Returns, for example, "validation_loss" for "eval_loss", or NULL if the data has no such set or metric. */
 static json_t *name_metric(const DataSpec *data, const char *typed)
 {
-    static const char *const figures[] = {"loss", "perplexity", "accuracy", NULL};
+    static const char *const metrics[] = {"loss", "perplexity", "accuracy", NULL};
     const char *name = g_str_has_prefix(typed, "eval_") ? typed + strlen("eval_") : typed, *cut = strrchr(name, '_');
     DataSpec unnamed = *data;
 
@@ -39,12 +39,12 @@ static json_t *name_metric(const DataSpec *data, const char *typed)
                            ? json_object_iter_key(json_object_iter(data->validation_sets))
                            : "";
     g_autofree char *set = cut ? g_strndup(name, cut - name) : g_strdup(only);
-    const char *figure = cut ? cut + 1 : name;
+    const char *metric = cut ? cut + 1 : name;
 
-    if (!g_strv_contains(figures, figure) ||
+    if (!g_strv_contains(metrics, metric) ||
         !(json_object_get(data->validation_sets, set) || (has_unnamed && g_str_equal(set, "validation"))))
         return NULL;
-    return json_sprintf("%s_%s", set, figure);
+    return json_sprintf("%s_%s", set, metric);
 }
 
 static bool settle_best_model(const Document *document, const TrainSpec *train, json_t *args)

@@ -10,10 +10,10 @@ char *cuda_module_path(void)
 {
     g_autofree char *beside = sibling_program(CUDA_MODULE_FILE);
     g_autofree char *agent = g_path_get_dirname(program_invocation_name);
-    g_autofree char *carried = g_strconcat(agent, CUDA_BUNDLE_SUFFIX "/" CUDA_MODULE_FILE, NULL);
+    g_autofree char *bundled = g_strconcat(agent, CUDA_BUNDLE_SUFFIX "/" CUDA_MODULE_FILE, NULL);
 
     return g_strdup(g_getenv(MODULE_VARIABLE)
-                        ?: g_path_is_absolute(carried) && file_size(carried) >= 0 ? carried
+                        ?: g_path_is_absolute(bundled) && file_size(bundled) >= 0 ? bundled
                                                                                   : beside);
 }
 

@@ -42,7 +42,7 @@ bool adapter_folder_open(AdapterFolder *adapter, const ModelFolder *files, GErro
     if (!record)
         return false;
 
-    /* People mend PEFT's own keys when a base has moved, so those count. */
+    /* People edit PEFT's own keys when a base has moved, so those count. */
     const char *from = json_get_string(stored, "base_model_name_or_path");
     if (from && *from) {
         g_free(record->from);

@@ -6,7 +6,7 @@
 typedef struct {
     const char *name;
     int64_t bytes, total_bytes;
-    const char *delay; /* why nothing moves; or NULL */
+    const char *delay; /* It says why the download is waiting, or is NULL. */
 } HubProgress;
 
 /* Gets NULL when there is nothing more to show. */

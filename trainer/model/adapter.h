@@ -13,7 +13,7 @@
  */
 Model *adapted_model_new(const json_t *config, json_t *lora, bool in_8bit, GError **error);
 
-/* PEFT passes over a name that matches nothing, and a slip would go unseen: this refuses it. */
+/* Refuses a name that matches nothing. PEFT ignores it, so a typo would go unseen. */
 bool adapter_check_names(const Model *model, const json_t *lora, GError **error);
 /* The adapter_config.json with which PEFT builds the same adapter, but for the name of the base. */
 json_t *adapter_describe(const Model *model, json_t *lora);

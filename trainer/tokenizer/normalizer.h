@@ -10,7 +10,7 @@ Normalizer *normalizer_new(const json_t *written, GError **error);
 void normalizer_free(Normalizer *normalizer);
 bool normalizer_is_empty(const Normalizer *normalizer);
 
-/* One thread's room for results. */
+/* One thread's buffers for normalized text. */
 typedef struct {
     GString *turns[2];
 } NormalizerRoom;

@@ -61,7 +61,7 @@ static char *find_chosen(const char *name)
     return find_in(patterns, name);
 }
 
-/* A carried loader knows only the folders of the system that it came from. */
+/* A bundled loader knows only the folders of the system that it came from. */
 static char *find_usual(const char *name)
 {
     g_autoptr(GPtrArray) patterns = g_ptr_array_new_with_free_func(g_free);
