@@ -22,7 +22,8 @@ typedef struct {
     GpuUseReport gpu_use;
     GMainLoop *loop;
 
-    Wire *wire; /* It is NULL without a controller. */
+    guint first_wait; /* This timer runs until the first connection, which whoever started us may never make. */
+    Wire *wire;       /* It is NULL without a controller. */
     Transfers *transfers;
     guint heartbeat; /* It is 0 until the controller has said hello. */
 } Agent;
@@ -127,12 +128,16 @@ static gboolean is_busy(void *key, void *runner, void *unused)
     return !gang_runner_is_idle(runner);
 }
 
-static gboolean end_if_idle(void *data)
+static void end_if_idle(Agent *agent)
 {
-    Agent *agent = data;
-
-    if (!agent->wire && !g_hash_table_find(agent->runners, is_busy, NULL))
+    if (!agent->wire && !agent->first_wait && !g_hash_table_find(agent->runners, is_busy, NULL))
         g_main_loop_quit(agent->loop);
+}
+
+static gboolean stop_waiting(void *agent)
+{
+    ((Agent *)agent)->first_wait = 0;
+    end_if_idle(agent);
     return G_SOURCE_REMOVE;
 }
 
@@ -285,6 +290,7 @@ static gboolean on_connection(int listener, GIOCondition condition, void *data)
     int fd = unix_accept(listener);
 
     if (fd >= 0) {
+        g_clear_handle_id(&agent->first_wait, g_source_remove);
         disconnect(agent);
         agent->wire = wire_new(fd, &handlers, agent);
         agent->transfers = transfers_new(agent->wire, find_file, agent);
@@ -310,7 +316,6 @@ void agent_serve(const char *folder, int listener)
     FOR_EACH (Launch, launch, left)
         gang_runner_recover(add_runner(&agent, launch));
     g_unix_fd_add(listener, G_IO_IN, on_connection, &agent);
-    /* Whoever started us may never connect. */
-    g_timeout_add_seconds(FIRST_CONNECTION_SECONDS, end_if_idle, &agent);
+    agent.first_wait = g_timeout_add_seconds(FIRST_CONNECTION_SECONDS, stop_waiting, &agent);
     g_main_loop_run(agent.loop);
 }

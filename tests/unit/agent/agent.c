@@ -48,14 +48,11 @@ static char *path_in(const Controller *controller, const char *name)
     return g_build_filename(controller->folder, name, NULL);
 }
 
-static void set_up(Controller *controller, const void *unused)
+static void start_agent(Controller *controller)
 {
-    static const WireHandlers handlers = {on_frame, on_closed};
-
-    *controller = (Controller){g_strdup(test_folder()), .report = codec_new(&gang_report_codec)};
-
     g_autofree char *log = path_in(controller, "agent.log");
     g_auto(Fd) listener = unix_listen(controller->folder, "socket", NULL);
+
     controller->agent = fork();
     if (controller->agent == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -63,8 +60,23 @@ static void set_up(Controller *controller, const void *unused)
         agent_serve(controller->folder, listener);
         _exit(0);
     }
-    controller->wire = wire_new(unix_connect(controller->folder, "socket", NULL), &handlers, controller);
+}
+
+static void connect_to_agent(Controller *controller)
+{
+    static const WireHandlers handlers = {on_frame, on_closed};
+    int fd = unix_connect(controller->folder, "socket", NULL);
+
+    g_assert_cmpint(fd, >=, 0);
+    controller->wire = wire_new(fd, &handlers, controller);
     wire_send(controller->wire, to_agent_encode(&(ToAgent){TO_AGENT_HELLO, .hello = {PROTOCOL_VERSION, 50}}));
+}
+
+static void set_up(Controller *controller, const void *unused)
+{
+    *controller = (Controller){g_strdup(test_folder()), .report = codec_new(&gang_report_codec)};
+    start_agent(controller);
+    connect_to_agent(controller);
 }
 
 /* The agent ends by itself, once it has neither a connection nor a live gang. */
@@ -163,11 +175,33 @@ static void test_a_hung_log_holds_back_its_rank_and_nothing_else(Controller *con
     g_assert_cmpint(file_size(log), ==, -1);
 }
 
+static void test_an_agent_that_has_recovered_a_gang_waits_for_its_controller(Controller *controller, const void *unused)
+{
+    g_autofree char *journal = path_in(controller, "gangs/1-1/" JOURNAL_FILE);
+
+    wire_send(controller->wire, want_to_prepare(controller));
+    AWAIT(controller->report->state == GANG_READY);
+    kill(controller->agent, SIGKILL);
+    waitpid(controller->agent, NULL, 0);
+    wire_free(controller->wire);
+
+    start_agent(controller);
+    do
+        g_usleep(50000);
+    while (file_size(journal) <= 0);
+    connect_to_agent(controller);
+    wire_send(controller->wire, want(DESIRED_RUN, NULL));
+    AWAIT(controller->report->state == GANG_ENDED);
+    g_assert_true(controller->report->interrupted);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add("/agent/malformed", Controller, NULL, set_up, test_a_malformed_message_is_named, tear_down);
     g_test_add("/agent/hung-log", Controller, NULL, set_up, test_a_hung_log_holds_back_its_rank_and_nothing_else,
                tear_down);
+    g_test_add("/agent/recovery", Controller, NULL, set_up,
+               test_an_agent_that_has_recovered_a_gang_waits_for_its_controller, tear_down);
     return g_test_run();
 }
