@@ -46,10 +46,10 @@ void folder_identify(const char *folder, json_t *delivered)
 static bool list_file(const char *path, const char *name, const struct stat *status, void *data, GError **error)
 {
     Listing *listing = data;
-    const json_t *delivered = json_object_get(listing->unseen, name);
+    FileEntry delivered = file_set_get(listing->unseen, name);
     g_autoptr(json_t) identity = identity_of(status);
-    bool unchanged = file_set_entry_describes(delivered, path, status) &&
-                     json_equal(json_object_get(delivered, "identity") ?: identity, identity);
+    bool unchanged = file_set_entry_describes(delivered.json, path, status) &&
+                     (!delivered.identity || g_str_equal(delivered.identity, json_string_value(identity)));
 
     json_object_del(listing->unseen, name);
     if (unchanged)
@@ -71,11 +71,10 @@ json_t *folder_changes(const char *folder, const json_t *delivered, GError **err
     return g_steal_pointer(&changed);
 }
 
-/* Maps each file under `folder` that is open for writing to whether it is only appended to. */
-static json_t *files_being_written(const char *folder, const GArray *supervisors)
+/* Maps each file under `folder` that is open for writing to its WriteMode. */
+static void list_writes(const char *folder, const GArray *supervisors, GHashTable *files)
 {
     g_autofree char *real = realpath(folder, NULL), *prefix = g_strconcat(real ?: folder, "/", NULL);
-    json_t *files = json_object();
 
     for (guint k = 0; k < supervisors->len; k++) {
         g_autoptr(GArray) pids = process_descendants(g_array_index(supervisors, pid_t, k));
@@ -83,23 +82,22 @@ static json_t *files_being_written(const char *folder, const GArray *supervisors
         for (guint i = 0; i < pids->len; i++)
             process_list_writes(g_array_index(pids, pid_t, i), prefix, files);
     }
-    return files;
 }
 
 /* Any beginning of a log is worth having. */
-static bool is_log(const char *name, const json_t *being_written)
+static bool is_log(const char *name, GHashTable *being_written)
 {
     for (const char *const *end = (const char *[]){".log", ".out", ".err", ".jsonl", ".csv", NULL}; *end; end++)
         if (g_str_has_suffix(name, *end))
             return true;
-    return strstr(name, ".tfevents.") || json_is_true(json_object_get(being_written, name));
+    return strstr(name, ".tfevents.") || GPOINTER_TO_UINT(g_hash_table_lookup(being_written, name)) == WRITE_APPEND;
 }
 
-static bool log_is_due(const json_t *entry, const json_t *delivered)
+static bool log_is_due(FileEntry file, FileEntry delivered)
 {
-    int64_t age_us = g_get_real_time() - MAX(file_entry(delivered).modified_us, 0);
+    int64_t age_us = g_get_real_time() - MAX(delivered.modified_us, 0);
 
-    return llabs(age_us) / G_USEC_PER_SEC >= file_entry(entry).bytes / LOG_BYTES_PER_SECOND;
+    return llabs(age_us) / G_USEC_PER_SEC >= file.bytes / LOG_BYTES_PER_SECOND;
 }
 
 /* Takes the reference to `seen`. */
@@ -142,7 +140,7 @@ static char *save_around(const char *name, const json_t *delivered)
 }
 
 /* Takes out of `changes` the rest of the save that `unfinished` belongs to, and all deletions: it may replace those. */
-static void hold_back(json_t *changes, const char *unfinished, const DeltaRequest *request, const json_t *being_written)
+static void hold_back(json_t *changes, const char *unfinished, const DeltaRequest *request, GHashTable *being_written)
 {
     g_autofree char *save = save_around(unfinished, request->delivered);
     const char *name;
@@ -155,38 +153,32 @@ static void hold_back(json_t *changes, const char *unfinished, const DeltaReques
 }
 
 static void leave_unfinished(DeltaHistory *history, json_t *changes, const char *name, const DeltaRequest *request,
-                             const json_t *being_written)
+                             GHashTable *being_written)
 {
-    int64_t since_us = json_integer_value(json_object_get(history->unfinished_since, name)) ?: request->now_us;
+    int64_t *since_us = g_hash_table_lookup(history->unfinished_since, name);
 
+    if (!since_us) {
+        since_us = g_memdup2(&request->now_us, sizeof *since_us);
+        g_hash_table_insert(history->unfinished_since, g_strdup(name), since_us);
+    }
     json_object_del(changes, name);
-    json_object_set_new(history->unfinished_since, name, json_integer(since_us));
-    if (request->now_us - since_us < LONGEST_SAVE_US)
+    if (request->now_us - *since_us < LONGEST_SAVE_US)
         hold_back(changes, name, request, being_written);
 }
 
 static void hold_back_open_files(DeltaHistory *history, json_t *changes, const DeltaRequest *request,
-                                 json_t *being_written)
+                                 GHashTable *being_written)
 {
     g_autoptr(json_t) listed = json_copy(changes);
-    const char *name;
-    json_t *appended;
 
-    json_object_foreach (being_written, name, appended)
-        if (json_object_get(listed, name) && !is_log(name, being_written))
-            leave_unfinished(history, changes, name, request, being_written);
+    FOR_FILES (file, listed)
+        if (g_hash_table_contains(being_written, file.name) && !is_log(file.name, being_written))
+            leave_unfinished(history, changes, file.name, request, being_written);
 }
 
-/* Forgets those that are among `changes`, or else all the others. */
-static void forget_unfinished(DeltaHistory *history, const json_t *changes, bool among)
+static gboolean is_not_among(void *name, void *since_us, void *files)
 {
-    const char *name;
-    json_t *since;
-    void *next;
-
-    json_object_foreach_safe (history->unfinished_since, next, name, since)
-        if ((json_object_get(changes, name) != NULL) == among)
-            json_object_del(history->unfinished_since, name);
+    return !file_set_get(files, name).json;
 }
 
 /* The command's own saves come first. */
@@ -234,7 +226,7 @@ static int newest_first(const void *a, const void *b, void *files)
 }
 
 /* A file that is rewritten at every step would not last through the copying of a checkpoint, so it goes first. */
-static bool copy_files(DeltaHistory *history, const DeltaRequest *request, json_t *changes, const json_t *being_written,
+static bool copy_files(DeltaHistory *history, const DeltaRequest *request, json_t *changes, GHashTable *being_written,
                        GError **error)
 {
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
@@ -245,7 +237,7 @@ static bool copy_files(DeltaHistory *history, const DeltaRequest *request, json_
     g_ptr_array_sort_with_data(names, newest_first, changes);
     for (guint i = 0; i < names->len && !*request->cancelled; i++) {
         const char *name = names->pdata[i];
-        const json_t *entry = json_object_get(changes, name);
+        const json_t *entry = file_set_get(changes, name).json;
         bool intact = true;
 
         if (entry && !copy_file(request, name, entry, is_log(name, being_written), &intact, error))
@@ -269,16 +261,18 @@ json_t *output_delta_pack(DeltaHistory *history, const DeltaRequest *request, GE
 
     if (!changes)
         return NULL;
-    history->unfinished_since = history->unfinished_since ?: json_object();
-    forget_unfinished(history, changes, false);
+    history->unfinished_since =
+        history->unfinished_since ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    g_hash_table_foreach_remove(history->unfinished_since, is_not_among, changes);
 
-    g_autoptr(json_t) being_written =
-        json_object_size(changes) ? files_being_written(request->folder, request->supervisors) : json_object();
+    g_autoptr(GHashTable) being_written = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     json_t *seen = json_object();
+    if (json_object_size(changes))
+        list_writes(request->folder, request->supervisors, being_written);
     json_object_foreach_safe (changes, next, name, entry) {
         if (!is_log(name, being_written))
             json_object_set_new(seen, name, json_copy(entry));
-        else if (!log_is_due(entry, json_object_get(request->delivered, name)))
+        else if (!log_is_due(file_entry(entry), file_set_get(request->delivered, name)))
             json_object_del(changes, name);
     }
     hold_back_open_files(history, changes, request, being_written);
@@ -286,12 +280,13 @@ json_t *output_delta_pack(DeltaHistory *history, const DeltaRequest *request, GE
         return json_object();
     if (!check_room(request->folder, changes, error) || !copy_files(history, request, changes, being_written, error))
         return NULL;
-    forget_unfinished(history, changes, true);
+    FOR_FILES (file, changes)
+        g_hash_table_remove(history->unfinished_since, file.name);
     return g_steal_pointer(&changes);
 }
 
 void delta_history_clear(DeltaHistory *history)
 {
     json_decref(history->seen);
-    json_decref(history->unfinished_since);
+    g_clear_pointer(&history->unfinished_since, g_hash_table_unref);
 }

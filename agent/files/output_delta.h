@@ -11,8 +11,8 @@
 
 /* What one look at the folder remembers for the next. It starts as zeros. */
 typedef struct {
-    json_t *seen;             /* These are the last look's changes, without the logs. */
-    json_t *unfinished_since; /* It maps each file that was held back to a monotonic time in microseconds. */
+    json_t *seen;                 /* These are the last look's changes, without the logs. */
+    GHashTable *unfinished_since; /* It maps each file that was held back to an int64_t of monotonic time. */
     int64_t waiting_since_us;
 } DeltaHistory;
 

@@ -126,7 +126,13 @@ GArray *process_descendants(pid_t ancestor)
     return pids;
 }
 
-static void list_open_files(pid_t pid, const char *prefix, json_t *files)
+static void note_writer(GHashTable *files, const char *name, WriteMode mode)
+{
+    if (mode > GPOINTER_TO_UINT(g_hash_table_lookup(files, name)))
+        g_hash_table_insert(files, g_strdup(name), GUINT_TO_POINTER(mode));
+}
+
+static void list_open_files(pid_t pid, const char *prefix, GHashTable *files)
 {
     g_autofree char *folder = g_strdup_printf("/proc/%d/fd", pid);
     g_autoptr(GDir) descriptors = g_dir_open(folder, 0, NULL);
@@ -138,13 +144,13 @@ static void list_open_files(pid_t pid, const char *prefix, json_t *files)
         const char *line = info ? strstr(info, "flags:") : NULL;
         long flags = line ? strtol(line + strlen("flags:"), NULL, 8) : O_RDONLY;
 
-        if ((flags & O_ACCMODE) != O_RDONLY && !json_is_false(json_object_get(files, path + strlen(prefix))))
-            json_object_set_new(files, path + strlen(prefix), json_boolean(flags & O_APPEND));
+        if ((flags & O_ACCMODE) != O_RDONLY)
+            note_writer(files, path + strlen(prefix), flags & O_APPEND ? WRITE_APPEND : WRITE_ANYWHERE);
     }
 }
 
 /* A line is "RANGE MODE OFFSET DEVICE INODE PATH". */
-static void list_mapped_files(pid_t pid, const char *prefix, json_t *files)
+static void list_mapped_files(pid_t pid, const char *prefix, GHashTable *files)
 {
     g_autofree char *maps = process_file(pid, "maps", NULL);
 
@@ -152,11 +158,11 @@ static void list_mapped_files(pid_t pid, const char *prefix, json_t *files)
         const char *mode = strchr(line, ' '), *path = strchr(line, '/');
 
         if (mode && path && mode[2] == 'w' && mode[4] == 's' && g_str_has_prefix(path, prefix))
-            json_object_set_new(files, path + strlen(prefix), json_false());
+            note_writer(files, path + strlen(prefix), WRITE_ANYWHERE);
     }
 }
 
-void process_list_writes(pid_t pid, const char *prefix, json_t *files)
+void process_list_writes(pid_t pid, const char *prefix, GHashTable *files)
 {
     list_open_files(pid, prefix, files);
     list_mapped_files(pid, prefix, files);

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "syncset/base/json.h"
+#include "syncset/base/common.h"
 
 /* All that a rank starts inherits this, set to "GANG_TOKEN/RANK/". */
 #define RANK_TOKEN_VARIABLE "SPIN_RANK_TOKEN"
@@ -18,11 +18,19 @@ bool process_is_younger_than(pid_t pid, int seconds);
 bool process_descends_from(pid_t pid, pid_t ancestor);
 /* Returns a GArray of pid_t, with parents before their children. */
 GArray *process_descendants(pid_t ancestor);
+
+/* A file with several writers has the greatest of their modes. */
+typedef enum {
+    WRITE_NONE,
+    WRITE_APPEND,
+    WRITE_ANYWHERE,
+} WriteMode;
+
 /*
- * Adds to `files` what follows `prefix` in each path that the process has open or mapped for writing. The value is true
- * if all its writers only append.
+ * Adds to `files`, which owns its keys, what follows `prefix` in each path that the process has open or mapped for
+ * writing. The value is a WriteMode.
  */
-void process_list_writes(pid_t pid, const char *prefix, json_t *files);
+void process_list_writes(pid_t pid, const char *prefix, GHashTable *files);
 
 /* Kills and reaps all descendants of this process, which must be a subreaper, and returns when none is left. */
 void kill_descendants(void);

@@ -22,6 +22,7 @@ FileEntry file_entry(const json_t *entry)
                        .modified_us = integer_or_unset(json_object_get(entry, "modified_us")),
                        .executable = json_get_bool(entry, "executable"),
                        .link = json_get_string(entry, "link"),
+                       .identity = json_get_string(entry, "identity"),
                        .deleted = json_get_bool(entry, "deleted"),
                        .json = (json_t *)entry};
 }

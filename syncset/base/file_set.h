@@ -9,7 +9,7 @@ enum {
     FILE_SET_MAX_FILES = 20000
 };
 
-/* The folder in an output_dir that is Spin's own. */
+/* This folder in an output_dir is Spin's own. */
 #define PRIVATE_FOLDER ".spin"
 
 /* An entry of a file set. It borrows its strings from the set, and what it does not state is NULL, false or UNSET. */
@@ -18,9 +18,10 @@ typedef struct {
     const char *checksum;
     int64_t bytes, modified_us;
     bool executable;
-    const char *link; /* The target, if it is a symbolic link. */
-    bool deleted;     /* In a set of changes, the file is gone. */
-    json_t *json;     /* The entry itself; NULL if there is none. */
+    const char *link;     /* It is the target, if the file is a symbolic link. */
+    const char *identity; /* With it, an agent tells a file from a look-alike. */
+    bool deleted;         /* In a set of changes, the file is gone. */
+    json_t *json;         /* It is the entry itself, or NULL if there is none. */
 } FileEntry;
 
 FileEntry file_entry(const json_t *entry);
@@ -31,8 +32,7 @@ FileEntry file_set_get(const json_t *set, const char *name);
     for (FileEntry file = file_set_next(set, NULL); (file).name; (file) = file_set_next(set, (file).name))
 FileEntry file_set_next(const json_t *set, const char *name);
 
-/* For a set from outside: checks that each name stays inside its folder, and that each entry is a blob's or a link's.
- */
+/* Checks that each name of a set from outside stays inside its folder, and that each entry is a blob's or a link's. */
 bool file_set_check(const json_t *set, GError **error);
 
 typedef bool (*FileVisitor)(const char *path, const char *name, const struct stat *status, void *data, GError **error);
@@ -40,14 +40,14 @@ typedef bool (*FileVisitor)(const char *path, const char *name, const struct sta
 typedef struct {
     FileVisitor visit;
     void *data;
-    const char *const *skipped; /* paths of folders, or NULL */
-    bool keeps_links;           /* visit a link itself, instead of following it */
+    const char *const *skipped; /* These are paths of folders. It may be NULL. */
+    bool keeps_links;           /* A link is visited itself, instead of being followed. */
 } Walk;
 
 /* Visits the regular files at or under `path`, with their names under `name` ("" for none). Skips PRIVATE_FOLDER. */
 bool walk_files(const char *path, const char *name, const Walk *walk, GError **error);
 
-/* The entry of a link, {"link": TARGET}, or of a file without its checksum. */
+/* Returns the entry of a link, {"link": TARGET}, or of a file without its checksum. */
 json_t *file_set_describe(const char *path, const struct stat *status);
 /* Replaces whatever file or link is at `path` with the entry's link. */
 bool file_set_make_link(const json_t *entry, const char *path, GError **error);
@@ -56,7 +56,7 @@ bool file_set_add(json_t *set, const char *name, json_t *entry, const struct sta
                   GError **error);
 /* Gives a file the mode and time of its entry. */
 bool file_set_stamp(const json_t *entry, const char *path, GError **error);
-/* Whether the file or link at `path` is still as the entry, which may be NULL, describes it. */
+/* Returns whether the file or link at `path` is still as the entry, which may be NULL, describes it. */
 bool file_set_entry_matches(const json_t *entry, const char *path);
-/* The same, for a caller that has the file's status. */
+/* Does the same for a caller that has the file's status. */
 bool file_set_entry_describes(const json_t *entry, const char *path, const struct stat *status);
