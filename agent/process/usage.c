@@ -36,8 +36,7 @@ static int64_t reaped_cpu_ms(const struct rusage *reaped)
            (reaped->ru_utime.tv_usec + reaped->ru_stime.tv_usec) / 1000;
 }
 
-/* Returns a process's part of the `mapped_bytes` that it may share with others. The kernel walks all its pages for
- * this. */
+/* Returns a process's part of the `mapped_bytes` that it may share. The kernel walks all its pages for this. */
 static int64_t share_of(pid_t pid, int64_t mapped_bytes)
 {
     pid_t parent = process_parent(pid);

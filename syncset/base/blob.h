@@ -18,7 +18,7 @@ bool checksum_is_well_formed(const char *hex);
 typedef struct Hasher Hasher;
 Hasher *hasher_new(void);
 void hasher_add(Hasher *hasher, const void *data, size_t bytes);
-/* The checksum and length of all that was added so far. */
+/* Returns the checksum and length of all that was added so far. */
 Blob hasher_result(const Hasher *hasher);
 void hasher_free(Hasher *hasher);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Hasher, hasher_free)
@@ -31,5 +31,5 @@ bool blob_store_bytes(const char *folder, const void *data, size_t bytes, Blob *
 /* Moves in a finished file, which must be on the same file system. */
 bool blob_store_move(const char *folder, const char *path, Blob *blob, GError **error);
 
-/* {"checksum": ..., "bytes": ...}. A *file set* is a JSON object of these, keyed by relative path. */
+/* Returns the blob as an entry of a file set. */
 json_t *blob_to_json(const Blob *blob);

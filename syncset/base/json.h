@@ -8,7 +8,7 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
-/* For numbers that people read: 0.1 stays 0.1. Any number typed with up to 15 digits survives. */
+/* This is for numbers that people read: 0.1 stays 0.1, as does any number typed with up to 15 digits. */
 #define JSON_AS_TYPED JSON_REAL_PRECISION(15)
 
 static inline int64_t json_get_int(const json_t *object, const char *key)
@@ -31,11 +31,11 @@ static inline const char *json_get_string(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
-/* Text from outside, such as output or a path, with U+FFFD for what is not UTF-8. NULL gives null. */
+/* Takes text from outside, such as output or a path, and puts U+FFFD for what is not UTF-8. NULL gives null. */
 json_t *json_text(const char *text);
-/* One line, in a string for g_free. */
+/* Returns one line without its end, for g_free. */
 char *json_to_line(const json_t *value);
-/* It may be Python's. A syntax error is a SPIN_ERROR_INPUT with the file's name, line and column. */
+/* Accepts Python's JSON too. A syntax error is a SPIN_ERROR_INPUT with the file's name, line and column. */
 json_t *json_read_file(const char *path, GError **error);
-/* Indented, and replaced atomically and durably. */
+/* Indents the text, and replaces the file atomically and durably. */
 bool json_write_file(const char *path, const json_t *value, GError **error);

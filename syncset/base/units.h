@@ -13,5 +13,5 @@ bool parse_duration(const char *text, int64_t *ms);
 /* 1000000, 512Mi, 4GiB, 4G (powers of 1000) */
 bool parse_size(const char *text, int64_t *bytes);
 
-/* "45s", "3m 20s", "2h 05m"; for g_free. */
+/* Returns text such as "45s", "3m 20s" or "2h 05m", for g_free. */
 char *format_duration(int64_t ms);

@@ -4,9 +4,9 @@
 #define CUDA_MODULE_FILE "libspin-cuda.so"
 /* On a node the module's folder is the agent's, with this added. */
 #define CUDA_BUNDLE_SUFFIX "-cuda"
-/* Which of the visible GPUs is this rank's; without it, the first. */
+/* It says which of the visible GPUs is this rank's. The default is the first. */
 #define GPU_VARIABLE "SPIN_GPU"
-/* Of the self-test: in the agent's folder, or without an agent in the user's cache. */
+/* It keeps the GPU self-test's results, in the agent's folder or, without an agent, in the user's cache. */
 #define VERDICTS_FOLDER "self-tests"
 /* Holds the libibverbs that Spin carries for Gloo, which is loaded only on a machine that has none of its own. */
 #define FALLBACK_FOLDER ".fallback"

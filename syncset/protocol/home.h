@@ -1,5 +1,7 @@
-/* $SPIN_HOME, which belongs to the controller. Clients use only its socket, and the blob folder for their snapshots.
- * Strings are for g_free. */
+/*
+ * $SPIN_HOME, which belongs to the controller. Clients use only its socket, and the blob folder for their snapshots.
+ * Strings are for g_free.
+ */
 #pragma once
 
 #include <stdint.h>

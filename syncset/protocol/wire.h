@@ -37,9 +37,9 @@ void wire_free(Wire *wire);
 void wire_send(Wire *wire, json_t *message);
 void wire_send_payload(Wire *wire, json_t *message, const void *payload, size_t bytes);
 
-/* Whether earlier control messages are still waiting for the peer to read. */
+/* Returns whether earlier control messages are still waiting for the peer to read. */
 bool wire_is_backed_up(const Wire *wire);
-/* Whether any byte has arrived since the last call, or is waiting to be read. */
+/* Returns whether any byte has arrived since the last call, or is waiting to be read. */
 bool wire_take_sign_of_life(Wire *wire);
 
 /* Unix sockets, in folders whose paths may be longer than a socket's address. They return -1 on failure. */
