@@ -252,8 +252,7 @@ static void on_rank_event(const GangEvent *event, void *data)
 static bool spawn(Task *task, GError **error)
 {
     task->answer.pid = rank_spawn(&task->rank->placement, task->ends, error);
-    fd_close(&task->ends.output);
-    fd_close(&task->ends.socket);
+    supervisor_ends_close(&task->ends);
     return task->answer.pid != 0;
 }
 

@@ -21,6 +21,7 @@ typedef struct {
     Fd fd;
     guint source;
     bool has_ended;
+    GString *pending; /* It has been read, but not yet passed on. */
 } Channel;
 
 struct RankProcess {
@@ -29,12 +30,10 @@ struct RankProcess {
     const RankHandlers *handlers;
     void *data;
 
-    Channel socket, output;
-    GString *unread; /* It is what has come on the socket since the last line end. */
-    GString *batch;  /* It is the output that has not been passed on. */
+    Channel socket, reports, output;
     guint batch_timer;
     GString *tail; /* It is the end of the output. */
-    bool is_paused, is_killed;
+    bool is_paused;
 
     GPid supervisor, pid;
     guint freeze_poll;
@@ -63,7 +62,7 @@ static gboolean poll_for_freeze(void *data)
 static gboolean pass_on_batch(void *data)
 {
     RankProcess *process = data;
-    GString *batch = process->batch;
+    GString *batch = process->output.pending;
 
     g_clear_handle_id(&process->batch_timer, g_source_remove);
     if (batch->len)
@@ -82,7 +81,7 @@ static void take_output(RankProcess *process, const char *text, size_t bytes)
         process->batch_timer = g_timeout_add(BATCH_MS, pass_on_batch, process);
         emit(process, (GangEvent){GANG_RANK_PRINTED});
     }
-    if (g_string_append_len(process->batch, text, (gssize)bytes)->len >= READ_BYTES)
+    if (g_string_append_len(process->output.pending, text, (gssize)bytes)->len >= READ_BYTES)
         pass_on_batch(process);
 }
 
@@ -111,18 +110,16 @@ static void take_report(RankProcess *process, const json_t *json)
     }
 }
 
-/* A line that is not JSON is empty, or was cut short by the rank's death. */
-static void take_lines(RankProcess *process, const char *text, size_t bytes)
+static void take_lines(RankProcess *process, GString *pending, const char *text, size_t bytes)
 {
-    const char *line = g_string_append_len(process->unread, text, (gssize)bytes)->str;
+    const char *line = g_string_append_len(pending, text, (gssize)bytes)->str;
 
     for (const char *line_end; (line_end = strchr(line, '\n')); line = line_end + 1) {
         g_autoptr(json_t) json = json_loadb(line, line_end - line, 0, NULL);
 
-        if (json)
-            take_report(process, json);
+        take_report(process, json);
     }
-    g_string_erase(process->unread, 0, line - process->unread->str);
+    g_string_erase(pending, 0, line - pending->str);
 }
 
 /* Returns whether there was anything. */
@@ -132,9 +129,17 @@ static bool read_some(RankProcess *process, Channel *channel)
     ssize_t got = read(channel->fd, buffer, sizeof buffer);
 
     channel->has_ended = got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
-    if (got > 0)
-        (channel == &process->output ? take_output : take_lines)(process, buffer, got);
+    if (got > 0 && channel == &process->output)
+        take_output(process, buffer, got);
+    else if (got > 0)
+        take_lines(process, channel->pending, buffer, got);
     return got > 0;
+}
+
+static void drain(RankProcess *process, Channel *channel)
+{
+    while (read_some(process, channel))
+        continue;
 }
 
 static void update_sources(RankProcess *process);
@@ -143,7 +148,9 @@ static gboolean on_readable(int fd, GIOCondition condition, void *data)
 {
     RankProcess *process = data;
 
-    read_some(process, fd == process->output.fd ? &process->output : &process->socket);
+    read_some(process, fd == process->output.fd    ? &process->output
+                       : fd == process->reports.fd ? &process->reports
+                                                   : &process->socket);
     update_sources(process);
     return G_SOURCE_CONTINUE;
 }
@@ -159,8 +166,9 @@ static void listen_if(RankProcess *process, Channel *channel, bool is_wanted)
 static void update_sources(RankProcess *process)
 {
     listen_if(process, &process->output, !process->is_paused);
-    /* A supervisor that waits for room on its socket could not carry out the kill. */
-    listen_if(process, &process->socket, !process->is_paused || process->is_killed);
+    listen_if(process, &process->reports, !process->is_paused);
+    /* A supervisor that waited for room on its socket could carry out no order. */
+    listen_if(process, &process->socket, true);
 }
 
 void rank_process_pause(RankProcess *process, bool is_paused)
@@ -175,19 +183,31 @@ void rank_process_order(RankProcess *process, RankOrder order)
     /* A supervisor that someone has stopped could not obey. */
     if (process->supervisor)
         kill(process->supervisor, SIGCONT);
-    process->is_killed = order == ORDER_KILL;
-    update_sources(process);
+}
+
+static Channel channel_of(Fd fd)
+{
+    g_unix_set_fd_nonblocking(fd, true, NULL);
+    return (Channel){fd, .pending = g_string_new(NULL)};
+}
+
+static void channel_close(Channel *channel)
+{
+    g_clear_handle_id(&channel->source, g_source_remove);
+    fd_close(&channel->fd);
+    g_string_free(channel->pending, true);
 }
 
 RankProcess *rank_process_new(int rank, char *token, const RankHandlers *handlers, void *data, SupervisorEnds *ends,
                               GError **error)
 {
-    int sockets[2] = {-1, -1}, pipe_ends[2];
+    Fd output[2] = {-1, -1}, reports[2] = {-1, -1}, sockets[2];
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0 || pipe2(pipe_ends, O_CLOEXEC) != 0) {
+    if (pipe2(output, O_CLOEXEC) != 0 || pipe2(reports, O_CLOEXEC) != 0 ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0) {
         fail_errno(error, "cannot start rank %d", rank);
-        fd_close(&sockets[0]);
-        fd_close(&sockets[1]);
+        for (int side = 0; side < 2; side++)
+            supervisor_ends_close(&(SupervisorEnds){output[side], -1, reports[side]});
         g_free(token);
         return NULL;
     }
@@ -197,15 +217,12 @@ RankProcess *rank_process_new(int rank, char *token, const RankHandlers *handler
                              token,
                              handlers,
                              data,
-                             .socket = {sockets[0]},
-                             .output = {pipe_ends[0]},
-                             .unread = g_string_new(NULL),
-                             .batch = g_string_new(NULL),
+                             .socket = channel_of(sockets[0]),
+                             .reports = channel_of(reports[0]),
+                             .output = channel_of(output[0]),
                              .tail = g_string_new(NULL),
                              .wait_status = UNSET};
-    *ends = (SupervisorEnds){pipe_ends[1], sockets[1]};
-    g_unix_set_fd_nonblocking(process->socket.fd, true, NULL);
-    g_unix_set_fd_nonblocking(process->output.fd, true, NULL);
+    *ends = (SupervisorEnds){output[1], sockets[1], reports[1]};
     update_sources(process);
     return process;
 }
@@ -225,21 +242,17 @@ static void finish(void *data, const GError *unused)
     int status = process->wait_status, signal_number = status != UNSET && WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     int code = status == UNSET ? UNSET : signal_number ? 128 + signal_number : WEXITSTATUS(status);
 
-    while (read_some(process, &process->output))
-        continue;
+    drain(process, &process->output);
     if (process->error)
-        g_string_append_printf(process->batch, "spin: %s\n", process->error);
+        g_string_append_printf(process->output.pending, "spin: %s\n", process->error);
     pass_on_batch(process);
     emit(process, (GangEvent){GANG_RANK_EXITED, .exit_code = code, .signal = signal_number, .error = process->error,
                               .tail = last_lines(process->tail)});
 
     g_clear_handle_id(&process->freeze_poll, g_source_remove);
-    listen_if(process, &process->socket, false);
-    listen_if(process, &process->output, false);
-    fd_close(&process->socket.fd);
-    fd_close(&process->output.fd);
-    g_string_free(process->unread, true);
-    g_string_free(process->batch, true);
+    channel_close(&process->socket);
+    channel_close(&process->reports);
+    channel_close(&process->output);
     g_string_free(process->tail, true);
     g_free(process->error);
     g_free(process->token);
@@ -256,8 +269,8 @@ static void on_supervisor_exit(GPid pid, int wait_status, void *data)
     RankProcess *process = data;
 
     process->supervisor = 0;
-    while (read_some(process, &process->socket))
-        continue;
+    drain(process, &process->reports);
+    drain(process, &process->socket);
     if (process->wait_status != UNSET) {
         finish(process, NULL);
     } else {

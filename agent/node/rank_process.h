@@ -22,5 +22,5 @@ RankProcess *rank_process_new(int rank, char *token, const RankHandlers *handler
 void rank_process_watch(RankProcess *process, GPid supervisor);
 
 void rank_process_order(RankProcess *process, RankOrder order);
-/* While it is paused nothing is read, so a rank that goes on writing has to wait. */
+/* While it is paused only the supervisor is heard, so a rank that goes on writing has to wait. */
 void rank_process_pause(RankProcess *process, bool is_paused);

@@ -14,8 +14,7 @@
 #include "agent/process/self.h"
 #include "agent/process/supervisor.h"
 
-/* It is the socket to the fork server. A request is the path of a setup with the SupervisorEnds; the answer is a pid.
- */
+/* A request on this socket is the path of a setup with the SupervisorEnds, and the answer is a pid. */
 static Fd fork_server = -1;
 G_LOCK_DEFINE_STATIC(fork_server);
 
@@ -23,6 +22,13 @@ typedef union {
     struct cmsghdr header;
     char bytes[CMSG_SPACE(sizeof(SupervisorEnds))];
 } Attachment;
+
+void supervisor_ends_close(SupervisorEnds *ends)
+{
+    fd_close(&ends->output);
+    fd_close(&ends->socket);
+    fd_close(&ends->reports);
+}
 
 static void become_supervisor(const char *setup_path, SupervisorEnds ends)
 {
@@ -32,7 +38,8 @@ static void become_supervisor(const char *setup_path, SupervisorEnds ends)
     dup2(ends.output, STDOUT_FILENO);
     dup2(ends.output, STDERR_FILENO);
     dup2(ends.socket, SUPERVISOR_FD);
-    closefrom(SUPERVISOR_FD + 1);
+    dup2(ends.reports, RANK_REPORTS_FD);
+    closefrom(RANK_REPORTS_FD + 1);
     if (!supervise_rank(setup_path, &error))
         fprintf(stderr, "spin-agent: %s\n", error->message);
     _exit(error != NULL);
@@ -55,8 +62,7 @@ static bool serve_one(Fd agent)
     GPid supervisor = (GPid)syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
     if (supervisor == 0)
         become_supervisor(setup_path, ends);
-    close(ends.output);
-    close(ends.socket);
+    supervisor_ends_close(&ends);
     return send(agent, &supervisor, sizeof supervisor, MSG_NOSIGNAL) > 0;
 }
 
@@ -120,8 +126,8 @@ static GPid exec_supervisor(const SupervisorSetup *setup, const char *setup_path
     }
     g_spawn_async_with_pipes_and_fds(NULL, (const char *const *)argv, (const char *const *)environment,
                                      G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO, process_pin, setup->cpus,
-                                     -1, ends.output, ends.output, &ends.socket, &(int){SUPERVISOR_FD}, 1, &supervisor,
-                                     NULL, NULL, NULL, error);
+                                     -1, ends.output, ends.output, (int[]){ends.socket, ends.reports},
+                                     (int[]){SUPERVISOR_FD, RANK_REPORTS_FD}, 2, &supervisor, NULL, NULL, NULL, error);
     return supervisor;
 }
 

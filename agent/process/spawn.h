@@ -4,10 +4,12 @@
 #include "agent/process/supervisor_messages.h"
 #include "syncset/base/files.h"
 
-/* These are the supervisor's ends of its two channels. */
+/* These are the supervisor's ends of its channels. */
 typedef struct {
-    Fd output, socket;
+    Fd output, socket, reports;
 } SupervisorEnds;
+
+void supervisor_ends_close(SupervisorEnds *ends);
 
 /*
  * Starting spin-agent anew, with the engine's libraries, takes ten times as long as an empty command, and the agent has

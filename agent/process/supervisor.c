@@ -18,8 +18,9 @@
 static void become_rank(const SupervisorSetup *setup, _Atomic RankOrder *order, pid_t supervisor)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != supervisor)
+    if (getppid() != supervisor || dup3(RANK_REPORTS_FD, SUPERVISOR_FD, O_CLOEXEC) < 0)
         _exit(1);
+    close(RANK_REPORTS_FD);
     setpgid(0, 0);
     process_pin(setup->cpus);
     supervisor_send(&(SupervisorReport){SUPERVISOR_STARTED, .started = {getpid()}});
@@ -130,8 +131,7 @@ bool supervise_rank(const char *setup_path, GError **error)
     signal(SIGPIPE, SIG_IGN);
 
     g_auto(Fd) signals = signalfd(-1, &watched, SFD_CLOEXEC);
-    bool ready = order != MAP_FAILED && signals >= 0 && fcntl(SUPERVISOR_FD, F_SETFD, FD_CLOEXEC) == 0 &&
-                 prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
+    bool ready = order != MAP_FAILED && signals >= 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
     pid_t rank = ready ? fork() : -1;
     if (rank < 0)
         return fail_errno(error, "cannot start a rank");

@@ -6,5 +6,5 @@
 
 #include "syncset/base/error.h"
 
-/* Runs the rank that the file, a SupervisorSetup, describes. The agent's socket must be SUPERVISOR_FD. */
+/* Runs the rank that the file, a SupervisorSetup, describes. SUPERVISOR_FD and RANK_REPORTS_FD must be open. */
 bool supervise_rank(const char *setup_path, GError **error);

@@ -43,9 +43,7 @@ void supervisor_send_json(json_t *message)
 {
     static GMutex writing;
     g_autoptr(json_t) owned = message;
-    g_autofree char *text = json_to_line(owned);
-    /* The first line end closes whatever a killed rank left half written. */
-    g_autofree char *line = g_strconcat("\n", text, "\n", NULL);
+    g_autofree char *text = json_to_line(owned), *line = g_strconcat(text, "\n", NULL);
 
     g_mutex_lock(&writing);
     write_fully(SUPERVISOR_FD, line, strlen(line), "", NULL);

@@ -1,13 +1,15 @@
 /*
  * What the agent and a supervisor say to each other. The supervisor reads its setup from a file, and then orders from
- * its socket, each a RankOrder in one byte. It and its rank answer there with lines of JSON: the messages below, and
- * an engine's EngineReports.
+ * its socket, each a RankOrder in one byte. It answers there with lines of JSON, the messages below. Its rank writes
+ * those, and an engine's EngineReports, to a pipe of its own, since a long line is not written in one piece.
  */
 #pragma once
 
 #include "syncset/protocol/rank_messages.h"
 
 #define SUPERVISOR_FD 3
+/* The rank moves its pipe from here to SUPERVISOR_FD. */
+#define RANK_REPORTS_FD 4
 
 typedef struct {
     GStrv argv;
