@@ -2,6 +2,7 @@
 
 #include <glib/gstdio.h>
 #include <stdatomic.h>
+#include <utime.h>
 
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"

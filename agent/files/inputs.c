@@ -4,6 +4,7 @@
 #include <glib/gstdio.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
+#include <utime.h>
 
 #include "syncset/base/file_set.h"
 
