@@ -168,6 +168,7 @@ static void test_a_hung_log_holds_back_its_rank_and_nothing_else(Controller *con
     g_assert_cmpint(controller->report->state, ==, GANG_RUNNING);
 
     g_auto(Fd) reader = open(log, O_RDONLY | O_CLOEXEC);
+    g_assert_cmpint(reader, >=, 0);
     AWAIT(controller->report->state == GANG_ENDED);
     g_assert_cmpint(((RankReport *)controller->report->ranks->pdata[0])->signal, ==, SIGKILL);
     wire_send(controller->wire, want(DESIRED_FORGET, NULL));
