@@ -54,12 +54,12 @@ SCRIPT
   touch shut-down
   eventually test -e written
   kill -CONT "$rank"
-  eventually has_passed_step $((saved + 100))
+  eventually has_saved_step $((saved + 100))
   kill -STOP "$rank"
 }
 
-# Only the agent's own folder can tell, since no controller runs.
-has_passed_step() { grep -rqs --include=rank-0.log "^step $(($1 + 10))/$steps" "$SPIN_HOME/agents" nodes; }
+# No controller runs, so only the agent's journal can tell. The log cannot, since steps go on while a save is written.
+has_saved_step() { [[ $(grep -rhs --include=journal "\"step-$1\"" "$SPIN_HOME/agents" nodes | wc -l) == 2 ]]; }
 
 nothing_is_lost() {
   succeeds job
