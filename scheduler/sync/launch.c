@@ -60,9 +60,13 @@ Launch *launch_for_node(const Cluster *cluster, const Job *job, const char *name
         .resume = folder->resume,
         .restore = folder->restore,
     };
-    if (launch.master_address)
-        return codec_copy(&launch_codec, &launch);
-    fail(error, SPIN_ERROR_INPUT, "the address of node %s is unknown; set it in its spec",
-         ((Member *)job->members->pdata[0])->node);
-    return NULL;
+    if (!launch.master_address) {
+        fail(error, SPIN_ERROR_INPUT, "the address of node %s is unknown; set it in its spec",
+             ((Member *)job->members->pdata[0])->node);
+        return NULL;
+    }
+
+    /* Decoding makes the copy, and refuses here what every agent would refuse. */
+    g_autoptr(json_t) json = codec_encode(&launch_codec, &launch);
+    return codec_decode(&launch_codec, json, error);
 }

@@ -61,6 +61,21 @@ test_a_bad_request_is_refused_by_name() {
   same "$(controller_pid) $(spinctl status -o json | jq -c 'map(.attempt)')" "$controller [1]"
 }
 
+test_a_stored_spec_that_no_agent_would_take_fails_its_job() {
+  shell_job job 'echo up; exec sleep 600'
+  spinctl apply job.yaml
+  eventually has_log job up
+  spinctl suspend job
+  spinctl shutdown
+  python3 -c '
+import os, sqlite3
+with sqlite3.connect(os.environ["SPIN_HOME"] + "/spin.db") as database:
+    database.execute("UPDATE jobs SET spec = json_set(spec, ?, ?)", ("$.spec.workdir", "relative"))'
+  spinctl resume job
+  await job '.phase == "Failed"'
+  has "$(status job .reason)" 'spec.workdir: the path is not absolute'
+}
+
 test_another_release_can_only_stop_the_controller() {
   spinctl status
   has "$(send <<<'{"type": "jobs", "protocol": 1, "release": "0.3.0", "ssh_agent": null}')" \
