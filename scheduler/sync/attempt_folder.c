@@ -120,15 +120,33 @@ bool attempt_folder_run(AttemptFolder *folder, SyncTask *task, GError **error)
     return true;
 }
 
+static void remove_staging(const AttemptFolder *folder)
+{
+    g_autofree char *private = g_path_get_dirname(folder->output.staging);
+
+    remove_tree(folder->output.staging, NULL);
+    g_rmdir(private);
+}
+
+bool attempt_folder_needs_release(const AttemptFolder *folder)
+{
+    return folder->output.spec->train || folder->output.remote;
+}
+
+void attempt_folder_release(AttemptFolder *folder)
+{
+    if (folder->output.spec->train)
+        output_dir_unlock(&folder->output);
+    else
+        remove_staging(folder);
+}
+
 void attempt_folder_free(AttemptFolder *folder)
 {
-    g_autofree char *staging = g_strdup(folder->output.staging), *private = g_path_get_dirname(staging);
-
-    /* The lock goes first, since the user has been told that the job has ended and may already want the folder. */
+    if (folder->output.spec->train)
+        remove_staging(folder);
     g_clear_pointer(&folder->merge, merge_free);
     output_dir_clear(&folder->output);
-    remove_tree(staging, NULL);
-    g_rmdir(private);
     json_decref(folder->contents.resume);
     g_free(folder->logs);
     g_free(folder->restore_list);

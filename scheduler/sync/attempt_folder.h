@@ -17,7 +17,13 @@ AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const 
 /* The file sets may be read only once the folder has been opened or reopened. From then on nothing here changes. */
 const FolderContents *attempt_folder_contents(const AttemptFolder *folder);
 
-/* These two are for the worker. */
+/* Only a command that runs on this machine alone has neither a lock nor a staging folder. */
+bool attempt_folder_needs_release(const AttemptFolder *folder);
+
+/* The rest is for the worker. */
 bool attempt_folder_run(AttemptFolder *folder, SyncTask *task, GError **error);
-/* Deletes the staging folder and unlocks. The attempt's end must be on record: until then, a restart needs both. */
+/* Leaves output_dir to the user: it unlocks an engine's, or deletes a command's staging folder. */
+void attempt_folder_release(AttemptFolder *folder);
+/* The attempt's end must be on record, since until then a restart needs the engine's staging folder, which this
+ * deletes. */
 void attempt_folder_free(AttemptFolder *folder);

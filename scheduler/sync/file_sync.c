@@ -16,7 +16,7 @@ struct FileSync {
     GHashTable *folder_workers; /* These are by output_dir. */
 };
 
-/* Attempts in one output_dir share a worker, so that one has cleaned up and unlocked before the next opens. */
+/* Attempts in one output_dir share a worker, so that one has cleaned up before the next opens. */
 typedef struct {
     char *output_dir;
     Worker *worker;
@@ -43,6 +43,7 @@ struct Attempt {
     FolderWorker *folder_worker;
     int64_t opened_at_us; /* It is 0 until the folder has been opened or reopened. */
     GHashTable *offers;   /* These are the paths of its inputs outside the blob folder, by checksum. */
+    GError *shortfall;    /* SYNC_CLOSED's error waits here while the folder is released. */
 };
 
 static void handle(Attempt *attempt, const SyncEvent *event);
@@ -225,6 +226,36 @@ static void cancel(const AttemptNode *node, const char *prefix)
         transfers_cancel(transfers, full_prefix);
 }
 
+/* Closing. Whoever hears that a job has ended may use its folder at once, so the core is told only after the release.
+ */
+
+static bool release(void *attempt, GError **error)
+{
+    attempt_folder_release(((Attempt *)attempt)->folder);
+    return true;
+}
+
+static void on_released(void *data, const GError *error)
+{
+    Attempt *attempt = data;
+
+    core_attempt_closed(state_cluster(attempt->sync->state), job_of(attempt), attempt->shortfall);
+    g_clear_error(&attempt->shortfall);
+    state_commit_soon(attempt->sync->state);
+}
+
+/* Takes `shortfall`. */
+static void close_attempt(Attempt *attempt, GError *shortfall)
+{
+    attempt->shortfall = shortfall;
+    FOR_EACH (AttemptNode, node, attempt->nodes)
+        cancel(node, "");
+    if (attempt_folder_needs_release(attempt->folder))
+        worker_run(attempt->folder_worker->worker, release, on_released, attempt);
+    else
+        on_released(attempt, NULL);
+}
+
 /* Driving the machine. */
 
 static void carry_out(Attempt *attempt, SyncCommand *command)
@@ -242,6 +273,8 @@ static void carry_out(Attempt *attempt, SyncCommand *command)
         cancel(node, command->name);
     } else if (command->kind == SYNC_SEND) {
         links_send(sync->links, node->name, &command->message);
+    } else if (command->kind == SYNC_CLOSED) {
+        close_attempt(attempt, g_steal_pointer(&command->error));
     } else {
         sync_command_tell_core(command, state_cluster(sync->state), job_of(attempt));
         state_commit_soon(sync->state);
@@ -373,8 +406,6 @@ static gboolean retire_if_closed(void *key, void *value, void *cluster)
 
     if (cluster_live_job(cluster, attempt->job, attempt->number))
         return false;
-    FOR_EACH (AttemptNode, node, attempt->nodes)
-        cancel(node, "");
     worker_run(attempt->folder_worker->worker, clean_up, on_cleaned_up, attempt);
     return true;
 }

@@ -30,7 +30,7 @@ void output_dir_init(OutputDir *folder, const Definition *definition, const char
 }
 
 /* Closing is not enough: a child that another thread has just forked holds the descriptor too. */
-static void unlock(OutputDir *folder)
+void output_dir_unlock(OutputDir *folder)
 {
     if (folder->lock >= 0)
         flock(folder->lock, LOCK_UN);
@@ -39,7 +39,7 @@ static void unlock(OutputDir *folder)
 
 void output_dir_clear(OutputDir *folder)
 {
-    unlock(folder);
+    output_dir_unlock(folder);
     tensorboard_clear(&folder->board);
     syncset_free(folder->spec);
     plan_free(folder->plan);
@@ -55,7 +55,7 @@ static bool lock(OutputDir *folder, GError **error)
     g_autofree char *private = g_path_get_dirname(folder->staging);
     g_autofree char *path = g_build_filename(private, "lock", NULL);
 
-    unlock(folder);
+    output_dir_unlock(folder);
     if (!make_folder(private, error))
         return false;
 
@@ -106,7 +106,7 @@ static bool move_aside(OutputDir *folder, GError **error)
         return false;
     if (g_rename(path, aside) != 0)
         return fail_errno(error, "cannot move %s aside", path);
-    unlock(folder);
+    output_dir_unlock(folder);
     g_ptr_array_add(folder->notes, g_strdup_printf("the earlier output is now in %s", aside));
     return true;
 }

@@ -36,6 +36,7 @@ bool output_dir_check_no_model(const SyncSet *spec, GError **error);
 bool output_dir_open(OutputDir *folder, GError **error);
 /* Locks it again after the controller has restarted, and checks that no other has used it meanwhile. */
 bool output_dir_reclaim(OutputDir *folder, GError **error);
+void output_dir_unlock(OutputDir *folder);
 
 /* Writes at an offset, so that going through an attempt's records again writes the same bytes again. */
 bool output_dir_add_metric(OutputDir *folder, const json_t *record, GError **error);

@@ -36,6 +36,27 @@ test_delete_frees_the_node_of_a_job_whose_output_dir_hangs() {
   exits 2 'there is no job' spinctl status stuck
 }
 
+# The command writes nothing, so its staging folder is all that it still needs output_dir for.
+test_a_job_has_ended_only_once_it_has_left_its_output_dir() {
+  start_blind_sshd
+  mount_file_server runs/server
+  node a ''
+  spinctl apply a.yaml
+  shell_job job "echo up; until [ -e $PWD/end ]; do sleep 0.05; done" "output_dir: $PWD/runs/server/job"
+  shell_job other true
+  spinctl apply job.yaml
+  eventually has_log job up
+  same "$(ls -A runs/server/job)" .spin
+  freeze
+  touch end
+  await job '.ranks[0].exit_code == 0'
+  run_job other
+  same "$(status job .phase)" Stopping
+  thaw
+  succeeds job
+  same "$(ls -A runs/server/job)" ''
+}
+
 test_onednn_goes_only_to_a_node_that_uses_it() {
   local rank
   if grep -qw amx_bf16 /proc/cpuinfo; then skip "every node here uses oneDNN"; fi
