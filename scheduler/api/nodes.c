@@ -6,8 +6,7 @@
 /* The old agent would go on running its ranks, out of reach. */
 static bool check_agent_may_change(const Cluster *cluster, const NodeSpec *old, const NodeSpec *spec, GError **error)
 {
-    if (g_strcmp0(old->ssh.host, spec->ssh.host) == 0 && g_strcmp0(old->ssh.user, spec->ssh.user) == 0 &&
-        old->ssh.port == spec->ssh.port && g_strcmp0(old->work_dir, spec->work_dir) == 0)
+    if (node_specs_share_an_agent(old, spec))
         return true;
     FOR_EACH (Job, job, cluster->live)
         if (job_member(job, spec->name))

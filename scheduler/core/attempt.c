@@ -6,7 +6,7 @@
 #include "syncset/base/units.h"
 #include "syncset/run/hang_policy.h"
 
-/* For ranks that are told to go and have nothing to save. */
+/* Ranks that are told to leave, and have nothing to save, get this long. */
 enum {
     LEAVE_MS = 2000
 };
@@ -93,7 +93,7 @@ static bool record_ending(Cluster *cluster, Job *job, Ending ending, const char 
         return false;
     job->ending = ending;
     replace_text(&job->cause, g_strdup(cause));
-    /* Ranks that lost a peer are an echo, and the cause usually follows. */
+    /* Losing a peer is only a symptom, and the report of its cause usually follows. */
     if (ending != ENDING_BROKEN)
         job_event(cluster, job, event_types[ending], "%s", cause);
     job_touch(cluster, job);

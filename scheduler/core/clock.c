@@ -2,7 +2,7 @@
 #include "scheduler/core/internal.h"
 
 enum {
-    /* Long enough for nodes that answer to do so, so that a gang is not crowded onto the first. */
+    /* Nodes get this long to connect, so that a gang is not crowded onto the first that does. */
     SETTLE_MS = 3000,
     BATCH_MS = 1000,
 };

@@ -278,6 +278,18 @@ Job *cluster_live_job(const Cluster *cluster, int64_t id, int64_t attempt)
     return job && job->attempt == attempt && job->stage != STAGE_NONE ? job : NULL;
 }
 
+bool node_specs_share_an_agent(const NodeSpec *a, const NodeSpec *b)
+{
+    return g_strcmp0(a->ssh.host, b->ssh.host) == 0 && g_strcmp0(a->ssh.user, b->ssh.user) == 0 &&
+           a->ssh.port == b->ssh.port && g_strcmp0(a->work_dir, b->work_dir) == 0;
+}
+
+bool node_specs_share_a_route(const NodeSpec *a, const NodeSpec *b)
+{
+    return node_specs_share_an_agent(a, b) && g_strcmp0(a->ssh.identity_file, b->ssh.identity_file) == 0 &&
+           g_strcmp0(a->ssh.known_hosts, b->ssh.known_hosts) == 0 && a->timeout_ms == b->timeout_ms;
+}
+
 Resources node_capacity(const Node *node)
 {
     const NodeResources *given = &node->spec->resources;

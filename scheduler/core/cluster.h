@@ -224,6 +224,11 @@ Changes *cluster_take_changes(Cluster *cluster);
 void changes_free(Changes *changes);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Changes, changes_free)
 
+/* Whether both name the same account and work_dir on the same machine. */
+bool node_specs_share_an_agent(const NodeSpec *a, const NodeSpec *b);
+/* Whether a connection that was made for the one also serves the other. */
+bool node_specs_share_a_route(const NodeSpec *a, const NodeSpec *b);
+
 /* Returns what Spin may use on the node. */
 Resources node_capacity(const Node *node);
 /* Returns the GPUs that are lost, or that other programs keep Spin from using. */

@@ -49,19 +49,10 @@ void nodes_remove_leaving(Cluster *cluster)
     }
 }
 
-static bool same_route(const NodeSpec *a, const NodeSpec *b)
-{
-    const json_t *ssh_a = json_object_get(json_object_get(a->json, "spec"), "ssh");
-    const json_t *ssh_b = json_object_get(json_object_get(b->json, "spec"), "ssh");
-
-    return json_equal(ssh_a ?: json_null(), ssh_b ?: json_null()) && g_strcmp0(a->work_dir, b->work_dir) == 0 &&
-           a->timeout_ms == b->timeout_ms;
-}
-
 bool core_apply_node(Cluster *cluster, NodeSpec *spec)
 {
     Node *node = cluster_node(cluster, spec->name);
-    bool rerouted = !node || !same_route(node->spec, spec);
+    bool rerouted = !node || !node_specs_share_a_route(node->spec, spec);
 
     if (!node) {
         node = cluster_add_node(cluster, spec);
@@ -86,7 +77,7 @@ bool core_apply_node(Cluster *cluster, NodeSpec *spec)
 
 void core_node_heard(Cluster *cluster, Node *node)
 {
-    /* Longer than the time between heartbeats. */
+    /* This is longer than the time between heartbeats. */
     int64_t stall_ms = node->spec->timeout_ms / 6;
 
     if (cluster->now_ms - node->heard_at_ms > stall_ms)

@@ -76,7 +76,7 @@ static void take_rank_report(Cluster *cluster, Job *job, const Member *member, c
     if (report->halted_step != NOT_HALTED && !rank->halted) {
         rank->halted = true;
         rank->halted_step = report->halted_step;
-        /* Once the kill is ordered, it is why peers go. */
+        /* Once the ranks are being killed, losing a peer is expected. */
         if (job->desired < DESIRED_KILL)
             attempt_end(cluster, job, ENDING_BROKEN, "rank %" G_GINT64_FORMAT " on %s lost the connection to its peers",
                         index, member->node);

@@ -113,6 +113,7 @@ static bool take_frame(Link *link, const Frame *frame, GError **error)
 
     if (!to_controller_decode(frame->message, &message, error))
         return false;
+    /* Nothing counts before the first hello, and no hello after it. */
     if (!link->transfers != (message.type == TO_CONTROLLER_HELLO))
         return true;
     switch (message.type) {
@@ -197,16 +198,15 @@ static void on_connected(void *data, const GError *error)
 static void start_connecting(Link *link)
 {
     const Links *links = link->links;
-    json_t *document = node_of(link)->spec->json;
+    const NodeSpec *spec = node_of(link)->spec;
 
     /* An agent takes its newest connection, so a second one could be cut off by the first. */
-    if (link->pending &&
-        json_equal(json_object_get(link->pending->connection.spec->json, "spec"), json_object_get(document, "spec")))
+    if (link->pending && node_specs_share_a_route(link->pending->connection.spec, spec))
         return;
     disconnect(link);
     link->pending = g_new(PendingConnection, 1);
     *link->pending = (PendingConnection){link,
-                                         {.spec = node_spec_from_json(document),
+                                         {.spec = node_spec_from_json(spec->json),
                                           .home = state_home(links->state),
                                           .controller_id = store_controller_id(state_store(links->state)),
                                           .agent_path = links->agent_path,

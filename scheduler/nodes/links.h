@@ -29,8 +29,7 @@ void links_remove(Links *links, const char *node);
 
 /* Connects anew at once, with the node's present spec. */
 void links_reconnect(Links *links, const char *node);
-/* Logins come and go while the controller runs. If `socket` is new, nodes that are waiting to connect try it at once.
- */
+/* Logins come and go while the controller runs. If `socket` is new, nodes that wait to connect try it at once. */
 void links_use_ssh_agent(Links *links, const char *socket);
 /*
  * Returns the result of the `node check` with that id, once, for the caller to free. Until then it returns NULL, and

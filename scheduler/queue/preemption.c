@@ -21,7 +21,7 @@ typedef struct {
     ResourceView *view;
     ResourceRequest request;
     int64_t room;
-    Candidate *candidates; /* dearest first */
+    Candidate *candidates; /* Those that would lose most come first. */
     guint count;
     double least_cost;
     int64_t steps_left;
@@ -46,7 +46,7 @@ static bool is_on_nodes_of(const ResourceView *view, const Job *job, const Resou
     return false;
 }
 
-/* Of the jobs in the way that could be gone before `start_ms`, those that are leaving anyway, and the others. */
+/* Sorts the jobs in the way that could be gone before `start_ms` into those that are leaving anyway, and the others. */
 static void find_candidates(Search *search, int64_t start_ms, GPtrArray *leaving, GArray *candidates)
 {
     const Cluster *cluster = search->view->cluster;

@@ -6,7 +6,7 @@
 #include "scheduler/queue/resource_view.h"
 
 enum {
-    RESERVATIONS_A_POOL = 32, /* and more for jobs that might preempt */
+    RESERVATIONS_A_POOL = 32, /* Jobs that might preempt get one beyond this. */
     /* These count nodes looked at, and keep a pass short on a large cluster. */
     WORK_ON_RESERVATIONS = 70000,
     WORK_OF_A_RESERVATION = 100,
@@ -20,7 +20,7 @@ typedef struct {
     const Job *last_blocked;
 } Pass;
 
-/* Who is before it in the queue or, failing that, who has what it needs. */
+/* Finds the job that is before this one in the queue or, failing that, the job that has what it needs. */
 static Wait find_obstacle(ResourceView *view, const ResourceRequest *request)
 {
     Wait wait = {WAIT_FOR_STALE_RANKS, .room = request_measure(view, request, view->cluster->now_ms)};
@@ -59,7 +59,7 @@ static void make_room(ResourceView *view, const ResourceRequest *request)
         job->wait.other_job = start.job->id;
 }
 
-/* With the gang's own room given back, as it will be when it restarts. Until then, the new room is kept for it. */
+/* The gang's own room counts as free, as it will be when the gang restarts. Until then, the new room is reserved. */
 static void try_to_grow(ResourceView *view, Job *job)
 {
     view_suppose(view, job, -1);

@@ -1,7 +1,7 @@
 /* How many of a job's ranks fit where. */
 #include "scheduler/queue/resource_view.h"
 
-/* Comparing with more would cost as much as measuring. */
+/* Comparing a request with more shortages than this would cost as much as measuring the nodes. */
 enum {
     MOST_SHORTAGES = 256
 };
@@ -11,7 +11,7 @@ static int64_t how_many(int64_t left, int64_t each, int64_t most)
     return each == 0 || left >= each * most ? most : left < each ? 0 : left / each;
 }
 
-/* Whole cores where there are enough, so that the rank is pinned. */
+/* A rank gets whole cores where there are enough, so that it can be pinned. */
 int64_t request_millicpus(const ResourceRequest *request, const NodeAvailability *available)
 {
     if (!request->cpus_go_with_gpus)
@@ -103,7 +103,7 @@ ResourceRequest request_with_estimate(ResourceView *view, Job *job, RankMemory e
     return request;
 }
 
-/* The ranks that could start now. Failing that, 0 if they could on empty nodes, and else -1. */
+/* Returns how many ranks could start now. If too few can, returns 0 if empty nodes would do, and otherwise -1. */
 static int64_t prospect_of(ResourceView *view, const ResourceRequest *request)
 {
     int64_t room = request_measure(view, request, view->cluster->now_ms), fewest = request->ranks.min;

@@ -3,7 +3,7 @@
 
 #include "scheduler/core/internal.h"
 
-/* On one node. Larger cards than these count as the largest of them. */
+/* So many sizes of GPU are told apart on one node. Larger cards count as the largest of those sizes. */
 #define MAX_GPU_SIZES 8
 
 /* GPUs are only counted, by their size, smallest first. Which ones a rank gets is settled when it starts. */
@@ -12,7 +12,7 @@ typedef struct {
     int16_t gpus[MAX_GPU_SIZES];
 } Amount;
 
-/* From its start up to, but not including, its end. */
+/* A window includes its start, but not its end. */
 typedef struct {
     int64_t from_ms, until_ms;
 } Window;
@@ -23,7 +23,7 @@ typedef struct {
 
 Timeline timeline_new(int64_t now_ms, Amount capacity);
 void timeline_clear(Timeline *timeline);
-/* What is left throughout the window. */
+/* Returns what is left throughout the window. */
 Amount timeline_least(const Timeline *timeline, Window window);
 /* Takes the amount `times` times; -1 gives it back. */
 void timeline_take(Timeline *timeline, Window window, Amount amount, int64_t times);

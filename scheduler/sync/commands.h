@@ -12,8 +12,7 @@ typedef struct {
         SYNC_TASK_REOPEN,   /* An earlier controller opened it: check that it is still the attempt's. */
         SYNC_TASK_COMMIT,   /* Run `commit`, a task of the commit queue. */
         SYNC_TASK_EXPORT,   /* Write the final model. */
-        SYNC_TASK_ANNOUNCE, /* Note that `node` has changed `files`; without them, that it writes in output_dir itself.
-                             */
+        SYNC_TASK_ANNOUNCE, /* Note that `node` has changed `files`, or without them that it sees output_dir. */
         SYNC_TASK_RECLAIM,  /* Add to `files` those of `node` that have wrongly lost their place to another's. */
         SYNC_TASK_MERGE,    /* Move `node`'s `files` from `staged` into place. */
         SYNC_TASK_REMOVE,   /* Delete `staged`. */

@@ -5,13 +5,13 @@
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 
-/* They are the one in output_dir, one in a delta that never arrived, and the last. */
+/* Three versions of a file can matter: the one in output_dir, one in a delta that never arrived, and the last. */
 enum {
     VERSIONS_KEPT = 3
 };
 
 typedef struct {
-    json_t *versions; /* Each name has a list of a few of the entries that the writer has announced, the newest last. */
+    GHashTable *versions; /* For each name, a JSON array has a few of the announced entries, the newest last. */
     bool is_shared;
 } Writer;
 
@@ -28,14 +28,15 @@ Merge *merge_new(const char *output_dir, const json_t *restore, int n_writers)
 
     *merge = (Merge){output_dir, restore, n_writers};
     for (int i = 0; i < n_writers; i++)
-        merge->writers[i] = (Writer){json_object()};
+        merge->writers[i] =
+            (Writer){g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)json_decref)};
     return merge;
 }
 
 void merge_free(Merge *merge)
 {
     for (int i = 0; i < merge->n_writers; i++)
-        json_decref(merge->writers[i].versions);
+        g_hash_table_unref(merge->writers[i].versions);
     g_free(merge);
 }
 
@@ -74,10 +75,10 @@ static bool is_at(const json_t *entry, const char *path)
 void merge_announce(Merge *merge, int writer, const json_t *files)
 {
     FOR_FILES (file, files) {
-        json_t *versions = json_object_get(merge->writers[writer].versions, file.name);
+        json_t *versions = g_hash_table_lookup(merge->writers[writer].versions, file.name);
 
         if (!versions)
-            json_object_set_new(merge->writers[writer].versions, file.name, versions = json_array());
+            g_hash_table_insert(merge->writers[writer].versions, g_strdup(file.name), versions = json_array());
         if (!json_equal(newest(versions), file.json))
             json_array_append(versions, file.json);
         if (json_array_size(versions) > VERSIONS_KEPT) {
@@ -90,7 +91,7 @@ void merge_announce(Merge *merge, int writer, const json_t *files)
 
 static bool came_from(const Writer *writer, const char *name, const char *path)
 {
-    const json_t *versions = json_object_get(writer->versions, name);
+    const json_t *versions = g_hash_table_lookup(writer->versions, name);
 
     for (size_t i = 0; i < json_array_size(versions); i++)
         if (is_at(json_array_get(versions, i), path))
@@ -103,7 +104,7 @@ static bool was_put_there_by_spin(const Merge *merge, const char *name, const ch
     for (int i = 0; i < merge->n_writers; i++)
         if (came_from(&merge->writers[i], name, path))
             return true;
-    return file_set_entry_matches(json_object_get(merge->restore, name), path);
+    return file_set_entry_matches(file_set_get(merge->restore, name).json, path);
 }
 
 /* Returns the name of the outermost link that stands for one of the folders around `name`, or NULL if there is none. */
@@ -125,10 +126,10 @@ static bool is_outranked(const Merge *merge, int writer, const char *name, const
     struct stat status;
 
     for (int i = 0; i < writer; i++) {
-        const json_t *theirs = newest(json_object_get(merge->writers[i].versions, name));
+        const json_t *theirs = newest(g_hash_table_lookup(merge->writers[i].versions, name));
 
         /* A file that a rank made and removed again is no claim. */
-        if (theirs && (!file_entry(theirs).deleted || json_object_get(merge->restore, name)))
+        if (theirs && (!file_entry(theirs).deleted || file_set_get(merge->restore, name).json))
             return true;
         may_be_written_in_place |= merge->writers[i].is_shared;
     }
@@ -139,7 +140,7 @@ static bool is_outranked(const Merge *merge, int writer, const char *name, const
 static bool is_contested(const Merge *merge, int writer, const char *name)
 {
     for (int i = 0; i < merge->n_writers; i++)
-        if (i < writer ? json_object_get(merge->writers[i].versions, name) != NULL
+        if (i < writer ? g_hash_table_contains(merge->writers[i].versions, name)
                        : i > writer && merge->writers[i].is_shared)
             return true;
     return false;
@@ -147,10 +148,11 @@ static bool is_contested(const Merge *merge, int writer, const char *name)
 
 void merge_reclaim(const Merge *merge, int writer, json_t *files)
 {
-    const char *name;
-    json_t *versions;
+    GHashTableIter each;
+    void *name, *versions;
 
-    json_object_foreach (merge->writers[writer].versions, name, versions) {
+    g_hash_table_iter_init(&each, merge->writers[writer].versions);
+    while (g_hash_table_iter_next(&each, &name, &versions)) {
         g_autofree char *path = g_build_filename(merge->output_dir, name, NULL);
 
         if (is_contested(merge, writer, name) && !is_at(newest(versions), path) &&
@@ -183,8 +185,7 @@ static bool put_in_place(const json_t *entry, const char *staged, const char *pa
     return g_rename(staged, path) == 0 || fail_errno(error, "cannot write %s", path);
 }
 
-/* Where Spin has put a link and the node has a folder, following it would write elsewhere. A user's link is followed.
- */
+/* A user's link is followed. One that Spin has put where the node has a folder would lead the file astray. */
 static bool check_way(const Merge *merge, const char *name, GError **error)
 {
     g_autofree char *link = link_around(merge, name);
@@ -214,7 +215,8 @@ static bool put_all_in_place(const Merge *merge, int writer, const json_t *files
                         *copy = g_build_filename(staged, name, NULL);
 
         if (!is_outranked(merge, writer, name, path) &&
-            !(check_way(merge, name, error) && put_in_place(json_object_get(files, name), copy, path, folders, error)))
+            !(check_way(merge, name, error) &&
+              put_in_place(file_set_get(files, name).json, copy, path, folders, error)))
             return false;
     }
 
@@ -231,8 +233,8 @@ static bool may_delete(const Merge *merge, int writer, const char *name, const c
     g_autofree char *link = link_around(merge, name);
 
     return !link && !is_outranked(merge, writer, name, path) &&
-           (json_object_get(merge->restore, name) ? was_put_there_by_spin(merge, name, path)
-                                                  : came_from(&merge->writers[writer], name, path));
+           (file_set_get(merge->restore, name).json ? was_put_there_by_spin(merge, name, path)
+                                                    : came_from(&merge->writers[writer], name, path));
 }
 
 static void delete_all(const Merge *merge, int writer, const json_t *files)
@@ -253,7 +255,7 @@ static bool is_obstructed(const Merge *merge, const json_t *files, const char *n
 
     for (char *slash; (slash = strrchr(folder, '/'));) {
         *slash = '\0';
-        if (json_object_get(files, folder))
+        if (file_set_get(files, folder).json)
             return true;
     }
     return lstat(path, &status) == 0 && S_ISDIR(status.st_mode);

@@ -154,14 +154,6 @@ bool commit_queue_is_idle(const CommitQueue *queue)
     return queue->open_tasks == 0;
 }
 
-bool commit_queue_awaits_parts(const CommitQueue *queue)
-{
-    FOR_EACH (StagedSave, save, queue->saves)
-        if (!is_whole(save))
-            return true;
-    return false;
-}
-
 int64_t commit_queue_latest_step(const CommitQueue *queue)
 {
     return queue->latest_step;

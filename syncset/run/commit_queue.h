@@ -62,7 +62,5 @@ void commit_queue_end(CommitQueue *queue, CommitTask *task);
 
 /* Whether every task that was handed out has ended. */
 bool commit_queue_is_idle(const CommitQueue *queue);
-/* Whether some save still lacks a part. */
-bool commit_queue_awaits_parts(const CommitQueue *queue);
 /* Returns the step of output_dir's latest checkpoint, or UNSET. */
 int64_t commit_queue_latest_step(const CommitQueue *queue);
