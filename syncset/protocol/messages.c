@@ -1,6 +1,6 @@
 #include "syncset/protocol/messages.h"
 
-#include "syncset/base/files.h"
+#include "syncset/spec/fields.h"
 
 /* clang-format off */
 #define GANG_ID(Type) REQUIRED(Type, job), REQUIRED(Type, attempt)
@@ -48,7 +48,7 @@ static bool check_release(const void *value, GError **error)
 {
     const ReleaseRequest *release = value;
 
-    return (release->folder ? path_stays_inside(release->folder) : release->delta > 0) ||
+    return (release->folder ? name_is_valid(release->folder) : release->delta > 0) ||
            fail(error, SPIN_ERROR_INPUT, "it names neither a spooled checkpoint nor an output delta");
 }
 

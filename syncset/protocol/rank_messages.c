@@ -1,6 +1,6 @@
 #include "syncset/protocol/rank_messages.h"
 
-#include "syncset/base/files.h"
+#include "syncset/spec/fields.h"
 
 static bool check_metric(const void *value, GError **error)
 {
@@ -12,7 +12,7 @@ static bool check_saved(const void *value, GError **error)
 {
     const SavedReport *saved = value;
 
-    if (!path_stays_inside(saved->folder) || strchr(saved->folder, '/'))
+    if (!name_is_valid(saved->folder))
         return fail(error, SPIN_ERROR_INPUT, "folder is not a plain name");
     if (saved->part < 0 || saved->part >= saved->parts)
         return fail(error, SPIN_ERROR_INPUT, "there is no part %d of %d", saved->part, saved->parts);

@@ -307,6 +307,22 @@ static void add(const char *name, int kind, void (*test)(Node *, const void *))
     g_test_add(name, Node, GINT_TO_POINTER(kind), set_up, test, tear_down);
 }
 
+/* The agent deletes such a folder, and "." would be the whole spool. */
+static void test_a_save_has_a_folder_of_its_own(void)
+{
+    g_autoptr(json_t) files = json_object();
+
+    for (char **folder = (char *[]){"step-1-rescued-by-0", ".", "./", "..", "a/b", "", NULL}; *folder; folder++) {
+        g_autoptr(json_t) saved = saved_report_encode(&(SavedReport){1, *folder, 0, 1, files});
+        g_autoptr(json_t) release = to_agent_encode(&(ToAgent){TO_AGENT_RELEASE, .release = {1, 1, *folder}});
+        g_autoptr(SavedReport) report = saved_report_decode(saved, NULL);
+        g_auto(ToAgent) message = {0};
+
+        g_assert_cmpint(report != NULL, ==, **folder == 's');
+        g_assert_cmpint(to_agent_decode(release, &message, NULL), ==, **folder == 's');
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -320,5 +336,6 @@ int main(int argc, char **argv)
     add("/gang/deltas", HAS_OUTPUT_FOLDER, test_deltas_go_one_at_a_time);
     add("/gang/spool", IS_ENGINE, test_the_best_and_the_newest_saves_stay);
     add("/gang/shared-spool", IS_ENGINE, test_saves_in_output_dir_are_left_to_a_connected_controller);
+    g_test_add_func("/gang/save-folder", test_a_save_has_a_folder_of_its_own);
     return g_test_run();
 }
