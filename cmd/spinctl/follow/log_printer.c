@@ -4,28 +4,36 @@
 
 #include "syncset/protocol/wire.h"
 
-enum {
-    /* A longer line is printed in parts, so that memory stays bounded. In JSON each part is an item. */
-    LONGEST_LINE = 1 << 20
-};
+typedef struct {
+    int64_t fetched_bytes;
+    GString *unprinted; /* The end of what was fetched. */
+    size_t searched;    /* So many of its first bytes are known to hold no line end. */
+} RankLog;
 
 struct LogPrinter {
     LogOptions options;
     Screen screen;   /* A pipe gets the very bytes. */
     int64_t attempt; /* The first that may still grow. */
-    GArray *printed; /* The bytes that are done with, of each rank's log in that attempt. */
+    GPtrArray *logs; /* The RankLogs of that attempt. */
     int64_t shown_attempt;
-    bool is_labelled, is_inside_line;
+    bool is_labelled;
 };
+
+static void rank_log_free(void *data)
+{
+    g_autofree RankLog *log = data;
+
+    g_string_free(log->unprinted, true);
+}
 
 LogPrinter *log_printer_new(LogOptions options)
 {
-    return NEW(LogPrinter, options, screen_of(STDOUT_FILENO), 1, g_array_new(false, true, sizeof(int64_t)));
+    return NEW(LogPrinter, options, screen_of(STDOUT_FILENO), 1, g_ptr_array_new_with_free_func(rank_log_free));
 }
 
 void log_printer_free(LogPrinter *printer)
 {
-    g_array_unref(printer->printed);
+    g_ptr_array_unref(printer->logs);
     g_free(printer);
 }
 
@@ -65,76 +73,67 @@ static void print_labels(LogPrinter *printer, int rank, FILE *output)
         fprintf(output, "[%d] ", rank);
 }
 
-static void print_text(LogPrinter *printer, int rank, const char *line, size_t bytes, bool ends_line)
+static void print_text(LogPrinter *printer, int rank, const char *line, size_t bytes)
 {
     FILE *output = unguarded_stdout();
     g_autoptr(GString) escaped = screen_is_terminal(&printer->screen) ? g_string_new(NULL) : NULL;
 
-    if (!printer->is_inside_line)
-        print_labels(printer, rank, output);
+    print_labels(printer, rank, output);
     if (escaped)
         text_escape_output(escaped, line, bytes, &printer->screen);
     fwrite(escaped ? escaped->str : line, 1, escaped ? escaped->len : bytes, output);
-    if (ends_line)
-        fputc('\n', output);
+    fputc('\n', output);
 }
 
-static void print_line(LogPrinter *printer, int rank, const char *line, size_t bytes, bool ends_line)
+static void print_line(LogPrinter *printer, int rank, const char *line, size_t bytes)
 {
     if (printer->options.format == FORMAT_JSON)
         print_item(printer, rank, line, bytes);
     else
-        print_text(printer, rank, line, bytes, ends_line);
-    printer->is_inside_line = !ends_line;
+        print_text(printer, rank, line, bytes);
     ++*printer->options.lines;
 }
 
-/* Returns how many bytes it has printed. */
-static size_t print_whole_lines(LogPrinter *printer, int rank, const GString *text)
+static void print_whole_lines(LogPrinter *printer, int rank, RankLog *log)
 {
-    const char *at = text->str, *end = at + text->len;
+    const char *line = log->unprinted->str, *end = line + log->unprinted->len, *at = line + log->searched;
 
-    for (const char *line_end; !is_interrupted(printer) && (line_end = memchr(at, '\n', end - at)); at = line_end + 1)
-        print_line(printer, rank, at, line_end - at, true);
-    if (at > text->str || text->len <= LONGEST_LINE || is_interrupted(printer))
-        return at - text->str;
-
-    size_t bytes = text_whole_bytes(at, LONGEST_LINE);
-    print_line(printer, rank, at, bytes, false);
-    return bytes;
+    for (; (at = memchr(at, '\n', end - at)) && !is_interrupted(printer); line = ++at)
+        print_line(printer, rank, line, at - line);
+    log->searched = (at ?: end) - line;
+    g_string_erase(log->unprinted, 0, line - log->unprinted->str);
 }
 
-/* `text` has no line end, but a progress bar's carriage return is an end too. Returns how many bytes it has printed. */
-static size_t print_unfinished_line(LogPrinter *printer, int rank, const GString *text, bool is_last_look)
+/* A line without its end waits, unless no more is coming. A progress bar's carriage return counts as an end. */
+static void print_unfinished_line(LogPrinter *printer, int rank, RankLog *log, bool is_last_look)
 {
+    GString *text = log->unprinted;
     const char *last_return = text->len ? memrchr(text->str, '\r', text->len - 1) : NULL;
-    size_t bytes = is_last_look || printer->is_inside_line ? text->len
-                   : last_return                           ? (size_t)(last_return + 1 - text->str)
-                                                           : 0;
+    size_t bytes = is_last_look ? text->len : last_return ? (size_t)(last_return + 1 - text->str) : 0;
 
     if (bytes)
-        print_line(printer, rank, text->str, bytes, true);
-    return bytes;
+        print_line(printer, rank, text->str, bytes);
+    g_string_erase(text, 0, (gssize)bytes);
+    log->searched = text->len;
 }
 
 static void print_log(LogPrinter *printer, OfAttempt attempt, int rank, int64_t size, bool is_last_look)
 {
-    int64_t *printed = &g_array_index(printer->printed, int64_t, rank);
-    g_autoptr(GString) text = g_string_new(NULL);
+    RankLog *log = printer->logs->pdata[rank];
     g_autoptr(GError) error = NULL;
 
-    for (int64_t offset = *printed; offset < size && !is_interrupted(printer); offset += WIRE_MAX_PAYLOAD_BYTES) {
-        LogRange range = {attempt, rank, offset, MIN(size - offset, WIRE_MAX_PAYLOAD_BYTES)};
+    /* An interruption may have left some. */
+    print_whole_lines(printer, rank, log);
+    while (log->fetched_bytes < size && !is_interrupted(printer)) {
+        LogRange range = {attempt, rank, log->fetched_bytes, MIN(size - log->fetched_bytes, WIRE_MAX_PAYLOAD_BYTES)};
 
-        if (!client_read_log(spin_client(), range, text, &error))
+        if (!client_read_log(spin_client(), range, log->unprinted, &error))
             die_of(error);
-
-        size_t bytes = print_whole_lines(printer, rank, text);
-        g_string_erase(text, 0, (gssize)bytes);
-        *printed += (int64_t)bytes;
+        log->fetched_bytes += range.bytes;
+        print_whole_lines(printer, rank, log);
     }
     if (!is_interrupted(printer))
-        *printed += (int64_t)print_unfinished_line(printer, rank, text, is_last_look);
+        print_unfinished_line(printer, rank, log, is_last_look);
 }
 
 static void print_attempt(LogPrinter *printer, const JobStatus *job, bool is_last_look)
@@ -143,7 +142,8 @@ static void print_attempt(LogPrinter *printer, const JobStatus *job, bool is_las
     g_autoptr(LogSizes) sizes = ask(METHOD_list_logs, &attempt);
     int ranks = (int)sizes->bytes->len, only = printer->options.rank;
 
-    g_array_set_size(printer->printed, MAX(printer->printed->len, sizes->bytes->len));
+    while (printer->logs->len < sizes->bytes->len)
+        g_ptr_array_add(printer->logs, NEW(RankLog, .unprinted = g_string_new(NULL)));
     printer->is_labelled = only == UNSET && MAX(ranks, job->world_size) > 1;
     for (int rank = 0; rank < ranks; rank++)
         if (only == UNSET || only == rank)
@@ -158,7 +158,7 @@ void log_printer_catch_up(LogPrinter *printer, const JobStatus *job, bool is_las
             return;
         if (printer->attempt >= job->attempt)
             break;
-        g_array_set_size(printer->printed, 0);
+        g_ptr_array_set_size(printer->logs, 0);
     }
     fflush(unguarded_stdout());
 }

@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# A line of a rank's output arrives as one line, however long it is and however slowly it is written.
+
+long_line() { head -c 3000000 /dev/zero | tr '\0' x; }
+
+test_a_long_line_is_one_item_of_json() {
+  { long_line && printf '\nlast\n'; } >printed
+  shell_job job "cat $PWD/printed"
+  run_job job
+  same "$(spinctl logs job -o json | jq -c 'map(.text | length)')" '[3000000,4]'
+}
+
+# Rank 1 prints only once all that rank 0 has written is in its log, so the follower has looked at the unfinished line.
+test_a_follower_does_not_break_a_line_that_is_still_being_written() {
+  local follower
+  has_logged_it() { (($(spinctl logs job --rank 0 | wc -c) > 3000000)); }
+  long_line >printed
+  # shellcheck disable=SC2016 # the script is for the ranks' shells
+  shell_job job 'after() { until [ -e $1 ]; do sleep 0.05; done; }
+    if [ $RANK = 0 ]; then cat printed; after finish; echo end; else after mark; echo mark; fi' 'ranks: 2' 'workdir: .'
+  spinctl apply job.yaml
+  eventually has_logged_it
+  spinctl logs job --follow >followed &
+  follower=$!
+  touch mark
+  eventually grep -q mark followed
+  touch finish
+  wait $follower
+  cmp followed <(echo '[1] mark' && printf '[0] %send\n' "$(long_line)")
+}
