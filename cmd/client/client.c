@@ -25,7 +25,7 @@ struct Client {
     int64_t log_bytes; /* The size of the controller's log before that. */
     Wire *wire;
     ToClient *reply, *news; /* The latest of each that has not been taken. */
-    GString *payload;       /* A reply's payload is appended to this, if it is set. */
+    GString *payload;       /* That of the latest reply. */
     bool is_owed_reply, is_watching, was_dismissed;
 };
 
@@ -34,7 +34,7 @@ Client *client_new(const char *home, ClientMode mode)
     const char *agent = mode == CLIENT_STARTS_CONTROLLER ? g_getenv("SSH_AUTH_SOCK") : NULL;
 
     return NEW(Client, g_strdup(home), g_build_filename(home, CONTROLLER_LOG, NULL), mode,
-               agent && g_file_test(agent, G_FILE_TEST_EXISTS) ? agent : NULL);
+               agent && g_file_test(agent, G_FILE_TEST_EXISTS) ? agent : NULL, .payload = g_string_new(NULL));
 }
 
 void client_free(Client *client)
@@ -46,6 +46,7 @@ void client_free(Client *client)
     }
     to_client_free(client->reply);
     to_client_free(client->news);
+    g_string_free(client->payload, true);
     g_free(client->log_path);
     g_free(client->home);
     g_free(client);
@@ -74,8 +75,7 @@ static void on_frame(const Frame *frame, void *data)
     } else if (client->is_owed_reply) {
         client->reply = g_steal_pointer(&message);
         client->is_owed_reply = false;
-        if (client->payload)
-            g_string_append_len(client->payload, frame->payload, (gssize)frame->payload_bytes);
+        g_string_append_len(g_string_truncate(client->payload, 0), frame->payload, (gssize)frame->payload_bytes);
     }
 }
 
@@ -120,7 +120,7 @@ bool client_start_controller(Client *client, GError **error)
     return spawn_spind(client, NULL, -1, log, error);
 }
 
-/* One that lost the race to another controller, or was killed, is no reason to give up. */
+/* Fails if the spind that we started has failed. Losing the race to another, or being killed, is no failure. */
 static bool check_on_child(Client *client, GError **error)
 {
     g_autofree char *log = NULL;
@@ -181,7 +181,6 @@ static bool reach(Client *client, GError **error)
     /* Much may have happened since an observer last asked, such as a late reply or a new controller. */
     while (g_main_context_iteration(NULL, false))
         continue;
-    g_clear_pointer(&client->reply, to_client_free);
     return client_connect(client) ||
            fail(error, SPIN_ERROR_UNREACHABLE, "the controller is not running; `spinctl status` starts it");
 }
@@ -214,6 +213,8 @@ static bool exchange(Client *client, const Request *request, GError **error)
     for (int tries = 0; tries < MOST_TRIES; tries++) {
         if (!reach(client, error))
             return false;
+        /* Any reply here came too late, to an earlier request. */
+        g_clear_pointer(&client->reply, to_client_free);
         if (!client->is_owed_reply) {
             client->is_owed_reply = true;
             wire_send(client->wire, request_encode(request));
@@ -237,15 +238,14 @@ void *client_call(Client *client, Method method, const void *params, GError **er
 bool client_read_log(Client *client, LogRange range, GString *text, GError **error)
 {
     for (int64_t end = range.offset + range.bytes; range.offset < end; range.offset += range.bytes) {
-        size_t before = text->len;
-
         range.bytes = MIN(end - range.offset, WIRE_MAX_PAYLOAD_BYTES);
-        client->payload = text;
 
         g_autoptr(Nothing) done = client_call(client, METHOD_read_log, &range, error);
-        client->payload = NULL;
-        if (!done || text->len - before < (size_t)range.bytes)
-            return done;
+        if (!done)
+            return false;
+        g_string_append_len(text, client->payload->str, MIN((int64_t)client->payload->len, range.bytes));
+        if ((int64_t)client->payload->len < range.bytes)
+            break;
     }
     return true;
 }

@@ -72,6 +72,8 @@ bool metrics_feed_fill(MetricsFeed *feed, int64_t patience_us, MetricsPiece *pie
         return false;
     }
     *piece = feed->piece;
+    /* The file may have grown since a late read was made. */
+    piece->has_more |= was_late;
     return true;
 }
 

@@ -142,7 +142,7 @@ int64_t download_read(Download *download, int64_t offset, char *buffer, size_t r
     LogRange range = {download->attempt, download->rank, offset, (int64_t)room};
     g_autoptr(GString) text = g_string_new(NULL);
 
-    if (!client_read_log(download->client, range, text, NULL) || text->len == 0 || text->len > room)
+    if (!client_read_log(download->client, range, text, NULL) || text->len == 0)
         return UNSET;
     memcpy(buffer, text->str, text->len);
     return (int64_t)text->len;
