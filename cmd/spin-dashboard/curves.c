@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "cmd/cli/view/points.h"
 #include "cmd/client/metrics_feed.h"
 
 enum {
@@ -14,14 +15,9 @@ static const Metric figures[] = {METRIC_LOSS,      METRIC_TOKENS_PER_SECOND, MET
                                  METRIC_GRAD_NORM, METRIC_EVAL_LOSS,         METRIC_EVAL_ACCURACY};
 
 typedef struct {
-    int64_t step;
-    double value; /* It may be NAN. */
-} Point;
-
-typedef struct {
     Metric figure;
-    char *set;      /* NULL unless it is of an evaluation. */
-    GArray *points; /* In the order of their steps. */
+    char *set; /* NULL unless it is of an evaluation. */
+    GArray *points;
 } Series;
 
 struct Curves {
@@ -77,20 +73,9 @@ static Series *find_series(Curves *curves, Metric figure, const char *set)
     }
 
     Series *series = g_new(Series, 1);
-    *series = (Series){figure, g_strdup(set), g_array_new(false, false, sizeof(Point))};
+    *series = (Series){figure, g_strdup(set), points_new()};
     g_ptr_array_add(curves->series, series);
     return series;
-}
-
-/* A step that comes again begins a replay, which takes the place of all from there on. */
-static void add_point(GArray *points, Point point)
-{
-    guint kept = points->len;
-
-    while (kept > 0 && g_array_index(points, Point, kept - 1).step >= point.step)
-        kept--;
-    g_array_set_size(points, kept);
-    g_array_append_val(points, point);
 }
 
 static void add_record(Curves *curves, const MetricRecord *record)
@@ -99,7 +84,7 @@ static void add_record(Curves *curves, const MetricRecord *record)
         Series *series = record->has[*figure] ? find_series(curves, *figure, record->eval_set) : NULL;
 
         if (series)
-            add_point(series->points, (Point){record->step, record->values[*figure]});
+            points_add(series->points, (Point){record->step, record->values[*figure]});
     }
 }
 
@@ -178,7 +163,7 @@ json_t *curves_summary(const Curves *curves, int64_t from, int64_t to, int64_t m
     json_t *all = json_array();
 
     FOR_EACH (Series, series, curves->series) {
-        Point last = g_array_index(series->points, Point, series->points->len - 1);
+        Point last = *last_point(series->points);
 
         json_array_append_new(all, json_pack("{s:s, s:s?, s:o?, s:I, s:o, s:o}", "figure", metric_keys[series->figure],
                                              "set", series->set, "last", json_real(last.value), "last_step",

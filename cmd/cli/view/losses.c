@@ -15,11 +15,6 @@ enum {
 
 static const Ink curve_inks[MOST_CURVES] = {INK_CYAN, INK_YELLOW, INK_MAGENTA, INK_GREEN, INK_RED, INK_BLUE};
 
-static GArray *points_new(void)
-{
-    return g_array_new(false, false, sizeof(Point));
-}
-
 Losses *losses_new(const char *job)
 {
     Losses *losses = g_new(Losses, 1);
@@ -36,11 +31,6 @@ void losses_free(Losses *losses)
     g_ptr_array_unref(losses->set_names);
     g_ptr_array_unref(losses->validations);
     g_free(losses);
-}
-
-const Point *last_point(const GArray *points)
-{
-    return points && points->len ? &g_array_index(points, Point, points->len - 1) : NULL;
 }
 
 static GArray *points_of_set(Losses *losses, const char *set)
@@ -62,11 +52,7 @@ void losses_add(Losses *losses, const MetricRecord *record)
         return;
 
     GArray *points = record->eval_set ? points_of_set(losses, record->eval_set) : losses->training;
-    Point point = {record->step, fabs(record->values[metric]) <= FLT_MAX ? record->values[metric] : NAN};
-
-    while (points->len && last_point(points)->step >= point.step)
-        g_array_set_size(points, points->len - 1);
-    g_array_append_val(points, point);
+    points_add(points, (Point){record->step, fabs(record->values[metric]) <= FLT_MAX ? record->values[metric] : NAN});
 }
 
 const GArray *losses_validation(const Losses *losses)

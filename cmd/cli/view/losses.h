@@ -19,8 +19,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Losses, losses_free)
 void losses_add(Losses *losses, const MetricRecord *record);
 /* Returns the Points of the first set, by which jobs are compared, or NULL. */
 const GArray *losses_validation(const Losses *losses);
-/* Returns NULL if `points` is empty or NULL. */
-const Point *last_point(const GArray *points);
 
 /* Training and validation in one plot, under a legend; in `rows` lines, or the fewest that it needs. */
 void draw_losses(const Losses *losses, int rows, Page *page);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cmd/cli/view/page.h"
+#include "cmd/cli/view/points.h"
 
 enum {
     PLOT_LEAST_ROWS = 7,
@@ -9,12 +10,7 @@ enum {
 };
 
 typedef struct {
-    gint64 step;
-    double value; /* NaN if it was not finite */
-} Point;
-
-typedef struct {
-    const GArray *points; /* They are in the order of their steps. */
+    const GArray *points;
     Ink ink;
     const char *mark; /* Each point is drawn as this one cell. NULL draws the screen's finest dots. */
     bool is_joined;
