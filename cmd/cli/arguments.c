@@ -95,7 +95,7 @@ static Format format_named(const char *typed, Format richest)
     die(EXIT_BAD_INPUT, "-o takes %s, not \"%s\"", richest == FORMAT_CSV ? "text, json or csv" : "text or json", typed);
 }
 
-/* The verb's own, -o and --help. */
+/* Returns the verb's own options, with -o and --help. */
 static GOptionEntry *all_options(const Syntax *syntax, char **output, gboolean *help)
 {
     GArray *options = g_array_new(true, true, sizeof(GOptionEntry));

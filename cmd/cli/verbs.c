@@ -9,7 +9,7 @@ enum {
     SUMMARY_COLUMN = 15
 };
 
-/* What Slurm, kubectl and Docker call them. */
+/* These are the names that Slurm, kubectl and Docker have for our verbs. */
 static const struct {
     const char *verb, *words;
 } habits[] = {

@@ -80,7 +80,7 @@ static bool is_loopback_name(const char *host)
                                         G_REGEX_CASELESS | G_REGEX_RAW, 0);
 }
 
-/* The rest of the path, or NULL. The time that it takes does not depend on how much of a guess is right. */
+/* Returns the path after the token, or NULL. It compares in constant time. */
 static const char *after_token(const Server *server, const char *path)
 {
     volatile char difference = 0;

@@ -10,20 +10,21 @@
 #include "cmd/spinctl/submit/snapshot.h"
 #include "cmd/spinctl/submit/spec_input.h"
 
-/* After the last, returns whether any job of the cluster is Pending. */
+/* For the last job of an `apply`, returns whether any job of the cluster is Pending. */
 static bool apply_job(SyncSet *spec, Plan *plan, ApplyMode mode, bool dry_run, bool is_last)
 {
     g_autoptr(JobApplied) applied = ASK(apply_job, spec, plan, mode, dry_run, .more = !is_last && !dry_run);
     double parameters = (double)plan->parameters;
     int magnitude = 1 + (parameters >= 999.5e3) + (parameters >= 999.5e6);
+    char suffix = "KMB"[magnitude - 1];
 
     print_sentence(stdout, "%s: %s%s", spec->name, applied->summary, dry_run ? " (dry run)" : "");
     if (applied->changed && applied->max_steps)
         print_sentence(stdout,
                        "%s: %.3g%c parameters, %" G_GINT64_FORMAT " rows, %" G_GINT64_FORMAT
                        " steps of %" G_GINT64_FORMAT " rows",
-                       spec->name, parameters / pow(1000, magnitude), "KMB"[magnitude - 1], plan -> rows,
-                       applied -> max_steps, applied -> global_batch_size);
+                       spec->name, parameters / pow(1000, magnitude), suffix, plan->rows, applied->max_steps,
+                       applied->global_batch_size);
     return applied->any_pending;
 }
 

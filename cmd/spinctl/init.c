@@ -62,22 +62,27 @@ static void check_choices(const Starter *starter, const Choices *choices)
         die(EXIT_BAD_INPUT, "--data is empty");
 }
 
-static gboolean fill_blank(const GMatchInfo *match, GString *text, void *values)
+typedef struct {
+    const char *key, *value;
+} Blank;
+
+static gboolean fill_blank(const GMatchInfo *match, GString *text, void *blanks)
 {
     g_autofree char *key = g_match_info_fetch(match, 1);
+    const Blank *blank = blanks;
 
-    g_string_append(text, json_get_string(values, key));
+    while (!g_str_equal(blank->key, key))
+        blank++;
+    g_string_append(text, blank->value);
     return false;
 }
 
-/* Takes `values`. In one pass, so that a value is never taken for a blank. */
-static char *fill(const char *template, json_t *values)
+/* `blanks` has every key of the template. It makes one pass, so that a value is never taken for a blank. */
+static char *fill(const char *template, Blank *blanks)
 {
     g_autoptr(GRegex) blank = g_regex_new("@(\\w+)@", 0, 0, NULL);
-    char *text = g_regex_replace_eval(blank, template, -1, 0, 0, fill_blank, values, NULL);
 
-    json_decref(values);
-    return text;
+    return g_regex_replace_eval(blank, template, -1, 0, 0, fill_blank, blanks, NULL);
 }
 
 static char *make_sample(const Sample *sample)
@@ -86,9 +91,9 @@ static char *make_sample(const Sample *sample)
 
     for (const Phrase *subject = sample->subjects; subject->first; subject++)
         for (const Phrase *predicate = sample->predicates; predicate->first; predicate++) {
-            g_autofree char *row =
-                fill(sample->row, json_pack("{ss ss ss ss}", "1", subject->first, "2", subject->second, "3",
-                                            predicate->first, "4", predicate->second));
+            Blank blanks[] = {
+                {"1", subject->first}, {"2", subject->second}, {"3", predicate->first}, {"4", predicate->second}};
+            g_autofree char *row = fill(sample->row, blanks);
 
             g_string_append(text, row);
         }
@@ -117,7 +122,7 @@ static char *path_for_spec(const char *typed, const char *folder)
                                                                                          : absolute);
 }
 
-/* Each file gets its own, since a second spec of one name would be an edit of the first. */
+/* Each file gets its own job name, since a second spec of one name would be an edit of the first. */
 static char *name_from(const char *stem, const Starter *starter)
 {
     g_autofree char *base = g_path_get_basename(stem), *name = g_str_to_ascii(base, "C");
@@ -149,8 +154,8 @@ static char *make_spec(const Starter *starter, const Choices *choices, const cha
     g_autofree char *rows = data ? path_for_spec(data, folder) : NULL, *quoted_name = as_yaml(name);
     g_autofree char *host = as_yaml(choices->host ?: "gpu1"), *schema = schema_line(starter);
     g_autofree char *ssh = g_strdup_printf("%sssh: {host: %s}", choices->host ? "" : "# ", host);
-    g_autofree char *body = fill(
-        starter->spec, json_pack("{ss ss* ss* ss}", "NAME", quoted_name, "MODEL", model, "DATA", rows, "SSH", ssh));
+    g_autofree char *body =
+        fill(starter->spec, (Blank[]){{"NAME", quoted_name}, {"MODEL", model}, {"DATA", rows}, {"SSH", ssh}});
 
     return g_strconcat(schema, body, NULL);
 }

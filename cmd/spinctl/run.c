@@ -62,7 +62,7 @@ static JobStatus *follow(const char *name)
     int64_t quiet_until_us = g_get_monotonic_time() + QUIET_US;
     bool cancelled = false;
 
-    while (status && status->phase <= PHASE_SUSPENDED) {
+    while (status && !status_has_ended(status)) {
         g_autofree char *sentence = status_sentence(status);
         bool waits = status->phase == PHASE_PENDING || status->phase == PHASE_SUSPENDED;
 

@@ -3,7 +3,7 @@
 
 #include "cmd/cli/view/text.h"
 
-/* Their numbers in the terminal's "select graphic rendition". */
+/* Each value is the colour's number in an ANSI escape sequence. */
 typedef enum {
     INK_PLAIN = 0,
     INK_BOLD = 1,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 enum {
-    /* A Braille character's. */
+    /* A Braille character has so many dots. */
     DOTS_ACROSS = 2,
     DOTS_DOWN = 4,
     BRAILLE = 0x2800,
@@ -73,7 +73,7 @@ static double round_up(double value)
     return power * (digit <= 1 ? 1 : digit <= 2 ? 2 : digit <= 5 ? 5 : 10);
 }
 
-/* The finest that holds the values, and has two ticks or more. */
+/* Returns the finest scale that holds the values and has two ticks or more. */
 static Scale choose_scale(Extent extent, int rows)
 {
     bool is_logarithmic = wants_logarithms(extent);

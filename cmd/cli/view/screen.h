@@ -16,7 +16,7 @@ typedef enum {
 } Charset;
 
 typedef struct {
-    int columns, rows; /* UNLIMITED in a pipe; rows also for what may scroll */
+    int columns, rows; /* Both are UNLIMITED in a pipe, and so are the rows of output that may scroll. */
     Charset charset;
     bool has_colour;
     const char *folder; /* Paths below it are shown relative to it. It may be NULL. */

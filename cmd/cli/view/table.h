@@ -12,7 +12,7 @@ Table *table_new(const char *first_heading, ...) G_GNUC_NULL_TERMINATED;
 void table_free(Table *table);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Table, table_free)
 
-/* These take headings with commas between them. The columns that may go, in that order; those that a pipe never has. */
+/* Both take headings with commas between them. A narrow screen drops columns in the order given. */
 void table_may_drop(Table *table, const char *headings);
 void table_keep_from_pipes(Table *table, const char *headings);
 /* The last column holds sentences: they wrap, and go under their row if there is no room beside it. */

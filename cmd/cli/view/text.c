@@ -39,7 +39,7 @@ void text_escape(GString *out, const char *text, size_t bytes, Charset charset)
 
 char *text_escape_line(const char *text, Charset charset)
 {
-    /* Those of our own messages and GLib's. */
+    /* These stand in for the characters that our own messages and GLib's use. */
     static const char *const signs[][2] = {{"\\u00a0", " "}, {"\\u00d7", "x"}, {"\\u201c", "\""}, {"\\u201d", "\""}};
     GString *line = g_string_new(NULL);
 

@@ -113,7 +113,7 @@ static void show_frame(Followed *followed, const JobStatus *status, bool is_last
     live_show(STDERR_FILENO, &page);
 }
 
-/* A frame is drawn over, so why a job began again is also said for good. */
+/* The next frame overwrites this one, so the reason for a restart also gets a line that stays. */
 static void report_live(Followed *followed, const JobStatus *status, Said *said)
 {
     if (said->attempt && status->attempt > said->attempt)

@@ -13,5 +13,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(LossFiles, loss_files_free)
 
 /* Returns the job's losses, which last until the next call for it. A file that cannot be read has none. */
 Losses *loss_files_read(LossFiles *files, const JobStatus *job);
-/* Gives each of a sweep's JobStatuses its last logged `loss` and `eval_loss`, which as means compare better. */
+/* Gives each JobStatus its last logged `loss` and `eval_loss`. Those are means, so they compare better than a step's.
+ */
 void loss_files_add_results(LossFiles *files, const GPtrArray *members);

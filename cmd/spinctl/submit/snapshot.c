@@ -125,7 +125,7 @@ static const char *const *result_folders(Snapshots *snapshots, const char *folde
         g_hash_table_add(paths, g_build_filename(folder, "runs", NULL));
         g_hash_table_add(paths, g_strdup(spin_home()));
         FOR_EACH (SyncSet, spec, snapshots->specs->syncsets) {
-            /* A sweep's whole folder, with the members that it no longer lists. */
+            /* A sweep's whole folder counts, since it may hold members that the spec no longer lists. */
             g_autofree char *sweep_dir = syncset_sweep_name(spec) ? g_path_get_dirname(spec->output_dir) : NULL;
 
             g_hash_table_add(paths,
