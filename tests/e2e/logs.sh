@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2016,SC2317 # the scripts are for the ranks' shells, and `eventually` calls functions
 # A line of a rank's output arrives as one line, however long it is and however slowly it is written.
 
 long_line() { head -c 3000000 /dev/zero | tr '\0' x; }
@@ -15,7 +16,6 @@ test_a_follower_does_not_break_a_line_that_is_still_being_written() {
   local follower
   has_logged_it() { (($(spinctl logs job --rank 0 | wc -c) > 3000000)); }
   long_line >printed
-  # shellcheck disable=SC2016 # the script is for the ranks' shells
   shell_job job 'after() { until [ -e $1 ]; do sleep 0.05; done; }
     if [ $RANK = 0 ]; then cat printed; after finish; echo end; else after mark; echo mark; fi' 'ranks: 2' 'workdir: .'
   spinctl apply job.yaml
