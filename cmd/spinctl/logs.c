@@ -48,7 +48,7 @@ static int run(const Verb *verb, char **argv)
     g_auto(GStrv) names = parse_arguments(verb, argv, &(Syntax){options, 1, 1, FORMAT_JSON}, &format);
     g_auto(GStrv) jobs = ask_for_jobs_named(names);
     guint count = g_strv_length(jobs);
-    g_autofree LogPrinter **printers = g_new(LogPrinter *, count);
+    g_autofree LogPrinter **printers = g_new0(LogPrinter *, count);
     size_t lines = 0;
 
     if (!may_have_rank(jobs, rank))

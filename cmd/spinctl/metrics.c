@@ -40,11 +40,10 @@ static void print_csv(const json_t *records, const char *figures)
 
 static void add_number(Table *table, const MetricRecord *record, Metric metric, int digits)
 {
-    table_add(table,
-              !record->has[metric]            ? ""
-              : isnan(record->values[metric]) ? "NaN"
-                                              : "%.*g",
-              digits, record->values[metric]);
+    if (!record->has[metric] || isnan(record->values[metric]))
+        table_add(table, "%s", record->has[metric] ? "NaN" : "");
+    else
+        table_add(table, "%.*g", digits, record->values[metric]);
 }
 
 static MetricRecord record_of(json_t *row)
@@ -70,10 +69,15 @@ static void print_steps(const GPtrArray *rows)
         add_number(table, &record, METRIC_LOSS, 5);
         add_number(table, &record, METRIC_LEARNING_RATE, 3);
         add_number(table, &record, METRIC_GRAD_NORM, 4);
-        table_add(table, record.eval_set ? "" : "%.0f", record.values[METRIC_TOKENS_PER_SECOND]);
-        table_add(table, record.eval_set ? "%s: loss %.4f, %s %.*f" : "", record.eval_set,
-                  record.values[METRIC_EVAL_LOSS], of_text ? "perplexity" : "accuracy", of_text ? 2 : 4,
-                  record.values[of_text ? METRIC_EVAL_PERPLEXITY : METRIC_EVAL_ACCURACY]);
+        if (record.eval_set) {
+            table_add(table, "%s", "");
+            table_add(table, "%s: loss %.4f, %s %.*f", record.eval_set, record.values[METRIC_EVAL_LOSS],
+                      of_text ? "perplexity" : "accuracy", of_text ? 2 : 4,
+                      record.values[of_text ? METRIC_EVAL_PERPLEXITY : METRIC_EVAL_ACCURACY]);
+        } else {
+            table_add(table, "%.0f", record.values[METRIC_TOKENS_PER_SECOND]);
+            table_add(table, "%s", "");
+        }
     }
     print_table(table);
 }

@@ -117,7 +117,10 @@ const Bundle *bundle_get(const char *agent_path, GError **error)
 {
     static GMutex making;
     static Bundle bundle;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&making);
 
-    return bundle.id || gather(&bundle, agent_path, error) ? &bundle : NULL;
+    g_mutex_lock(&making);
+
+    bool is_made = bundle.id || gather(&bundle, agent_path, error);
+    g_mutex_unlock(&making);
+    return is_made ? &bundle : NULL;
 }

@@ -33,7 +33,7 @@ static CODEC(overview_node_codec, OverviewNode, MEMBERS(
 
 #define PAGE_CODEC(name, item_codec)                     \
     CODEC(name, OverviewPage, MEMBERS(                   \
-        REQUIRED(OverviewPage, items, .of = item_codec), \
+        REQUIRED(OverviewPage, items, .of = (item_codec)), \
         REQUIRED(OverviewPage, offset),                  \
         REQUIRED(OverviewPage, size),                    \
         REQUIRED(OverviewPage, total)))

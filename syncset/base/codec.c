@@ -3,8 +3,10 @@
 #include <limits.h>
 #include <math.h>
 
-#define AS(type, place) (*(type *)(place)) /* NOLINT(bugprone-macro-parentheses) */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type and a name cannot be in parentheses. */
+#define AS(type, place) (*(type *)(place))
 #define FOR_MEMBERS(member, codec) for (const CodecMember *member = (codec)->members; member->name; member++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void *place_of(const void *value, const CodecMember *member)
 {

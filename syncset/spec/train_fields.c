@@ -32,7 +32,7 @@ static const Field args_fields[] = {
     {ARG(adam_epsilon, FIELD_NUMBER), "AdamW's epsilon.", "1e-8", .edit = EDIT_EXPERIMENT},
     {ARG(weight_decay, FIELD_NUMBER), "Not applied to norms and biases.", "0", .edit = EDIT_EXPERIMENT},
     {ARG(max_grad_norm, FIELD_NUMBER), "Clips the gradient; 0 does not.", "1", .edit = EDIT_EXPERIMENT},
-    {ARG(lr_scheduler_type, FIELD_CHOICE), "The rate's course.", "linear", .edit = EDIT_EXPERIMENT,
+    {ARG(lr_scheduler_type, FIELD_CHOICE), "The learning-rate schedule.", "linear", .edit = EDIT_EXPERIMENT,
      WORDS("linear", "cosine", "constant", "constant_with_warmup")},
     {ARG(warmup_steps, FIELD_INTEGER), "Updates of warm-up.", "0", .edit = EDIT_EXPERIMENT, .max = MOST_STEPS},
     {ARG(warmup_ratio, FIELD_NUMBER), "The same, as a share of all updates.", "0", .edit = EDIT_EXPERIMENT, .max = 1},

@@ -207,10 +207,14 @@ test_output_dir_while_the_controller_starts() {
   local controller
   here
   write_jobs runs/server
-  freeze_while_they_run
+  start_jobs
+  # It dies first, since the kernel does not end a thread that waits for a FUSE server's answer.
   controller=$(controller_pid)
   kill -KILL "$controller"
   eventually is_gone "$controller"
+  freeze
+  kill -CONT "$rank"
+  touch go
   others_run_on a
   they_end_after_the_thaw
 }

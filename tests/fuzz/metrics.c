@@ -29,7 +29,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 
     g_autoptr(json_t) steps = metrics_rows_by_step(input_folder(), NULL);
     g_autoptr(json_t) epochs = metrics_rows_by_epoch(input_folder(), NULL);
-    int64_t length;
+    int64_t length = 0;
     g_assert_true(steps && epochs && metrics_rewind(input_folder(), INT64_MAX, &length, NULL));
     g_assert_cmpint(file_size(path), ==, length);
     return 0;

@@ -153,7 +153,7 @@ Plan *snapshots_take(Snapshots *snapshots, guint index, ApplyMode mode)
 
     const char *const *skipped = json_array_size(spec->files) ? result_folders(snapshots, folder) : NULL;
     Plan *plan = store_inputs(spec, folder, skipped, specs->notes, &error);
-    if (!plan)
+    if (error)
         die(exit_code_for(error), "%s: %s", spec->name, error->message);
     return plan;
 }
