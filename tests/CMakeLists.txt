@@ -1,6 +1,8 @@
 # tests/unit/PART/NAME.c is a GLib test program for the library PART. Files under support/ are linked into each.
 add_library(test_folder STATIC unit/test_folder.c)
 target_link_libraries(test_folder PUBLIC syncset)
+# LeakSanitizer misreads the thread-local storage of a library that is loaded late, such as oneDNN, and then crashes.
+set(unit_environment G_TEST_SRCDIR=${CMAKE_CURRENT_SOURCE_DIR} ASAN_OPTIONS=intercept_tls_get_addr=0)
 foreach(part syncset trainer scheduler agent standalone views)
   file(GLOB programs CONFIGURE_DEPENDS unit/${part}/*.c)
   file(GLOB support CONFIGURE_DEPENDS unit/${part}/support/*.c)
@@ -15,7 +17,7 @@ foreach(part syncset trainer scheduler agent standalone views)
     add_executable(test_${part}_${name} ${program})
     target_link_libraries(test_${part}_${name} PRIVATE ${library} test_folder)
     add_test(NAME ${part}/${name} COMMAND test_${part}_${name})
-    set_tests_properties(${part}/${name} PROPERTIES ENVIRONMENT G_TEST_SRCDIR=${CMAKE_CURRENT_SOURCE_DIR}
+    set_tests_properties(${part}/${name} PROPERTIES ENVIRONMENT "${unit_environment}"
                          SKIP_REGULAR_EXPRESSION "# SKIP" TIMEOUT 300)
   endforeach()
 endforeach()

@@ -145,6 +145,8 @@ test_views_answer_while_a_folder_hangs() {
   eventually test -s printed.url
   url=$(<printed.url)
 
+  # The leak check at exit would wait for the thread that reads the folder.
+  ASAN_OPTIONS+=:detect_leaks=0
   freeze
   exits 0 'stuck-b  X=b' timeout 60 spinctl status stuck
   exits 0 "note: stuck-a: $PWD/server/stuck/" timeout 60 spinctl status stuck

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154,SC2016 # tests and scratch are set by the runner; the filters are jq's
+# shellcheck disable=SC2154,SC2016 # tests, build and scratch are set by the runner; the filters are jq's
 # A SPIN_HOME and its run folders as commit 549c312 left them. tests/fixtures/record-home says what they hold.
 
 # They hold absolute paths, some under a checksum, so they are unpacked where they were made, by one test at a time.
@@ -15,8 +15,14 @@ unpack() {
   tar --extract --no-same-owner --no-overwrite-dir --file "$tests/fixtures/home-549c312.tar.xz"
 }
 
-# The jobs ask for the baseline kernels and one thread, which give the same bits on every processor of one architecture.
-needs_the_recorded_architecture() { [[ $(uname -m) == x86_64 ]] || skip "the recorded weights are an x86-64 processor's"; }
+# The jobs ask for the baseline kernels and one thread, which give the same bits on every x86-64 processor. Another
+# compiler, or the sanitizers, vectorize their sums in another way.
+needs_the_recorded_kind_of_build() {
+  if [[ $(uname -m) != x86_64 ]] || grep -q '^SPIN_SANITIZE:BOOL=ON' "$build/CMakeCache.txt" ||
+    ! grep -q 'CMAKE_C_COMPILER_VERSION "12[.]' "$build"/CMakeFiles/*/CMakeCCompiler.cmake; then
+    skip "the recorded weights are from a plain build by GCC 12 for x86-64"
+  fi
+}
 
 # shows_as_recorded NAME VERB [FILTER]: every key of that time has its value. More keys may have been added.
 shows_as_recorded() {
@@ -59,7 +65,7 @@ test_the_same_specs_change_nothing() {
 }
 
 test_models_are_exported_and_generate_as_they_did() {
-  needs_the_recorded_architecture
+  needs_the_recorded_kind_of_build
   unpack
   local name
   spinctl export runs/undisturbed/checkpoint-300 model
@@ -72,7 +78,7 @@ test_models_are_exported_and_generate_as_they_did() {
 }
 
 test_the_suspended_run_ends_as_the_undisturbed_one_and_waiting_jobs_run() {
-  needs_the_recorded_architecture
+  needs_the_recorded_kind_of_build
   unpack
   echo 'edited since' >note.txt
   spinctl resume suspended

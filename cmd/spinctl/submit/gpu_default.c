@@ -15,7 +15,6 @@ struct GpuDefault {
 
     /* These are costly, so they are set when the first job needs them. */
     Client *read_only;
-    Gpus *local_gpus;
     int64_t deadline_us; /* All jobs together wait until then for nodes that are connecting. */
 };
 
@@ -34,12 +33,15 @@ void gpu_default_free(GpuDefault *gpus)
 /* Returns NULL if only a running controller can read the database. */
 static GpuAnswer *ask_read_only(GpuDefault *gpus, const SyncSet *spec)
 {
+    /* The driver's library stays open for as long as the process lasts. */
+    static Gpus *local_gpus;
+
     if (!gpus->read_only) {
         gpus->read_only = client_new(spin_home(), CLIENT_READS_DATABASE);
-        gpus->local_gpus = gpus_open(NULL);
+        local_gpus = local_gpus ?: gpus_open(NULL);
     }
-    return CALL(gpus->read_only, gpu_offer, NULL, spec->name, spec->node_selector, gpus->local_gpus != NULL,
-                gpus->local_gpus ? gpus_model(gpus->local_gpus) : NULL);
+    return CALL(gpus->read_only, gpu_offer, NULL, spec->name, spec->node_selector, local_gpus != NULL,
+                local_gpus ? gpus_model(local_gpus) : NULL);
 }
 
 static GpuAnswer *ask_running(GpuDefault *gpus, const SyncSet *spec)
