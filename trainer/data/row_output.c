@@ -7,8 +7,9 @@ const char *const drop_reason_names[N_DROP_REASONS] = {
 };
 
 CODEC(row_summary_codec, RowSummary,
-      MEMBERS(EMBEDDED(RowSummary, data, &data_summary_codec), REQUIRED(RowSummary, rows), REQUIRED(RowSummary, longest_row),
-              OPTIONAL(RowSummary, ended_targets, .absent = UNSET), OPTIONAL(RowSummary, assumed_header)));
+      MEMBERS(EMBEDDED(RowSummary, data, &data_summary_codec), REQUIRED(RowSummary, rows),
+              REQUIRED(RowSummary, longest_row), OPTIONAL(RowSummary, ended_targets, .absent = UNSET),
+              OPTIONAL(RowSummary, assumed_header)));
 
 int64_t row_summary_dropped(const RowSummary *summary, DropReason reason)
 {
@@ -139,7 +140,8 @@ static void summarize_labels(const GArray *label_rows, const Labels *labels, Dat
     for (char **name = data->labels; *name; name++)
         g_array_append_vals(data->label_rows, &(int64_t){0}, 1);
     for (guint label = 0; label < label_rows->len; label++)
-        g_array_index(data->label_rows, int64_t, labels_classes(labels)[label]) = g_array_index(label_rows, int64_t, label);
+        g_array_index(data->label_rows, int64_t, labels_classes(labels)[label]) =
+            g_array_index(label_rows, int64_t, label);
 }
 
 RowSummary *row_output_finish(RowOutput *output, const Labels *labels, GError **error)

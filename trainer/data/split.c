@@ -44,7 +44,7 @@ static bool fail_spool(const char *beside, GError **error)
 }
 
 RowSplitter *row_splitter_new(const SplitRules *rules, int block_length, RowOutput *const *outputs, const char *beside,
-                       GError **error)
+                              GError **error)
 {
     RowSplitter splitter = {*rules, block_length, outputs, beside, open_spool(beside)};
 

@@ -328,7 +328,7 @@ int main(int argc, char **argv)
     add_test("/attempts/backoff-and-limit", test_backoff_and_limit);
     add_test("/attempts/clock-set-back", test_clock_set_back);
     add_test("/attempts/checkpoint-refills", test_checkpoint_refills);
-    add_test("/attempts/hopeless", test_not_retryable);
+    add_test("/attempts/not-retryable", test_not_retryable);
     add_test("/attempts/what-spends-no-restart", test_what_spends_no_restart);
     add_test("/attempts/node-lost-after-the-grace-period", test_node_lost_after_the_grace_period);
     add_test("/attempts/echo-of-a-kill", test_echo_of_a_kill);

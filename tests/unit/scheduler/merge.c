@@ -191,7 +191,7 @@ static void test_a_file_outlives_a_lower_ranks_of_its_name(Home *home, const voi
     g_assert_true(json_object_size(again) == 1 && json_object_get(again, "replaced"));
 }
 
-static void test_what_is_at_home_is_known_after_many_failed_parcels(Home *home, const void *unused)
+static void test_what_is_at_home_is_known_after_many_failed_deltas(Home *home, const void *unused)
 {
     merge_note_shared(home->merge, 0);
     deliver(home, 1, "state", "first");
@@ -219,7 +219,7 @@ int main(int argc, char **argv)
     g_test_add("/merge/order", Home, NULL, set_up, test_deletions_go_last_unless_they_are_in_the_way, tear_down);
     g_test_add("/merge/links", Home, NULL, set_up, test_nothing_is_deleted_or_replaced_through_a_link, tear_down);
     g_test_add("/merge/withdrawn-claim", Home, NULL, set_up, test_a_file_outlives_a_lower_ranks_of_its_name, tear_down);
-    g_test_add("/merge/failed-parcels", Home, NULL, set_up, test_what_is_at_home_is_known_after_many_failed_parcels,
+    g_test_add("/merge/failed-deltas", Home, NULL, set_up, test_what_is_at_home_is_known_after_many_failed_deltas,
                tear_down);
     g_test_add("/merge/whole-seconds", Home, NULL, set_up, test_home_may_keep_whole_seconds, tear_down);
     g_test_add("/merge/same-tick", Home, NULL, set_up, test_a_file_written_in_the_same_tick_is_not_taken_for_a_copy,

@@ -113,10 +113,8 @@ static void test_numbering(void)
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
-        assert_rows(
-            put_labels(cases[i].cells),
-            (CorpusSettings){LABELLED, .labels = {cases[i].known, cases[i].count}},
-            cases[i].rows, cases[i].counts);
+        assert_rows(put_labels(cases[i].cells), (CorpusSettings){LABELLED, .labels = {cases[i].known, cases[i].count}},
+                    cases[i].rows, cases[i].counts);
     assert_rows(put_file("a.jsonl", quoted("{'text': 'a', 'label': true}\n{'text': 'b', 'label': false}\n"
                                            "{'text': 'c', 'label': null}")),
                 (CorpusSettings){LABELLED}, "a=1|b=0", "{'rows_dropped': {'no_label': 1}}");
