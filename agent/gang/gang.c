@@ -233,11 +233,13 @@ static void end(Gang *gang, bool has_run)
     }
 }
 
+/* The last entry waits for the listing's, since it must record it if that could not be written. */
 static void take_listing(Gang *gang, const GangEvent *event)
 {
     if (event->files || event->error)
         journal(gang, &(JournalEntry){JOURNAL_OUTPUTS, .outputs = {0, event->files, (char *)event->error}});
-    close_journal(gang);
+    else
+        close_journal(gang);
 }
 
 static void take_want(Gang *gang, const Want *want)
@@ -273,6 +275,8 @@ static void take_entry(Gang *gang, const JournalEntry *entry)
         gang->report.state = MAX(gang->report.state, GANG_RUNNING);
     } else if (entry->type == JOURNAL_DELTA && entry->delta.number && gang->phase == RUNNING) {
         gang->report.delta = entry->delta.number;
+    } else if (entry->type == JOURNAL_OUTPUTS && gang->phase == LISTING) {
+        close_journal(gang);
     } else if (rank) {
         g_autofree RankReport *copy = codec_copy(&rank_report_codec, &entry->exited);
 
@@ -475,8 +479,8 @@ static bool take_event(Gang *gang, const GangEvent *event)
         return true;
     case GANG_JOURNALED:
         gang->journal_bytes = event->bytes;
-        take_entry(gang, event->entry);
         note_error(gang, event->error);
+        take_entry(gang, event->entry);
         return true;
     case GANG_RECOVERED:
         gang->journal_bytes = event->bytes;

@@ -231,12 +231,32 @@ static void test_recovery_keeps_what_was_written(Node *node, const void *kind)
     g_autoptr(json_t) files = json_object();
     restart_agent(node, kind);
     feed(node, (GangEvent){GANG_OUTPUTS_LISTED, .files = files});
-    expect(node, "list journal:outputs journal:ended");
+    expect(node, "list journal:outputs");
     write_journal(node);
     g_assert_cmpint(node->report->state, ==, GANG_ENDED);
     g_assert_true(node->report->interrupted);
     g_assert_cmpint(reported(node, 2)->exit_code, ==, 0);
     g_assert_cmpint(reported(node, 3)->exit_code, ==, UNSET);
+}
+
+static void test_a_lost_listing_outlives_the_agent(Node *node, const void *kind)
+{
+    g_autoptr(json_t) files = json_object();
+    JournalEntry listing = {JOURNAL_OUTPUTS, .outputs = {0, files}};
+
+    run(node, false);
+    exit_rank(node, 2, 0);
+    exit_rank(node, 3, 0);
+    write_journal(node);
+    feed(node, (GangEvent){GANG_OUTPUTS_LISTED, .files = files});
+    json_array_remove(node->journal, node->written);
+    feed(node, (GangEvent){GANG_JOURNALED, .entry = &listing, .bytes = (int64_t)node->written, .error = "no space"});
+    write_journal(node);
+    restart_agent(node, kind);
+    want(node, DESIRED_KILL, UNSET, UNSET);
+    feed(node, (GangEvent){GANG_TICK});
+    g_assert_cmpint(node->report->state, ==, GANG_ENDED);
+    g_assert_cmpstr(node->report->error, ==, "no space");
 }
 
 static void test_deltas_go_one_at_a_time(Node *node, const void *kind)
@@ -313,6 +333,7 @@ static void test_a_save_has_a_folder_of_its_own(void)
     g_autoptr(json_t) files = json_object();
 
     for (char **folder = (char *[]){"step-1-rescued-by-0", ".", "./", "..", "a/b", "", NULL}; *folder; folder++) {
+        add("/gang/lost-listing", HAS_OUTPUT_FOLDER, test_a_lost_listing_outlives_the_agent);
         g_autoptr(json_t) saved = saved_report_encode(&(SavedReport){1, *folder, 0, 1, files});
         g_autoptr(json_t) release = to_agent_encode(&(ToAgent){TO_AGENT_RELEASE, .release = {1, 1, *folder}});
         g_autoptr(SavedReport) report = saved_report_decode(saved, NULL);
