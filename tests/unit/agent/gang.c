@@ -233,6 +233,7 @@ static void test_recovery_keeps_what_was_written(Node *node, const void *kind)
     feed(node, (GangEvent){GANG_OUTPUTS_LISTED, .files = files});
     expect(node, "list journal:outputs");
     write_journal(node);
+    expect(node, "journal:ended");
     g_assert_cmpint(node->report->state, ==, GANG_ENDED);
     g_assert_true(node->report->interrupted);
     g_assert_cmpint(reported(node, 2)->exit_code, ==, 0);
@@ -251,6 +252,7 @@ static void test_a_lost_listing_outlives_the_agent(Node *node, const void *kind)
     feed(node, (GangEvent){GANG_OUTPUTS_LISTED, .files = files});
     json_array_remove(node->journal, node->written);
     feed(node, (GangEvent){GANG_JOURNALED, .entry = &listing, .bytes = (int64_t)node->written, .error = "no space"});
+    expect(node, "journal:exited journal:exited list journal:outputs journal:ended");
     write_journal(node);
     restart_agent(node, kind);
     want(node, DESIRED_KILL, UNSET, UNSET);
@@ -333,7 +335,6 @@ static void test_a_save_has_a_folder_of_its_own(void)
     g_autoptr(json_t) files = json_object();
 
     for (char **folder = (char *[]){"step-1-rescued-by-0", ".", "./", "..", "a/b", "", NULL}; *folder; folder++) {
-        add("/gang/lost-listing", HAS_OUTPUT_FOLDER, test_a_lost_listing_outlives_the_agent);
         g_autoptr(json_t) saved = saved_report_encode(&(SavedReport){1, *folder, 0, 1, files});
         g_autoptr(json_t) release = to_agent_encode(&(ToAgent){TO_AGENT_RELEASE, .release = {1, 1, *folder}});
         g_autoptr(SavedReport) report = saved_report_decode(saved, NULL);
@@ -354,6 +355,7 @@ int main(int argc, char **argv)
     add("/gang/orders", IS_ENGINE, test_orders_only_move_on);
     add("/gang/hung-and-frozen", IS_ENGINE, test_a_rank_that_cannot_obey_is_killed);
     add("/gang/recovery", HAS_OUTPUT_FOLDER, test_recovery_keeps_what_was_written);
+    add("/gang/lost-listing", HAS_OUTPUT_FOLDER, test_a_lost_listing_outlives_the_agent);
     add("/gang/deltas", HAS_OUTPUT_FOLDER, test_deltas_go_one_at_a_time);
     add("/gang/spool", IS_ENGINE, test_the_best_and_the_newest_saves_stay);
     add("/gang/shared-spool", IS_ENGINE, test_saves_in_output_dir_are_left_to_a_connected_controller);
