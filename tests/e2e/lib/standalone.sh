@@ -40,7 +40,12 @@ end_at() { sed -i "s/}, max_steps: [0-9]*/}, max_steps: $2/" "$1.yaml"; }
 
 has_stepped() { grep -qs "^step $2/" "$1.log"; }
 latest_step() { find "runs/$1" -maxdepth 1 -name 'checkpoint-*' | sed 's/.*-//' | sort -n | tail -n 1; }
-records() { jq -c 'del(.time, .tokens_per_second, .eval_runtime, .train_runtime)' "runs/$1/metrics.jsonl"; }
+
+# A run that resumes at an epoch's last step writes that epoch's record again, and readers take the later one.
+records() {
+  jq -c 'del(.time, .tokens_per_second, .eval_runtime, .train_runtime)' "runs/$1/metrics.jsonl" |
+    awk '!(/train_loss/ && $0 == last); { last = $0 }'
+}
 
 # matches_the_controller NAME RANKS STEPS
 matches_the_controller() {
