@@ -104,8 +104,5 @@ typedef struct {
 } JobEvent;
 DECLARE_CODEC(JobEvent, job_event)
 
-/* Builds a message or a part of one on the heap, as in `NEW(Count, 3)`. */
-#define NEW(Type, ...) ((Type *)g_memdup2(&(Type){__VA_ARGS__}, sizeof(Type)))
-
 /* Accepts NULL, and an object whose values are all strings. `name` is for the error. */
 bool check_string_map(const json_t *map, const char *name, GError **error);

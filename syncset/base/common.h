@@ -8,6 +8,9 @@
 /* A number that has no value: one that the user left out, or that is not known yet. */
 #define UNSET (-1)
 
+/* Builds a struct on the heap, as in `NEW(Count, 3)`. */
+#define NEW(Type, ...) ((Type *)g_memdup2(&(Type){__VA_ARGS__}, sizeof(Type)))
+
 /* Loops over a GPtrArray, which must not be NULL. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): a type and a name cannot be in parentheses. */
 #define FOR_EACH(type, item, array)                          \
