@@ -61,6 +61,9 @@ static bool check_syncset(const Document *document, const SyncSet *set)
     json_object_foreach (set->env, name, value)
         if (!*name || strchr(name, '='))
             return REFUSE(document, "spec.env", "\"%s\" cannot be the name of a variable", name);
+    for (size_t i = 0; (name = json_string_value(json_array_get(set->secrets, i))); i++)
+        if (json_object_get(set->env, name))
+            return REFUSE(document, "spec.secrets", "%s is in \"env\" too; keep one", name);
     return !set->train || check_data(document, set->train);
 }
 

@@ -46,6 +46,7 @@ typedef struct {
     json_t *sweep; /* of a member: {"of": the sweep's name, "values": {field: value as typed}} */
     RestartPolicy restart;
     json_t *env;
+    json_t *secrets; /* These are names. The values are never in a spec. */
     const char *output_dir;
 
     json_t *command; /* either this, */

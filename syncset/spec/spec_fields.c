@@ -52,6 +52,8 @@ static const Field syncset_spec_fields[] = {
     {"restart", FIELD_SECTION, offsetof(SyncSet, restart), "What happens after a failure.", .edit = EDIT_IN_PLACE,
      .fields = restart_fields},
     {"env", FIELD_TEXT_MAP, offsetof(SyncSet, env), "Environment variables of the ranks."},
+    {"secrets", FIELD_NAME_LIST, offsetof(SyncSet, secrets),
+     "Variables whose values come from the shell that applies, and are [kept private](environment.md)."},
     {"output_dir", FIELD_PATH, offsetof(SyncSet, output_dir), "Where results go, on the controller's machine.",
      .otherwise = "`runs/NAME`", .edit = EDIT_MODEL},
     {"command", FIELD_TEXT_LIST, offsetof(SyncSet, command),
