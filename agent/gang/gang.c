@@ -1,6 +1,7 @@
 #include "agent/gang/gang.h"
 
 #include "agent/gang/spool.h"
+#include "syncset/protocol/log_file.h"
 
 #define NEVER INT64_MAX
 
@@ -167,7 +168,7 @@ static void send_report(Gang *gang)
         g_autofree char *log = g_strdup_printf(RANK_LOG_FILE, rank->report.rank);
 
         g_ptr_array_add(report->ranks, codec_copy(&rank_report_codec, &rank->report));
-        json_object_set_new(report->files, log, json_integer(rank->log_bytes));
+        log_list_files(log, rank->log_bytes, report->files);
     }
     command(gang, (GangCommand){GANG_DO_REPORT, .report = report});
     gang->report_at_ms = NEVER;
@@ -218,7 +219,7 @@ static void start(Gang *gang)
 static void close_journal(Gang *gang)
 {
     enter(gang, CLOSING);
-    journal(gang, &(JournalEntry){JOURNAL_ENDED, .ended = {gang->report.error, gang->is_interrupted}});
+    journal(gang, &(JournalEntry){JOURNAL_ENDED, .ended = {gang->report.error, gang->is_interrupted, gang->report.refused}});
 }
 
 static void end(Gang *gang, bool has_run)
@@ -290,6 +291,7 @@ static void take_entry(Gang *gang, const JournalEntry *entry)
         note_error(gang, entry->ended.error);
         gang->report.state = GANG_ENDED;
         gang->report.interrupted = entry->ended.interrupted;
+        gang->report.refused = entry->ended.refused;
         report_within(gang, 0);
     }
 }
@@ -473,6 +475,12 @@ static bool take_event(Gang *gang, const GangEvent *event)
         if (gang->phase == FETCHING)
             prepare(gang);
         return false;
+    case GANG_WAITS:
+        replace_text(&gang->report.waiting, g_strdup(event->error));
+        return true;
+    case GANG_REFUSED:
+        gang->report.refused = gang->phase == PREPARING;
+        G_GNUC_FALLTHROUGH;
     case GANG_FAILED:
         if (gang->phase < CLOSING)
             note_error(gang, event->error);

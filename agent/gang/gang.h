@@ -58,6 +58,8 @@ typedef enum {
     GANG_PREPARED, /* `shared`, and `port` on the node of rank 0 */
     GANG_LACKS_INPUTS,
     GANG_FETCHED,
+    GANG_WAITS,          /* Preparing is put off for the reason in `error`, or goes on if that is NULL. */
+    GANG_REFUSED,        /* Another job has one of the GPUs, as `error` says. */
     GANG_FAILED,         /* `error` */
     GANG_JOURNALED,      /* `entry`, and the journal's size as `bytes`; `error` if the write failed */
     GANG_RECOVERED,      /* The journal is replayed, its size is `bytes`, and no process is left. */

@@ -9,6 +9,7 @@
 #include "agent/node/rank_process.h"
 #include "agent/node/rank_setup.h"
 #include "agent/process/processes.h"
+#include "syncset/protocol/log_file.h"
 
 enum {
     /* When more than this waits for the disk, the ranks' output and reports are no longer read. */
@@ -20,7 +21,7 @@ enum {
 typedef struct {
     GangRunner *runner;
     const RankBooking *booking;
-    AppendFile log;
+    LogWriter log;
     RankPlacement placement;
     Fd cpu_claim;
     RankProcess *process; /* It is NULL unless the rank is running, or about to be. */
@@ -34,7 +35,7 @@ struct GangRunner {
     int64_t timer_ms;
 
     GangFolder folder;
-    AppendFile journal;
+    LogWriter journal;
     RunnerRank *ranks;
     guint n_ranks;
     Outputs *outputs;
@@ -170,7 +171,7 @@ static void prepare(GangRunner *runner)
 static bool write_entry(Task *task, GError **error)
 {
     g_autofree char *text = json_to_line(task->json), *line = g_strconcat(text, "\n", NULL);
-    bool is_written = append_file_write(&task->runner->journal, line, strlen(line), error);
+    bool is_written = log_append_whole(&task->runner->journal, line, strlen(line), error);
 
     task->answer.bytes = task->runner->journal.bytes;
     return is_written;
@@ -199,7 +200,7 @@ static void on_entry_written(Task *task)
 
 static bool write_log(Task *task, GError **error)
 {
-    append_file_log(&task->rank->log, task->text, task->bytes);
+    log_append(&task->rank->log, task->text, task->bytes);
     task->answer.bytes = task->rank->log.bytes;
     return true;
 }
@@ -457,7 +458,7 @@ GangRunner *gang_runner_new(NodeContext *node, Launch *launch)
         .worker = worker_new(),
         .packer = worker_new(),
     };
-    runner->journal = (AppendFile){gang_folder_path(&runner->folder, JOURNAL_FILE), -1};
+    runner->journal = (LogWriter){gang_folder_path(&runner->folder, JOURNAL_FILE), -1};
     runner->outputs = outputs_new(&runner->folder);
     FOR_EACH (RankBooking, booking, launch->ranks) {
         char *log_path = g_strdup_printf("%s/" RANK_LOG_FILE, runner->folder.path, booking->rank);
@@ -473,7 +474,7 @@ void gang_runner_recover(GangRunner *runner)
     const char *line = g_file_get_contents(runner->journal.path, &journal, NULL, NULL) ? journal : "";
 
     for (RunnerRank *rank = runner->ranks; rank < runner->ranks + runner->n_ranks; rank++) {
-        rank->log.bytes = MAX(file_size(rank->log.path), 0);
+        rank->log.bytes = log_size(rank->log.path);
         gang_runner_handle(runner, &(GangEvent){GANG_RANK_LOGGED, rank->booking->rank, .bytes = rank->log.bytes});
     }
     for (const char *line_end; (line_end = strchr(line, '\n')); line = line_end + 1) {

@@ -28,6 +28,7 @@ CODEC(launch_codec, Launch, MEMBERS(
     REQUIRED(Launch, group_rank),
     REQUIRED(Launch, group_count),
     REQUIRED(Launch, node_millicpus),
+    OPTIONAL(Launch, shares_gpus),
     REQUIRED(Launch, local),
     REQUIRED(Launch, blob_folder),
     REQUIRED(Launch, staging),
@@ -83,10 +84,12 @@ UNION(to_agent,
     [TO_AGENT_KEEP] = {"keep", &gang_id_codec},
     [TO_AGENT_CHECK] = {"check", &check_request_codec});
 
-static CODEC(gpu_use_codec, GpuUseReport, MEMBERS(
+CODEC(gpu_use_codec, GpuUseReport, MEMBERS(
     REQUIRED(GpuUseReport, lost, .key = "lost_gpus"),
     REQUIRED(GpuUseReport, busy, .key = "busy_gpus"),
-    REQUIRED(GpuUseReport, idle, .key = "idle_gpus")));
+    REQUIRED(GpuUseReport, idle, .key = "idle_gpus"),
+    OPTIONAL(GpuUseReport, claimed, .key = "claimed_gpus"),
+    OPTIONAL(GpuUseReport, holders)));
 
 CODEC(agent_hello_codec, AgentHello, MEMBERS(
     REQUIRED(AgentHello, protocol),
@@ -94,6 +97,7 @@ CODEC(agent_hello_codec, AgentHello, MEMBERS(
     REQUIRED(AgentHello, millicpus),
     REQUIRED(AgentHello, memory_bytes),
     REQUIRED(AgentHello, gpus),
+    OPTIONAL(AgentHello, withheld_gpus),
     DEFAULTED(AgentHello, gpu_memory_bytes),
     OPTIONAL(AgentHello, gpu_model),
     OPTIONAL(AgentHello, gpu_use, .of = &gpu_use_codec),
@@ -112,6 +116,7 @@ CODEC(rank_report_codec, RankReport, MEMBERS(
     OPTIONAL(RankReport, cpu_ms),
     OPTIONAL(RankReport, peak_memory_bytes),
     OPTIONAL(RankReport, frozen),
+    OPTIONAL(RankReport, waits_for_disk),
     OPTIONAL(RankReport, halted_step, .key = "halted", .absent = NOT_HALTED),
     OPTIONAL(RankReport, error),
     OPTIONAL(RankReport, exit_code, .absent = UNSET),
@@ -135,6 +140,8 @@ CODEC(gang_report_codec, GangReport, MEMBERS(
     REQUIRED(GangReport, state, .names = gang_state_names),
     OPTIONAL(GangReport, error),
     OPTIONAL(GangReport, interrupted),
+    OPTIONAL(GangReport, refused),
+    OPTIONAL(GangReport, waiting),
     OPTIONAL(GangReport, port),
     OPTIONAL(GangReport, ranks, .of = &rank_report_codec),
     OPTIONAL(GangReport, files),
@@ -175,7 +182,8 @@ static const Codec exited_codec = {sizeof(RankReport), MEMBERS(
 
 static CODEC(gang_end_codec, GangEnd, MEMBERS(
     NULLABLE(GangEnd, error),
-    REQUIRED(GangEnd, interrupted)));
+    REQUIRED(GangEnd, interrupted),
+    OPTIONAL(GangEnd, refused)));
 
 UNION(journal_entry,
     [JOURNAL_RUNNING] = {"running", &empty_codec},
@@ -186,6 +194,11 @@ UNION(journal_entry,
     [JOURNAL_EXITED] = {"exited", &exited_codec},
     [JOURNAL_ENDED] = {"ended", &gang_end_codec});
 /* clang-format on */
+
+const char *gpu_holder(const GpuUseReport *use, int id)
+{
+    return use->holders && id < (int)g_strv_length(use->holders) && *use->holders[id] ? use->holders[id] : NULL;
+}
 
 Finding *finding_printf(const char *item, FindingState state, const char *format, ...)
 {

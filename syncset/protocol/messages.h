@@ -43,6 +43,7 @@ typedef struct {
     GPtrArray *ranks;            /* This node's RankBookings, in order. */
     int group_rank, group_count; /* This node's place among the attempt's nodes, and their number. */
     int64_t node_millicpus;
+    bool shares_gpus; /* Its Node has `share_gpus: always`. */
 
     bool local; /* The node is the controller's machine, so it can read the three paths below. */
     char *blob_folder, *staging;
@@ -99,17 +100,23 @@ DECLARE_UNION(ToAgent, to_agent)
 
 /* From an agent to the controller. */
 
-/* What programs other than Spin do to a node's GPUs. The masks have a bit for each id. */
+/* What other programs and other controllers' jobs do to a node's GPUs. The masks have a bit for each id. */
 typedef struct {
     uint64_t lost, busy;
-    uint64_t idle; /* Another program has it open, but hardly uses it. */
+    uint64_t idle;    /* Another program has it open, but hardly uses it. */
+    uint64_t claimed; /* Another job has locked it, and does not share it. One that does makes it `busy`. */
+    GStrv holders;    /* Read it with gpu_holder. */
 } GpuUseReport;
+DECLARE_CODEC(GpuUseReport, gpu_use)
+/* Returns the name of the user whose job has locked that GPU, or NULL. */
+const char *gpu_holder(const GpuUseReport *use, int id);
 
 typedef struct {
     int protocol;
     char *release;
     int64_t millicpus, memory_bytes;
     int gpus;
+    uint64_t withheld_gpus;   /* The login's CUDA_VISIBLE_DEVICES leaves these out. */
     GArray *gpu_memory_bytes; /* It has an int64_t for each GPU. */
     char *gpu_model;          /* It may be NULL. */
     GpuUseReport *gpu_use;    /* It is NULL without GPUs. */
@@ -133,6 +140,7 @@ typedef struct {
     double tokens_per_second;
     int64_t cpu_ms, peak_memory_bytes;
     bool frozen;         /* A signal has stopped it. */
+    bool waits_for_disk; /* Its save has no room yet, which is not a hang. */
     int64_t halted_step; /* It is NOT_HALTED, or the step of its HaltedReport. */
     char *error;         /* It may be NULL. */
 
@@ -151,6 +159,8 @@ typedef struct {
     GangState state;
     char *error;      /* It is NULL unless the node cannot run the gang. */
     bool interrupted; /* The agent was killed while the gang was live. */
+    bool refused;     /* It ended unstarted, and by no fault: another job has one of its GPUs, as `error` says. */
+    char *waiting;    /* It is NULL, or says what a gang that is preparing waits for. */
     int port;         /* The node of rank 0 offers this one for the rendezvous. */
     GPtrArray *ranks; /* These are RankReports. */
     json_t *files;    /* It maps JOURNAL_FILE and the names of the logs to their sizes so far. */
@@ -210,7 +220,7 @@ DECLARE_CODEC(OutputChanges, output_changes)
 
 typedef struct {
     char *error;
-    bool interrupted;
+    bool interrupted, refused;
 } GangEnd;
 
 typedef struct {
