@@ -35,7 +35,8 @@ static void compare_field(const char *path, EditKind edit, json_t *value, void *
     Difference *difference = data;
     const char *name = setting_name(path);
 
-    if (!json_equal(value ?: json_null(), json_object_get(difference->old_values, path)))
+    /* The project matters only through the names of the files. */
+    if (!g_str_equal(path, "spec.project") && !json_equal(value ?: json_null(), json_object_get(difference->old_values, path)))
         note(difference, states_global_batch(difference->spec) && setting_divides_the_batch(name) ? EDIT_RESTART : edit,
              name);
 }

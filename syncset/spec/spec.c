@@ -112,6 +112,7 @@ static SyncSet *settle_syncset(const Specs *specs, const Document *document, jso
         json_object_set_new(spec, "workdir", json_string(workdir));
     }
     settle_output_dir(document, spec, given->name, json_get_string(membership, "of"));
+    set_default(spec, "project", json_string(document->source.folder));
     json_object_del(spec, "sweep");
     if (membership)
         json_object_set(spec, "sweep", membership);

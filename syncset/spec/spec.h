@@ -48,10 +48,12 @@ typedef struct {
     json_t *env;
     json_t *secrets; /* These are names. The values are never in a spec. */
     const char *output_dir;
+    const char *project; /* It is NULL in a job that the first release stored. */
 
     json_t *command; /* either this, */
     json_t *files;
     const char *workdir, *setup;
+    bool in_place; /* A node that sees `project` runs the command there, and only the others get `files`. */
     TrainSpec *train; /* or this, which points at `train_section` */
     TrainSpec train_section;
 } SyncSet;
