@@ -64,7 +64,8 @@ typedef struct {
 /* These are for a rank that has no peers. */
 Collectives *collectives_none(void);
 /* These are for CPUs. Finding the peers is the first queued work, and at most `depth` calls may be waiting. */
-Collectives *collectives_gloo(const ProcessGroup *group, int depth);
+Collectives *collectives_host(const ProcessGroup *group, int depth);
+#define collectives_gloo collectives_host
 
 #define NCCL_TIMEOUT_VARIABLE "SPIN_NCCL_TIMEOUT"
 /* An inbox of this size hides the round trips, so none needs to be larger. */

@@ -184,7 +184,7 @@ static void host_close(Collectives *collectives)
     g_free(self);
 }
 
-Collectives *collectives_gloo(const ProcessGroup *group, int depth)
+Collectives *collectives_host(const ProcessGroup *group, int depth)
 {
     HostCollectives *self = g_new(HostCollectives, 1);
 

@@ -347,6 +347,13 @@ int rendezvous_take_link(Rendezvous *rendezvous, int rank)
     return link ? fcntl(g_socket_get_fd(link), F_DUPFD_CLOEXEC, 0) : -1;
 }
 
+Wire *rendezvous_take_wire(Rendezvous *rendezvous, int rank, const WireHandlers *handlers, void *data)
+{
+    int link = rendezvous_take_link(rendezvous, rank);
+
+    return link < 0 ? NULL : wire_new(link, handlers, data);
+}
+
 bool rendezvous_reserve_port(Rendezvous *rendezvous, int *port, GError **error)
 {
     *port = 0;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "syncset/protocol/wire.h"
 #include "trainer/comm/collectives.h"
 
 #define LOOPBACK "127.0.0.1"
@@ -32,6 +33,8 @@ bool rendezvous_call(Rendezvous *rendezvous, const char *address, int port, cons
 const char *rendezvous_note(const Rendezvous *rendezvous, int rank);
 /* Hands over the connection to `rank`, as a descriptor; -1 if there is none. */
 int rendezvous_take_link(Rendezvous *rendezvous, int rank);
+/* Hands the connection to `rank` over to the main loop. Returns NULL if there is none. */
+Wire *rendezvous_take_wire(Rendezvous *rendezvous, int rank, const WireHandlers *handlers, void *data);
 /* Sets `port` to one that rank 0 can listen on later. The system gives it to nobody else until this one is freed. */
 bool rendezvous_reserve_port(Rendezvous *rendezvous, int *port, GError **error);
 
