@@ -1,6 +1,6 @@
 #include "cmd/spin-train/engine.h"
 
-#include <glib-unix.h>
+#include <stdatomic.h>
 
 #include "agent/host/route.h"
 #include "syncset/protocol/gpu_names.h"
@@ -16,7 +16,8 @@ static struct {
 
 void engine_order(RankOrder order)
 {
-    engine.order = MAX(engine.order, order);
+    for (RankOrder last = engine.order; last < order && !atomic_compare_exchange_weak(&engine.order, &last, order);)
+        continue;
 }
 
 static RankOrder current_order(void)
@@ -24,10 +25,9 @@ static RankOrder current_order(void)
     return engine.order;
 }
 
-static gboolean on_signal(void *unused)
+static void on_signal(int number)
 {
     engine_order(ORDER_STOP);
-    return G_SOURCE_CONTINUE;
 }
 
 static gboolean deliver(void *data)
@@ -68,7 +68,6 @@ void engine_start(const EngineSetup *setup, int rank, ReportHandler on_report, v
     engine.setup.verdicts = g_build_filename(g_get_user_cache_dir(), "spin", VERDICTS_FOLDER, NULL);
     engine.setup.report = send_to_main_loop;
     engine.setup.order = current_order;
-    g_unix_signal_add(SIGTERM, on_signal, NULL);
-    g_unix_signal_add(SIGINT, on_signal, NULL);
+    handle_stop_signals(on_signal);
     g_thread_unref(g_thread_new("engine", run, NULL));
 }

@@ -64,13 +64,12 @@ void follow(const Run *run)
 {
     static const WireHandlers handlers = {on_received, on_closed};
     g_autoptr(GError) error = NULL;
-    int link = notice_follow(run, &error);
     /* Rank 0 says nothing until the last rank has come. */
     Follower follower = {run, .silent_ms = -run->rendezvous_timeout_ms};
 
-    if (link < 0)
+    follower.wire = notice_follow(run, &handlers, &follower, &error);
+    if (!follower.wire)
         run_exit(run, exit_code_for(error), error->message);
-    follower.wire = wire_new(link, &handlers, &follower);
     g_timeout_add(tick_ms(run->file.spec), on_tick, &follower);
     while (true)
         g_main_context_iteration(NULL, true);

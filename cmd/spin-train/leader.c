@@ -283,14 +283,8 @@ static bool meet_followers(Leader *leader, GError **error)
     static const WireHandlers handlers = {on_received, on_closed};
     bool met = notice_host(leader->run, &leader->rendezvous, error);
 
-    for (int rank = 0; rank < leader->world_size; rank++) {
-        Peer *peer = &leader->peers[rank];
-        int link = rendezvous_take_link(leader->rendezvous, rank);
-
-        if (met && rank > 0 && link < 0)
-            met = fail_errno(error, "cannot hold a connection to rank %d", rank);
-        *peer = (Peer){leader, rank, link >= 0 ? wire_new(link, &handlers, peer) : NULL};
-    }
+    for (int rank = 0; rank < leader->world_size; rank++)
+        leader->peers[rank] = (Peer){leader, rank, rendezvous_take_wire(leader->rendezvous, rank, &handlers, &leader->peers[rank])};
     return met && (leader->world_size == 1 || rendezvous_reserve_port(leader->rendezvous, &leader->master_port, error));
 }
 

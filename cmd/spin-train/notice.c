@@ -1,5 +1,6 @@
 #include "cmd/spin-train/notice.h"
 
+#include <fcntl.h>
 #include <glib/gstdio.h>
 
 #include "cmd/spin-train/addresses.h"
@@ -7,7 +8,7 @@
 #include "syncset/base/units.h"
 
 enum {
-    /* Rank 0 may be held up by a silent stranger, and a stale notice may lead to one. */
+    /* A stale notice may lead to a stranger who says nothing. */
     ANSWER_PATIENCE_S = 10,
     NOTICE_POLL_US = 10000,
     CALL_AGAIN_US = G_USEC_PER_SEC,
@@ -82,12 +83,37 @@ int notice_fewest_cores(const Run *run, const Rendezvous *rendezvous)
     return (int)fewest;
 }
 
-static int call_rank_0(const Launcher *launcher, const json_t *json)
+/* A file server may map this user to another, as NFS does root, so a new file shows who the owner would be. */
+static bool is_own(const struct stat *notice, const char *path)
+{
+    g_autofree char *probe = g_strconcat(path, ".XXXXXX", NULL);
+    struct stat ours;
+
+    if (notice->st_uid == geteuid())
+        return true;
+
+    g_auto(Fd) fd = g_mkstemp(probe);
+    bool is_same = fd >= 0 && fstat(fd, &ours) == 0 && ours.st_uid == notice->st_uid;
+    if (fd >= 0)
+        g_unlink(probe);
+    return is_same;
+}
+
+/* Others may be able to write in output_dir, and a notice of theirs would lead to their own rank 0. */
+static json_t *read_own_notice(const char *path)
+{
+    g_auto(Fd) fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    struct stat status;
+
+    return fd >= 0 && fstat(fd, &status) == 0 && is_own(&status, path) ? json_loadfd(fd, 0, NULL) : NULL;
+}
+
+static Wire *call_rank_0(const Launcher *launcher, const json_t *json, const WireHandlers *handlers, void *data)
 {
     Notice *notice = codec_decode(&notice_codec, json, NULL);
 
     if (!notice)
-        return -1;
+        return NULL;
 
     g_autoptr(Rendezvous) rendezvous = rendezvous_new(launcher->rank, launcher->world_size, notice->token);
     g_autofree char *cores = g_strdup_printf("%d", launcher->cores);
@@ -95,10 +121,10 @@ static int call_rank_0(const Launcher *launcher, const json_t *json)
         if (rendezvous_call(rendezvous, endpoint->address, endpoint->port, cores, ANSWER_PATIENCE_S, NULL))
             break;
     codec_free(&notice_codec, notice);
-    return rendezvous_take_link(rendezvous, 0);
+    return rendezvous_take_wire(rendezvous, 0, handlers, data);
 }
 
-int notice_follow(const Run *run, GError **error)
+Wire *notice_follow(const Run *run, const WireHandlers *handlers, void *data, GError **error)
 {
     const char *output_dir = run->file.spec->output_dir;
     g_autofree char *path = notice_path(run), *timeout = format_duration(run->rendezvous_timeout_ms);
@@ -108,13 +134,13 @@ int notice_follow(const Run *run, GError **error)
     /* NFS remembers that a name is missing, until it sees its folder change. Opening a folder makes it look. */
     for (make_folder(output_dir, NULL); (g_get_monotonic_time() - began_us) / 1000 < run->rendezvous_timeout_ms;) {
         G_GNUC_UNUSED g_autoptr(GDir) refreshed = g_dir_open(output_dir, 0, NULL);
-        g_autoptr(json_t) notice = json_read_file(path, NULL);
+        g_autoptr(json_t) notice = read_own_notice(path);
 
         if (notice && (!json_equal(notice, tried) || g_get_monotonic_time() - tried_at_us > CALL_AGAIN_US)) {
-            int link = call_rank_0(&run->launcher, notice);
+            Wire *wire = call_rank_0(&run->launcher, notice, handlers, data);
 
-            if (link >= 0)
-                return link;
+            if (wire)
+                return wire;
             json_decref(tried);
             tried = g_steal_pointer(&notice);
             tried_at_us = g_get_monotonic_time();
@@ -127,5 +153,5 @@ int notice_follow(const Run *run, GError **error)
                : "rank 0 left no notice within %s at %s; all ranks must see one output_dir, and have one version of "
                  "Spin and the same MASTER_ADDR and MASTER_PORT",
          timeout, path);
-    return -1;
+    return NULL;
 }

@@ -1,7 +1,7 @@
 /*
  * How the ranks of a launch learn where their rendezvous is. No launcher offers a free port, and srun no address, so
- * rank 0 listens on any port and leaves a notice in output_dir, named by the launch, with its addresses and a new
- * token. A stale notice leads to nobody who knows its token, and is read again until rank 0 has replaced it.
+ * rank 0 listens on any port and leaves a notice in output_dir, named by the launch, with its addresses and a random
+ * key. A stale notice leads to nobody who knows its key, and is read again until rank 0 has replaced it.
  */
 #pragma once
 
@@ -13,5 +13,5 @@ bool notice_host(const Run *run, Rendezvous **rendezvous, GError **error);
 /* Returns the fewest cores that any rank has. */
 int notice_fewest_cores(const Run *run, const Rendezvous *rendezvous);
 
-/* Returns a socket that is connected to rank 0, or -1. */
-int notice_follow(const Run *run, GError **error);
+/* Returns a wire to rank 0, or NULL. */
+Wire *notice_follow(const Run *run, const WireHandlers *handlers, void *data, GError **error);

@@ -22,7 +22,8 @@ static bool check_saved(const void *value, GError **error)
 /* clang-format off */
 CODEC(engine_setup_codec, EngineSetup, MEMBERS(
     REQUIRED(EngineSetup, spec, .of = &syncset_codec),
-    REQUIRED(EngineSetup, token),
+    OPTIONAL(EngineSetup, token),
+    OPTIONAL(EngineSetup, key),
     REQUIRED(EngineSetup, world_size),
     REQUIRED(EngineSetup, threads),
     NULLABLE(EngineSetup, master_address),
@@ -30,13 +31,15 @@ CODEC(engine_setup_codec, EngineSetup, MEMBERS(
     REQUIRED(EngineSetup, global_batch_size),
     REQUIRED(EngineSetup, inputs),
     NULLABLE(EngineSetup, resume),
-    REQUIRED(EngineSetup, staging)));
+    REQUIRED(EngineSetup, staging),
+    OPTIONAL(EngineSetup, earlier_saves)));
 
 CODEC(progress_report_codec, ProgressReport, MEMBERS(
     REQUIRED(ProgressReport, step),
     REQUIRED(ProgressReport, collectives),
     OPTIONAL(ProgressReport, loss, .absent = NAN),
-    OPTIONAL(ProgressReport, tokens_per_second)));
+    OPTIONAL(ProgressReport, tokens_per_second),
+    OPTIONAL(ProgressReport, waits_for_disk)));
 
 CODEC(metric_report_codec, MetricReport, MEMBERS(REQUIRED(MetricReport, record)), .check = check_metric);
 
@@ -48,6 +51,7 @@ CODEC(saved_report_codec, SavedReport, MEMBERS(
     REQUIRED(SavedReport, files),
     OPTIONAL(SavedReport, tensors),
     OPTIONAL(SavedReport, state),
+    OPTIONAL(SavedReport, evaluations),
     OPTIONAL(SavedReport, best),
     OPTIONAL(SavedReport, spooled)), .check = check_saved);
 

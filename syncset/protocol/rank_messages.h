@@ -9,7 +9,8 @@
 /* It is the same for all ranks of an attempt on one node. */
 typedef struct {
     SyncSet *spec;
-    char *token; /* All ranks of an attempt have the same; a rank with another is turned away. */
+    char *token;
+    char *key; /* All ranks of an attempt have the same, and prove it to each other. It is never stored. */
     int world_size, threads;
     char *master_address; /* Rank 0 listens here. */
     int master_port;
@@ -17,6 +18,7 @@ typedef struct {
     char *inputs;  /* This folder has the files of input_names.h. */
     char *resume;  /* It is a verified checkpoint, or NULL. */
     char *staging; /* Parts of checkpoints are written here. */
+    char *earlier_saves; /* This glob(3) pattern, or NULL, matches the job's other staging folders on that disk. */
 } EngineSetup;
 DECLARE_CODEC(EngineSetup, engine_setup)
 
@@ -36,6 +38,7 @@ typedef struct {
     int64_t collectives; /* It has begun this many. */
     double loss;         /* It is NAN before the first step. */
     double tokens_per_second;
+    bool waits_for_disk; /* The gang stands still until earlier saves have left a full disk. */
 } ProgressReport;
 DECLARE_CODEC(ProgressReport, progress_report)
 
@@ -52,7 +55,8 @@ typedef struct {
     int part, parts;
     json_t *files;           /* It is a file set. */
     json_t *tensors, *state; /* Only part 0 has these two, which go into the manifest. */
-    bool best;               /* It was made for `load_best_model_at_end`. */
+    json_t *evaluations;     /* So does this, if part 0 has it; see Checkpoint. */
+    bool best;               /* It is the attempt's best so far, by `metric_for_best_model`. */
     bool spooled;            /* The agent sets this if the files are in its spool, and not in output_dir. */
 } SavedReport;
 DECLARE_CODEC(SavedReport, saved_report)

@@ -99,12 +99,12 @@ static Collectives *join_gang(const Trainer *rank, GError **error)
 {
     const RankSetup *setup = rank->setup;
     ProcessGroup gang = {
-        setup->rank, setup->world_size, setup->master_address, setup->master_port, setup->gang_token, must_halt, setup};
+        setup->rank, setup->world_size, setup->master_address, setup->master_port, setup->gang_key, must_halt, setup};
 
     if (setup->world_size == 1)
         return collectives_none();
     if (setup->open_device != cuda_device_open)
-        return collectives_gloo(&gang, zero_scheduler_depth(rank->zero));
+        return collectives_host(&gang, zero_scheduler_depth(rank->zero));
 
     Communicator *communicator = cuda_communicator_open(rank->device, error);
     return communicator

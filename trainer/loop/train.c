@@ -1,6 +1,8 @@
 /* The life of a rank: it joins its gang, trains, and leaves or halts. */
 #include "trainer/loop/train.h"
 
+#include <signal.h>
+
 #include "trainer/device/loader/cuda_loader.h"
 #include "trainer/loop/training_loop.h"
 
@@ -49,6 +51,17 @@ static void fail_together(Trainer *rank)
     leave_gang(rank, NULL);
 }
 
+void handle_stop_signals(void (*handler)(int number))
+{
+    struct sigaction hang_up;
+
+    sigaction(SIGHUP, NULL, &hang_up);
+    /* SIGHUP stays ignored under nohup. */
+    for (const int *number = (const int[]){SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU, 0}; *number; number++)
+        if (*number != SIGHUP || hang_up.sa_handler != SIG_IGN)
+            sigaction(*number, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL);
+}
+
 RankSetup rank_setup_of(const EngineSetup *setup)
 {
     return (RankSetup){
@@ -57,12 +70,13 @@ RankSetup rank_setup_of(const EngineSetup *setup)
         .open_device = setup->spec->resources.gpus > 0 ? cuda_device_open : NULL,
         .master_address = setup->master_address,
         .master_port = setup->master_port,
-        .gang_token = setup->token,
+        .gang_key = setup->key ?: setup->token,
         .spec = setup->spec->train,
         .global_batch_size = setup->global_batch_size,
         .inputs = setup->inputs,
         .resume = setup->resume,
         .staging = setup->staging,
+        .earlier_saves = setup->earlier_saves,
     };
 }
 

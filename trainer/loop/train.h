@@ -11,17 +11,20 @@ typedef struct {
     Device *(*open_device)(int threads, GError **error); /* NULL for the CPU; cuda_device_open for a GPU. */
     const char *master_address; /* Rank 0 listens here. The others' addresses follow from their routes to it. */
     int master_port;
-    const char *gang_token;
+    const char *gang_key;
 
     const TrainSpec *spec;
     int64_t global_batch_size;
-    const char *inputs, *resume, *staging; /* These are as in EngineSetup. */
+    const char *inputs, *resume, *staging, *earlier_saves; /* These are as in EngineSetup. */
     const char *verdicts; /* The results of a GPU's self-test are kept in this folder. NULL skips the test. */
 
     /* Both may be called from any thread. `report` takes the reference to an encoded EngineReport. */
     void (*report)(json_t *message);
     RankOrder (*order)(void);
 } RankSetup;
+
+/* Has `handler`, which should give ORDER_STOP, called for each signal by which a scheduler or terminal warns a job. */
+void handle_stop_signals(void (*handler)(int number));
 
 /* Borrows from `setup`. `rank`, `verdicts` and the two functions are left to the caller. */
 RankSetup rank_setup_of(const EngineSetup *setup);

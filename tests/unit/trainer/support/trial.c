@@ -324,7 +324,7 @@ Outcome *trial_run(Trial *trial, Attempt attempt)
                                       : attempt.separate_memory                   ? separate_device_open
                                                                                   : NULL,
                        .master_address = "127.0.0.1",
-                       .gang_token = staging,
+                       .gang_key = staging,
                        .spec = set->train,
                        .global_batch_size = trial->global_batch_size,
                        .inputs = inputs,
