@@ -18,6 +18,8 @@ struct Wire {
     Fd fd;
     const WireHandlers *handlers;
     void *data;
+    const WireLayer *layer; /* It may be NULL. */
+    void *layer_state;
     guint read_source, write_source;
     GByteArray *incoming;
     GQueue control, bulk; /* These hold frames, as GByteArrays. */
@@ -61,6 +63,8 @@ static void clear(void *pointer)
 {
     Wire *wire = pointer;
 
+    if (wire->layer)
+        wire->layer->free(wire->layer_state);
     g_byte_array_unref(wire->incoming);
     g_clear_pointer(&wire->sending, g_byte_array_unref);
     g_queue_clear_full(&wire->control, (GDestroyNotify)g_byte_array_unref);
@@ -79,7 +83,8 @@ static bool receive(Wire *wire, GError **error)
     guint held = incoming->len;
 
     g_byte_array_set_size(incoming, held + READ_BYTES);
-    ssize_t got = read(wire->fd, incoming->data + held, READ_BYTES);
+    ssize_t got = wire->layer ? wire->layer->read(wire->layer_state, incoming->data + held, READ_BYTES)
+                              : read(wire->fd, incoming->data + held, READ_BYTES);
     g_byte_array_set_size(incoming, held + MAX(got, 0));
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return true;
@@ -117,7 +122,10 @@ static gboolean on_readable(int fd, GIOCondition condition, void *data)
 static bool flush(Wire *wire)
 {
     while (wire->sending || (wire->sending = g_queue_pop_head(&wire->control) ?: g_queue_pop_head(&wire->bulk))) {
-        ssize_t sent = send(wire->fd, wire->sending->data + wire->sent, wire->sending->len - wire->sent, MSG_NOSIGNAL);
+        const guint8 *rest = wire->sending->data + wire->sent;
+        size_t bytes = wire->sending->len - wire->sent;
+        ssize_t sent = wire->layer ? wire->layer->write(wire->layer_state, rest, bytes)
+                                   : send(wire->fd, rest, bytes, MSG_NOSIGNAL);
 
         if (sent < 0)
             return errno == EAGAIN || errno == EINTR;
@@ -149,6 +157,12 @@ Wire *wire_new(int fd, const WireHandlers *handlers, void *data)
     /* No handler runs the loop, and guarding against that costs GLib four system calls a message. */
     g_source_set_can_recurse(g_main_context_find_source_by_id(NULL, wire->read_source), true);
     return wire;
+}
+
+void wire_set_layer(Wire *wire, const WireLayer *layer, void *state)
+{
+    wire->layer = layer;
+    wire->layer_state = state;
 }
 
 void wire_send_payload(Wire *wire, json_t *message, const void *payload, size_t bytes)

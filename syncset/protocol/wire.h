@@ -33,6 +33,16 @@ typedef struct {
 Wire *wire_new(int fd, const WireHandlers *handlers, void *data);
 void wire_free(Wire *wire);
 
+/* What stands between a wire and its socket, such as TLS. The calls behave as they do on a non-blocking socket. */
+typedef struct {
+    ssize_t (*read)(void *state, void *data, size_t bytes);
+    ssize_t (*write)(void *state, const void *data, size_t bytes);
+    void (*free)(void *state); /* It leaves the socket to the wire. */
+} WireLayer;
+
+/* Call it before anything is sent or received. */
+void wire_set_layer(Wire *wire, const WireLayer *layer, void *state);
+
 /* Both take the reference. */
 void wire_send(Wire *wire, json_t *message);
 void wire_send_payload(Wire *wire, json_t *message, const void *payload, size_t bytes);
