@@ -26,6 +26,20 @@ void transfers_free(Transfers *transfers);
 /* Handles a "read" or a "piece", and ignores other frames. Fails if the message is malformed. */
 bool transfers_take_frame(Transfers *transfers, const Frame *frame, GError **error);
 
+/* Jobs get equal shares of a link, and so do these kinds within a job. */
+typedef enum {
+    TRAFFIC_FILES, /* These are inputs and outputs. */
+    TRAFFIC_SAVES,
+    TRAFFIC_JOURNAL,
+    TRAFFIC_LOGS, /* They take turns, while the files of other kinds go one after another. */
+    N_TRAFFIC_KINDS,
+} TrafficKind;
+
+enum {
+    /* To fetch any number of files at full speed in bounded memory, keep this many requests open. */
+    TRANSFER_OPEN_REQUESTS = 512
+};
+
 typedef struct {
     const char *name; /* This is the peer's name for the file. */
     const char *path; /* Its folders are created. */
@@ -34,6 +48,10 @@ typedef struct {
     void (*done)(const char *name, const GError *error, void *owner);
     void *owner;
     Worker *worker; /* It must outlive the fetch. */
+    int64_t job;    /* If it is 0, the worker stands for a job. */
+    TrafficKind kind;
+    int64_t priority; /* Within a job and kind the highest goes first, and equals go in order. */
+    int64_t offset;   /* `path` holds the peer's file from here on, and `bytes` counts from here too. */
 } FetchRequest;
 
 /*
