@@ -1,8 +1,8 @@
 #include "syncset/base/files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -39,15 +39,39 @@ bool make_folder(const char *path, GError **error)
     return g_mkdir_with_parents(path, 0777) == 0 || fail_errno(error, "cannot create the folder %s", path);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
+/* Whatever is missing counts as removed, since another thread may be removing the same tree. */
+static bool remove_at(int parent, const char *name)
 {
-    return remove(path) == 0 || errno == ENOENT ? 0 : -1;
+    if (unlinkat(parent, name, 0) == 0 || errno == ENOENT || errno == ENOTDIR)
+        return true;
+    if (errno != EISDIR && errno != EPERM)
+        return false;
+    if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
+        return true;
+    if (errno != ENOTEMPTY && errno != EEXIST)
+        return false;
+    if (faccessat(parent, name, R_OK | W_OK | X_OK, 0) != 0)
+        fchmodat(parent, name, S_IRWXU, 0);
+
+    g_auto(Fd) fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    int cause = 0;
+
+    if (!folder)
+        return errno == ENOENT;
+    fd = -1;
+    for (const struct dirent *item; (item = readdir(folder));)
+        if (!g_str_equal(item->d_name, ".") && !g_str_equal(item->d_name, "..") &&
+            !remove_at(dirfd(folder), item->d_name))
+            cause = errno;
+    closedir(folder);
+    errno = cause;
+    return !cause && (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT);
 }
 
 bool remove_tree(const char *path, GError **error)
 {
-    return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
-           fail_errno(error, "cannot remove %s", path);
+    return remove_at(AT_FDCWD, path) || fail_errno(error, "cannot remove %s", path);
 }
 
 int64_t file_size(const char *path)

@@ -16,13 +16,13 @@ bool write_fully(int fd, const void *data, size_t bytes, const char *path, GErro
 bool sync_path(const char *path, GError **error);
 /* Creates its parents too. It may exist already. */
 bool make_folder(const char *path, GError **error);
-/* Follows no link. The path may be missing. */
+/* Follows no link, and removes read-only folders too. The path may be missing. */
 bool remove_tree(const char *path, GError **error);
 /* Returns -1 if the file is missing. */
 int64_t file_size(const char *path);
 /* Returns whether it is a relative path that cannot leave the folder that it is joined to. */
 bool path_stays_inside(const char *path);
-/* Returns whether `path` is `folder` or under it. Both must be absolute and canonical. */
+/* Returns whether `path` is `folder` or under it. Both must be canonical, and start at the same folder. */
 bool path_is_within(const char *path, const char *folder);
 /* Sorts them by their bytes, whatever the locale. */
 void sort_paths(GPtrArray *paths);
