@@ -11,7 +11,6 @@ enum {
     PACK_GAP_MS = 1000,
     /* However many files a command writes, packing them takes at most one part in this many of the time. */
     REST_PER_WORK = 10,
-    LONGEST_PACK_GAP_MS = 10000,
     PACK_RETRY_MS = 30000,
 };
 
@@ -62,10 +61,9 @@ struct Gang {
     int rescuer, hung;
 
     Spool *spool;
-    bool is_measuring_disk;
 
     int64_t deltas; /* It counts those made so far. */
-    int64_t pack_at_ms, packing_since_ms;
+    int64_t pack_at_ms, packing_since_ms, pack_gap_ms;
     bool has_warned_of_deltas;
 
     int64_t report_at_ms;
@@ -86,7 +84,7 @@ Gang *gang_new(const Launch *launch, bool is_engine)
         .is_connected = true,
         .rescuer = UNSET,
         .hung = UNSET,
-        .spool = spool_new(),
+        .spool = spool_new(launch->spec && launch->spec->train ? launch->spec->train->args.save_total_limit : UNSET),
         .pack_at_ms = NEVER,
         .report_at_ms = NEVER,
     };
@@ -134,7 +132,7 @@ static void command(Gang *gang, GangCommand command)
 
 static void journal(Gang *gang, const JournalEntry *entry)
 {
-    command(gang, (GangCommand){GANG_DO_JOURNAL, .entry = journal_entry_encode(entry)});
+    command(gang, (GangCommand){GANG_DO_JOURNAL, .entry = journal_entry_encode(entry), entry->type == JOURNAL_ENDED});
 }
 
 static void enter(Gang *gang, Phase phase)
@@ -226,6 +224,7 @@ static void end(Gang *gang, bool has_run)
 {
     gang->pack_at_ms = NEVER;
     gang->report.delta = 0;
+    g_clear_pointer(&gang->report.waiting, g_free);
     if (has_run && gang->has_output_folder) {
         enter(gang, LISTING);
         command(gang, (GangCommand){GANG_DO_LIST_OUTPUTS});
@@ -272,6 +271,7 @@ static void take_entry(Gang *gang, const JournalEntry *entry)
 {
     GangRank *rank = entry->type == JOURNAL_EXITED ? find_rank(gang, entry->exited.rank) : NULL;
 
+    gang->report.has_output |= entry->type == JOURNAL_DELTA || entry->type == JOURNAL_OUTPUTS;
     if (entry->type == JOURNAL_RUNNING) {
         gang->report.state = MAX(gang->report.state, GANG_RUNNING);
     } else if (entry->type == JOURNAL_DELTA && entry->delta.number && gang->phase == RUNNING) {
@@ -331,7 +331,7 @@ static void take_exit(Gang *gang, GangRank *rank, const GangEvent *event)
                   event->exit_code == RANK_EXIT_HALTED;
 
     rank->is_live = false;
-    report.frozen = false;
+    report.frozen = report.waits_for_disk = false;
     report.exit_code = event->exit_code;
     report.signal = event->signal;
     report.ordered = rank->order != ORDER_TRAIN && obeyed;
@@ -342,9 +342,10 @@ static void take_exit(Gang *gang, GangRank *rank, const GangEvent *event)
 }
 
 /* In output_dir, a connected controller may be committing any of the saves. */
-static bool may_trim_spool(const Gang *gang)
+static void trim_spool(Gang *gang)
 {
-    return !(gang->report.shared && gang->is_connected) && spool_has_spare_saves(gang->spool);
+    for (char *folder; !(gang->report.shared && gang->is_connected) && (folder = spool_evict(gang->spool));)
+        command(gang, (GangCommand){GANG_DO_DELETE_SAVE, .folder = folder});
 }
 
 static void take_saved(Gang *gang, SavedReport saved)
@@ -352,10 +353,7 @@ static void take_saved(Gang *gang, SavedReport saved)
     saved.spooled = !gang->report.shared;
     journal(gang, &(JournalEntry){JOURNAL_SAVED, .saved = saved});
     spool_add(gang->spool, &saved);
-    if (may_trim_spool(gang) && !gang->is_measuring_disk) {
-        gang->is_measuring_disk = true;
-        command(gang, (GangCommand){GANG_DO_MEASURE_DISK});
-    }
+    trim_spool(gang);
 }
 
 static void take_engine_report(Gang *gang, RankReport *rank, const EngineReport *report)
@@ -365,6 +363,7 @@ static void take_engine_report(Gang *gang, RankReport *rank, const EngineReport 
         rank->collectives = report->progress.collectives;
         rank->loss = report->progress.loss;
         rank->tokens_per_second = report->progress.tokens_per_second;
+        rank->waits_for_disk = report->progress.waits_for_disk;
     } else if (report->type == ENGINE_METRIC) {
         journal(gang, &(JournalEntry){JOURNAL_METRIC, .metric = report->metric});
     } else if (report->type == ENGINE_SAVED) {
@@ -402,18 +401,10 @@ static void take_rank_event(Gang *gang, GangRank *rank, const GangEvent *event)
 
 /* Saves and output deltas on their way to the controller. */
 
-static void trim_spool(Gang *gang, int64_t free_bytes)
-{
-    gang->is_measuring_disk = false;
-    for (char *folder; may_trim_spool(gang) && (folder = spool_evict(gang->spool, &free_bytes));)
-        command(gang, (GangCommand){GANG_DO_DELETE_SAVE, .folder = folder});
-}
-
 /* After a delta, the next is not packed until the controller has released it. */
 static void take_delta(Gang *gang, const GangEvent *event)
 {
-    int64_t rest_ms = REST_PER_WORK * (gang->now_ms - gang->packing_since_ms);
-
+    gang->pack_gap_ms = MAX(REST_PER_WORK * (gang->now_ms - gang->packing_since_ms), PACK_GAP_MS);
     if (event->error) {
         if (!gang->has_warned_of_deltas)
             journal(gang, &(JournalEntry){JOURNAL_DELTA, .delta = {.error = (char *)event->error}});
@@ -422,7 +413,7 @@ static void take_delta(Gang *gang, const GangEvent *event)
     } else if (json_object_size(event->files)) {
         journal(gang, &(JournalEntry){JOURNAL_DELTA, .delta = {++gang->deltas, event->files}});
     } else {
-        gang->pack_at_ms = gang->now_ms + CLAMP(rest_ms, PACK_GAP_MS, LONGEST_PACK_GAP_MS);
+        gang->pack_at_ms = gang->now_ms + gang->pack_gap_ms;
     }
 }
 
@@ -435,7 +426,7 @@ static void take_release(Gang *gang, const ReleaseRequest *release)
     } else if (release->delta && release->delta == gang->report.delta) {
         command(gang, (GangCommand){GANG_DO_SETTLE_DELTA, .number = release->delta, .delivered = release->delivered});
         gang->report.delta = 0;
-        gang->pack_at_ms = gang->now_ms + (release->delivered ? PACK_GAP_MS : PACK_RETRY_MS);
+        gang->pack_at_ms = gang->now_ms + MAX(gang->pack_gap_ms, release->delivered ? 0 : PACK_RETRY_MS);
     }
 }
 
@@ -455,6 +446,7 @@ static bool take_event(Gang *gang, const GangEvent *event)
     case GANG_DISCONNECTED:
         gang->is_connected = event->type == GANG_CONNECTED;
         gang->is_wanted = false;
+        trim_spool(gang);
         return false;
     case GANG_REPORT_REFUSED:
         return true;
@@ -495,9 +487,6 @@ static bool take_event(Gang *gang, const GangEvent *event)
         gang->is_interrupted = gang->phase == NEW;
         if (gang->is_interrupted)
             end(gang, gang->report.state == GANG_RUNNING);
-        return false;
-    case GANG_DISK_MEASURED:
-        trim_spool(gang, event->bytes);
         return false;
     case GANG_DELTA_PACKED:
         if (gang->phase == RUNNING)

@@ -23,7 +23,6 @@ typedef enum {
     GANG_DO_JOURNAL,      /* Append `entry`: GANG_JOURNALED. */
     GANG_DO_START,        /* Start all ranks, with `port` as the master's: a GANG_RANK_EXITED for each, in the end. */
     GANG_DO_ORDER,        /* Give `rank` its `order`, even if it is still being started. */
-    GANG_DO_MEASURE_DISK, /* Look at the spool's disk: GANG_DISK_MEASURED. */
     GANG_DO_DELETE_SAVE,  /* Delete `folder` from the spool. */
     GANG_DO_PACK_DELTA,   /* Copy the output's changes aside as delta `number`: GANG_DELTA_PACKED. */
     GANG_DO_SETTLE_DELTA, /* Delete delta `number`, whose files are in output_dir if it was `delivered`. */
@@ -35,6 +34,7 @@ typedef struct {
     GangCommandType type;
     GangReport *report;
     json_t *entry; /* It is an encoded JournalEntry. */
+    bool is_last;  /* Nothing is written after this entry, to the journal or the logs. */
     int port, rank;
     RankOrder order;
     char *folder;
@@ -63,7 +63,6 @@ typedef enum {
     GANG_FAILED,         /* `error` */
     GANG_JOURNALED,      /* `entry`, and the journal's size as `bytes`; `error` if the write failed */
     GANG_RECOVERED,      /* The journal is replayed, its size is `bytes`, and no process is left. */
-    GANG_DISK_MEASURED,  /* The free `bytes`, or UNSET */
     GANG_DELTA_PACKED,   /* `files`, which may be empty or NULL; or `error` */
     GANG_OUTPUTS_LISTED, /* `files` or `error`; neither if there is no output folder */
     GANG_REMOVED,        /* The gang reports itself missing, and can be freed. */
@@ -94,7 +93,7 @@ typedef struct {
     bool shared;
 } GangEvent;
 
-/* Reads the launch's `job`, `attempt`, `ranks` and `restore`, and keeps no pointer into it. */
+/* Reads the launch's `job`, `attempt`, `ranks`, `restore` and any `spec`, and keeps no pointer into it. */
 Gang *gang_new(const Launch *launch, bool is_engine);
 void gang_free(Gang *gang);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Gang, gang_free)

@@ -1,11 +1,15 @@
-/* The books of the checkpoints that ranks have written and the controller has not yet taken. */
+/*
+ * The books of the checkpoints that ranks have written and the controller has not yet taken. A node drops one only if
+ * save_total_limit would drop it at home. If the rest fill the disk, the engine waits.
+ */
 #pragma once
 
 #include "syncset/protocol/rank_messages.h"
 
 typedef struct Spool Spool;
 
-Spool *spool_new(void);
+/* `limit` is the job's save_total_limit, or UNSET. */
+Spool *spool_new(int64_t limit);
 void spool_free(Spool *spool);
 
 void spool_add(Spool *spool, const SavedReport *part);
@@ -13,10 +17,5 @@ void spool_remove(Spool *spool, const char *folder);
 /* The save that the controller has read last is never evicted. */
 void spool_mark_in_transit(Spool *spool, const char *folder);
 
-/* Returns whether there are more than the newest few, which always stay. */
-bool spool_has_spare_saves(const Spool *spool);
-/*
- * If the saves take too much of a disk that has `free_bytes` left, which may be UNSET, this forgets the oldest that is
- * not the best, adds its size to `free_bytes`, and returns its folder for g_free. Otherwise it returns NULL.
- */
-char *spool_evict(Spool *spool, int64_t *free_bytes);
+/* Forgets the oldest save that is past the limit and not the best, and returns its folder for g_free; or NULL. */
+char *spool_evict(Spool *spool);

@@ -155,6 +155,38 @@ int64_t gpus_memory_bytes(const Gpus *gpus, int id)
     return gpus->all[id].memory_bytes;
 }
 
+const char *gpus_uuid(const Gpus *gpus, int id)
+{
+    return gpus->all[id].uuid;
+}
+
+/* `name` is CUDA's number, or enough of a UUID's start to tell. Returns UNSET if it names no single GPU. */
+static int find_gpu(const Gpus *gpus, const char *name)
+{
+    gint64 number;
+    bool is_number = g_ascii_string_to_signed(name, 10, 0, MAX_GPUS, &number, NULL);
+    int found = UNSET, matches = 0;
+
+    for (int id = 0; id < gpus->count; id++)
+        if (is_number ? gpus->all[id].handle && gpus_cuda_number(gpus, id) == number
+                      : *name && g_ascii_strncasecmp(gpus->all[id].uuid, name, strlen(name)) == 0) {
+            found = id;
+            matches++;
+        }
+    return matches == 1 ? found : UNSET;
+}
+
+/* As in CUDA, the list ends at the first entry that names no GPU. */
+uint64_t gpus_withheld(const Gpus *gpus, const char *visible)
+{
+    g_auto(GStrv) names = g_strsplit(visible ?: "", ",", -1);
+    uint64_t withheld = visible ? UINT64_MAX >> (64 - gpus->count) : 0;
+
+    for (int i = 0, id; names[i] && (id = find_gpu(gpus, g_strstrip(names[i]))) != UNSET; i++)
+        withheld &= ~(UINT64_C(1) << id);
+    return withheld;
+}
+
 int gpus_cuda_number(const Gpus *gpus, int id)
 {
     int number = 0;

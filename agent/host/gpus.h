@@ -18,6 +18,10 @@ int gpus_count(const Gpus *gpus);
 const char *gpus_model(const Gpus *gpus);
 /* Leaves out what the driver reserves, and returns 0 if the size is unknown. */
 int64_t gpus_memory_bytes(const Gpus *gpus, int id);
+/* Returns "" if it is unknown. */
+const char *gpus_uuid(const Gpus *gpus, int id);
+/* Returns the mask of those that a value of CUDA_VISIBLE_DEVICES leaves out, which is none if it is NULL. */
+uint64_t gpus_withheld(const Gpus *gpus, const char *visible);
 
 /* A Node may claim GPUs that the library does not list, so these three take any id, and NULL. */
 /* Returns its UUID, or failing that its number, for CUDA_VISIBLE_DEVICES and for g_free. */

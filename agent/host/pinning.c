@@ -1,12 +1,6 @@
 #include "agent/host/pinning.h"
 
-#include <fcntl.h>
-
-/*
- * Agents of any user lock byte N of a file that all can write, for CPU N. The kernel frees it however they end. Not
- * /dev/null: a program that locks its output would wait for the rank to end.
- */
-#define CLAIMS_FILE "/dev/full"
+#include "agent/host/claims.h"
 
 static Cpu read_cpu(const char *root, int id)
 {
@@ -114,8 +108,7 @@ static bool lock_all(Fd claim, const cpu_set_t *chosen, cpu_set_t *avoided)
     bool all = true;
 
     for (int id = 0; id < CPU_SETSIZE; id++) {
-        if (CPU_ISSET(id, chosen) &&
-            fcntl(claim, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK, .l_start = id, .l_len = 1}) != 0) {
+        if (CPU_ISSET(id, chosen) && !claim_cpu(claim, id)) {
             CPU_SET(id, avoided);
             all = false;
         }
@@ -128,10 +121,10 @@ bool cpus_claim(const GArray *topology, const cpu_set_t *taken, CpuRequest reque
     cpu_set_t avoided = *taken;
 
     while (cpus_choose(topology, &avoided, request, chosen)) {
-        *claim = open(CLAIMS_FILE, O_WRONLY | O_CLOEXEC);
+        *claim = claim_open(NULL);
         if (lock_all(*claim, chosen, &avoided))
             return true;
-        fd_close(claim);
+        claim_close(claim);
     }
     return cpus_choose(topology, taken, request, chosen);
 }

@@ -1,25 +1,23 @@
 #include "agent/node/agent.h"
 
 #include <glib-unix.h>
-#include <stdatomic.h>
 
 #include "agent/files/gang_folder.h"
-#include "agent/host/gpu_watch.h"
 #include "agent/host/inventory.h"
 #include "agent/host/node_check.h"
 #include "agent/host/pinning.h"
+#include "agent/node/agent_log.h"
 #include "agent/node/gang_runner.h"
 #include "agent/process/spawn.h"
+#include "syncset/base/open_files.h"
 
 enum {
     FIRST_CONNECTION_SECONDS = 30,
-    MOST_UNWRITTEN_LINES = 1000,
 };
 
 typedef struct {
     NodeContext node;
     GHashTable *runners; /* These are by gang_key. */
-    GpuUseReport gpu_use;
     GMainLoop *loop;
 
     guint first_wait; /* This timer runs until the first connection, which whoever started us may never make. */
@@ -27,28 +25,6 @@ typedef struct {
     Transfers *transfers;
     guint heartbeat; /* It is 0 until the controller has said hello. */
 } Agent;
-
-/* agent.log. */
-
-static Worker *log_worker;
-static atomic_int unwritten_lines;
-
-static bool write_line(void *text, GError **error)
-{
-    g_autofree char *line = text;
-
-    write_fully(STDERR_FILENO, line, strlen(line), "", NULL);
-    unwritten_lines--;
-    return true;
-}
-
-static void print_later(const char *line)
-{
-    if (unwritten_lines < MOST_UNWRITTEN_LINES) {
-        unwritten_lines++;
-        worker_run(log_worker, write_line, NULL, g_strdup(line));
-    }
-}
 
 /* What the agent sends. */
 
@@ -80,7 +56,7 @@ static gboolean send_beat(void *data)
 
 static void send_gpu_use(void *agent)
 {
-    send_message(agent, &(ToController){TO_CONTROLLER_BEAT, .beat = {&((Agent *)agent)->gpu_use}});
+    send_message(agent, &(ToController){TO_CONTROLLER_BEAT, .beat = {gpu_watch_use(((Agent *)agent)->node.pool.gpu_watch)}});
 }
 
 static void send_check_result(const CheckResult *result, void *agent)
@@ -97,9 +73,9 @@ static GangRunner *find_runner(const Agent *agent, int64_t job, int64_t attempt)
     return g_hash_table_lookup(agent->runners, key);
 }
 
-static GangRunner *add_runner(Agent *agent, Launch *launch)
+static GangRunner *add_runner(Agent *agent, Launch *launch, PrivateValues *private)
 {
-    GangRunner *runner = gang_runner_new(&agent->node, launch);
+    GangRunner *runner = gang_runner_new(&agent->node, launch, private);
 
     g_hash_table_insert(agent->runners, gang_key(launch->job, launch->attempt), runner);
     return runner;
@@ -111,16 +87,6 @@ static void tell_gangs(Agent *agent, GangEventType news)
 
     for (GList *item = runners; item; item = item->next)
         gang_runner_handle(item->data, &(GangEvent){news});
-}
-
-static uint64_t gpus_in_use(void *agent)
-{
-    g_autoptr(GList) runners = g_hash_table_get_values(((Agent *)agent)->runners);
-    uint64_t gpus = 0;
-
-    for (GList *item = runners; item; item = item->next)
-        gpus |= gang_runner_gpus_in_use(item->data);
-    return gpus;
 }
 
 static gboolean is_busy(void *key, void *runner, void *unused)
@@ -143,10 +109,10 @@ static gboolean stop_waiting(void *agent)
 
 static void on_runner_idle(GangRunner *runner, void *agent)
 {
-    GangId id = gang_runner_id(runner);
-    g_autofree char *key = gang_key(id.job, id.attempt);
+    HeldGang held = gang_runner_describe(runner);
+    g_autofree char *key = gang_key(held.job, held.attempt);
 
-    if (gang_runner_state(runner) == GANG_MISSING) {
+    if (held.state == GANG_MISSING) {
         g_hash_table_remove(((Agent *)agent)->runners, key);
         gang_runner_free(runner);
     }
@@ -157,15 +123,16 @@ static void on_runner_idle(GangRunner *runner, void *agent)
 
 static void describe_gpus(Agent *agent, AgentHello *hello)
 {
-    Gpus **gpus = &agent->node.gpus;
+    Gpus **gpus = &agent->node.pool.gpus;
 
     if (!*gpus && (*gpus = gpus_open(NULL)))
-        gpu_watch_start(*gpus, &agent->gpu_use, (GpuWatchHandlers){gpus_in_use, send_gpu_use, agent});
+        agent->node.pool.gpu_watch = gpu_watch_start(*gpus, send_gpu_use, agent);
     if (!*gpus)
         return;
     hello->gpus = gpus_count(*gpus);
     hello->gpu_model = g_strdup(gpus_model(*gpus));
-    hello->gpu_use = g_memdup2(&agent->gpu_use, sizeof agent->gpu_use);
+    hello->gpu_use = codec_copy(&gpu_use_codec, gpu_watch_use(agent->node.pool.gpu_watch));
+    hello->withheld_gpus = gpus_withheld(*gpus, g_getenv("CUDA_VISIBLE_DEVICES"));
     for (int id = 0; id < hello->gpus; id++)
         g_array_append_vals(hello->gpu_memory_bytes, &(int64_t){gpus_memory_bytes(*gpus, id)}, 1);
 }
@@ -177,8 +144,8 @@ static void take_hello(Agent *agent, const ControllerHello *theirs)
     Allowance allowance = node_allowance();
     cpu_set_t allowed = allowed_cpus();
 
-    g_clear_pointer(&agent->node.topology, g_array_unref);
-    agent->node.topology = topology_read("/", &allowed);
+    g_clear_pointer(&agent->node.pool.topology, g_array_unref);
+    agent->node.pool.topology = topology_read("/", &allowed);
     g_clear_handle_id(&agent->heartbeat, g_source_remove);
     agent->heartbeat = g_timeout_add(CLAMP(theirs->heartbeat_ms, 50, 60000), send_beat, agent);
 
@@ -188,9 +155,9 @@ static void take_hello(Agent *agent, const ControllerHello *theirs)
     hello->memory_bytes = allowance.memory_bytes;
     describe_gpus(agent, hello);
     for (GList *item = runners; item; item = item->next) {
-        GangId id = gang_runner_id(item->data);
+        HeldGang held = gang_runner_describe(item->data);
 
-        g_ptr_array_add(hello->gangs, g_memdup2(&id, sizeof id));
+        g_ptr_array_add(hello->gangs, codec_copy(&held_gang_codec, &held));
     }
     send_message(agent, &(ToController){TO_CONTROLLER_HELLO, .hello = *hello});
 }
@@ -200,7 +167,7 @@ static void take_want(Agent *agent, Want *want)
     GangRunner *runner = find_runner(agent, want->job, want->attempt);
 
     if (!runner && want->launch)
-        runner = add_runner(agent, g_steal_pointer(&want->launch));
+        runner = add_runner(agent, g_steal_pointer(&want->launch), g_steal_pointer(&want->private));
     if (runner)
         gang_runner_handle(runner, &(GangEvent){GANG_WANTED, .want = want});
     else
@@ -249,8 +216,10 @@ static void on_frame(const Frame *frame, void *data)
             gang_runner_keep_output(runner);
         break;
     case TO_AGENT_CHECK:
-        node_check_start(&message.check, agent->node.folder, agent->node.gpus, send_check_result, agent);
+        node_check_start(&message.check, agent->node.folder, agent->node.pool.gpus, send_check_result, agent);
         break;
+    case TO_AGENT_SIGNAL:
+    case TO_AGENT_TIDY:
     case TO_AGENT_OTHER:
         break;
     }
@@ -303,18 +272,17 @@ static gboolean on_connection(int listener, GIOCondition condition, void *data)
 void agent_serve(const char *folder, int listener)
 {
     fork_server_start();
-    log_worker = worker_new();
-    g_set_printerr_handler(print_later);
+    agent_log_write_in_background();
 
     Agent agent = {
-        .node = {folder, cache_new(folder), .ports = g_hash_table_new(NULL, NULL), send_report, on_runner_idle, &agent},
+        .node = {folder, cache_new(folder), {.ports = g_hash_table_new(NULL, NULL), .most_files = open_files_raise()}, send_report, on_runner_idle, &agent},
         .runners = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .loop = g_main_loop_new(NULL, false),
     };
     g_autoptr(GPtrArray) left = gang_folders_find(folder);
 
     FOR_EACH (Launch, launch, left)
-        gang_runner_recover(add_runner(&agent, launch));
+        gang_runner_recover(add_runner(&agent, launch, NULL));
     g_unix_fd_add(listener, G_IO_IN, on_connection, &agent);
     agent.first_wait = g_timeout_add_seconds(FIRST_CONNECTION_SECONDS, stop_waiting, &agent);
     g_main_loop_run(agent.loop);

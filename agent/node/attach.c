@@ -9,7 +9,9 @@
 #include <unistd.h>
 
 #include "agent/node/agent.h"
+#include "agent/node/agent_log.h"
 #include "syncset/base/files.h"
+#include "syncset/base/login_session.h"
 #include "syncset/protocol/protocol.h"
 #include "syncset/protocol/wire.h"
 
@@ -22,15 +24,15 @@ enum {
 
 static void become_agent(const char *folder, int listener)
 {
-    g_autofree char *log_path = g_build_filename(folder, "agent.log", NULL);
-    int null = open("/dev/null", O_RDWR | O_CLOEXEC),
-        log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
     if (setsid() < 0 || chdir("/") != 0 || fork() != 0)
         _exit(0);
     dup2(null, STDIN_FILENO);
     dup2(null, STDOUT_FILENO);
-    dup2(log >= 0 ? log : null, STDERR_FILENO);
+    dup2(null, STDERR_FILENO);
+    agent_log_open(folder);
+    login_session_leave("spin-agent");
     agent_serve(folder, listener);
     _exit(0);
 }

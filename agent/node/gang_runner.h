@@ -5,11 +5,9 @@
  */
 #pragma once
 
-#include <sched.h>
-
 #include "agent/files/cache.h"
 #include "agent/gang/gang.h"
-#include "agent/host/gpus.h"
+#include "agent/node/reservation.h"
 
 typedef struct GangRunner GangRunner;
 
@@ -17,10 +15,7 @@ typedef struct GangRunner GangRunner;
 typedef struct {
     const char *folder;
     InputCache *cache;
-    Gpus *gpus;        /* It may be NULL. */
-    GArray *topology;  /* These are the CPUs that the agent may use. */
-    cpu_set_t pinned;  /* These are the CPUs that running ranks have to themselves. */
-    GHashTable *ports; /* Gangs have offered these for their rendezvous. */
+    NodeResourcePool pool;
 
     /* Returns false if the report should be made again later. */
     bool (*send_report)(const GangReport *report, void *data);
@@ -29,19 +24,19 @@ typedef struct {
     void *data;
 } NodeContext;
 
-/* Takes the launch. The first event must be GANG_WANTED, or else gang_runner_recover must be called. */
-GangRunner *gang_runner_new(NodeContext *node, Launch *launch);
+/* Takes both; `private` may be NULL. The first event must be GANG_WANTED, or else gang_runner_recover must be called. */
+GangRunner *gang_runner_new(NodeContext *node, Launch *launch, PrivateValues *private);
 /* Takes up what an earlier agent left: its processes are killed, and its files can still be read. It uses the disk. */
 void gang_runner_recover(GangRunner *runner);
 void gang_runner_free(GangRunner *runner);
 
 void gang_runner_handle(GangRunner *runner, const GangEvent *event);
+void gang_runner_signal(GangRunner *runner, int signal);
 void gang_runner_keep_output(GangRunner *runner);
 /* Works like a FileFinder, for a name in the gang's folder. */
 char *gang_runner_find_file(GangRunner *runner, const char *name, Worker **worker);
 
-GangId gang_runner_id(const GangRunner *runner);
-GangState gang_runner_state(const GangRunner *runner);
+/* The result borrows its texts. */
+HeldGang gang_runner_describe(const GangRunner *runner);
 /* Returns whether the gang has ended and no work is left. */
 bool gang_runner_is_idle(const GangRunner *runner);
-uint64_t gang_runner_gpus_in_use(const GangRunner *runner);

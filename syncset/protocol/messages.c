@@ -1,5 +1,7 @@
 #include "syncset/protocol/messages.h"
 
+#include <signal.h>
+
 #include "syncset/spec/fields.h"
 
 /* clang-format off */
@@ -14,7 +16,8 @@ static CODEC(controller_hello_codec, ControllerHello, MEMBERS(
 CODEC(rank_booking_codec, RankBooking, MEMBERS(
     REQUIRED(RankBooking, rank),
     REQUIRED(RankBooking, millicpus),
-    REQUIRED(RankBooking, gpus)));
+    REQUIRED(RankBooking, gpus),
+    OPTIONAL(RankBooking, memory_bytes)));
 
 CODEC(launch_codec, Launch, MEMBERS(
     GANG_ID(Launch),
@@ -43,7 +46,8 @@ static CODEC(want_codec, Want, MEMBERS(
     DEFAULTED(Want, master_port),
     DEFAULTED(Want, rescuer, .absent = UNSET),
     DEFAULTED(Want, hung, .absent = UNSET),
-    OPTIONAL(Want, launch, .of = &launch_codec)));
+    OPTIONAL(Want, launch, .of = &launch_codec),
+    OPTIONAL(Want, private, .of = &private_values_codec)));
 
 static bool check_release(const void *value, GError **error)
 {
@@ -77,12 +81,31 @@ CODEC(check_request_codec, CheckRequest, MEMBERS(
     REQUIRED(CheckRequest, free_gpus),
     REQUIRED(CheckRequest, lost_gpus)), .check = check_env);
 
+static bool check_signal(const void *value, GError **error)
+{
+    int number = ((const SignalRequest *)value)->signal;
+
+    return number == SIGUSR1 || number == SIGUSR2 || fail(error, SPIN_ERROR_INPUT, "signal is not SIGUSR1 or SIGUSR2");
+}
+
+static CODEC(signal_codec, SignalRequest, MEMBERS(
+    GANG_ID(SignalRequest),
+    REQUIRED(SignalRequest, signal)), .check = check_signal);
+
+static CODEC(tidy_request_codec, TidyRequest, MEMBERS(
+    REQUIRED(TidyRequest, id),
+    OPTIONAL(TidyRequest, needed),
+    OPTIONAL(TidyRequest, needed_bytes),
+    OPTIONAL(TidyRequest, dry_run)));
+
 UNION(to_agent,
     [TO_AGENT_HELLO] = {"hello", &controller_hello_codec},
     [TO_AGENT_WANT] = {"want", &want_codec},
     [TO_AGENT_RELEASE] = {"release", &release_codec},
     [TO_AGENT_KEEP] = {"keep", &gang_id_codec},
-    [TO_AGENT_CHECK] = {"check", &check_request_codec});
+    [TO_AGENT_CHECK] = {"check", &check_request_codec},
+    [TO_AGENT_SIGNAL] = {"signal", &signal_codec},
+    [TO_AGENT_TIDY] = {"tidy", &tidy_request_codec});
 
 CODEC(gpu_use_codec, GpuUseReport, MEMBERS(
     REQUIRED(GpuUseReport, lost, .key = "lost_gpus"),
@@ -90,6 +113,17 @@ CODEC(gpu_use_codec, GpuUseReport, MEMBERS(
     REQUIRED(GpuUseReport, idle, .key = "idle_gpus"),
     OPTIONAL(GpuUseReport, claimed, .key = "claimed_gpus"),
     OPTIONAL(GpuUseReport, holders)));
+
+CODEC(held_gang_codec, HeldGang, MEMBERS(
+    GANG_ID(HeldGang),
+    OPTIONAL(HeldGang, token),
+    OPTIONAL(HeldGang, name),
+    OPTIONAL(HeldGang, output_dir),
+    OPTIONAL(HeldGang, folder),
+    DEFAULTED(HeldGang, state, .names = gang_state_names, .absent = GANG_RUNNING),
+    OPTIONAL(HeldGang, millicpus),
+    OPTIONAL(HeldGang, memory_bytes),
+    OPTIONAL(HeldGang, gpus)));
 
 CODEC(agent_hello_codec, AgentHello, MEMBERS(
     REQUIRED(AgentHello, protocol),
@@ -101,7 +135,7 @@ CODEC(agent_hello_codec, AgentHello, MEMBERS(
     DEFAULTED(AgentHello, gpu_memory_bytes),
     OPTIONAL(AgentHello, gpu_model),
     OPTIONAL(AgentHello, gpu_use, .of = &gpu_use_codec),
-    REQUIRED(AgentHello, gangs, .of = &gang_id_codec)));
+    REQUIRED(AgentHello, gangs, .of = &held_gang_codec)));
 
 static CODEC(beat_codec, Beat, MEMBERS(OPTIONAL(Beat, gpu_use, .of = &gpu_use_codec)));
 
@@ -146,6 +180,7 @@ CODEC(gang_report_codec, GangReport, MEMBERS(
     OPTIONAL(GangReport, ranks, .of = &rank_report_codec),
     OPTIONAL(GangReport, files),
     OPTIONAL(GangReport, shared),
+    OPTIONAL(GangReport, has_output),
     OPTIONAL(GangReport, delta, .key = "parcel")), .check = check_sizes);
 
 CODEC(finding_codec, Finding, MEMBERS(
@@ -157,11 +192,17 @@ CODEC(check_result_codec, CheckResult, MEMBERS(
     REQUIRED(CheckResult, id),
     REQUIRED(CheckResult, findings, .of = &finding_codec)));
 
+static CODEC(tidy_result_codec, TidyResult, MEMBERS(
+    REQUIRED(TidyResult, id),
+    REQUIRED(TidyResult, bytes),
+    OPTIONAL(TidyResult, error)));
+
 UNION(to_controller,
     [TO_CONTROLLER_HELLO] = {"hello", &agent_hello_codec},
     [TO_CONTROLLER_BEAT] = {"beat", &beat_codec},
     [TO_CONTROLLER_GANG] = {"gang", &gang_report_codec},
-    [TO_CONTROLLER_CHECKED] = {"checked", &check_result_codec});
+    [TO_CONTROLLER_CHECKED] = {"checked", &check_result_codec},
+    [TO_CONTROLLER_CHECKED + 1] = {"tidied", &tidy_result_codec});
 
 static bool check_changes(const void *value, GError **error)
 {

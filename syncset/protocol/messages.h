@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "syncset/protocol/private_values.h"
 #include "syncset/protocol/protocol.h"
 #include "syncset/protocol/rank_messages.h"
 
@@ -29,6 +30,7 @@ typedef struct {
     int rank;
     int64_t millicpus;
     uint64_t gpus; /* It has a bit for each GPU's id. */
+    int64_t memory_bytes;
 } RankBooking;
 DECLARE_CODEC(RankBooking, rank_booking)
 
@@ -60,6 +62,7 @@ typedef struct {
     int rescuer;    /* This rank saves the whole state before it leaves. It may be UNSET. */
     int hung;       /* This rank is to be killed at once. It may be UNSET. */
     Launch *launch; /* It comes with DESIRED_PREPARE only. */
+    PrivateValues *private; /* These come with the launch, and are never written to a node's disk. */
 } Want;
 
 /* The controller no longer needs the spooled checkpoint `folder`, or else the output delta of that number. */
@@ -78,6 +81,20 @@ typedef struct {
 } CheckRequest;
 DECLARE_CODEC(CheckRequest, check_request)
 
+/* SIGUSR1 or SIGUSR2, for each of a gang's ranks. It is a step and not a state, so it is sent once and may be lost. */
+typedef struct {
+    int64_t job, attempt;
+    int signal;
+} SignalRequest;
+
+/* The node is to delete the cached inputs that no job names. */
+typedef struct {
+    int64_t id;
+    char *needed; /* It is the checksum of the list of blobs that jobs still name, or NULL for none. */
+    int64_t needed_bytes;
+    bool dry_run;
+} TidyRequest;
+
 typedef struct {
     enum {
         TO_AGENT_OTHER,
@@ -86,6 +103,8 @@ typedef struct {
         TO_AGENT_RELEASE,
         TO_AGENT_KEEP, /* A command's output did not reach output_dir, so it must outlast its gang. */
         TO_AGENT_CHECK,
+        TO_AGENT_SIGNAL,
+        TO_AGENT_TIDY,
     } type;
     union {
         char body;
@@ -94,6 +113,8 @@ typedef struct {
         ReleaseRequest release;
         GangId keep;
         CheckRequest check;
+        SignalRequest signal;
+        TidyRequest tidy;
     };
 } ToAgent;
 DECLARE_UNION(ToAgent, to_agent)
@@ -111,6 +132,17 @@ DECLARE_CODEC(GpuUseReport, gpu_use)
 /* Returns the name of the user whose job has locked that GPU, or NULL. */
 const char *gpu_holder(const GpuUseReport *use, int id);
 
+/* A gang that a node has, as told to a controller that may have no record of it. The texts may be NULL. */
+typedef struct {
+    int64_t job, attempt;
+    const char *token, *name, *output_dir;
+    const char *folder; /* This is its path on the node. */
+    GangState state;
+    int64_t millicpus, memory_bytes; /* These three are the sums of its ranks' bookings. */
+    uint64_t gpus;
+} HeldGang;
+DECLARE_CODEC(HeldGang, held_gang)
+
 typedef struct {
     int protocol;
     char *release;
@@ -120,7 +152,7 @@ typedef struct {
     GArray *gpu_memory_bytes; /* It has an int64_t for each GPU. */
     char *gpu_model;          /* It may be NULL. */
     GpuUseReport *gpu_use;    /* It is NULL without GPUs. */
-    GPtrArray *gangs;         /* These are the GangIds of all that the node has. */
+    GPtrArray *gangs;         /* These are HeldGangs. */
 } AgentHello;
 DECLARE_CODEC(AgentHello, agent_hello)
 
@@ -165,6 +197,7 @@ typedef struct {
     GPtrArray *ranks; /* These are RankReports. */
     json_t *files;    /* It maps JOURNAL_FILE and the names of the logs to their sizes so far. */
     bool shared;      /* The node sees output_dir. */
+    bool has_output;  /* The journal lists some output. */
     int64_t delta;    /* It is the number of the output delta that awaits its ReleaseRequest, or 0. */
 } GangReport;
 DECLARE_CODEC(GangReport, gang_report)
@@ -185,6 +218,11 @@ typedef struct {
 DECLARE_CODEC(CheckResult, check_result)
 
 typedef struct {
+    int64_t id, bytes;
+    char *error;
+} TidyResult;
+
+typedef struct {
     enum {
         TO_CONTROLLER_OTHER,
         TO_CONTROLLER_HELLO,
@@ -198,6 +236,7 @@ typedef struct {
         Beat beat;
         GangReport gang;
         CheckResult checked;
+        TidyResult tidied;
     };
 } ToController;
 DECLARE_UNION(ToController, to_controller)

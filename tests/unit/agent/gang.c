@@ -13,12 +13,13 @@ typedef struct {
 enum {
     IS_ENGINE = 1,
     HAS_OUTPUT_FOLDER = 2,
+    KEEPS_TWO_SAVES = 4,
 };
 
 static void note_command(Node *node, GangCommand *command)
 {
     static const char *const names[] = {"report",  "prepare", "fetch", "journal", "start", "order",
-                                        "measure", "delete",  "pack",  "settle",  "list",  "remove"};
+                                        "delete",  "pack",  "settle",  "list",  "remove"};
     static const char *const orders[] = {"train", "stop", "halt", "rescue", "leave", "kill"};
 
     if (command->type == GANG_DO_REPORT) {
@@ -78,10 +79,11 @@ static Gang *make_gang(int kind)
 {
     g_autoptr(GPtrArray) ranks = g_ptr_array_new();
     g_autoptr(json_t) restore = kind & HAS_OUTPUT_FOLDER ? json_object() : NULL;
+    SyncSet spec = {.train = &(TrainSpec){.args.save_total_limit = kind & KEEPS_TWO_SAVES ? 2 : UNSET}};
 
     g_ptr_array_add(ranks, &(RankBooking){2});
     g_ptr_array_add(ranks, &(RankBooking){3});
-    return gang_new(&(Launch){1, 1, .ranks = ranks, .restore = restore}, kind & IS_ENGINE);
+    return gang_new(&(Launch){1, 1, .spec = &spec, .ranks = ranks, .restore = restore}, kind & IS_ENGINE);
 }
 
 static void set_up(Node *node, const void *kind)
@@ -286,10 +288,10 @@ static void test_deltas_go_one_at_a_time(Node *node, const void *kind)
     expect(node, "journal:exited journal:exited list");
 }
 
-/* Each is of 1 MiB. The first three and the ninth are the best so far. */
+/* Each is of 10 GiB. The first three and the ninth are the best so far. */
 static void save_steps(Node *node, int first, int last)
 {
-    g_autoptr(json_t) files = json_pack("{s:{s:i}}", "part", "bytes", 1 << 20);
+    g_autoptr(json_t) files = json_pack("{s:{s:I}}", "part", "bytes", (json_int_t)10 << 30);
 
     for (int step = first; step <= last; step++) {
         g_autofree char *folder = g_strdup_printf("s%d", step);
@@ -300,28 +302,46 @@ static void save_steps(Node *node, int first, int last)
     g_string_replace(node->done, " journal:saved", "", 0);
 }
 
+static void test_no_save_is_dropped_without_a_limit(Node *node, const void *kind)
+{
+    run(node, false);
+    feed(node, (GangEvent){GANG_DISCONNECTED});
+    save_steps(node, 1, 50);
+    expect(node, "");
+}
+
+/* The two newest may lack another node's part, so they count neither towards the limit nor as the best. */
 static void test_the_best_and_the_newest_saves_stay(Node *node, const void *kind)
 {
     run(node, false);
-    save_steps(node, 1, 9);
+    save_steps(node, 1, 4);
+    expect(node, "");
     feed(node, (GangEvent){GANG_SAVE_READ, .folder = "s2"});
-    feed(node, (GangEvent){GANG_DISK_MEASURED, .bytes = 7 << 20});
-    expect(node, "measure delete:s1");
-    save_steps(node, 10, 10);
-    feed(node, (GangEvent){GANG_DISK_MEASURED, .bytes = 0});
-    expect(node, "measure delete:s4 delete:s5 delete:s6 delete:s7");
+    save_steps(node, 5, 10);
+    expect(node, "delete:s1 delete:s4 delete:s5 delete:s6");
+    save_steps(node, 11, 11);
+    expect(node, "delete:s3 delete:s7");
 }
 
 static void test_saves_in_output_dir_are_left_to_a_connected_controller(Node *node, const void *kind)
 {
     run(node, true);
-    save_steps(node, 4, 7);
-    feed(node, (GangEvent){GANG_RELEASED, .release = &(ReleaseRequest){.folder = "s4"}});
+    save_steps(node, 14, 19);
+    feed(node, (GangEvent){GANG_RELEASED, .release = &(ReleaseRequest){.folder = "s14"}});
     expect(node, "");
     feed(node, (GangEvent){GANG_DISCONNECTED});
-    save_steps(node, 8, 8);
-    feed(node, (GangEvent){GANG_DISK_MEASURED, .bytes = 0});
-    expect(node, "measure delete:s5");
+    expect(node, "delete:s15");
+}
+
+static void test_a_refusal_is_journaled(Node *node, const void *kind)
+{
+    feed(node, (GangEvent){GANG_REFUSED, .error = "ada holds GPU 0"});
+    expect(node, "journal:ended");
+    write_journal(node);
+    restart_agent(node, kind);
+    g_assert_cmpint(node->report->state, ==, GANG_ENDED);
+    g_assert_true(node->report->refused);
+    g_assert_cmpstr(node->report->error, ==, "ada holds GPU 0");
 }
 
 static void add(const char *name, int kind, void (*test)(Node *, const void *))
@@ -357,8 +377,10 @@ int main(int argc, char **argv)
     add("/gang/recovery", HAS_OUTPUT_FOLDER, test_recovery_keeps_what_was_written);
     add("/gang/lost-listing", HAS_OUTPUT_FOLDER, test_a_lost_listing_outlives_the_agent);
     add("/gang/deltas", HAS_OUTPUT_FOLDER, test_deltas_go_one_at_a_time);
-    add("/gang/spool", IS_ENGINE, test_the_best_and_the_newest_saves_stay);
-    add("/gang/shared-spool", IS_ENGINE, test_saves_in_output_dir_are_left_to_a_connected_controller);
+    add("/gang/no-limit", IS_ENGINE, test_no_save_is_dropped_without_a_limit);
+    add("/gang/refused", 0, test_a_refusal_is_journaled);
+    add("/gang/spool", IS_ENGINE | KEEPS_TWO_SAVES, test_the_best_and_the_newest_saves_stay);
+    add("/gang/shared-spool", IS_ENGINE | KEEPS_TWO_SAVES, test_saves_in_output_dir_are_left_to_a_connected_controller);
     g_test_add_func("/gang/save-folder", test_a_save_has_a_folder_of_its_own);
     return g_test_run();
 }

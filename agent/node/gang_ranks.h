@@ -1,0 +1,25 @@
+/* A gang's ranks on this node: their processes, their CPUs and their logs. What they do comes back as GangEvents. */
+#pragma once
+
+#include "agent/files/gang_folder.h"
+#include "agent/node/gang_tasks.h"
+#include "agent/node/reservation.h"
+
+typedef struct GangRanks GangRanks;
+
+/* All four must outlast it. The reservation is released when the last rank is gone. */
+GangRanks *gang_ranks_new(const GangFolder *folder, Reservation *reservation, GangTasks *tasks, Worker *worker);
+void gang_ranks_free(GangRanks *ranks);
+
+/* `private` may be NULL, and must outlast the ranks. */
+void gang_ranks_start(GangRanks *ranks, int master_port, const PrivateValues *private);
+void gang_ranks_order(GangRanks *ranks, int rank, RankOrder order);
+void gang_ranks_signal(GangRanks *ranks, int signal);
+/* While they are paused their output and reports are not read, so they wait if they write more. */
+void gang_ranks_pause(GangRanks *ranks, bool is_paused);
+/* Returns a GArray of pid_t. */
+GArray *gang_ranks_supervisors(const GangRanks *ranks);
+
+/* These use the disk. The first tells the sizes of the logs that an earlier agent wrote. */
+void gang_ranks_recover_logs(GangRanks *ranks);
+void gang_ranks_close_logs(GangRanks *ranks);

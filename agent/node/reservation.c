@@ -1,0 +1,94 @@
+#include "agent/node/reservation.h"
+
+#include "agent/host/route.h"
+
+enum {
+    AGENT_FILES = 48,  /* These are for the connection, the drivers and the workers' passing needs. */
+    GANG_FILES = 2,    /* These are its journal and its claim on GPUs. */
+    RANK_FILES = 6,    /* These are its three channels, its pidfd, its log and its claim on CPUs. */
+    STARTING_FILES = 6 /* These are the supervisor's ends, and what forking takes. */
+};
+
+Reservation reservation_of(NodeResourcePool *pool, const Launch *launch, void (*granted)(void *data), void *data)
+{
+    Reservation reservation = {pool, launch, granted, data, {.is_shared = launch->shares_gpus, .fd = -1}};
+
+    FOR_EACH (RankBooking, booking, launch->ranks)
+        reservation.gpus.ids |= booking->gpus;
+    return reservation;
+}
+
+static bool take_files(Reservation *reservation)
+{
+    NodeResourcePool *pool = reservation->pool;
+    int64_t files = GANG_FILES + (int64_t)reservation->launch->ranks->len * (RANK_FILES + STARTING_FILES);
+
+    if (AGENT_FILES + pool->reserved_files + files > pool->most_files)
+        return false;
+    pool->reserved_files += files;
+    reservation->files = files;
+    return true;
+}
+
+static void return_files(Reservation *reservation, int64_t files)
+{
+    GQueue *waiting = &reservation->pool->waiting;
+
+    reservation->files -= files;
+    reservation->pool->reserved_files -= files;
+    for (GList *item = waiting->head; item;) {
+        Reservation *next = item->data;
+
+        if (take_files(next)) {
+            g_queue_delete_link(waiting, item);
+            next->granted(next->data);
+            item = waiting->head;
+        } else {
+            item = item->next;
+        }
+    }
+}
+
+static bool take_port(Reservation *reservation, GError **error)
+{
+    do
+        reservation->port = free_port(error);
+    while (reservation->port && !g_hash_table_add(reservation->pool->ports, GINT_TO_POINTER(reservation->port)));
+    return reservation->port != 0;
+}
+
+ReservationOutcome reservation_take(Reservation *reservation, GError **error)
+{
+    NodeResourcePool *pool = reservation->pool;
+    const GPtrArray *ranks = reservation->launch->ranks;
+
+    if (pool->gpu_watch && reservation->gpus.ids && !gpu_watch_claim(pool->gpu_watch, &reservation->gpus, error))
+        return (*error)->code == SPIN_ERROR_INPUT ? RESERVATION_REFUSED : RESERVATION_FAILED;
+    if (ranks->len && ((RankBooking *)ranks->pdata[0])->rank == 0 && !take_port(reservation, error))
+        return RESERVATION_FAILED;
+    if (take_files(reservation))
+        return RESERVATION_HELD;
+    g_queue_push_tail(&pool->waiting, reservation);
+    fail(error, SPIN_ERROR_SYSTEM,
+         "the login may open only %" G_GINT64_FORMAT " files (ulimit -Hn), which is too few for more ranks",
+         pool->most_files);
+    return RESERVATION_WAITS;
+}
+
+void reservation_note_rank_started(Reservation *reservation)
+{
+    return_files(reservation, MIN(STARTING_FILES, reservation->files));
+}
+
+void reservation_release(Reservation *reservation)
+{
+    NodeResourcePool *pool = reservation->pool;
+
+    gpu_watch_release(pool->gpu_watch, &reservation->gpus);
+    g_hash_table_remove(pool->ports, GINT_TO_POINTER(reservation->port));
+    reservation->port = 0;
+    if (reservation->files)
+        return_files(reservation, reservation->files);
+    else
+        g_queue_remove(&pool->waiting, reservation);
+}
