@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "agent/node/mask.h"
 #include "agent/process/processes.h"
 #include "syncset/base/background.h"
 
@@ -32,6 +33,7 @@ struct RankProcess {
 
     Channel socket, reports, output;
     guint batch_timer;
+    Mask *mask;    /* It is NULL without secrets. */
     GString *tail; /* It is the end of the output. */
     bool is_paused;
 
@@ -71,17 +73,29 @@ static gboolean pass_on_batch(void *data)
     return G_SOURCE_REMOVE;
 }
 
+static void add_output(RankProcess *process, const char *text, size_t bytes, bool is_last)
+{
+    GString *batch = process->output.pending;
+    size_t before = batch->len;
+
+    if (process->mask)
+        mask_apply(process->mask, text, bytes, is_last, batch);
+    else
+        g_string_append_len(batch, text, (gssize)bytes);
+
+    size_t kept = MIN(batch->len - before, TAIL_BYTES);
+    g_string_append_len(process->tail, batch->str + batch->len - kept, (gssize)kept);
+    g_string_erase(process->tail, 0, MAX((gssize)process->tail->len - TAIL_BYTES, 0));
+}
+
 static void take_output(RankProcess *process, const char *text, size_t bytes)
 {
-    size_t kept = MIN(bytes, TAIL_BYTES);
-
-    g_string_append_len(process->tail, text + bytes - kept, (gssize)kept);
-    g_string_erase(process->tail, 0, MAX((gssize)process->tail->len - TAIL_BYTES, 0));
+    add_output(process, text, bytes, false);
     if (!process->batch_timer) {
         process->batch_timer = g_timeout_add(BATCH_MS, pass_on_batch, process);
         emit(process, (GangEvent){GANG_RANK_PRINTED});
     }
-    if (g_string_append_len(process->output.pending, text, (gssize)bytes)->len >= READ_BYTES)
+    if (process->output.pending->len >= READ_BYTES)
         pass_on_batch(process);
 }
 
@@ -185,6 +199,21 @@ void rank_process_order(RankProcess *process, RankOrder order)
         kill(process->supervisor, SIGCONT);
 }
 
+void rank_process_signal(RankProcess *process, int number)
+{
+    rank_process_order(process, ORDER_SIGNAL + number);
+}
+
+void rank_process_mask(RankProcess *process, const PrivateValues *private)
+{
+    for (char **secret = private ? private->secrets : NULL; secret && *secret; secret++) {
+        g_autofree char *variable = g_strcompress(*secret);
+
+        process->mask = process->mask ?: mask_new();
+        mask_add(process->mask, variable + MIN(strcspn(variable, "=") + 1, strlen(variable)));
+    }
+}
+
 static Channel channel_of(Fd fd)
 {
     g_unix_set_fd_nonblocking(fd, true, NULL);
@@ -207,7 +236,7 @@ RankProcess *rank_process_new(int rank, char *token, const RankHandlers *handler
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0) {
         fail_errno(error, "cannot start rank %d", rank);
         for (int side = 0; side < 2; side++)
-            supervisor_ends_close(&(SupervisorEnds){output[side], -1, reports[side]});
+            supervisor_ends_close(&(SupervisorEnds){output[side], -1, reports[side], -1});
         g_free(token);
         return NULL;
     }
@@ -222,7 +251,7 @@ RankProcess *rank_process_new(int rank, char *token, const RankHandlers *handler
                              .output = channel_of(output[0]),
                              .tail = g_string_new(NULL),
                              .wait_status = UNSET};
-    *ends = (SupervisorEnds){output[1], sockets[1], reports[1]};
+    *ends = (SupervisorEnds){output[1], sockets[1], reports[1], -1};
     update_sources(process);
     return process;
 }
@@ -243,6 +272,13 @@ static void finish(void *data, const GError *unused)
     int code = status == UNSET ? UNSET : signal_number ? 128 + signal_number : WEXITSTATUS(status);
 
     drain(process, &process->output);
+    add_output(process, "", 0, true);
+    if (process->error && process->mask) {
+        GString *masked = g_string_new(NULL);
+
+        mask_apply(process->mask, process->error, strlen(process->error), true, masked);
+        replace_text(&process->error, g_string_free(masked, false));
+    }
     if (process->error)
         g_string_append_printf(process->output.pending, "spin: %s\n", process->error);
     pass_on_batch(process);
@@ -253,6 +289,7 @@ static void finish(void *data, const GError *unused)
     channel_close(&process->socket);
     channel_close(&process->reports);
     channel_close(&process->output);
+    g_clear_pointer(&process->mask, mask_free);
     g_string_free(process->tail, true);
     g_free(process->error);
     g_free(process->token);

@@ -6,6 +6,7 @@
 
 #include "agent/gang/gang.h"
 #include "agent/process/spawn.h"
+#include "syncset/protocol/private_values.h"
 
 typedef struct RankProcess RankProcess;
 
@@ -18,9 +19,13 @@ typedef struct {
 /* Takes `token`. Sets `ends`, which the caller closes once the supervisor has them. */
 RankProcess *rank_process_new(int rank, char *token, const RankHandlers *handlers, void *data, SupervisorEnds *ends,
                               GError **error);
+/* Hides the secrets in the rank's output and its error. `private` may be NULL. */
+void rank_process_mask(RankProcess *process, const PrivateValues *private);
 /* Call it once in any case, with 0 if the supervisor could not be started. */
 void rank_process_watch(RankProcess *process, GPid supervisor);
 
 void rank_process_order(RankProcess *process, RankOrder order);
+/* Sends the signal to the rank's main process. */
+void rank_process_signal(RankProcess *process, int number);
 /* While it is paused only the supervisor is heard, so a rank that goes on writing has to wait. */
 void rank_process_pause(RankProcess *process, bool is_paused);

@@ -1,6 +1,7 @@
 #include "agent/node/rank_setup.h"
 
 #include "agent/host/route.h"
+#include "agent/node/login.h"
 #include "agent/process/processes.h"
 #include "agent/process/self.h"
 #include "syncset/protocol/gpu_names.h"
@@ -19,14 +20,30 @@ static int rank_of(const RankPlacement *placement)
 }
 
 /* Takes `value`, and sets nothing if that is NULL. */
-static void set_text(GStrv *env, const char *name, char *value)
+static void set_text(GHashTable *env, const char *name, char *value)
 {
     if (value)
-        *env = g_environ_setenv(*env, name, value, true);
-    g_free(value);
+        g_hash_table_replace(env, g_strdup(name), value);
 }
 
-static void set_number(GStrv *env, const char *name, int64_t value)
+static void set_variable(GHashTable *env, const char *variable)
+{
+    const char *sign = strchr(variable, '=');
+
+    if (sign)
+        g_hash_table_replace(env, g_strndup(variable, sign - variable), g_strdup(sign + 1));
+}
+
+static void set_private(GHashTable *env, GStrv variables)
+{
+    for (; variables && *variables; variables++) {
+        g_autofree char *variable = g_strcompress(*variables);
+
+        set_variable(env, variable);
+    }
+}
+
+static void set_number(GHashTable *env, const char *name, int64_t value)
 {
     set_text(env, name, g_strdup_printf("%" G_GINT64_FORMAT, value));
 }
@@ -49,7 +66,7 @@ static char *list_gpus(const RankPlacement *placement, bool by_number)
 }
 
 /* These are what torchrun and DeepSpeed's launcher set, beyond what the engine needs too. */
-static void add_launcher_variables(GStrv *env, const Launch *launch, int rank)
+static void add_launcher_variables(GHashTable *env, const Launch *launch, int rank)
 {
     set_number(env, "GROUP_RANK", launch->group_rank);
     set_number(env, "NODE_RANK", launch->group_rank);
@@ -62,10 +79,9 @@ static void add_launcher_variables(GStrv *env, const Launch *launch, int rank)
     set_number(env, "TORCHELASTIC_RESTART_COUNT", launch->attempt - 1);
     set_number(env, "TORCHELASTIC_MAX_RESTARTS", launch->spec->restart.max_restarts);
     set_text(env, "TORCHELASTIC_RUN_ID", g_strdup(launch->spec->name));
-    set_text(env, "GLOO_SOCKET_IFNAME", interface_towards(launch->master_address));
 }
 
-static void add_engine_gpu(GStrv *env, const RankPlacement *placement)
+static void add_engine_gpu(GHashTable *env, const RankPlacement *placement)
 {
     bool shares = json_object_get(placement->folder->launch->spec->env, SHARE_VARIABLE);
 
@@ -75,49 +91,114 @@ static void add_engine_gpu(GStrv *env, const RankPlacement *placement)
         set_text(env, "NCCL_HOSTID", g_strdup_printf("spin-rank-%d", rank_of(placement)));
 }
 
-static GStrv environment(const RankPlacement *placement)
+/* Takes `value`. The caller's own wins over it, as under torchrun. */
+static void set_default(GHashTable *env, const PrivateValues *private, const char *name, char *value)
+{
+    const char *callers = g_environ_getenv(private->caller, name);
+
+    if (callers)
+        replace_text(&value, g_strcompress(callers));
+    set_text(env, name, value);
+}
+
+static void add_defaults(GHashTable *env, const Launch *launch, const PrivateValues *private)
+{
+    set_default(env, private, "OMP_NUM_THREADS", g_strdup_printf("%d", launch->threads));
+    set_default(env, private, "NCCL_SOCKET_IFNAME", nccl_interface_towards(launch->master_address));
+    if (launch->spec->train)
+        return;
+    set_default(env, private, "GLOO_SOCKET_IFNAME", interface_towards(launch->master_address));
+    /* Python would keep its output from a pipe for minutes, and seem to hang. */
+    set_default(env, private, "PYTHONUNBUFFERED", g_strdup("1"));
+}
+
+static void add_placement(GHashTable *env, const RankPlacement *placement)
 {
     const GangFolder *folder = placement->folder;
     const Launch *launch = folder->launch;
     const SyncSet *spec = launch->spec;
-    GStrv env = NULL;
 
-    set_text(&env, "SPIN_JOB", g_strdup(spec->name));
-    set_number(&env, "SPIN_ATTEMPT", launch->attempt);
-    set_text(&env, "SPIN_OUTPUT_DIR", folder->shared ? g_strdup(spec->output_dir) : gang_folder_path(folder, "output"));
-    set_text(&env, "SPIN_GPU_NUMBERS", list_gpus(placement, true));
-    set_text(&env, "CUDA_VISIBLE_DEVICES", list_gpus(placement, false));
+    set_text(env, "SPIN_JOB", g_strdup(spec->name));
+    set_number(env, "SPIN_ATTEMPT", launch->attempt);
+    set_text(env, "SPIN_OUTPUT_DIR", folder->shared ? g_strdup(spec->output_dir) : gang_folder_path(folder, "output"));
+    set_text(env, "SPIN_GPU_NUMBERS", list_gpus(placement, true));
+    set_text(env, "CUDA_VISIBLE_DEVICES", list_gpus(placement, false));
     /* CUDA would otherwise number the GPUs by speed. */
-    set_text(&env, "CUDA_DEVICE_ORDER", g_strdup("PCI_BUS_ID"));
-    set_number(&env, "RANK", rank_of(placement));
-    set_number(&env, "LOCAL_RANK", placement->local_rank);
-    set_number(&env, "WORLD_SIZE", launch->world_size);
-    set_number(&env, "LOCAL_WORLD_SIZE", launch->ranks->len);
-    set_text(&env, "MASTER_ADDR", g_strdup(launch->master_address));
-    set_number(&env, "MASTER_PORT", placement->master_port);
-    set_number(&env, "OMP_NUM_THREADS", launch->threads);
-    set_text(&env, "NCCL_SOCKET_IFNAME", nccl_interface_towards(launch->master_address));
+    set_text(env, "CUDA_DEVICE_ORDER", g_strdup("PCI_BUS_ID"));
+    set_number(env, "RANK", rank_of(placement));
+    set_number(env, "LOCAL_RANK", placement->local_rank);
+    set_number(env, "WORLD_SIZE", launch->world_size);
+    set_number(env, "LOCAL_WORLD_SIZE", launch->ranks->len);
+    set_text(env, "MASTER_ADDR", g_strdup(launch->master_address));
+    set_number(env, "MASTER_PORT", placement->master_port);
     if (!spec->train)
-        add_launcher_variables(&env, launch, rank_of(placement));
+        add_launcher_variables(env, launch, rank_of(placement));
     else if (spec->resources.gpus > 0)
-        add_engine_gpu(&env, placement);
-    env = environ_update(env, spec->env);
-    set_text(&env, RANK_TOKEN_VARIABLE, rank_token(launch, rank_of(placement)));
+        add_engine_gpu(env, placement);
+}
+
+static GHashTable *variables_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+}
+
+/* Returns what Spin and the spec set, which is all that a command's $(X) may name. What comes later wins. */
+static GHashTable *stated_variables(const RankPlacement *placement, const PrivateValues *private)
+{
+    const Launch *launch = placement->folder->launch;
+    GHashTable *env = variables_new();
+    const char *name;
+    json_t *value;
+
+    add_defaults(env, launch, private);
+    add_placement(env, placement);
+    json_object_foreach (launch->spec->env, name, value)
+        set_text(env, name, g_strdup(json_string_value(value)));
+    set_private(env, private->named);
+    set_text(env, RANK_TOKEN_VARIABLE, rank_token(launch, rank_of(placement)));
     return env;
+}
+
+static void copy_variable(void *name, void *value, void *env)
+{
+    set_text(env, name, g_strdup(value));
+}
+
+static void list_variable(void *name, void *value, void *list)
+{
+    g_ptr_array_add(list, g_strconcat(name, "=", value, NULL));
+}
+
+/* `folder` is a command's working folder, or NULL. */
+static GStrv environment(const Launch *launch, const PrivateValues *private, GHashTable *stated, const char *folder)
+{
+    g_autoptr(GHashTable) env = variables_new();
+    GPtrArray *list = g_ptr_array_new();
+
+    for (const char *const *variable = login_environment(launch->local); *variable; variable++)
+        set_variable(env, *variable);
+    set_private(env, private->local);
+    set_private(env, private->caller);
+    g_hash_table_foreach(stated, copy_variable, env);
+    set_private(env, private->secrets);
+    set_text(env, "PWD", g_strdup(folder));
+    g_hash_table_foreach(env, list_variable, list);
+    g_ptr_array_add(list, NULL);
+    return (GStrv)g_ptr_array_free(list, false);
 }
 
 static gboolean substitute(const GMatchInfo *match, GString *result, void *env)
 {
     g_autofree char *whole = g_match_info_fetch(match, 0);
     g_autofree char *name = g_match_info_fetch(match, 1);
-    const char *value = g_environ_getenv(env, name);
+    const char *value = g_hash_table_lookup(env, name);
 
     g_string_append(result, !value ? whole : whole[1] == '$' ? whole + 1 : value);
     return false;
 }
 
 /* $(X) becomes X's value, and $$(X) becomes $(X). A name that is not set stays as it is, for a shell's $(date). */
-static GStrv expand_command(const json_t *command, GStrv env)
+static GStrv expand_command(const json_t *command, GHashTable *env)
 {
     static GRegex *reference;
     GStrv argv = g_new0(char *, json_array_size(command) + 1);
@@ -130,7 +211,7 @@ static GStrv expand_command(const json_t *command, GStrv env)
     return argv;
 }
 
-static CommandSetup *command_setup(const GangFolder *folder, GStrv env)
+static CommandSetup *command_setup(const GangFolder *folder, GHashTable *env)
 {
     const SyncSet *spec = folder->launch->spec;
     char *workdir = !spec->workdir          ? gang_folder_path(folder, "work")
@@ -141,7 +222,7 @@ static CommandSetup *command_setup(const GangFolder *folder, GStrv env)
     return g_memdup2(&command, sizeof command);
 }
 
-static EngineSetup *engine_setup(const GangFolder *folder, int master_port)
+static EngineSetup *engine_setup(const GangFolder *folder, int master_port, char *key)
 {
     const Launch *launch = folder->launch;
     g_autofree char *inputs = gang_folder_path(folder, "inputs"), *resume = gang_folder_path(folder, "resume");
@@ -149,6 +230,7 @@ static EngineSetup *engine_setup(const GangFolder *folder, int master_port)
     EngineSetup engine = {
         .spec = launch->spec,
         .token = launch->token,
+        .key = key,
         .world_size = launch->world_size,
         .threads = launch->threads,
         .master_address = launch->master_address,
@@ -165,19 +247,22 @@ static EngineSetup *engine_setup(const GangFolder *folder, int master_port)
 GPid rank_spawn(const RankPlacement *placement, SupervisorEnds ends, GError **error)
 {
     const GangFolder *folder = placement->folder;
-    g_autofree char *path = g_strdup_printf("%s/rank-%d.json", folder->path, rank_of(placement));
+    const PrivateValues *private = placement->private ?: &(PrivateValues){0};
+    g_autofree char *name = g_strdup_printf("%s/rank-%d", folder->path, rank_of(placement));
+    g_autoptr(GHashTable) stated = stated_variables(placement, private);
     g_autoptr(SupervisorSetup) setup = codec_new(&supervisor_setup_codec);
 
     setup->rank = rank_of(placement);
-    setup->env = environment(placement);
     setup->memory_limit_bytes = folder->launch->spec->resources.memory_bytes;
     setup->verdicts = g_build_filename(folder->agent_folder, VERDICTS_FOLDER, NULL);
     for (int64_t id = 0; id < CPU_SETSIZE; id++)
         if (CPU_ISSET(id, &placement->cpus))
             g_array_append_val(setup->cpus, id);
     if (folder->launch->spec->train)
-        setup->engine = engine_setup(folder, placement->master_port);
+        setup->engine = engine_setup(folder, placement->master_port, private->key);
     else
-        setup->command = command_setup(folder, setup->env);
-    return supervisor_spawn(setup, path, ends, error);
+        setup->command = command_setup(folder, stated);
+
+    g_auto(GStrv) env = environment(folder->launch, private, stated, setup->command ? setup->command->folder : NULL);
+    return supervisor_spawn(setup, env, name, ends, error);
 }

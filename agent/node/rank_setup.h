@@ -6,13 +6,15 @@
 #include "agent/files/gang_folder.h"
 #include "agent/host/gpus.h"
 #include "agent/process/spawn.h"
+#include "syncset/protocol/private_values.h"
 
 typedef struct {
     const GangFolder *folder;
     int local_rank; /* It is the index of its booking in the launch. */
     int master_port;
-    const Gpus *gpus; /* It may be NULL. */
-    cpu_set_t cpus;   /* It is empty unless the rank is pinned. */
+    const Gpus *gpus;             /* It may be NULL. */
+    cpu_set_t cpus;               /* It is empty unless the rank is pinned. */
+    const PrivateValues *private; /* It may be NULL. */
 } RankPlacement;
 
 /* Returns what is in the environment of all that the rank starts, or for UNSET the prefix of all ranks' tokens. */

@@ -14,7 +14,7 @@ static RankOrder current_order(void)
     return *shared_order;
 }
 
-static void on_terminate(int number)
+static void on_stop_signal(int number)
 {
     RankOrder training = ORDER_TRAIN;
 
@@ -31,7 +31,7 @@ int run_engine_rank(const SupervisorSetup *setup, _Atomic RankOrder *order)
     sigset_t none;
 
     shared_order = order;
-    sigaction(SIGTERM, &(struct sigaction){.sa_handler = on_terminate, .sa_flags = SA_RESTART}, NULL);
+    handle_stop_signals(on_stop_signal);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     setvbuf(stdout, NULL, _IOLBF, 0);

@@ -7,6 +7,7 @@
 /* These are the supervisor's ends of its channels. */
 typedef struct {
     Fd output, socket, reports;
+    Fd claim; /* It holds the locks on the rank's GPUs, or is -1. */
 } SupervisorEnds;
 
 void supervisor_ends_close(SupervisorEnds *ends);
@@ -18,5 +19,8 @@ void supervisor_ends_close(SupervisorEnds *ends);
  */
 void fork_server_start(void);
 
-/* Writes the setup to `setup_path`, so it is for a worker. Returns the pid, which the caller must reap, or 0. */
-GPid supervisor_spawn(const SupervisorSetup *setup, const char *setup_path, SupervisorEnds ends, GError **error);
+/*
+ * Starts a rank whose whole environment is `env`. `name` tells it from others in `ps`. It may wait for the disk, so it
+ * is for a worker. Returns the pid, which the caller must reap, or 0.
+ */
+GPid supervisor_spawn(const SupervisorSetup *setup, GStrv env, const char *name, SupervisorEnds ends, GError **error);

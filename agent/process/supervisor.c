@@ -15,7 +15,7 @@
 #include "agent/process/runtimes.h"
 #include "syncset/base/files.h"
 
-static void become_rank(const SupervisorSetup *setup, _Atomic RankOrder *order, pid_t supervisor)
+static void become_rank(const SupervisorSetup *setup, GStrv env, _Atomic RankOrder *order, pid_t supervisor)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != supervisor || dup3(RANK_REPORTS_FD, SUPERVISOR_FD, O_CLOEXEC) < 0)
@@ -25,7 +25,7 @@ static void become_rank(const SupervisorSetup *setup, _Atomic RankOrder *order, 
     process_pin(setup->cpus);
     supervisor_send(&(SupervisorReport){SUPERVISOR_STARTED, .started = {getpid()}});
 
-    int code = setup->command ? run_command_rank(setup) : run_engine_rank(setup, order);
+    int code = setup->command ? run_command_rank(setup->command, env) : run_engine_rank(setup, order);
     fflush(NULL);
     _exit(code);
 }
@@ -83,6 +83,12 @@ static bool wait_for_event(Supervised *rank, int signals)
     poll(inputs, G_N_ELEMENTS(inputs), meter_wait_ms(&rank->meter));
     if (inputs[0].revents && read(SUPERVISOR_FD, &byte, 1) != 1)
         byte = ORDER_KILL;
+    if (byte > ORDER_SIGNAL) {
+        /* The rank's helpers, such as a data loader's workers, would die of it. */
+        if (rank->status < 0)
+            kill(rank->pid, byte - ORDER_SIGNAL);
+        byte = ORDER_TRAIN;
+    }
     if (inputs[1].revents && read(signals, &received, sizeof received) > 0 && received.ssi_signo == SIGTERM)
         byte = MAX(byte, ORDER_STOP);
     if (byte == ORDER_KILL)
@@ -114,16 +120,19 @@ static void watch(Supervised *rank, int signals)
     kill_descendants();
 }
 
-bool supervise_rank(const char *setup_path, GError **error)
+bool supervise_rank(const char *name, GError **error)
 {
-    g_autoptr(json_t) json = json_read_file(setup_path, error);
-    g_autoptr(SupervisorSetup) setup = json ? supervisor_setup_decode(json, error) : NULL;
+    g_auto(GStrv) strings = setup_file_read();
+    g_autoptr(json_t) json = json_loads(strings[0] ?: "", 0, NULL);
+    g_autoptr(SupervisorSetup) setup = supervisor_setup_decode(json, error);
     _Atomic RankOrder *order = mmap(NULL, sizeof *order, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pid_t supervisor = getpid();
     sigset_t watched;
 
     if (!setup)
         return false;
+    setup_file_clear();
+    fcntl(SETUP_FD, F_SETFD, FD_CLOEXEC);
     sigemptyset(&watched);
     sigaddset(&watched, SIGCHLD);
     sigaddset(&watched, SIGTERM);
@@ -134,15 +143,17 @@ bool supervise_rank(const char *setup_path, GError **error)
     bool ready = order != MAP_FAILED && signals >= 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
     pid_t rank = ready ? fork() : -1;
     if (rank < 0)
-        return fail_errno(error, "cannot start a rank");
+        return fail_errno(error, "cannot start %s", name);
     if (rank == 0)
-        become_rank(setup, order, supervisor);
+        become_rank(setup, g_strdupv(strings + 1), order, supervisor);
     setpgid(rank, rank);
 
     g_autoptr(GHashTable) terminated = g_hash_table_new(NULL, NULL);
     Supervised supervised = {
         rank, setup->command != NULL, order, -1, terminated, meter_start(setup->memory_limit_bytes)};
     watch(&supervised, signals);
+    if (setup->command && *order == ORDER_TRAIN)
+        explain_command_exit(setup->command, supervised.status);
     meter_conclude(&supervised.meter);
     supervisor_send(&(SupervisorReport){SUPERVISOR_EXITED, .exited = {supervised.status}});
     return true;

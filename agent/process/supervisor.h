@@ -6,5 +6,5 @@
 
 #include "syncset/base/error.h"
 
-/* Runs the rank that the file, a SupervisorSetup, describes. SUPERVISOR_FD and RANK_REPORTS_FD must be open. */
-bool supervise_rank(const char *setup_path, GError **error);
+/* Runs the rank that SETUP_FD describes. `name` is for an error. SUPERVISOR_FD and RANK_REPORTS_FD must be open too. */
+bool supervise_rank(const char *name, GError **error);

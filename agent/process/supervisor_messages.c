@@ -1,5 +1,8 @@
 #include "agent/process/supervisor_messages.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "syncset/base/files.h"
 
 static bool check_setup(const void *value, GError **error)
@@ -18,7 +21,6 @@ static CODEC(command_setup_codec, CommandSetup, MEMBERS(
 
 CODEC(supervisor_setup_codec, SupervisorSetup, MEMBERS(
     REQUIRED(SupervisorSetup, rank),
-    REQUIRED(SupervisorSetup, env),
     REQUIRED(SupervisorSetup, cpus),
     OPTIONAL(SupervisorSetup, memory_limit_bytes, .absent = UNSET),
     OPTIONAL(SupervisorSetup, command, .of = &command_setup_codec),
@@ -38,6 +40,38 @@ UNION(supervisor_report,
     [SUPERVISOR_FAILED] = {"failed", &failed_codec},
     [SUPERVISOR_EXITED] = {"exited", &exited_codec});
 /* clang-format on */
+
+int setup_file_new(const SupervisorSetup *setup, GStrv env, GError **error)
+{
+    g_autoptr(json_t) json = supervisor_setup_encode(setup);
+    g_autofree char *line = json_to_line(json);
+    g_autoptr(GString) text = g_string_append_c(g_string_new(line), '\0');
+    g_auto(Fd) fd = memfd_create("setup", MFD_CLOEXEC);
+
+    for (; env && *env; env++)
+        g_string_append_c(g_string_append(text, *env), '\0');
+    if (fd < 0)
+        fail_errno(error, "cannot start rank %d", setup->rank);
+    return fd >= 0 && write_fully(fd, text->str, text->len, "a rank's setup", error) ? g_steal_fd(&fd) : -1;
+}
+
+GStrv setup_file_read(void)
+{
+    g_autoptr(GStrvBuilder) strings = g_strv_builder_new();
+    off_t end = lseek(SETUP_FD, 0, SEEK_END);
+    g_autofree char *text = g_malloc0(MAX(end, 0) + 1);
+    ssize_t got = pread(SETUP_FD, text, MAX(end, 0), 0);
+
+    for (const char *at = text; at < text + MAX(got, 0); at += strlen(at) + 1)
+        g_strv_builder_add(strings, at);
+    return g_strv_builder_end(strings);
+}
+
+void setup_file_clear(void)
+{
+    if (ftruncate(SETUP_FD, 0) == 0)
+        lseek(SETUP_FD, 0, SEEK_SET);
+}
 
 void supervisor_send_json(json_t *message)
 {

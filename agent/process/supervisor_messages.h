@@ -1,7 +1,8 @@
 /*
- * What the agent and a supervisor say to each other. The supervisor reads its setup from a file, and then orders from
- * its socket, each a RankOrder in one byte. It answers there with lines of JSON, the messages below. Its rank writes
- * those, and an engine's EngineReports, to a pipe of its own, since a long line is not written in one piece.
+ * What the agent and a supervisor say to each other. The supervisor reads its setup from a file in memory, and then
+ * orders from its socket, each in one byte: a RankOrder, or ORDER_SIGNAL plus a signal's number. It answers there with
+ * lines of JSON, the messages below. Its rank writes those, and an engine's EngineReports, to a pipe of its own, since
+ * a long line is not written in one piece.
  */
 #pragma once
 
@@ -10,6 +11,12 @@
 #define SUPERVISOR_FD 3
 /* The rank moves its pipe from here to SUPERVISOR_FD. */
 #define RANK_REPORTS_FD 4
+/* This file has strings that each end in a NUL: the SupervisorSetup as JSON, and then a command's NAME=VALUE. */
+#define SETUP_FD 5
+/* The rank inherits its claim on GPUs, so that the claim lasts as long as any of its processes. */
+#define CLAIM_FD 6
+
+#define ORDER_SIGNAL 32
 
 typedef struct {
     GStrv argv;
@@ -19,7 +26,6 @@ typedef struct {
 
 typedef struct {
     int rank;
-    GStrv env;                  /* These NAME=VALUE are added to the agent's environment. */
     GArray *cpus;               /* It lists the ids that the rank is pinned to, if any. */
     int64_t memory_limit_bytes; /* It may be UNSET. */
     /* Exactly one of these two is set. */
@@ -28,6 +34,12 @@ typedef struct {
     char *verdicts; /* This folder keeps the results of the GPUs' self-tests. */
 } SupervisorSetup;
 DECLARE_CODEC(SupervisorSetup, supervisor_setup)
+
+/* Returns a file for SETUP_FD, or -1. It is on no disk, since it holds secrets. `env` may be NULL. */
+int setup_file_new(const SupervisorSetup *setup, GStrv env, GError **error);
+/* These two use SETUP_FD. */
+GStrv setup_file_read(void);
+void setup_file_clear(void);
 
 typedef struct {
     enum {
