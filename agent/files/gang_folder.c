@@ -2,24 +2,37 @@
 
 #include <fcntl.h>
 #include <glib/gstdio.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include "syncset/base/file_set.h"
 #include "syncset/checkpoint/checkpoint.h"
+#include "syncset/protocol/output_names.h"
 
 #define LAUNCH_FILE "launch.json"
-#define LOG_BYTES (256 << 20)
+/* This link in a job's folder leads to the folder of the gang that is using it. */
+#define OWNER_LINK "gang"
+
+enum {
+    VACATE_TIMEOUT_MS = 30000,
+    VACATE_POLL_MS = 20,
+};
 
 GangFolder gang_folder_of(const char *agent_folder, Launch *launch)
 {
     g_autofree char *key = gang_key(launch->job, launch->attempt);
 
-    return (GangFolder){launch, agent_folder, g_build_filename(agent_folder, "gangs", key, NULL)};
+    return (GangFolder){launch, agent_folder, g_build_filename(agent_folder, "gangs", key, NULL), .lock = -1};
 }
 
 void gang_folder_clear(GangFolder *folder)
 {
     launch_free(folder->launch);
+    fd_close(&folder->lock);
     g_free(folder->path);
+    g_free(folder->work);
+    g_free(folder->job_folder);
+    g_free(folder->link);
 }
 
 char *gang_folder_path(const GangFolder *folder, const char *name)
@@ -31,6 +44,26 @@ char *gang_folder_spool(const GangFolder *folder)
 {
     return folder->shared ? g_strdup(folder->launch->staging) : gang_folder_path(folder, "spool");
 }
+
+char *gang_folder_output_path(const GangFolder *folder)
+{
+    return folder->shared ? g_strdup(folder->launch->spec->output_dir)
+                          : g_build_filename(folder->link ?: folder->job_folder ?: folder->path, OUTPUT_TREE, NULL);
+}
+
+char *gang_folder_work_path(const GangFolder *folder)
+{
+    if (!folder->workdir)
+        return g_build_filename(folder->link ?: folder->job_folder ?: folder->path, WORK_TREE, NULL);
+    return *folder->workdir == '~' ? g_build_filename(g_get_home_dir(), folder->workdir + 1, NULL) : g_strdup(folder->workdir);
+}
+
+const char *gang_folder_files(const GangFolder *folder)
+{
+    return folder->is_in_job_folder ? folder->job_folder : folder->path;
+}
+
+/* What the node sees of the controller's machine. */
 
 /* A path that exists on both machines proves nothing; what is in the file does. */
 static bool sees_output_dir(const Launch *launch)
@@ -50,6 +83,125 @@ static bool sees_checkpoint(const Launch *launch)
     return checksum && blob_of_file(path, &seen, NULL) && g_str_equal(seen.checksum.hex, checksum);
 }
 
+/* A shared output_dir proves it only by lying in the project itself, and not behind a link or on another mount. */
+static bool sees_project(const GangFolder *folder)
+{
+    const SyncSet *spec = folder->launch->spec;
+
+    if (folder->launch->local || !folder->shared)
+        return folder->launch->local;
+
+    g_autofree char *project = realpath(spec->project, NULL), *output_dir = realpath(spec->output_dir, NULL);
+    struct statx outer = {0}, inner = {0};
+    return project && output_dir && path_is_within(output_dir, project) &&
+           statx(AT_FDCWD, project, 0, STATX_MNT_ID, &outer) == 0 && statx(AT_FDCWD, output_dir, 0, STATX_MNT_ID, &inner) == 0 &&
+           outer.stx_mnt_id == inner.stx_mnt_id && outer.stx_dev_major == inner.stx_dev_major &&
+           outer.stx_dev_minor == inner.stx_dev_minor;
+}
+
+/* The job's folder. */
+
+static bool take_job_folder(GangFolder *folder, GError **error)
+{
+    g_autofree char *key = g_path_get_basename(folder->path), *target = g_strconcat("../../gangs/", key, NULL);
+
+    folder->job_folder = g_strdup_printf("%s/jobs/%" G_GINT64_FORMAT, folder->agent_folder, folder->launch->job);
+
+    g_autofree char *owner = g_build_filename(folder->job_folder, OWNER_LINK, NULL);
+    for (int waited_ms = 0; !folder->is_in_job_folder; waited_ms += VACATE_POLL_MS) {
+        if (!make_folder(folder->job_folder, error))
+            return false;
+        if (symlink(target, owner) == 0)
+            folder->is_in_job_folder = true;
+        else if ((errno != EEXIST && errno != ENOENT) || waited_ms >= VACATE_TIMEOUT_MS)
+            return fail_errno(error, "cannot take over %s from the job's earlier attempt", folder->job_folder);
+        else
+            g_usleep(VACATE_POLL_MS * G_TIME_SPAN_MILLISECOND);
+    }
+    return true;
+}
+
+static bool is_abandoned(const char *link)
+{
+    g_auto(Fd) fd = open(link, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    return fd < 0 ? errno == ENOENT : flock(fd, LOCK_SH | LOCK_NB) == 0;
+}
+
+/* The command gets the real paths if /tmp is closed to us, or if this machine is also another of the job's nodes. */
+static void link_job_folder(GangFolder *folder)
+{
+    const Launch *launch = folder->launch;
+    guint controller = g_str_hash(launch->blob_folder) ^ g_str_hash(launch->spec->output_dir);
+    g_autofree char *link = g_strdup_printf("/tmp/spin-%08x-%" G_GINT64_FORMAT, controller, launch->job);
+    g_autofree char *target = NULL;
+
+    /* An agent that was killed may have left its own link, which would look in use once the lock is taken. */
+    if ((target = g_file_read_link(link, NULL)) && is_abandoned(link))
+        unlink(link);
+    folder->lock = open(folder->job_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    flock(folder->lock, LOCK_EX | LOCK_NB);
+    if (symlink(folder->job_folder, link) == 0)
+        folder->link = g_steal_pointer(&link);
+}
+
+static bool make_command_folders(GangFolder *folder, GError **error)
+{
+    const SyncSet *spec = folder->launch->spec;
+
+    folder->workdir = spec->workdir ?: spec->in_place && sees_project(folder) ? spec->project : NULL;
+    if (folder->workdir && folder->shared)
+        return true;
+    if (!take_job_folder(folder, error))
+        return false;
+    link_job_folder(folder);
+    folder->work = folder->workdir ? NULL : g_build_filename(folder->job_folder, WORK_TREE, NULL);
+
+    g_autofree char *output = g_build_filename(folder->job_folder, OUTPUT_TREE, NULL);
+    return (!folder->work || make_folder(folder->work, error)) && (folder->shared || make_folder(output, error));
+}
+
+/* What cannot be moved stays, and so does the owner's link, which keeps later attempts out. */
+static bool empty_job_folder(const char *job_folder)
+{
+    g_auto(Fd) fd = open(job_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    for (const char *const *name = (const char *[]){OUTPUT_TREE, WORK_TREE, NULL}; *name; name++) {
+        g_autofree char *moved = g_build_filename(OWNER_LINK, *name, NULL);
+
+        if (unlinkat(fd, *name, AT_REMOVEDIR) == 0 || errno == ENOENT)
+            continue;
+        /* Only a folder that can be written can be moved. */
+        if (faccessat(fd, *name, W_OK, 0) != 0)
+            fchmodat(fd, *name, S_IRWXU, 0);
+        if (renameat(fd, *name, fd, moved) != 0)
+            return false;
+    }
+    unlinkat(fd, OWNER_LINK, 0);
+    /* What a command has put beside its working folder stays for the next attempt. */
+    rmdir(job_folder);
+    return true;
+}
+
+void gang_folder_vacate(GangFolder *folder)
+{
+    if (!folder->is_in_job_folder)
+        return;
+    if (folder->link && folder->lock >= 0)
+        unlink(folder->link);
+    fd_close(&folder->lock);
+    folder->is_in_job_folder = !empty_job_folder(folder->job_folder);
+}
+
+/* The gang's folder. */
+
+bool gang_folder_sync(const GangFolder *folder, GError **error)
+{
+    g_autofree char *launch = gang_folder_path(folder, LAUNCH_FILE), *gangs = g_path_get_dirname(folder->path);
+
+    return sync_path(launch, error) && sync_path(folder->path, error) && sync_path(gangs, error);
+}
+
 bool gang_folder_create(GangFolder *folder, GError **error)
 {
     g_autoptr(json_t) json = launch_encode(folder->launch);
@@ -60,48 +212,57 @@ bool gang_folder_create(GangFolder *folder, GError **error)
         return false;
     folder->shared = sees_output_dir(folder->launch);
     folder->resume_in_place = folder->shared && sees_checkpoint(folder->launch);
-    return true;
+    if (!folder->launch->spec->train && false)
+        return make_command_folders(folder, error);
+    folder->workdir = folder->launch->spec->workdir ?: folder->launch->spec->in_place && sees_project(folder) ? folder->launch->spec->project : NULL;
+    folder->work = gang_folder_path(folder, WORK_TREE);
+    return folder->launch->spec->train ? gang_folder_sync(folder, error) : make_folder(folder->work, error);
+}
+
+static GPtrArray *paths_in(const char *agent_folder, const char *name)
+{
+    g_autofree char *top = g_build_filename(agent_folder, name, NULL);
+    g_autoptr(GDir) folder = g_dir_open(top, 0, NULL);
+    GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+
+    for (const char *inner; folder && (inner = g_dir_read_name(folder));)
+        g_ptr_array_add(paths, g_build_filename(top, inner, NULL));
+    return paths;
+}
+
+static Launch *read_launch(const char *folder)
+{
+    g_autofree char *path = g_build_filename(folder, LAUNCH_FILE, NULL);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_t) json = json_read_file(path, &error);
+    Launch *launch = json ? launch_decode(json, &error) : NULL;
+
+    if (launch)
+        return launch;
+
+    /* With nothing but its launch, it is from an agent that died while it was making the folder. */
+    g_autoptr(GPtrArray) contents = paths_in(folder, "");
+    if (contents->len == 1)
+        unlink(path);
+    if (rmdir(folder) != 0)
+        g_printerr("spin-agent: the gang in %s is left as it is: %s\n", folder, error->message);
+    return NULL;
 }
 
 GPtrArray *gang_folders_find(const char *agent_folder)
 {
-    g_autofree char *top = g_build_filename(agent_folder, "gangs", NULL);
-    g_autoptr(GDir) folders = g_dir_open(top, 0, NULL);
+    g_autoptr(GPtrArray) jobs = paths_in(agent_folder, "jobs"), gangs = paths_in(agent_folder, "gangs");
     GPtrArray *launches = g_ptr_array_new();
 
-    for (const char *key; folders && (key = g_dir_read_name(folders));) {
-        g_autofree char *folder = g_build_filename(top, key, NULL), *path = g_build_filename(folder, LAUNCH_FILE, NULL);
-        g_autoptr(json_t) json = json_read_file(path, NULL);
-        g_autoptr(GError) error = NULL;
-        Launch *launch = json ? launch_decode(json, &error) : NULL;
+    FOR_EACH (char, folder, jobs)
+        empty_job_folder(folder);
+    FOR_EACH (char, folder, gangs) {
+        Launch *launch;
 
-        if (launch)
-            g_ptr_array_add(launches, launch);
-        else if (json)
-            g_printerr("spin-agent: the gang in %s is left as it is, since its launch is malformed: %s\n", folder,
-                       error->message);
-        else /* The agent died while it was making or removing the folder. */
+        if (g_str_has_suffix(folder, REMOVED_SUFFIX))
             remove_tree(folder, NULL);
+        else if ((launch = read_launch(folder)))
+            g_ptr_array_add(launches, launch);
     }
     return launches;
-}
-
-bool append_file_write(AppendFile *file, const void *data, size_t bytes, GError **error)
-{
-    if (file->fd < 0)
-        file->fd = open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (file->fd < 0 || lseek(file->fd, file->bytes, SEEK_SET) < 0)
-        return fail_errno(error, "cannot write %s", file->path);
-    if (!write_fully(file->fd, data, bytes, file->path, error))
-        return false;
-    file->bytes += (int64_t)bytes;
-    return true;
-}
-
-void append_file_log(AppendFile *file, const void *text, size_t bytes)
-{
-    static const char cut[] = "\n[spin: this log has reached its limit of 256 MiB; later output is dropped]\n";
-
-    if (file->bytes < LOG_BYTES && append_file_write(file, text, bytes, NULL) && file->bytes >= LOG_BYTES)
-        append_file_write(file, cut, strlen(cut), NULL);
 }

@@ -51,6 +51,17 @@ void outputs_note_restored(Outputs *outputs)
     folder_identify(outputs->folder, outputs->delivered);
 }
 
+bool outputs_restore(Outputs *outputs, GError **error)
+{
+    outputs_note_restored(outputs);
+    return true;
+}
+
+char *outputs_find_file(const Outputs *outputs, const char *name)
+{
+    return gang_folder_path(outputs->gang, name);
+}
+
 json_t *outputs_pack(Outputs *outputs, int64_t number, const GArray *supervisors, GError **error)
 {
     g_autofree char *delta = delta_path(outputs, number);
@@ -58,6 +69,8 @@ json_t *outputs_pack(Outputs *outputs, int64_t number, const GArray *supervisors
                             g_get_monotonic_time()};
     g_autoptr(GError) cause = NULL;
 
+    if (outputs->gang->shared)
+        return NULL;
     outputs->packed_at_us = g_get_real_time();
 
     json_t *files = output_delta_pack(&outputs->history, &request, &cause);

@@ -16,6 +16,8 @@ void outputs_free(Outputs *outputs);
 
 /* Call it once the earlier output is restored, before the command starts. */
 void outputs_note_restored(Outputs *outputs);
+bool outputs_restore(Outputs *outputs, GError **error);
+char *outputs_find_file(const Outputs *outputs, const char *name);
 /* Returns the delta's files. There may be none, and NULL need not be a failure. `supervisors` holds pid_t. */
 json_t *outputs_pack(Outputs *outputs, int64_t number, const GArray *supervisors, GError **error);
 /* Returns NULL without an error if there is no output folder. */
