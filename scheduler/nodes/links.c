@@ -135,6 +135,8 @@ static bool take_frame(Link *link, const Frame *frame, GError **error)
     case TO_CONTROLLER_CHECKED:
         take_check_result(link, &message.checked);
         break;
+    default:
+        break;
     }
     state_commit_soon(links->state);
     return true;
