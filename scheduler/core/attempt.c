@@ -274,6 +274,16 @@ void core_checkpoint_committed(Cluster *cluster, Job *job, int64_t step)
     job_event(cluster, job, "Checkpoint", "step %" G_GINT64_FORMAT " is in output_dir", step);
 }
 
+void core_note_behind(Job *job, Behind behind)
+{
+    job->behind = behind;
+}
+
+void core_keep_member(Job *job, int member)
+{
+    ((Member *)job->members->pdata[member])->is_kept = true;
+}
+
 void core_warn(Cluster *cluster, Job *job, const char *message)
 {
     replace_text(&job->warning, g_strdup(message));

@@ -4,6 +4,7 @@
 
 const char *const stage_names[] = {"none", "opening", "preparing", "running", "ending", "closing", NULL};
 const char *const ending_names[] = {"none", "moved", "broken", "lost", "failed", "hopeless", NULL};
+const char *const holding_names[] = {"copies", "files", "unseen", "no_gang", NULL};
 
 static void node_free(void *pointer)
 {
@@ -12,9 +13,12 @@ static void node_free(void *pointer)
     node_spec_free(node->spec);
     g_free((char *)node->name);
     g_free(node->last_error);
+    g_free(node->twin);
     g_free(node->gpu_model);
     g_free(node->address);
     g_free(node->controller_address);
+    json_decref(node->to_forget);
+    codec_clear(&gpu_use_codec, &node->gpu_use);
     g_hash_table_unref(node->stale);
     g_free(node);
 }
@@ -32,12 +36,21 @@ static void job_free(void *pointer)
     g_free(job->warning);
     g_free(job->met_after);
     g_free(job->resume_path);
+    g_free(job->token);
+    g_free(job->aside);
     g_free(job);
 }
 
 static void member_free(void *pointer)
 {
     g_free(((Member *)pointer)->node);
+    g_free(((Member *)pointer)->waiting);
+    g_free(pointer);
+}
+
+static void unknown_gang_free(void *pointer)
+{
+    held_gang_free(((UnknownGang *)pointer)->gang);
     g_free(pointer);
 }
 
@@ -60,6 +73,8 @@ static Changes *changes_new(void)
     *changes = (Changes){
         .jobs = g_ptr_array_new(),
         .nodes = g_ptr_array_new(),
+        .leftovers = g_ptr_array_new(),
+        .removed_leftovers = g_ptr_array_new_with_free_func(job_free),
         .removed_jobs = g_ptr_array_new_with_free_func(job_free),
         .removed_nodes = g_ptr_array_new_with_free_func(node_free),
         .events = g_ptr_array_new_with_free_func(event_free),
@@ -72,6 +87,8 @@ void changes_free(Changes *changes)
 {
     g_ptr_array_unref(changes->jobs);
     g_ptr_array_unref(changes->nodes);
+    g_ptr_array_unref(changes->leftovers);
+    g_ptr_array_unref(changes->removed_leftovers);
     g_ptr_array_unref(changes->removed_jobs);
     g_ptr_array_unref(changes->removed_nodes);
     g_ptr_array_unref(changes->events);
@@ -87,6 +104,8 @@ Changes *cluster_take_changes(Cluster *cluster)
         job->changed = false;
     FOR_EACH (Node, node, changes->nodes)
         node->changed = false;
+    FOR_EACH (Job, leftover, changes->leftovers)
+        leftover->changed = false;
     cluster->changes = changes_new();
     return changes;
 }
@@ -104,6 +123,8 @@ Cluster *cluster_new(void)
         .live = g_ptr_array_new(),
         .queue = g_ptr_array_new(),
         .sweeps = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_ptr_array_unref),
+        .leftovers = g_ptr_array_new_with_free_func(job_free),
+        .unknown_gangs = g_ptr_array_new_with_free_func(unknown_gang_free),
         .changes = changes_new(),
     };
     return cluster;
@@ -115,6 +136,8 @@ void cluster_free(Cluster *cluster)
     g_ptr_array_unref(cluster->active);
     g_ptr_array_unref(cluster->live);
     g_ptr_array_unref(cluster->queue);
+    g_ptr_array_unref(cluster->leftovers);
+    g_ptr_array_unref(cluster->unknown_gangs);
     g_hash_table_unref(cluster->sweeps);
     g_ptr_array_unref(cluster->nodes);
     g_hash_table_unref(cluster->jobs_by_name);
@@ -143,13 +166,16 @@ Node *cluster_add_node(Cluster *cluster, NodeSpec *spec)
 
 void cluster_remove_node(Cluster *cluster, Node *node)
 {
+    for (guint i = cluster->unknown_gangs->len; i-- > 0;)
+        if (((UnknownGang *)cluster->unknown_gangs->pdata[i])->node == node)
+            g_ptr_array_remove_index(cluster->unknown_gangs, i);
     g_ptr_array_remove(cluster->nodes, node);
     g_ptr_array_remove(cluster->changes->nodes, node);
     g_hash_table_steal(cluster->nodes_by_name, node->name);
     g_ptr_array_add(cluster->changes->removed_nodes, node);
 }
 
-Job *cluster_add_job(Cluster *cluster, int64_t id, Definition definition)
+static Job *job_new(const Cluster *cluster, int64_t id, Definition definition)
 {
     Job *job = g_new(Job, 1);
 
@@ -168,6 +194,30 @@ Job *cluster_add_job(Cluster *cluster, int64_t id, Definition definition)
         .loss = UNSET,
         .tokens_per_second = UNSET,
     };
+    return job;
+}
+
+Job *cluster_add_leftover(Cluster *cluster, int64_t id, Definition definition)
+{
+    Job *leftover = job_new(cluster, id, definition);
+
+    g_ptr_array_add(cluster->leftovers, leftover);
+    return leftover;
+}
+
+void cluster_remove_leftover(Cluster *cluster, Job *leftover)
+{
+    guint index;
+
+    g_ptr_array_find(cluster->leftovers, leftover, &index);
+    g_ptr_array_remove(cluster->changes->leftovers, leftover);
+    g_ptr_array_add(cluster->changes->removed_leftovers, g_ptr_array_steal_index(cluster->leftovers, index));
+}
+
+Job *cluster_add_job(Cluster *cluster, int64_t id, Definition definition)
+{
+    Job *job = job_new(cluster, id, definition);
+
     cluster->last_job_id = MAX(cluster->last_job_id, id);
     g_hash_table_insert(cluster->jobs_by_id, &job->id, job);
     g_hash_table_insert(cluster->jobs_by_name, job->name, job);
@@ -211,10 +261,10 @@ static gboolean is_that_sweep(void *name, void *members, void *wanted)
 
 static void file_in_sweep(Cluster *cluster, Job *job, const char *name)
 {
-    if (name && !cluster_sweep(cluster, name))
+    if (name && !g_hash_table_contains(cluster->sweeps, name))
         g_hash_table_insert(cluster->sweeps, g_strdup(name), g_ptr_array_new());
 
-    GPtrArray *sweep = name ? cluster_sweep(cluster, name) : NULL;
+    GPtrArray *sweep = name ? g_hash_table_lookup(cluster->sweeps, name) : NULL;
     if (job->sweep && job->sweep != sweep) {
         set_listed(job->sweep, is_older, job, false);
         if (job->sweep->len == 0)
@@ -251,8 +301,23 @@ void cluster_remove_job(Cluster *cluster, Job *job)
     g_ptr_array_add(cluster->changes->removed_jobs, job);
 }
 
+void cluster_unload_job(Cluster *cluster, Job *job)
+{
+    file_in_sweep(cluster, job, NULL);
+    g_hash_table_remove(cluster->jobs_by_name, job->name);
+    g_hash_table_remove(cluster->jobs_by_id, &job->id);
+}
+
+static void load_by_name(const Cluster *cluster, const char *name)
+{
+    if (cluster->load && !g_hash_table_contains(cluster->jobs_by_name, name) &&
+        !g_hash_table_contains(cluster->sweeps, name))
+        cluster->load((Cluster *)cluster, 0, name);
+}
+
 GPtrArray *cluster_sweep(const Cluster *cluster, const char *name)
 {
+    load_by_name(cluster, name);
     return g_hash_table_lookup(cluster->sweeps, name);
 }
 
@@ -263,19 +328,47 @@ Node *cluster_node(const Cluster *cluster, const char *name)
 
 Job *cluster_job(const Cluster *cluster, const char *name)
 {
+    load_by_name(cluster, name);
     return g_hash_table_lookup(cluster->jobs_by_name, name);
 }
 
 Job *cluster_job_by_id(const Cluster *cluster, int64_t id)
 {
+    if (cluster->load && id > 0 && id <= cluster->last_job_id && !g_hash_table_contains(cluster->jobs_by_id, &id))
+        cluster->load((Cluster *)cluster, id, NULL);
     return g_hash_table_lookup(cluster->jobs_by_id, &id);
 }
 
 Job *cluster_live_job(const Cluster *cluster, int64_t id, int64_t attempt)
 {
-    Job *job = cluster_job_by_id(cluster, id);
+    Job *job = g_hash_table_lookup(cluster->jobs_by_id, &id);
 
     return job && job->attempt == attempt && job->stage != STAGE_NONE ? job : NULL;
+}
+
+Job *cluster_leftover(const Cluster *cluster, int64_t id, int64_t attempt)
+{
+    FOR_EACH (Job, leftover, cluster->leftovers)
+        if (leftover->id == id && leftover->attempt == attempt)
+            return leftover;
+    return NULL;
+}
+
+Job *cluster_attempt(const Cluster *cluster, int64_t id, int64_t attempt)
+{
+    Job *job = cluster_live_job(cluster, id, attempt) ?: cluster_leftover(cluster, id, attempt);
+
+    return job && job->stage != STAGE_NONE ? job : NULL;
+}
+
+GStrv cluster_staging_tokens(const Cluster *cluster, const char *output_dir)
+{
+    g_autoptr(GStrvBuilder) tokens = g_strv_builder_new();
+
+    FOR_EACH (Job, leftover, cluster->leftovers)
+        if (leftover->token && g_str_equal(leftover->now.spec->output_dir, output_dir))
+            g_strv_builder_add(tokens, leftover->token);
+    return g_strv_builder_end(tokens);
 }
 
 bool node_specs_share_an_agent(const NodeSpec *a, const NodeSpec *b)
@@ -310,7 +403,8 @@ uint64_t node_busy_gpus(const Node *node)
 {
     int sharing = node->spec->resources.share_gpus;
 
-    return node_capacity(node).gpus & (node->gpu_use.lost | (sharing != SHARE_GPUS_ALWAYS ? node->gpu_use.busy : 0) |
+    return node_capacity(node).gpus & (node->gpu_use.lost | node->gpu_use.claimed | node->unknown_use.gpus |
+                                       (sharing != SHARE_GPUS_ALWAYS ? node->gpu_use.busy : 0) |
                                        (sharing == SHARE_GPUS_NEVER ? node->gpu_use.idle : 0));
 }
 
@@ -326,7 +420,7 @@ uint64_t node_free_gpus(const Cluster *cluster, const Node *node)
 
 bool node_takes_work(const Node *node)
 {
-    return node->connected && !node->draining && !node->outdated;
+    return node->connected && !node->draining && !node->outdated && !node->twin;
 }
 
 const char *node_label(const Node *node, const char *label)

@@ -20,19 +20,23 @@ typedef struct {
     char *gpu_model;          /* It may be NULL. */
     char *address;            /* The controller reaches the node here. */
     char *controller_address; /* The node reaches the controller here. */
+    json_t *to_forget;        /* It may delete these gangs, and no others. Their tokens are under their keys. */
 
     /* The rest is not stored. */
     bool connected;
     bool trying;           /* Its first connection has not yet succeeded or failed. */
     bool silent;           /* It is past its timeout, or was never heard. */
+    bool was_away;         /* It has not said hello since it was silent, or since the controller was. */
     bool outdated;         /* Its agent is of another release, so it gets no new jobs. */
     bool is_being_checked; /* `node check` is using its GPUs. */
+    char *twin;            /* This other node is the same machine, and gets the jobs. It may be NULL. */
     char *last_error;
     int64_t gpu_memory_bytes[MAX_GPUS]; /* A size that is unknown is 0. */
     GpuUseReport gpu_use;
     int64_t heard_at_ms;
     int64_t caught_up_at_ms; /* Until then, messages may be old ones from a stalled link. */
-    GHashTable *stale;       /* These are the keys of its gangs that no longer count and are being killed. */
+    GHashTable *stale;       /* These are the keys of its gangs that were given up for lost, and have not ended. */
+    Resources unknown_use;   /* The gangs that the controller has no record of hold this. */
     int failure_count;       /* So many attempts have failed on it since one last made progress. */
     int64_t failed_at_ms;
     bool changed;
@@ -60,10 +64,27 @@ typedef enum {
 
 extern const char *const stage_names[], *const ending_names[];
 
+/* What a node has of an attempt. */
+typedef enum {
+    HOLDS_COPIES,  /* As far as is known, all that it has is home too, or on its way. */
+    HOLDS_FILES,   /* Some saves or outputs were not home when the attempt closed. */
+    HOLDS_UNSEEN,  /* It fell silent, so its gang may have done anything since. */
+    HOLDS_NO_GANG, /* It has lost the gang, never had it, or was told to forget it. */
+} Holding;
+
+extern const char *const holding_names[];
+
 /* A node's part in an attempt. */
 typedef struct {
     char *node;
     GangState state; /* GANG_MISSING means that the node is lost. */
+    Holding holding;
+
+    /* The rest is not stored. */
+    bool is_kept;      /* The file sync has left some of its files there. */
+    bool is_returning; /* Its next report tells of a time in which the gang was cut apart. */
+    bool is_told;      /* A leftover's ranks were told to end, over the present connection. */
+    char *waiting;     /* This says why it is not ready yet. It may be NULL. */
 } Member;
 
 typedef struct {
@@ -75,7 +96,7 @@ typedef struct {
     int64_t cpu_ms;
 
     /* The rest is not stored. */
-    bool halted, frozen;
+    bool halted, frozen, waits_for_disk;
     int64_t halted_step;
     int64_t beats, collectives;
 } Rank;
@@ -104,6 +125,13 @@ typedef struct {
     int64_t kept_ms, kept_until_step; /* This time went into steps that were not lost. */
 } Usage;
 
+/* The whole saves that are on nodes, and not yet in output_dir. */
+typedef struct {
+    int64_t saves, bytes;
+    int64_t steps; /* The newest is so far ahead of output_dir's latest checkpoint. */
+} Behind;
+
+/* A job, or a leftover: a copy of a job as it was when an attempt closed with files still on its nodes. */
 typedef struct {
     int64_t id;
     char *name;
@@ -128,6 +156,7 @@ typedef struct {
 
     /* The live attempt, or the last. */
     int64_t attempt;
+    char *token; /* It tells the attempt from any other with its numbers. It is NULL in the first release's rows. */
     Stage stage;
     DesiredState desired;
     Ending ending;
@@ -139,11 +168,20 @@ typedef struct {
     int64_t culprit, rescuer; /* These are ranks, or UNSET. */
     int64_t hung;             /* This rank is killed without waiting. It may be UNSET. */
     bool preempted;
+    bool is_disturbed;              /* More has happened to it than that nodes fell silent, so it cannot go on. */
     int64_t step_us;                /* This is the mean time of a step. */
     double loss, tokens_per_second; /* They are UNSET until a step is reported. */
 
+    /* Only a leftover has these. Its stage is STAGE_CLOSING while it is being collected. */
+    char *aside;                /* What is no part of the job's history goes to this folder, in superseded/. */
+    int64_t history_until_step; /* Saves up to this step are part of it. It may be UNSET. */
+    bool is_adoptable;          /* The attempt is live again if all its nodes return. */
+    bool is_edited;             /* The job has another spec. */
+
     /* The rest is not stored. */
-    int64_t priority; /* This and `sweep` say where it is in the cluster's lists. */
+    Behind behind;
+    bool awaits_older_saves; /* It closes once its leftovers have been collected. */
+    int64_t priority;        /* This and `sweep` say where it is in the cluster's lists. */
     GPtrArray *sweep;
     Wait wait;
     int64_t deadline_ms, progress_at_ms;
@@ -157,6 +195,7 @@ typedef enum {
     COMMAND_TELL,   /* Send `node` the job's desired state. */
     COMMAND_CLOSE,  /* Fetch the last files, and answer with core_attempt_closed. */
     COMMAND_FORGET, /* Tell `node` to forget the attempt, whose job may be gone. */
+    COMMAND_KILL,   /* Likewise, tell it to kill the attempt's ranks, and to keep their files. */
 } CommandKind;
 
 /* Each is safe to repeat, and to drop if its attempt or connection has ended. */
@@ -174,25 +213,38 @@ typedef struct {
 
 /* What the core has done since they were last taken: commit the rows first, then carry out the commands. */
 typedef struct {
-    GPtrArray *jobs, *nodes;                 /* These have changed. */
-    GPtrArray *removed_jobs, *removed_nodes; /* These are freed with the changes. */
+    GPtrArray *jobs, *nodes, *leftovers;                         /* These have changed. */
+    GPtrArray *removed_jobs, *removed_nodes, *removed_leftovers; /* These are freed with the changes. */
     GPtrArray *events, *commands;
     bool from_user;
 } Changes;
 
+/* A gang that the controller has no record of, as after a backup was restored. */
 typedef struct {
+    const Node *node;
+    HeldGang *gang;
+} UnknownGang;
+
+typedef struct Cluster {
     GPtrArray *nodes; /* These are sorted by name. */
     GHashTable *nodes_by_name;
     GHashTable *jobs_by_id, *jobs_by_name;
-    GPtrArray *active;  /* These jobs are Pending or have a live attempt. The oldest is first. */
-    GPtrArray *live;    /* These have a live attempt. */
-    GPtrArray *queue;   /* These are Pending, in order of priority and then of age. */
-    GHashTable *sweeps; /* It has the members of each sweep, by the sweep's name. */
+    GPtrArray *active;    /* These jobs are Pending or have a live attempt. The oldest is first. */
+    GPtrArray *live;      /* These have a live attempt. */
+    GPtrArray *queue;     /* These are Pending, in order of priority and then of age. */
+    GHashTable *sweeps;   /* It has the members of each sweep, by the sweep's name. */
+    GPtrArray *leftovers; /* These are Jobs. */
+    GPtrArray *unknown_gangs;
     int64_t last_job_id;
+    uint64_t epoch; /* It is in each new token, so whoever loads the cluster makes it random. */
+    /* Loads a job that is only in the store, by its id or by its own or its sweep's name, with all of its sweep. */
+    void (*load)(struct Cluster *cluster, int64_t id, const char *name);
+    void *load_data;
 
     int64_t now_ms;
     int64_t settled_at_ms;  /* Until then, placement waits for nodes that are connecting for the first time. */
     int64_t batch_until_ms; /* Until then, placement waits for the rest of an `apply`. */
+    int64_t returned_at_ms; /* A node last came back at this time, so others may be about to. */
     bool replan;
     /* Where the next pass takes up the back of a queue that is too long for one, or 0. */
     guint queue_cursor;
@@ -209,6 +261,11 @@ Node *cluster_add_node(Cluster *cluster, NodeSpec *spec);
 Job *cluster_add_job(Cluster *cluster, int64_t id, Definition definition);
 void cluster_remove_node(Cluster *cluster, Node *node);
 void cluster_remove_job(Cluster *cluster, Job *job);
+/* Frees a job that is at rest, between commits. It stays in the store. */
+void cluster_unload_job(Cluster *cluster, Job *job);
+/* Takes the definition. */
+Job *cluster_add_leftover(Cluster *cluster, int64_t id, Definition definition);
+void cluster_remove_leftover(Cluster *cluster, Job *leftover);
 /* Keeps the lists right after a change of phase or definition. */
 void cluster_file_job(Cluster *cluster, Job *job);
 
@@ -219,6 +276,11 @@ Job *cluster_job_by_id(const Cluster *cluster, int64_t id);
 GPtrArray *cluster_sweep(const Cluster *cluster, const char *name);
 /* Returns the job if that attempt is its live one, and otherwise NULL. */
 Job *cluster_live_job(const Cluster *cluster, int64_t id, int64_t attempt);
+Job *cluster_leftover(const Cluster *cluster, int64_t id, int64_t attempt);
+/* Returns the live job, or else the leftover while it is being collected, or else NULL. */
+Job *cluster_attempt(const Cluster *cluster, int64_t id, int64_t attempt);
+/* Returns the tokens of the attempts that are over, but may still have files in that output_dir's staging folders. */
+GStrv cluster_staging_tokens(const Cluster *cluster, const char *output_dir);
 
 Changes *cluster_take_changes(Cluster *cluster);
 void changes_free(Changes *changes);
@@ -246,6 +308,12 @@ Member *job_member(const Job *job, const char *node);
 /* Adds the next rank, and a member for its node if there is none. */
 Rank *job_add_rank(Job *job, const char *node, Resources booked);
 bool job_all_ranks_finished(const Job *job);
+
+/* Whether nothing happens to it until something names it. */
+static inline bool job_is_at_rest(const Job *job)
+{
+    return !phase_is_active(job->phase);
+}
 
 /* Whether it is a `train` job, and not a command. */
 static inline bool job_is_engine(const Job *job)

@@ -34,6 +34,10 @@ bool core_set_goal(Cluster *cluster, Job *job, Goal goal, GError **error);
 bool core_apply_node(Cluster *cluster, NodeSpec *spec);
 void core_drain_node(Cluster *cluster, Node *node, bool draining);
 void core_remove_node(Cluster *cluster, Node *node);
+/* Whether it is leaving, and neither has a part in an attempt nor is there with files to collect. */
+bool core_node_is_vacated(const Cluster *cluster, const Node *node);
+/* Ends its removal. It must have no part in a live attempt. Its leftovers are collected if it is ever added again. */
+void core_forget_node(Cluster *cluster, Node *node);
 
 /* Whether it is Pending behind a job that has ended without success, directly or not. */
 bool core_is_stranded(const Cluster *cluster, const Job *job);
@@ -56,6 +60,7 @@ void core_node_hello(Cluster *cluster, Node *node, const AgentHello *hello, cons
 void core_node_beat(Cluster *cluster, Node *node, const Beat *beat);
 void core_gang_report(Cluster *cluster, Node *node, const GangReport *report);
 void core_node_heard(Cluster *cluster, Node *node);
+void core_node_twin(Cluster *cluster, Node *node, const char *twin);
 void core_node_being_checked(Cluster *cluster, Node *node, bool is_so);
 void core_node_disconnected(Cluster *cluster, Node *node, const char *last_error);
 
@@ -72,6 +77,9 @@ void core_attempt_opened(Cluster *cluster, Job *job, const Opening *opening);
 /* A SPIN_ERROR_INPUT is not tried again. */
 void core_attempt_failed(Cluster *cluster, Job *job, const GError *error);
 void core_checkpoint_committed(Cluster *cluster, Job *job, int64_t step);
+void core_note_behind(Job *job, Behind behind);
+/* Call it before core_attempt_closed, with the index of each member that has files which are not home. */
+void core_keep_member(Job *job, int member);
 /* Records a warning, which stops nothing. It shows in `status` until the next checkpoint. */
 void core_warn(Cluster *cluster, Job *job, const char *message);
 /* `error` says why the results of finished ranks are not all in output_dir. Afterwards `job` may be gone. */

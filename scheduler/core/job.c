@@ -9,7 +9,8 @@ enum {
 
 /* clang-format off */
 static const bool may_move[N_PHASES][N_PHASES] = {
-    [PHASE_PENDING]   = {[PHASE_STARTING] = true, [PHASE_SUSPENDED] = true, [PHASE_CANCELLED] = true},
+    [PHASE_PENDING]   = {[PHASE_STARTING] = true, [PHASE_SUSPENDED] = true, [PHASE_FAILED] = true,
+                         [PHASE_CANCELLED] = true, [PHASE_RUNNING] = true, [PHASE_STOPPING] = true},
     [PHASE_STARTING]  = {[PHASE_RUNNING] = true, [PHASE_STOPPING] = true},
     [PHASE_RUNNING]   = {[PHASE_STOPPING] = true},
     [PHASE_STOPPING]  = {[PHASE_PENDING] = true, [PHASE_SUSPENDED] = true, [PHASE_SUCCEEDED] = true,

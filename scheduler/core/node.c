@@ -34,19 +34,27 @@ void core_remove_node(Cluster *cluster, Node *node)
     core_drain_node(cluster, node, true);
 }
 
+bool core_node_is_vacated(const Cluster *cluster, const Node *node)
+{
+    if (!node->leaving)
+        return false;
+    FOR_EACH (Job, job, cluster->live)
+        if (job_member(job, node->name))
+            return false;
+    return true;
+}
+
+void core_forget_node(Cluster *cluster, Node *node)
+{
+    cluster_remove_node(cluster, node);
+    cluster->replan = true;
+}
+
 void nodes_remove_leaving(Cluster *cluster)
 {
-    for (guint i = cluster->nodes->len; i-- > 0;) {
-        Node *node = cluster->nodes->pdata[i];
-        bool in_use = false;
-
-        if (!node->leaving)
-            continue;
-        FOR_EACH (Job, job, cluster->live)
-            in_use |= job_member(job, node->name) != NULL;
-        if (!in_use)
-            cluster_remove_node(cluster, node);
-    }
+    for (guint i = cluster->nodes->len; i-- > 0;)
+        if (core_node_is_vacated(cluster, cluster->nodes->pdata[i]))
+            cluster_remove_node(cluster, cluster->nodes->pdata[i]);
 }
 
 bool core_apply_node(Cluster *cluster, NodeSpec *spec)
@@ -91,6 +99,14 @@ static void forget_stale(Cluster *cluster, Node *node, int64_t job, int64_t atte
         command(cluster, COMMAND_FORGET, job, attempt, node->name);
 }
 
+static void take_gpu_use(Node *node, const GpuUseReport *use)
+{
+    g_autofree GpuUseReport *copy = codec_copy(&gpu_use_codec, use);
+
+    codec_clear(&gpu_use_codec, &node->gpu_use);
+    node->gpu_use = *copy;
+}
+
 void core_node_hello(Cluster *cluster, Node *node, const AgentHello *hello, const char *address,
                      const char *controller_address)
 {
@@ -101,7 +117,8 @@ void core_node_hello(Cluster *cluster, Node *node, const AgentHello *hello, cons
     node->found = (Resources){hello->millicpus, hello->memory_bytes, gpus ? UINT64_MAX >> (MAX_GPUS - gpus) : 0};
     for (guint id = 0; id < MAX_GPUS; id++)
         node->gpu_memory_bytes[id] = sizes && id < sizes->len ? g_array_index(sizes, int64_t, id) : 0;
-    node->gpu_use = hello->gpu_use ? *hello->gpu_use : (GpuUseReport){0};
+    node->found.gpus &= ~hello->withheld_gpus;
+    take_gpu_use(node, hello->gpu_use ?: &(GpuUseReport){0});
     replace_text(&node->gpu_model, g_strdup(hello->gpu_model));
     node->outdated = !g_str_equal(hello->release, SPIN_VERSION);
     node->connected = true;
@@ -134,6 +151,12 @@ void core_node_hello(Cluster *cluster, Node *node, const AgentHello *hello, cons
     }
 }
 
+void core_node_twin(Cluster *cluster, Node *node, const char *twin)
+{
+    cluster->replan |= g_strcmp0(node->twin, twin) != 0;
+    replace_text(&node->twin, g_strdup(twin));
+}
+
 void core_node_being_checked(Cluster *cluster, Node *node, bool is_so)
 {
     node->is_being_checked = is_so;
@@ -160,7 +183,7 @@ void core_node_beat(Cluster *cluster, Node *node, const Beat *beat)
     uint64_t before = node_busy_gpus(node);
 
     if (beat->gpu_use)
-        node->gpu_use = *beat->gpu_use;
+        take_gpu_use(node, beat->gpu_use);
     cluster->replan |= node_busy_gpus(node) != before;
 }
 

@@ -27,6 +27,8 @@ static CODEC(job_codec, Job, MEMBERS(
     REQUIRED(Job, limit_spent_ms),
     REQUIRED(Job, counted_until_ms),
     REQUIRED(Job, attempt),
+    OPTIONAL(Job, token),
+    OPTIONAL(Job, is_disturbed),
     REQUIRED(Job, stage, .names = stage_names),
     REQUIRED(Job, desired, .key = "want", .names = desired_state_names),
     REQUIRED(Job, ending, .names = ending_names),
@@ -42,6 +44,13 @@ static CODEC(job_codec, Job, MEMBERS(
     REQUIRED(Job, loss),
     REQUIRED(Job, tokens_per_second)));
 
+static CODEC(leftover_codec, Job, MEMBERS(
+    REQUIRED(Job, id),
+    REQUIRED(Job, aside),
+    REQUIRED(Job, history_until_step),
+    REQUIRED(Job, is_adoptable),
+    REQUIRED(Job, is_edited)));
+
 static CODEC(rank_codec, Rank, MEMBERS(
     REQUIRED(Rank, booked.millicpus),
     REQUIRED(Rank, booked.memory_bytes),
@@ -54,7 +63,8 @@ static CODEC(rank_codec, Rank, MEMBERS(
 /* A rank's record repeats its node's part in the attempt. */
 static CODEC(member_codec, Member, MEMBERS(
     REQUIRED(Member, node),
-    REQUIRED(Member, state, .names = gang_state_names)));
+    REQUIRED(Member, state, .names = gang_state_names),
+    OPTIONAL(Member, holding, .names = holding_names)));
 
 /* The first migration makes a node that has only "implicit". */
 CODEC(node_state_codec, Node, MEMBERS(
@@ -66,7 +76,8 @@ CODEC(node_state_codec, Node, MEMBERS(
     DEFAULTED(Node, found.gpus),
     NULLABLE(Node, gpu_model),
     NULLABLE(Node, address),
-    NULLABLE(Node, controller_address)));
+    NULLABLE(Node, controller_address),
+    OPTIONAL(Node, to_forget)));
 /* clang-format on */
 
 json_t *job_state_encode(const Job *job)
@@ -92,6 +103,7 @@ static bool add_rank(Job *job, const json_t *record, GError **error)
 
     Rank *rank = job_add_rank(job, member->node, (Resources){0});
     rank->member->state = member->state;
+    rank->member->holding = member->holding;
     codec_free(&member_codec, member);
     return codec_decode_into(&rank_codec, record, rank, error);
 }
@@ -104,4 +116,31 @@ bool job_state_decode(Job *job, const json_t *state, GError **error)
         if (!add_rank(job, json_array_get(ranks, i), error))
             return false;
     return codec_decode_into(&job_codec, state, job, error);
+}
+
+json_t *leftover_encode(const Job *leftover)
+{
+    json_t *record = job_state_encode(leftover);
+
+    json_object_update_new(record, codec_encode(&leftover_codec, leftover));
+    json_object_set(record, "spec", leftover->now.spec->json);
+    json_object_set_new(record, "plan", plan_encode(leftover->now.plan));
+    return record;
+}
+
+bool leftover_load(Cluster *cluster, const json_t *record, GError **error)
+{
+    json_t *spec = json_object_get(record, "spec");
+    Plan *plan = plan_decode(json_object_get(record, "plan"), error);
+
+    if (!plan)
+        return false;
+
+    Job *leftover = cluster_add_leftover(cluster, 0, (Definition){syncset_from_json(spec), plan});
+    bool is_whole =
+        codec_decode_into(&leftover_codec, record, leftover, error) && job_state_decode(leftover, record, error);
+    /* A collection ends with its controller, and the next need not wait. */
+    leftover->stage = STAGE_NONE;
+    leftover->not_before_ms = 0;
+    return is_whole && (leftover->name || fail(error, SPIN_ERROR_DAMAGED, "it has no spec"));
 }

@@ -26,6 +26,10 @@ void sync_command_tell_core(const SyncCommand *command, Cluster *cluster, Job *j
         core_warn(cluster, job, command->error->message);
     else if (command->kind == SYNC_COMMITTED)
         core_checkpoint_committed(cluster, job, command->step);
+    else if (command->kind == SYNC_BEHIND)
+        core_note_behind(job, command->behind);
+    else if (command->kind == SYNC_KEEP)
+        core_keep_member(job, command->node);
     else if (command->kind == SYNC_FAILED)
         core_attempt_failed(cluster, job, command->error);
     else if (command->kind == SYNC_CLOSED)

@@ -41,6 +41,8 @@ typedef struct {
         SYNC_OPENED,
         SYNC_WARNED,
         SYNC_COMMITTED,
+        SYNC_BEHIND, /* These saves have yet to come home. */
+        SYNC_KEEP,   /* `node` has files that are not home, so its gang must outlast the attempt. */
         SYNC_FAILED,
         SYNC_CLOSED, /* This is the last command. */
     } kind;
@@ -49,11 +51,13 @@ typedef struct {
     char *name;   /* It is relative to the gang's folder on the node. */
     char *staged; /* The file goes here in the staging folder. It is NULL for a log or the journal. */
     int64_t bytes;
-    bool is_node_lost; /* The fetch succeeds only if the file has come already. */
+    bool is_background; /* No attempt waits for the file. */
+    bool is_node_lost;  /* The fetch succeeds only if the file has come already. */
     ToAgent message;
 
     Opening opening;
     int64_t step;
+    Behind behind;
     GError *error;
 } SyncCommand;
 

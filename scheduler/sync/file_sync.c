@@ -1,5 +1,6 @@
 #include "scheduler/sync/file_sync.h"
 
+#include "scheduler/store/private_file.h"
 #include "scheduler/sync/attempt_sync.h"
 #include "scheduler/sync/journal.h"
 #include "scheduler/sync/launch.h"
@@ -70,13 +71,17 @@ static void tell(Attempt *attempt, Job *job, const char *node)
         launch =
             launch_for_node(cluster, job, node, attempt_folder_contents(attempt->folder), sync->blob_folder, &error);
     }
+
+    g_autoptr(PrivateValues) private =
+        launch ? private_file_for_node(state_home(sync->state), job, cluster_node(cluster, node), &error) : NULL;
     if (error) {
         core_attempt_failed(cluster, job, error);
         state_commit_soon(sync->state);
         return;
     }
 
-    Want want = {job->id, job->attempt, job->desired, (int)job->master_port, (int)job->rescuer, (int)job->hung, launch};
+    Want want = {job->id,           job->attempt,   job->desired, (int)job->master_port,
+                 (int)job->rescuer, (int)job->hung, launch,       .private = private};
     links_send(sync->links, node, &(ToAgent){TO_AGENT_WANT, .want = want});
 }
 

@@ -21,7 +21,7 @@ static GPtrArray *bookings_on(const Job *job, const Member *member)
 
     for (guint i = 0; i < job->ranks->len; i++) {
         const Rank *rank = job->ranks->pdata[i];
-        RankBooking booking = {(int)i, rank->booked.millicpus, rank->booked.gpus};
+        RankBooking booking = {(int)i, rank->booked.millicpus, rank->booked.gpus, rank->booked.memory_bytes};
 
         if (rank->member == member)
             g_ptr_array_add(bookings, g_memdup2(&booking, sizeof booking));
@@ -52,6 +52,7 @@ Launch *launch_for_node(const Cluster *cluster, const Job *job, const char *name
         .group_rank = (int)group_rank,
         .group_count = (int)job->members->len,
         .node_millicpus = node_capacity(node).millicpus,
+        .shares_gpus = node->spec->resources.share_gpus == SHARE_GPUS_ALWAYS,
         .local = !node->spec->ssh.host,
         .blob_folder = (char *)blob_folder,
         .staging = folder->staging,

@@ -154,9 +154,6 @@ static void run_command(World *world, NodeGang *gang, const GangCommand *command
         require(command->port == MASTER_PORT, "ranks got no port to meet at");
         ranks_start(world, gang);
         break;
-    case GANG_DO_MEASURE_DISK:
-        agent_give_event(world, gang, (GangEvent){GANG_DISK_MEASURED, .bytes = chance(world, 0.5) ? 0 : 1000});
-        break;
     case GANG_DO_DELETE_SAVE:
         delete_save(gang, command->folder);
         break;
