@@ -5,11 +5,11 @@ shopt -s inherit_errexit
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 build_packages=(build-essential cmake ninja-build pkg-config libglib2.0-dev libyaml-dev libssh2-1-dev libsqlite3-dev
-  libjansson-dev libxxhash-dev libdnnl-dev libgloo-dev libcsv-dev libcurl4-openssl-dev libmicrohttpd-dev
+  libjansson-dev libxxhash-dev libdnnl-dev libssl-dev libcsv-dev libcurl4-openssl-dev libmicrohttpd-dev
   openssh-client)
 # shellcheck disable=SC2034
 test_packages=(jq gojq openssh-server iproute2 netcat-openbsd tcsh busybox procps bsdutils python3-pip curl zsh
-  bash-completion man-db locales python3-jsonschema python3-yaml patchelf bindfs xz-utils)
+  bash-completion man-db locales python3-jsonschema python3-yaml patchelf bindfs xz-utils tcpdump libibverbs1)
 
 # Installs those of the given Debian or Ubuntu packages that are missing.
 need() {

@@ -1,12 +1,11 @@
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
-# Both libraries' own CMake files ask for packages that the engine does not use (OpenCL, MPI).
+find_package(OpenSSL 3.0 REQUIRED)
+# oneDNN's own CMake file asks for OpenCL, which the engine does not use.
 find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
-find_path(GLOO_INCLUDE_DIR gloo/context.h REQUIRED)
-find_library(GLOO_LIBRARY gloo REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c *.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 file(GLOB kernels CONFIGURE_DEPENDS device/cpu/kernels/*.c)
 list(REMOVE_ITEM sources ${kernels})
 list(FILTER sources EXCLUDE REGEX /device/cuda/)
@@ -14,8 +13,8 @@ list(FILTER sources EXCLUDE REGEX /device/cuda/)
 add_library(trainer STATIC ${sources})
 # oneDNN is loaded at run time, by a name that syncset/protocol/onednn_names.h takes from its headers.
 target_include_directories(syncset SYSTEM PUBLIC ${DNNL_INCLUDE_DIR})
-target_include_directories(trainer SYSTEM PRIVATE ${GLOO_INCLUDE_DIR} ${CSV_INCLUDE_DIR})
-target_link_libraries(trainer PUBLIC syncset PRIVATE OpenMP::OpenMP_C ${CMAKE_DL_LIBS} ${GLOO_LIBRARY} ${CSV_LIBRARY})
+target_include_directories(trainer SYSTEM PRIVATE ${CSV_INCLUDE_DIR})
+target_link_libraries(trainer PUBLIC syncset PRIVATE OpenMP::OpenMP_C ${CMAKE_DL_LIBS} OpenSSL::SSL ${CSV_LIBRARY})
 # Replicas on unlike processors must agree on the bits of every learning rate and mean.
 target_compile_options(trainer PRIVATE -ffp-contract=off)
 

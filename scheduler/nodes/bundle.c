@@ -7,6 +7,9 @@
 #include "syncset/protocol/gpu_names.h"
 #include "syncset/protocol/onednn_names.h"
 
+/* The agent does not link to it, but libc loads it when one of OpenMP's threads exits. */
+#define UNWINDER "libgcc_s.so.1"
+
 static void bundle_file_free(void *pointer)
 {
     g_autofree BundleFile *file = pointer;
@@ -100,7 +103,7 @@ static bool gather(Bundle *bundle, const char *agent_path, GError **error)
     for (int i = 0; i < N_BUNDLE_PARTS; i++)
         parts[i].files = g_ptr_array_new_with_free_func(bundle_file_free);
     if (add_file(&parts[PART_AGENT], hasher, BUNDLE_PROGRAM, agent_path, error) &&
-        add_libraries(bundle, &parts[PART_AGENT], hasher, agent_path, "", error) &&
+        add_libraries(bundle, &parts[PART_AGENT], hasher, agent_path, UNWINDER, error) &&
         add_libraries(bundle, &parts[PART_ONEDNN], hasher, agent_path, ONEDNN_LIBRARY, error) &&
         add_if_there(&parts[PART_CUDA], hasher, agent_path, CUDA_MODULE_FILE, error)) {
         bundle->id = g_strdup_printf("%s-%.12s", SPIN_VERSION, hasher_result(hasher).checksum.hex);

@@ -56,7 +56,7 @@ typedef struct {
     int rank, world_size;
     const char *master_address; /* It is an IP address, not a name. */
     int master_port;
-    const char *token;
+    const char *key; /* It is the secret that the ranks of this attempt share, and nobody else has. */
     bool (*must_halt)(const void *context); /* It is optional, and is called from any thread. */
     const void *context;
 } ProcessGroup;
@@ -65,7 +65,6 @@ typedef struct {
 Collectives *collectives_none(void);
 /* These are for CPUs. Finding the peers is the first queued work, and at most `depth` calls may be waiting. */
 Collectives *collectives_host(const ProcessGroup *group, int depth);
-#define collectives_gloo collectives_host
 
 #define NCCL_TIMEOUT_VARIABLE "SPIN_NCCL_TIMEOUT"
 /* An inbox of this size hides the round trips, so none needs to be larger. */

@@ -46,7 +46,7 @@ static bool connect_ranks(HostCollectives *self, GError **error)
     g_mutex_lock(&self->lock);
     self->rendezvous = rendezvous;
     g_mutex_unlock(&self->lock);
-    self->transport = transport_gloo(rendezvous, &self->group, algorithms_buffer_bytes(self->group.world_size), error);
+    self->transport = transport_tcp(rendezvous, &self->group, algorithms_buffer_bytes(self->group.world_size), error);
     if (!self->transport || !transport_add_shared_memory(&self->transport, rendezvous_own_address(rendezvous), error))
         return false;
     self->algorithms = algorithms_new(self->transport);
@@ -67,7 +67,7 @@ static bool run(HostCollectives *self, Operation operation, GError **error)
     case ALL_GATHER:
         return algorithms_all_gather(self->algorithms, operation.values, operation.count, error);
     default:
-        /* Gloo resets its connections as it closes them, which could destroy data that a peer has yet to read. */
+        /* A peer that is still in its last collective would take a closed connection for a failure. */
         return rendezvous_barrier(self->rendezvous, error);
     }
 }
@@ -77,11 +77,9 @@ static void *work(void *data)
     HostCollectives *self = data;
     sigset_t all;
 
-    /* A write to a dead peer raises SIGPIPE, here or on the thread that Gloo starts from here. */
+    /* Signals are for the rank's own thread. */
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
-    /* That thread spins while this one holds a connection's lock, so on a busy core its waking must not preempt. */
-    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
 
     g_mutex_lock(&self->lock);
     for (Operation operation = {CONNECT}; operation.kind != LEAVE && !self->failure;) {
@@ -155,7 +153,7 @@ static CollectivesState host_wait(Collectives *collectives, int64_t timeout_us, 
     }
     if (self->finished == self->queued)
         return COLLECTIVES_DONE;
-    /* Gloo sees only the peer that it waits for, which may be alive and waiting for a dead one. */
+    /* The transport sees only the peer that it waits for, which may be alive and waiting for a dead one. */
     if (self->rendezvous && !self->is_leaving && !rendezvous_is_whole(self->rendezvous, error))
         return COLLECTIVES_FAILED;
     return COLLECTIVES_BUSY;

@@ -13,14 +13,16 @@
 /* Calls use the halves of an outbox in turn. A peer that has begun one call has finished reading the one before. */
 #define HALVES 2
 
-/* This tells a peer how to open an outbox: a file without a path, which ends with the last process that has it. */
+/*
+ * This tells a peer how to open an outbox: a file without a path, which ends with the last process that has it. The
+ * way to it is through /proc/PID/fd, which the kernel opens to no other user, and only until the peers have mapped it.
+ */
 typedef struct {
     char address[64];
     char name[64]; /* It is unique, and empty if the rank has no outbox. */
     uint32_t pid, descriptor;
 } OutboxHandle;
 
-/* What the network transport reads and writes is here and not on a stack, since it may go on after a failure. */
 typedef struct {
     OutboxHandle handle;
     bool is_mapped, has_mapped;  /* This rank has mapped the peer's outbox; the peer has mapped this rank's. */

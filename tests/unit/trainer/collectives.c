@@ -7,6 +7,7 @@
 #include "syncset/base/files.h"
 #include "tests/unit/trainer/support/trial.h"
 #include "trainer/comm/rendezvous.h"
+#include "trainer/comm/sockets.h"
 #include "trainer/device/random.h"
 
 #define RANKS 3
@@ -19,14 +20,14 @@ typedef struct {
 
 static const Placement together = {"127.0.0.1", RANKS *RANKS}, apart = {"127.0.0.2", 2 * 2};
 
-static Collectives *join_at(const Placement *placement, int rank, int port, const char *token)
+static Collectives *join_at(const Placement *placement, int rank, int port, const char *key)
 {
-    return collectives_gloo(&(ProcessGroup){rank, RANKS, placement->master_address, port, token}, 8);
+    return collectives_host(&(ProcessGroup){rank, RANKS, placement->master_address, port, key}, 8);
 }
 
-static Collectives *join(int rank, int port, const char *token)
+static Collectives *join(int rank, int port, const char *key)
 {
-    return join_at(&together, rank, port, token);
+    return join_at(&together, rank, port, key);
 }
 
 static int count_outboxes(void)
@@ -177,7 +178,38 @@ static void test_another_gang_is_turned_away(void)
     disband(gang);
 }
 
-/* Rank 2 is alive as far as Gloo can tell, but will never come. */
+/* There are more silent ones than a listener keeps. None of them ever hangs up, and the gang does not wait for that. */
+static void test_strangers_hold_nobody_up(void)
+{
+    static const char *const words[] = {"GET / HTTP/1.0\r\n\r\n", "\x16\x03\x01\x3f\xff half a TLS record", "", "", ""};
+    int port, strangers[300];
+    G_GNUC_UNUSED g_auto(Fd) reservation = reserve_port(&port);
+    Collectives *gang[RANKS] = {join(0, port, "ours")};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(strangers); i++) {
+        const char *word = words[i % G_N_ELEMENTS(words)];
+
+        while ((strangers[i] = tcp_connect(LOOPBACK, port, 0, NULL)) < 0)
+            g_usleep(1000);
+        send(strangers[i], word, strlen(word), MSG_NOSIGNAL);
+        if (i == G_N_ELEMENTS(strangers) / 2)
+            gang[1] = join(1, port, "ours");
+    }
+    gang[2] = join(2, port, "ours");
+    check_sum(gang, 5);
+    disband(gang);
+    for (size_t i = 0; i < G_N_ELEMENTS(strangers); i++)
+        fd_close(&strangers[i]);
+}
+
+static void test_encryption_can_be_turned_off(void)
+{
+    g_setenv("SPIN_COMM_ENCRYPTION", "off", true);
+    test_shards(&apart);
+    g_unsetenv("SPIN_COMM_ENCRYPTION");
+}
+
+/* Rank 2 is alive as far as the transport can tell, but will never come. */
 static void test_abandoning_releases_the_peers(void)
 {
     static float values[2][9];
@@ -272,6 +304,8 @@ int main(int argc, char **argv)
     g_test_add_func("/collectives/limit-on-files", test_limit_on_files);
     g_test_add_func("/collectives/another-gang-is-turned-away", test_another_gang_is_turned_away);
     g_test_add_func("/collectives/rendezvous-on-several-addresses", test_rendezvous_on_several_addresses);
+    g_test_add_func("/collectives/strangers-hold-nobody-up", test_strangers_hold_nobody_up);
+    g_test_add_func("/collectives/encryption-can-be-turned-off", test_encryption_can_be_turned_off);
     g_test_add_func("/collectives/taken-port", test_taken_port);
     g_test_add_func("/collectives/abandoning-releases-the-peers", test_abandoning_releases_the_peers);
     return g_test_run();
