@@ -2,9 +2,9 @@
  * Files over a wire, in either direction. The receiver asks for each piece, and starts at the length of what it has, so
  * a transfer goes on where a lost connection left it.
  *
- * Every file is read or written on a worker that the caller names, never on the main loop. The fetches that share a
- * worker also share a small window of open requests, so nothing piles up in memory. A folder that hangs, on either
- * side, therefore stalls only the fetches of its own worker: give each job one.
+ * Every file is read or written on a worker that the caller names, never on the main loop. Each job has a small window
+ * of open requests for each kind of traffic, so nothing piles up in memory, and a folder that hangs, on either side,
+ * stalls only its own job. transfer_sender.h says how they share the link.
  */
 #pragma once
 
@@ -23,7 +23,7 @@ Transfers *transfers_new(Wire *wire, FileFinder find, void *data);
 /* Cancels all fetches. Call it before the wire is freed. */
 void transfers_free(Transfers *transfers);
 
-/* Handles a "read" or a "piece", and ignores other frames. Fails if the message is malformed. */
+/* Handles the messages of transfer_messages.h, and ignores other frames. Fails if the message is malformed. */
 bool transfers_take_frame(Transfers *transfers, const Frame *frame, GError **error);
 
 /* Jobs get equal shares of a link, and so do these kinds within a job. */
@@ -44,7 +44,7 @@ typedef struct {
     const char *name; /* This is the peer's name for the file. */
     const char *path; /* Its folders are created. */
     int64_t bytes;
-    bool urgent; /* It goes before the other fetches of its worker, which go in order. */
+    bool urgent; /* It has no effect. */
     void (*done)(const char *name, const GError *error, void *owner);
     void *owner;
     Worker *worker; /* It must outlive the fetch. */
@@ -56,7 +56,8 @@ typedef struct {
 
 /*
  * Calls `done` later, once `path` has at least that many bytes, even if it has them already. Asking again for a name
- * that is in flight only raises its length.
+ * that is in flight only raises its length and sets its priority. The error is SPIN_ERROR_DAMAGED only if the peer's
+ * file is missing or too short.
  */
 void transfers_request(Transfers *transfers, const FetchRequest *request);
 /*
@@ -64,3 +65,5 @@ void transfers_request(Transfers *transfers, const FetchRequest *request);
  * before any task that its worker is given later.
  */
 void transfers_cancel(Transfers *transfers, const char *prefix);
+/* Does the same for one name, without looking at the others. */
+void transfers_cancel_file(Transfers *transfers, const char *name);

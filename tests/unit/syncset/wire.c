@@ -20,6 +20,8 @@ typedef struct {
     int64_t payload_bytes;
     int lookups;
     bool closed;
+    bool holds_acks; /* The link seems to stand still. */
+    GQueue acks;
     GError *fault;
 } End;
 
@@ -39,7 +41,10 @@ static void on_frame(const Frame *frame, void *data)
 
     g_string_append_c(end->heard, *json_get_string(frame->message, "type"));
     end->payload_bytes += (int64_t)frame->payload_bytes;
-    transfers_take_frame(end->transfers, frame, end->fault ? NULL : &end->fault);
+    if (end->holds_acks && g_str_equal(json_get_string(frame->message, "type"), "ack"))
+        g_queue_push_tail(&end->acks, json_incref(frame->message));
+    else
+        transfers_take_frame(end->transfers, frame, end->fault ? NULL : &end->fault);
 }
 
 static void on_closed(const GError *cause, void *end)
@@ -59,6 +64,7 @@ static void close_end(End *end)
     g_clear_pointer(&end->transfers, transfers_free);
     g_clear_pointer(&end->wire, wire_free);
     g_clear_error(&end->fault);
+    g_queue_clear_full(&end->acks, (GDestroyNotify)json_decref);
 }
 
 static void open_end(End *end, int fd)
@@ -316,18 +322,210 @@ static void test_malformed_messages(void)
     assert_error_says(far.fault, SPIN_ERROR_INPUT, "out of range");
 }
 
-static void test_urgent_goes_first(void)
+static void test_tail_of_a_file(void)
 {
-    g_autofree char *path = copy_path("urgent");
+    g_autofree char *path = copy_path("log");
 
     connect_ends();
-    write_source("large", 80 * PIECE);
-    write_source("small", 1);
-    write_source("urgent", 1);
-    fetch("large", 80 * PIECE);
-    fetch("small", 1);
-    transfers_request(near.transfers, &(FetchRequest){"urgent", path, 1, true, on_fetched, .worker = writer});
-    assert_fetched("urgent;large;small;");
+    write_source("log", 251 * 1000 + 9);
+    transfers_request(near.transfers,
+                      &(FetchRequest){"log", path, 9, .done = on_fetched, .worker = writer, .offset = 251 * 1000});
+    assert_fetched("log;");
+    g_assert_cmpint(near.payload_bytes, ==, 9);
+    write_source("tail/log", 9);
+    assert_copied("tail/log");
+}
+
+/* Makes the file too, unless it is there. */
+static void fetch_for(int64_t job, TrafficKind kind, int64_t priority, const char *name, int64_t bytes)
+{
+    g_autofree char *source = in_folder(name), *path = copy_path(name);
+
+    if (file_size(source) < 0)
+        write_source(name, bytes);
+    transfers_request(near.transfers, &(FetchRequest){name, path, bytes, .done = on_fetched, .worker = writer,
+                                                      .job = job, .kind = kind, .priority = priority});
+}
+
+static void note_idle(void *is_idle, const GError *error)
+{
+    *(bool *)is_idle = true;
+}
+
+static bool do_nothing(void *data, GError **error)
+{
+    return true;
+}
+
+/* Returns once neither end has anything to do. */
+static void settle(void)
+{
+    for (size_t heard = -1; heard != near.heard->len + far.heard->len;) {
+        heard = near.heard->len + far.heard->len;
+        for (int i = 0; i < 2; i++) {
+            bool is_idle = false;
+
+            for (worker_run(i ? reader : writer, do_nothing, note_idle, &is_idle); !is_idle;)
+                g_main_context_iteration(NULL, true);
+            run_until_quiet();
+        }
+    }
+}
+
+/* Lets the oldest piece in flight arrive, after that delay. Returns false if there is none. */
+static bool pass_ack(int64_t delay_ms)
+{
+    settle();
+
+    g_autoptr(json_t) ack = g_queue_pop_head(&far.acks);
+    if (!ack)
+        return false;
+    json_object_set_new(ack, "delay_us", json_integer(delay_ms * 1000));
+    g_assert_true(transfers_take_frame(far.transfers, &(Frame){ack}, NULL));
+    return true;
+}
+
+/* The link takes 200 ms for each piece that is in flight. */
+static void run_slow_link_until(const char *name)
+{
+    for (settle(); !strstr(fetched->str, name); settle())
+        g_assert_true(pass_ack(200 * far.acks.length));
+}
+
+static void connect_slowly(void)
+{
+    connect_ends();
+    far.holds_acks = true;
+}
+
+static void assert_has_pieces(const char *name, int pieces)
+{
+    g_autofree char *path = copy_path(name);
+
+    g_assert_cmpfloat_with_epsilon((double)file_size(path) / PIECE, pieces, 2.5);
+}
+
+static void test_priorities(void)
+{
+    connect_slowly();
+    fetch_for(1, TRAFFIC_SAVES, 10, "old", 40 * PIECE);
+    fetch_for(1, TRAFFIC_SAVES, 10, "second", 1);
+    fetch_for(1, TRAFFIC_SAVES, 10, "raised", 1);
+    fetch_for(1, TRAFFIC_SAVES, 20, "new", 20 * PIECE);
+    fetch_for(1, TRAFFIC_SAVES, 15, "raised", 1);
+    run_slow_link_until("second");
+    assert_fetched("new;raised;old;second;");
+}
+
+static void test_logs_take_turns(void)
+{
+    connect_slowly();
+    fetch_for(1, TRAFFIC_LOGS, 0, "flood", 40 * PIECE);
+    fetch_for(1, TRAFFIC_LOGS, 0, "quiet", 1);
+    run_slow_link_until("quiet");
+    assert_fetched("quiet;");
+}
+
+static void test_jobs_and_kinds_share_the_link(void)
+{
+    connect_slowly();
+    fetch_for(1, TRAFFIC_SAVES, 0, "save", 40 * PIECE);
+    fetch_for(1, TRAFFIC_LOGS, 0, "log", 40 * PIECE);
+    fetch_for(2, TRAFFIC_FILES, 0, "input", 20 * PIECE);
+    run_slow_link_until("input");
+    assert_has_pieces("save", 10);
+    assert_has_pieces("log", 10);
+
+    int64_t before = near.payload_bytes;
+    fetch_for(1, TRAFFIC_JOURNAL, 0, "journal", 6);
+    run_slow_link_until("journal");
+    g_assert_cmpint(near.payload_bytes - before, <=, 2 * PIECE + 6);
+}
+
+static void test_flight_is_bounded_over_all_jobs(void)
+{
+    connect_slowly();
+    write_source("data", 40 * PIECE);
+    for (int job = 1; job <= 300; job++) {
+        g_autofree char *name = g_strdup_printf("%d", job), *path = in_folder(name);
+
+        g_assert_cmpint(symlink("data", path), ==, 0);
+        fetch_for(job, TRAFFIC_FILES, 0, name, 40 * PIECE);
+    }
+    settle();
+    g_assert_cmpint(near.payload_bytes, <=, 2 * PIECE);
+    /* What waits in the sender's memory is a small part of 300 full windows. */
+    g_assert_cmpint(far.lookups, <, 600);
+    fetch_for(301, TRAFFIC_FILES, 0, "small", 6);
+    run_slow_link_until("small");
+    g_assert_cmpint(near.payload_bytes, <=, 4 * PIECE);
+}
+
+static void test_window_follows_the_delay(void)
+{
+    const int64_t clock_ms = -5000000;
+
+    connect_slowly();
+    fetch_for(1, TRAFFIC_FILES, 0, "a", 80 * PIECE);
+    for (int i = 0; i < 15; i++)
+        pass_ack(clock_ms);
+    settle();
+    g_assert_cmpuint(far.acks.length, >=, 15);
+    for (int i = 0; i < 24; i++)
+        pass_ack(clock_ms + 500);
+    g_assert_cmpuint(far.acks.length, <=, 15 / 2);
+}
+
+static void test_cancel_drops_what_is_queued(void)
+{
+    connect_slowly();
+    fetch_for(1, TRAFFIC_FILES, 0, "a", 40 * PIECE);
+    settle();
+    transfers_cancel_file(near.transfers, "a");
+    while (pass_ack(0))
+        continue;
+    g_assert_cmpint(near.payload_bytes, ==, PIECE);
+}
+
+static void test_small_files_are_pipelined(void)
+{
+    connect_ends();
+    worker_run(hung, wait_for_thaw, NULL, NULL);
+    for (int i = 0; i < TRANSFER_OPEN_REQUESTS; i++) {
+        g_autofree char *name = g_strdup_printf("hung/%d", i);
+
+        fetch_for(1, TRAFFIC_FILES, 0, name, 100);
+    }
+    settle();
+    g_assert_cmpint(far.lookups, ==, TRANSFER_OPEN_REQUESTS / 2);
+    g_async_queue_push(thaw, thaw);
+    while (!strstr(fetched->str, "hung/511;"))
+        g_main_context_iteration(NULL, true);
+    g_assert_cmpint(near.payload_bytes, ==, 100 * TRANSFER_OPEN_REQUESTS);
+}
+
+/* It names no share, and acknowledges nothing. */
+static void test_peer_of_the_first_release(void)
+{
+    connect_slowly();
+    write_source("a", PIECE);
+    for (int id = 1; id <= 5; id++)
+        wire_send(near.wire, json_pack("{s:s, s:i, s:s, s:i, s:i}", "type", "read", "id", id, "name", "a", "offset", 0,
+                                       "bytes", PIECE));
+    settle();
+    g_assert_cmpint(near.payload_bytes, ==, 5 * PIECE);
+}
+
+static void test_a_removed_copy_gets_no_hole(void)
+{
+    g_autofree char *path = copy_path("a");
+
+    connect_slowly();
+    fetch_for(1, TRAFFIC_FILES, 0, "a", 3 * PIECE);
+    settle();
+    g_assert_cmpint(truncate(path, 0), ==, 0);
+    run_slow_link_until("was cut short");
+    g_assert_cmpint(file_size(path), ==, 0);
 }
 
 static void test_cancel(void)
@@ -400,7 +598,16 @@ int main(int argc, char **argv)
     g_test_add_data_func("/wire/sizes", test_sizes, run_test);
     g_test_add_data_func("/wire/resumes-by-offset", test_resumes_by_offset, run_test);
     g_test_add_data_func("/wire/growing-file", test_growing_file, run_test);
-    g_test_add_data_func("/wire/urgent-goes-first", test_urgent_goes_first, run_test);
+    g_test_add_data_func("/wire/tail-of-a-file", test_tail_of_a_file, run_test);
+    g_test_add_data_func("/wire/priorities", test_priorities, run_test);
+    g_test_add_data_func("/wire/logs-take-turns", test_logs_take_turns, run_test);
+    g_test_add_data_func("/wire/jobs-and-kinds-share-the-link", test_jobs_and_kinds_share_the_link, run_test);
+    g_test_add_data_func("/wire/flight-is-bounded-over-all-jobs", test_flight_is_bounded_over_all_jobs, run_test);
+    g_test_add_data_func("/wire/window-follows-the-delay", test_window_follows_the_delay, run_test);
+    g_test_add_data_func("/wire/cancel-drops-what-is-queued", test_cancel_drops_what_is_queued, run_test);
+    g_test_add_data_func("/wire/small-files-are-pipelined", test_small_files_are_pipelined, run_test);
+    g_test_add_data_func("/wire/peer-of-the-first-release", test_peer_of_the_first_release, run_test);
+    g_test_add_data_func("/wire/a-removed-copy-gets-no-hole", test_a_removed_copy_gets_no_hole, run_test);
     g_test_add_data_func("/wire/hung-receiver", test_hung_receiver, run_test);
     g_test_add_data_func("/wire/hung-sender", test_hung_sender, run_test);
     g_test_add_data_func("/wire/malformed-messages", test_malformed_messages, run_test);
