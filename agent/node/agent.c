@@ -56,7 +56,8 @@ static gboolean send_beat(void *data)
 
 static void send_gpu_use(void *agent)
 {
-    send_message(agent, &(ToController){TO_CONTROLLER_BEAT, .beat = {gpu_watch_use(((Agent *)agent)->node.pool.gpu_watch)}});
+    send_message(agent,
+                 &(ToController){TO_CONTROLLER_BEAT, .beat = {gpu_watch_use(((Agent *)agent)->node.pool.gpu_watch)}});
 }
 
 static void send_check_result(const CheckResult *result, void *agent)
@@ -219,6 +220,9 @@ static void on_frame(const Frame *frame, void *data)
         node_check_start(&message.check, agent->node.folder, agent->node.pool.gpus, send_check_result, agent);
         break;
     case TO_AGENT_SIGNAL:
+        if ((runner = find_runner(agent, message.signal.job, message.signal.attempt)))
+            gang_runner_signal(runner, message.signal.signal);
+        break;
     case TO_AGENT_TIDY:
     case TO_AGENT_OTHER:
         break;
@@ -275,7 +279,12 @@ void agent_serve(const char *folder, int listener)
     agent_log_write_in_background();
 
     Agent agent = {
-        .node = {folder, cache_new(folder), {.ports = g_hash_table_new(NULL, NULL), .most_files = open_files_raise()}, send_report, on_runner_idle, &agent},
+        .node = {folder,
+                 cache_new(folder),
+                 {.ports = g_hash_table_new(NULL, NULL), .most_files = open_files_raise()},
+                 send_report,
+                 on_runner_idle,
+                 &agent},
         .runners = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .loop = g_main_loop_new(NULL, false),
     };

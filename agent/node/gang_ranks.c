@@ -69,8 +69,10 @@ static void on_output(const char *text, size_t bytes, void *data)
 {
     NodeRank *rank = data;
 
-    gang_tasks_submit(rank->gang->tasks, rank->gang->worker,
-                      (GangTask){write_log, rank, {GANG_RANK_LOGGED, rank->booking->rank}, .text = g_memdup2(text, bytes), .bytes = bytes});
+    gang_tasks_submit(
+        rank->gang->tasks, rank->gang->worker,
+        (GangTask){
+            write_log, rank, {GANG_RANK_LOGGED, rank->booking->rank}, .text = g_memdup2(text, bytes), .bytes = bytes});
 }
 
 void gang_ranks_recover_logs(GangRanks *ranks)
@@ -140,7 +142,7 @@ static void on_spawned(GangTask *task)
     rank_process_watch(rank->process, task->answer.pid);
 }
 
-static void start(NodeRank *rank, const PrivateValues *private)
+static void start(NodeRank *rank)
 {
     static const RankHandlers handlers = {on_event, on_output};
     GangRanks *ranks = rank->gang;
@@ -154,6 +156,9 @@ static void start(NodeRank *rank, const PrivateValues *private)
         on_event(&(GangEvent){GANG_RANK_EXITED, number, .exit_code = UNSET}, rank);
         return;
     }
+    rank_process_mask(rank->process, rank->placement.private);
+    if (ranks->reservation->gpus.fd >= 0)
+        rank->ends.claim = fcntl(ranks->reservation->gpus.fd, F_DUPFD_CLOEXEC, 0);
     pin(rank);
     gang_tasks_submit(ranks->tasks, ranks->worker, (GangTask){spawn, rank, {GANG_FAILED}, on_spawned});
 }
@@ -164,8 +169,9 @@ void gang_ranks_start(GangRanks *ranks, int master_port, const PrivateValues *pr
 
     ranks->n_live = ranks->all->len;
     FOR_EACH (NodeRank, rank, ranks->all) {
-        rank->placement = (RankPlacement){ranks->folder, index++, master_port, ranks->reservation->pool->gpus};
-        start(rank, private);
+        rank->placement =
+            (RankPlacement){ranks->folder, index++, master_port, ranks->reservation->pool->gpus, .private = private};
+        start(rank);
     }
 }
 
@@ -174,6 +180,13 @@ void gang_ranks_order(GangRanks *ranks, int number, RankOrder order)
     FOR_EACH (NodeRank, rank, ranks->all)
         if (rank->booking->rank == number && rank->process)
             rank_process_order(rank->process, order);
+}
+
+void gang_ranks_signal(GangRanks *ranks, int signal)
+{
+    FOR_EACH (NodeRank, rank, ranks->all)
+        if (rank->process)
+            rank_process_signal(rank->process, signal);
 }
 
 void gang_ranks_pause(GangRanks *ranks, bool is_paused)

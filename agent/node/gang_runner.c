@@ -68,7 +68,8 @@ static bool prepare_folder(GangTask *task, GError **error)
 
 static void on_fetched(void *runner, const GError *error)
 {
-    gang_runner_handle(runner, &(GangEvent){error ? GANG_FAILED : GANG_FETCHED, .error = error ? error->message : NULL});
+    gang_runner_handle(runner,
+                       &(GangEvent){error ? GANG_FAILED : GANG_FETCHED, .error = error ? error->message : NULL});
 }
 
 /* What has been fetched may name more to fetch, so each round looks anew. */
@@ -78,7 +79,10 @@ static void prepare_inputs(GangRunner *runner)
     json_decref(runner->missing);
     runner->missing = json_object();
     submit(runner, runner->worker,
-           (GangTask){prepare_folder, runner, {GANG_FAILED, .port = runner->reservation.port}, .json = json_incref(runner->missing)});
+           (GangTask){prepare_folder,
+                      runner,
+                      {GANG_FAILED, .port = runner->reservation.port},
+                      .json = json_incref(runner->missing)});
 }
 
 static void on_reserved(void *runner)
@@ -236,7 +240,12 @@ static void carry_out(GangRunner *runner, const GangCommand *command)
         if (command->is_last)
             reservation_release(&runner->reservation);
         submit(runner, runner->worker,
-               (GangTask){write_entry, runner, {GANG_JOURNALED}, on_entry_written, json_incref(command->entry), .number = command->is_last});
+               (GangTask){write_entry,
+                          runner,
+                          {GANG_JOURNALED},
+                          on_entry_written,
+                          json_incref(command->entry),
+                          .number = command->is_last});
         break;
     case GANG_DO_START:
         gang_ranks_start(runner->ranks, command->port, runner->private);
@@ -249,11 +258,12 @@ static void carry_out(GangRunner *runner, const GangCommand *command)
         break;
     case GANG_DO_PACK_DELTA:
         submit(runner, runner->packer,
-               (GangTask){pack_delta, runner,
-                      {GANG_DELTA_PACKED},
-                      on_delta_packed,
-                      .number = command->number,
-                      .supervisors = gang_ranks_supervisors(runner->ranks)});
+               (GangTask){pack_delta,
+                          runner,
+                          {GANG_DELTA_PACKED},
+                          on_delta_packed,
+                          .number = command->number,
+                          .supervisors = gang_ranks_supervisors(runner->ranks)});
         break;
     case GANG_DO_SETTLE_DELTA:
         outputs_settle_delta(runner->outputs, command->number, command->delivered);
@@ -263,7 +273,8 @@ static void carry_out(GangRunner *runner, const GangCommand *command)
         submit(runner, runner->packer, (GangTask){list_outputs, runner->outputs, {GANG_OUTPUTS_LISTED}});
         break;
     case GANG_DO_REMOVE:
-        submit(runner, runner->worker, (GangTask){remove_folder, runner, {GANG_REMOVED}, .text = g_strdup(runner->folder.path)});
+        submit(runner, runner->worker,
+               (GangTask){remove_folder, runner, {GANG_REMOVED}, .text = g_strdup(runner->folder.path)});
         break;
     }
 }
@@ -355,11 +366,17 @@ void gang_runner_free(GangRunner *runner)
     g_free(runner);
 }
 
+void gang_runner_signal(GangRunner *runner, int signal)
+{
+    gang_ranks_signal(runner->ranks, signal);
+}
+
 HeldGang gang_runner_describe(const GangRunner *runner)
 {
     const Launch *launch = runner->folder.launch;
-    HeldGang held = {launch->job, launch->attempt, launch->token, launch->spec->name, launch->spec->output_dir,
-                     runner->folder.path, gang_state(runner->gang)};
+    HeldGang held = {
+        launch->job,         launch->attempt,         launch->token, launch->spec->name, launch->spec->output_dir,
+        runner->folder.path, gang_state(runner->gang)};
 
     FOR_EACH (RankBooking, booking, launch->ranks) {
         held.millicpus += booking->millicpus;

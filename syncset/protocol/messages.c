@@ -202,7 +202,7 @@ UNION(to_controller,
     [TO_CONTROLLER_BEAT] = {"beat", &beat_codec},
     [TO_CONTROLLER_GANG] = {"gang", &gang_report_codec},
     [TO_CONTROLLER_CHECKED] = {"checked", &check_result_codec},
-    [TO_CONTROLLER_CHECKED + 1] = {"tidied", &tidy_result_codec});
+    [TO_CONTROLLER_TIDIED] = {"tidied", &tidy_result_codec});
 
 static bool check_changes(const void *value, GError **error)
 {

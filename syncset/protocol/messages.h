@@ -59,9 +59,9 @@ typedef struct {
     int64_t job, attempt;
     DesiredState desired;
     int master_port;
-    int rescuer;    /* This rank saves the whole state before it leaves. It may be UNSET. */
-    int hung;       /* This rank is to be killed at once. It may be UNSET. */
-    Launch *launch; /* It comes with DESIRED_PREPARE only. */
+    int rescuer;            /* This rank saves the whole state before it leaves. It may be UNSET. */
+    int hung;               /* This rank is to be killed at once. It may be UNSET. */
+    Launch *launch;         /* It comes with DESIRED_PREPARE only. */
     PrivateValues *private; /* These come with the launch, and are never written to a node's disk. */
 } Want;
 
@@ -229,6 +229,7 @@ typedef struct {
         TO_CONTROLLER_BEAT,
         TO_CONTROLLER_GANG,
         TO_CONTROLLER_CHECKED,
+        TO_CONTROLLER_TIDIED,
     } type;
     union {
         char body;

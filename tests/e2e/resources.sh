@@ -5,7 +5,6 @@
 # shellcheck source=tests/e2e/lib/gpus.sh
 source "$tests/e2e/lib/gpus.sh"
 
-this_machine() { printf 'apiVersion: spin/v1\nkind: Node\nmetadata: {name: here}\nspec: {resources: {%s}}\n' "$1" | spinctl apply -; }
 show_cpus='grep Cpus_allowed_list /proc/self/status | cut -f2'
 needs_two_cpus() { (($(nproc) >= 2)) || skip "this machine has one CPU"; }
 
@@ -75,12 +74,12 @@ test_gpus_that_others_use_are_passed_over() {
     'ranks: 2' 'resources: {cpus: 0.1, gpus: 1}' 'node_selector: {gpu_model: Fake-H100}'
   spec second 'command: [sh, -c, "echo $CUDA_VISIBLE_DEVICES"]' 'resources: {cpus: 0.1, gpus: 1}'
   spinctl apply first.yaml second.yaml
-  eventually has_log first '[1] GPU-fake-2,GPU-fake-3 1,0'
+  eventually has_log first "[1] $(uuid 2),$(uuid 3) 1,0"
   same "$(node_status local .gpus) $(status second .phase)" '4 Pending'
   has "$(status second .reason)" 'GPU 0'
   rm 0
   succeeds second
-  same "$(spinctl logs second)" GPU-fake-0
+  same "$(spinctl logs second)" "$(uuid 0)"
   same "$(spinctl run --cpus 0.1 --gpus 1 --setup 'export CUDA_VISIBLE_DEVICES=$SPIN_GPU_NUMBERS' -- printenv CUDA_VISIBLE_DEVICES)" 2
   same "$(node_status local .busy_gpus)" 1
 }
@@ -95,7 +94,7 @@ test_a_desktop_does_not_make_a_gpu_busy() {
   printf '%s\n' "$hidden_pid 600 0" "$((hidden_pid + 1)) 600 0" >./3
   this_machine ''
   busy_gpus_are 3
-  same "$(spinctl run --gpus 1 -- printenv CUDA_VISIBLE_DEVICES)" GPU-fake-0
+  same "$(spinctl run --gpus 1 -- printenv CUDA_VISIBLE_DEVICES)" "$(uuid 0)"
   this_machine 'share_gpus: never'
   busy_gpus_are 4
   this_machine 'share_gpus: always'
@@ -125,7 +124,7 @@ test_a_job_gets_a_gpu_that_is_large_enough() {
   same "$(node_status here '.gpu_memory_bytes | map(. // 0 | . / 1073741824)')" '[23.5,0,79.5,23.5]'
   spec large 'command: [printenv, CUDA_VISIBLE_DEVICES]' 'resources: {gpus: 1, gpu_memory: 40Gi}'
   run_job large
-  same "$(spinctl logs large)" GPU-fake-2
+  same "$(spinctl logs large)" "$(uuid 2)"
   sed -i 's/gpus: 1, //' large.yaml
   exits 2 'the job has no GPU; set resources.gpus too' spinctl apply large.yaml
 

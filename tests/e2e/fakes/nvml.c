@@ -1,8 +1,9 @@
 /*
- * A libnvidia-ml with four GPUs, whose UUIDs are GPU-fake-N. GPU 1 is not ours to use, GPU 2 has 80 GiB, and the others
- * have 24, of which the driver reserves half a GiB. Each line of the file $FAKE_GPUS/N is a process on GPU N: its pid,
- * and then its MiB and its percentage of the GPU's time, which are large if they are left out. $FAKE_GPUS/exclusive
- * puts all in exclusive mode, and $FAKE_GPUS/mismatch keeps the library from starting.
+ * A libnvidia-ml with four GPUs, whose UUIDs are GPU-fake-N-$FAKE_GPUS, since locks on them reach all tests. GPU 1 is
+ * not ours to use, GPU 2 has 80 GiB, and the others have 24, of which the driver reserves half a GiB. Each line of the
+ * file $FAKE_GPUS/N is a process on GPU N: its pid, and then its MiB and its percentage of the GPU's time, which are
+ * large if they are left out. $FAKE_GPUS/exclusive puts all in exclusive mode, and $FAKE_GPUS/mismatch keeps the
+ * library from starting.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -82,7 +83,7 @@ int nvmlDeviceGetName(const unsigned *gpu, char *name, unsigned bytes)
 
 int nvmlDeviceGetUUID(const unsigned *gpu, char *uuid, unsigned bytes)
 {
-    snprintf(uuid, bytes, "GPU-fake-%u", *gpu);
+    snprintf(uuid, bytes, "GPU-fake-%u-%s", *gpu, getenv("FAKE_GPUS") ?: "");
     return 0;
 }
 

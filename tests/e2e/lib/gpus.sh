@@ -12,6 +12,9 @@ use_fake_gpus() {
   export LD_LIBRARY_PATH=$PWD/driver FAKE_GPUS=$PWD
 }
 
+uuid() { echo "GPU-fake-$1-$FAKE_GPUS"; }
+this_machine() { printf 'apiVersion: spin/v1\nkind: Node\nmetadata: {name: here}\nspec: {resources: {%s}}\n' "$1" | spinctl apply -; }
+
 emulate_gpus() {
   [[ -e $build/tests/cuda/libspin-cuda.so ]] || skip "this build has no CUDA module"
   export SPIN_CUDA_MODULE=$build/tests/cuda/libspin-cuda.so SPIN_CUDA_LIBRARIES=$build/tests/cuda XDG_CACHE_HOME=$PWD/cache
