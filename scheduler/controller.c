@@ -1,8 +1,6 @@
 #include "scheduler/controller.h"
 
-#include <fcntl.h>
 #include <glib-unix.h>
-#include <sys/file.h>
 
 #include "scheduler/api/server.h"
 #include "scheduler/housekeeping.h"
@@ -55,7 +53,7 @@ static gboolean tick(void *data)
     Controller *controller = data;
 
     links_tick(controller->links);
-    state_commit(controller->state, NULL);
+    state_tick(controller->state);
     return G_SOURCE_CONTINUE;
 }
 
@@ -72,16 +70,14 @@ static gboolean stop(void *loop)
     return G_SOURCE_CONTINUE;
 }
 
-/* The lock is held until the process ends, as its threads may write in output folders until then. */
-static bool become_the_controller(const char *home, GError **error)
+/* A controller elsewhere could not reach them, and would start them a second time. */
+static bool has_ranks_on_this_machine(const Cluster *cluster)
 {
-    g_autofree char *path = g_build_filename(home, "lock", NULL);
-    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-
-    if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0)
-        return true;
-    return errno == EWOULDBLOCK ? fail(error, SPIN_ERROR_UNREACHABLE, "a controller already serves %s", home)
-                                : fail_errno(error, "cannot lock %s", path);
+    FOR_EACH (Job, job, cluster->live)
+        FOR_EACH (Member, member, job->members)
+            if (!cluster_node(cluster, member->node)->spec->ssh.host)
+                return true;
+    return false;
 }
 
 bool controller_run(const char *home, GError **error)
@@ -93,7 +89,7 @@ bool controller_run(const char *home, GError **error)
 
     controller.loop = g_main_loop_new(NULL, false);
     signal(SIGPIPE, SIG_IGN);
-    if (!become_the_controller(home, error) ||
+    if (!home_lock(home, error) ||
         !(controller.state = state_open(home, &state_handlers, &controller, error)) ||
         (listener = unix_listen(home, CONTROLLER_SOCKET, error)) < 0)
         return false;
@@ -109,6 +105,8 @@ bool controller_run(const char *home, GError **error)
     tidy(controller.state);
     if (!controller.fatal)
         g_main_loop_run(controller.loop);
+    if (!has_ranks_on_this_machine(state_cluster(controller.state)))
+        home_leave_machine(home);
     if (controller.fatal)
         g_propagate_error(error, controller.fatal);
     return !controller.fatal;

@@ -235,18 +235,35 @@ void *client_call(Client *client, Method method, const void *params, GError **er
     return reply_decode(method, reply, error);
 }
 
-bool client_read_log(Client *client, LogRange range, GString *text, GError **error)
+int64_t client_read_log(Client *client, LogRange range, GString *text, GError **error)
 {
-    for (int64_t end = range.offset + range.bytes; range.offset < end; range.offset += range.bytes) {
-        range.bytes = MIN(end - range.offset, WIRE_MAX_PAYLOAD_BYTES);
+    range.bytes = MIN(range.bytes, WIRE_MAX_PAYLOAD_BYTES);
 
-        g_autoptr(Nothing) done = client_call(client, METHOD_read_log, &range, error);
-        if (!done)
-            return false;
-        g_string_append_len(text, client->payload->str, MIN((int64_t)client->payload->len, range.bytes));
-        if ((int64_t)client->payload->len < range.bytes)
-            break;
-    }
+    g_autoptr(LogPiece) piece = client_call(client, METHOD_read_log, &range, error);
+    if (piece)
+        g_string_append_len(text, client->payload->str, (gssize)client->payload->len);
+    return piece ? piece->offset : UNSET;
+}
+
+char *describe_log_gap(int64_t bytes)
+{
+    g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+
+    return g_strdup_printf("\n[spin: %s of output is left out here; a long log keeps only its start and its end]\n", size);
+}
+
+bool client_copy_log(Client *client, LogRange *range, GString *text, GError **error)
+{
+    gssize had = (gssize)text->len;
+    int64_t offset = client_read_log(client, *range, text, error), end = offset + (int64_t)text->len - had;
+    g_autofree char *gap = offset > range->offset ? describe_log_gap(offset - range->offset) : NULL;
+
+    if (offset == UNSET)
+        return false;
+    if (gap)
+        g_string_insert(text, had, gap);
+    range->bytes = end > offset ? MAX(range->offset + range->bytes - end, 0) : 0;
+    range->offset = end;
     return true;
 }
 

@@ -38,8 +38,12 @@ void *client_call(Client *client, Method method, const void *params, GError **er
 #define CALL(client, name, error, ...) \
     ((name##_result *)client_call(client, METHOD_##name, &(name##_params){__VA_ARGS__}, error))
 
-/* Appends a range of a log, of any length, to `text`. */
-bool client_read_log(Client *client, LogRange range, GString *text, GError **error);
+/* Appends one piece of a log to `text`. Returns the offset of a LogPiece, or UNSET on an error. */
+int64_t client_read_log(Client *client, LogRange range, GString *text, GError **error);
+/* Returns the line that stands for output that was dropped, for g_free. */
+char *describe_log_gap(int64_t bytes);
+/* Appends the range's next piece, after that line if need be. What is left of `range` is empty at the log's end. */
+bool client_copy_log(Client *client, LogRange *range, GString *text, GError **error);
 
 /*
  * Replaces `*status` at the job's next change, with NULL if the job is gone. It stays if the monotonic time `until_us`

@@ -20,8 +20,8 @@ struct Api {
 
 struct Download {
     Client *client;
-    OfAttempt attempt;
-    int64_t rank;
+    LogRange rest;
+    GString *unsent;
 };
 
 Api *api_new(const char *home)
@@ -125,27 +125,34 @@ static json_t *get_log(Api *api, GHashTable *query, GError **error)
 
 static bool start_download(const Api *api, GHashTable *query, Answer *answer, GError **error)
 {
-    Download download = {api->client, attempt_in(query), number_or(query, "rank", 0)};
+    LogRange log = {attempt_in(query), number_or(query, "rank", 0)};
     int ranks = 0;
-    int64_t bytes = log_size(api->client, download.attempt, download.rank, &ranks, error);
 
-    if (bytes == UNSET)
+    if ((log.bytes = ask_log_size(api->client, log.of, log.rank, &ranks, error)) == UNSET)
         return false;
-    if (download.rank >= ranks)
+    if (log.rank >= ranks)
         return fail(error, SPIN_ERROR_INPUT, "that rank has no log");
-    *answer = (Answer){NULL, g_memdup2(&download, sizeof download), bytes};
+    *answer = (Answer){NULL, NEW(Download, api->client, log, g_string_new(NULL))};
     return true;
 }
 
-int64_t download_read(Download *download, int64_t offset, char *buffer, size_t room)
+int64_t download_read(Download *download, char *buffer, size_t room)
 {
-    LogRange range = {download->attempt, download->rank, offset, (int64_t)room};
-    g_autoptr(GString) text = g_string_new(NULL);
+    GString *unsent = download->unsent;
 
-    if (!client_read_log(download->client, range, text, NULL) || text->len == 0)
+    if (!unsent->len && download->rest.bytes && !client_copy_log(download->client, &download->rest, unsent, NULL))
         return UNSET;
-    memcpy(buffer, text->str, text->len);
-    return (int64_t)text->len;
+
+    size_t bytes = MIN(unsent->len, room);
+    memcpy(buffer, unsent->str, bytes);
+    g_string_erase(unsent, 0, (gssize)bytes);
+    return (int64_t)bytes;
+}
+
+void download_free(void *download)
+{
+    g_string_free(((Download *)download)->unsent, true);
+    g_free(download);
 }
 
 typedef struct {

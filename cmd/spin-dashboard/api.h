@@ -11,14 +11,14 @@ void api_free(Api *api);
 /* A log that is being downloaded. It is fetched from the controller a piece at a time. */
 typedef struct Download Download;
 
-/* Returns how many bytes it has put in `buffer`, or UNSET if the rest cannot be had. */
-int64_t download_read(Download *download, int64_t offset, char *buffer, size_t room);
+/* Returns how many bytes it has put in `buffer`: 0 at the end, or UNSET if the rest cannot be had. */
+int64_t download_read(Download *download, char *buffer, size_t room);
+void download_free(void *download);
 
-/* It has either the text or a download of so many bytes. The caller frees either with g_free. */
+/* It has either the text or a download, which the caller frees. */
 typedef struct {
     char *json;
     Download *download;
-    int64_t bytes;
 } Answer;
 
 /* `query` has the address's parameters, as strings. */

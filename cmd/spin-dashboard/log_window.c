@@ -1,11 +1,13 @@
 #include "cmd/spin-dashboard/log_window.h"
 
+#include "syncset/protocol/log_file.h"
+
 enum {
     WINDOW_BYTES = 32 << 10,
     LONGEST_CHARACTER = 4,
 };
 
-int64_t log_size(Client *client, OfAttempt attempt, int64_t rank, int *ranks, GError **error)
+int64_t ask_log_size(Client *client, OfAttempt attempt, int64_t rank, int *ranks, GError **error)
 {
     g_autoptr(LogSizes) sizes = client_call(client, METHOD_list_logs, &attempt, error);
 
@@ -53,27 +55,40 @@ static json_t *text_between(const char *first, const char *end)
     return json_string(valid);
 }
 
+/* A gap is a window of its own, whichever way the reader comes to it. */
+static json_t *gap_window(int64_t from, int64_t to, int64_t size, int ranks)
+{
+    g_autofree char *text = describe_log_gap(to - from);
+
+    return json_pack("{s:s, s:n, s:I, s:I, s:I, s:i}", "text", text, "unfinished", "from", (json_int_t)from, "to",
+                     (json_int_t)to, "size", (json_int_t)size, "ranks", ranks);
+}
+
 json_t *log_window(Client *client, OfAttempt attempt, int64_t rank, int64_t from, int64_t before, GError **error)
 {
     int ranks = 0;
-    int64_t size = log_size(client, attempt, rank, &ranks, error);
+    int64_t size = ask_log_size(client, attempt, rank, &ranks, error);
     int64_t limit = from != UNSET || before == UNSET ? size : MIN(before, size);
-    int64_t offset = from != UNSET ? MIN(from, size) : MAX(limit - WINDOW_BYTES, 0);
+    int64_t asked = from != UNSET ? MIN(from, size) : MAX(limit - WINDOW_BYTES, 0);
     g_autoptr(GString) window = g_string_new(NULL);
+    LogRange range = {attempt, rank, asked, MIN(limit - asked, WINDOW_BYTES)};
+    int64_t offset = size == UNSET ? UNSET : client_read_log(client, range, window, error);
 
-    if (size == UNSET ||
-        !client_read_log(client, (LogRange){attempt, rank, offset, MIN(limit - offset, WINDOW_BYTES)}, window, error))
+    if (offset == UNSET)
         return NULL;
+    if (offset > asked && (from != UNSET || offset >= limit))
+        return from != UNSET ? gap_window(asked, offset, size, ranks) : gap_window(LOG_HEAD_BYTES, limit, size, ranks);
 
     const char *text = window->str;
-    int64_t bytes = (int64_t)window->len;
-    const char *end = text + bytes, *first = from == UNSET && offset ? first_boundary(text, end) : text;
+    int64_t bytes = MIN((int64_t)window->len, limit - offset);
+    const char *end = text + bytes;
+    const char *first = from == UNSET && offset && offset == asked ? first_boundary(text, end) : text;
     const char *line_end = memrchr(first, '\n', end - first);
     bool reaches_the_end = offset + bytes == size;
-    const char *cut = from == UNSET && !reaches_the_end ? end
-                      : line_end                        ? line_end + 1
-                      : bytes < WINDOW_BYTES            ? first
-                                                        : last_boundary(end);
+    const char *cut = !reaches_the_end && (from == UNSET || bytes < WINDOW_BYTES) ? end
+                      : line_end                                                  ? line_end + 1
+                      : bytes < WINDOW_BYTES                                      ? first
+                                                                                  : last_boundary(end);
 
     return json_pack("{s:o, s:o, s:I, s:I, s:I, s:i}", "text", text_between(first, cut), "unfinished",
                      reaches_the_end ? text_between(cut, end) : json_null(), "from",

@@ -11,4 +11,4 @@
 json_t *log_window(Client *client, OfAttempt attempt, int64_t rank, int64_t from, int64_t before, GError **error);
 
 /* Returns the size of a rank's log, 0 if it has none, or UNSET on an error. Also counts the attempt's logs. */
-int64_t log_size(Client *client, OfAttempt attempt, int64_t rank, int *ranks, GError **error);
+int64_t ask_log_size(Client *client, OfAttempt attempt, int64_t rank, int *ranks, GError **error);

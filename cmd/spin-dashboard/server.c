@@ -109,9 +109,9 @@ static enum MHD_Result add_parameter(void *query, enum MHD_ValueKind kind, const
 
 static ssize_t read_download(void *download, uint64_t offset, char *buffer, size_t room)
 {
-    int64_t bytes = download_read(download, (int64_t)offset, buffer, room);
+    int64_t bytes = download_read(download, buffer, room);
 
-    return bytes == UNSET ? MHD_CONTENT_READER_END_WITH_ERROR : bytes;
+    return bytes == UNSET ? MHD_CONTENT_READER_END_WITH_ERROR : bytes ?: MHD_CONTENT_READER_END_OF_STREAM;
 }
 
 static Reply serve_api(Server *server, struct MHD_Connection *connection, const char *name)
@@ -131,8 +131,8 @@ static Reply serve_api(Server *server, struct MHD_Connection *connection, const 
     if (json)
         return text_reply(MHD_HTTP_OK, "application/json", json);
     return with_header((Reply){MHD_HTTP_OK, "text/plain; charset=utf-8",
-                               MHD_create_response_from_callback(answer.bytes, DOWNLOAD_BLOCK_BYTES, read_download,
-                                                                 answer.download, g_free)},
+                               MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, DOWNLOAD_BLOCK_BYTES, read_download,
+                                                                 answer.download, download_free)},
                        "Content-Disposition", "attachment");
 }
 

@@ -10,9 +10,9 @@ static GPtrArray *events_of(const char *job)
     for (int64_t after = 0;; after = ((JobEvent *)all->pdata[all->len - 1])->id) {
         g_autoptr(EventList) page = ASK(list_events, job, after);
 
-        if (page->events->len == 0)
-            return all;
         g_ptr_array_extend_and_steal(all, g_steal_pointer(&page->events));
+        if (!page->more)
+            return all;
     }
 }
 

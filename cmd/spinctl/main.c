@@ -10,11 +10,17 @@ static void offer_names(bool of_nodes)
 {
     g_autofree char *home = home_open(NULL);
     g_autoptr(Client) client = home ? client_new(home, CLIENT_READS_DATABASE) : NULL;
-    g_autoptr(NameList) list = client ? CALL(client, list_names, NULL, of_nodes) : NULL;
+    NameQuery query = {of_nodes};
 
-    if (list)
+    do {
+        g_autoptr(NameList) list = client ? client_call(client, METHOD_list_names, &query, NULL) : NULL;
+
+        if (!list)
+            return;
         FOR_EACH (DescribedName, item, list->names)
             printf("%s%s%s\n", item->name, item->description ? "\t" : "", item->description ?: "");
+        query.after = list->next;
+    } while (query.after);
 }
 
 int main(int argc, char **argv)
@@ -25,7 +31,7 @@ int main(int argc, char **argv)
         HEADING("See how it goes"), &verb_status, &verb_wait, &verb_metrics, &verb_logs, &verb_events, &verb_dashboard,
         HEADING("Steer it"), &verb_suspend, &verb_resume, &verb_cancel, &verb_delete,
         HEADING("Use its results"), &verb_checkpoints, &verb_export, &verb_generate,
-        HEADING("The cluster"), &verb_node, &verb_shutdown,
+        HEADING("The cluster"), &verb_node, &verb_backup, &verb_restore, &verb_shutdown,
         NULL,
     };
     /* clang-format on */

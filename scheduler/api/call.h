@@ -5,8 +5,14 @@
 #include "syncset/api/requests.h"
 #include "syncset/base/background.h"
 
+/* A list's page ends once it has this size. It is fastest while its JSON fits in the processor's cache. */
+enum {
+    PAGE_BYTES = 64 << 10
+};
+
 typedef struct {
     Cluster *cluster;
+    Store *store;
     State *state; /* A read-only controller has neither of these two. */
     Links *links;
 

@@ -169,17 +169,24 @@ JobStatus *describe_job(const Cluster *cluster, const Job *job)
 
 NodeState node_state(const Node *node)
 {
-    return node->silent ? NODE_UNREACHABLE : node->draining ? NODE_DRAINING : NODE_READY;
+    return node->silent ? NODE_UNREACHABLE : node->draining || node->twin ? NODE_DRAINING : NODE_READY;
 }
 
 static char *node_reason(const Node *node)
 {
     if (!node->connected && node->trying)
         return g_strdup("connecting");
+    if (!node->connected && node->leaving)
+        return g_strconcat(
+            "it is removed once it can be reached and cleaned, or by `node remove --force`: ", node->last_error, NULL);
     if (!node->connected)
         return g_strconcat(node->silent ? "" : "reconnecting: ", node->last_error, NULL);
     if (node->leaving)
         return g_strdup("it is removed once it is empty");
+    if (node->twin)
+        return g_strdup_printf(
+            "it is the same machine as node %s, so it gets no jobs; remove one, or give each its own `resources`",
+            node->twin);
     if (node->outdated)
         return g_strdup(
             "its agent is of another release; it takes no new job until its own have ended or been suspended");
@@ -212,6 +219,7 @@ NodeStatus *describe_node(const Cluster *cluster, const Node *node)
         .gpu_model = g_strdup(node->gpu_model),
         .busy_gpus = __builtin_popcountll(node_busy_gpus(node)),
         .gpu_memory_bytes = gpu_sizes,
+        .twin = g_strdup(node->twin),
     };
     return status;
 }

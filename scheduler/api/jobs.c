@@ -3,69 +3,109 @@
 #include "scheduler/api/describe.h"
 #include "scheduler/api/names.h"
 
-/* A page ends at either. It must fit in a message, and is fastest while its JSON fits in the processor's cache. */
+/* These are the most that JSON takes for a job, a rank and an event, apart from their texts. */
 enum {
-    JOBS_PER_PAGE = 50,
-    RANKS_PER_PAGE = 50000,
+    JOB_BYTES = 1200,
+    RANK_BYTES = 150,
+    EVENT_BYTES = 120,
 };
 
 JobStatus *serve_get_job(Call *call, ByName *params, GError **error)
 {
-    const Job *job = find_job(call->cluster, params->name, error);
+    const Job *job = find_job(call, params->name, error);
 
     return job ? describe_job(call->cluster, job) : NULL;
 }
 
+AppliedSpec *serve_get_spec(Call *call, ByName *params, GError **error)
+{
+    const Node *node = cluster_job(call->cluster, params->name) ? NULL : cluster_node(call->cluster, params->name);
+    const Job *job = node ? NULL : find_job(call, params->name, error);
+
+    if (node)
+        return NEW(AppliedSpec, .node = codec_copy(&node_spec_codec, node->spec));
+    return job ? NEW(AppliedSpec, codec_copy(&syncset_codec, job_latest_definition(job)->spec)) : NULL;
+}
+
 Nothing *serve_watch_job(Call *call, ByName *params, GError **error)
 {
-    const Job *job = find_job(call->cluster, params->name, error);
+    const Job *job = find_job(call, params->name, error);
 
     call->watched = job ? job->id : 0;
     return job ? NEW(Nothing) : NULL;
 }
 
-static bool passes(const Job *job, const JobFilter *filter)
+static bool passes(const JobSummary *job, const JobFilter *filter)
 {
-    const SyncSet *spec = job_latest_definition(job)->spec;
     const char *label;
     json_t *value;
 
     json_object_foreach (filter->labels, label, value)
-        if (!json_equal(value, json_object_get(spec->header.metadata.labels, label)))
+        if (!json_equal(value, json_object_get(job->labels, label)))
             return false;
     return (!filter->phases || filter->phases >> job->phase & 1) &&
-           (!filter->sweep || g_strcmp0(filter->sweep, syncset_sweep_name(spec)) == 0);
+           (!filter->sweep || g_strcmp0(filter->sweep, job->sweep) == 0);
+}
+
+/* A reply that is being filled. */
+typedef struct {
+    const Call *call;
+    const JobFilter *filter;
+    GPtrArray *items;
+    size_t bytes;
+} Page;
+
+static size_t json_bytes(const json_t *json)
+{
+    return json_object_size(json) || json_array_size(json) ? json_dumpb(json, NULL, 0, JSON_COMPACT) : 0;
+}
+
+static bool add_job(const JobSummary *summary, void *data)
+{
+    Page *page = data;
+    const Job *job = passes(summary, page->filter) ? cluster_job_by_id(page->call->cluster, summary->id) : NULL;
+    JobStatus *status = job ? describe_job(page->call->cluster, job) : NULL;
+
+    if (status) {
+        g_ptr_array_add(page->items, status);
+        page->bytes += JOB_BYTES + RANK_BYTES * (size_t)status->ranks->len + strlen(status->reason) +
+                       strlen(status->output_dir) + json_bytes(status->labels) + json_bytes(status->after) +
+                       json_bytes(status->sweep_values);
+    }
+    return page->bytes < PAGE_BYTES;
 }
 
 JobList *serve_list_jobs(Call *call, JobFilter *params, GError **error)
 {
-    JobList *list = codec_new(&job_list_codec);
+    g_autoptr(JobList) list = codec_new(&job_list_codec);
 
-    for (int64_t id = params->after, ranks = 0;
-         id < call->cluster->last_job_id && list->jobs->len < JOBS_PER_PAGE && ranks < RANKS_PER_PAGE;) {
-        const Job *job = cluster_job_by_id(call->cluster, ++id);
-
-        if (job && passes(job, params)) {
-            g_ptr_array_add(list->jobs, describe_job(call->cluster, job));
-            ranks += job->ranks->len;
-        }
-    }
-    return list;
+    /* The filter reads the store, which must agree with what is shown. */
+    if (!state_commit(call->state, error) ||
+        !store_read_summaries(call->store, params->after, add_job, &(Page){call, params, list->jobs}, error))
+        return NULL;
+    call->skips_commit = true;
+    return g_steal_pointer(&list);
 }
 
-static void add_event(int64_t id, const Event *event, void *list)
+static bool add_event(int64_t id, const Event *event, void *data)
 {
-    g_ptr_array_add(((EventList *)list)->events,
+    Page *page = data;
+
+    g_ptr_array_add(page->items,
                     NEW(JobEvent, id, event->time_ms, event->attempt, g_strdup(event->type), g_strdup(event->message)));
+    page->bytes += EVENT_BYTES + strlen(event->message);
+    return page->bytes < PAGE_BYTES;
 }
 
 EventList *serve_list_events(Call *call, EventFilter *params, GError **error)
 {
-    const Job *job = find_job(call->cluster, params->name, error);
+    const Job *job = find_job(call, params->name, error);
     g_autoptr(EventList) list = codec_new(&event_list_codec);
+    Page page = {.items = list->events};
 
-    if (!job || !store_read_events(state_store(call->state), job->id, params->after, add_event, list, error))
+    if (!job || !store_read_events(call->store, job->id, params->after, add_event, &page, error))
         return NULL;
+    list->more = page.bytes >= PAGE_BYTES;
     return g_steal_pointer(&list);
 }
 
@@ -87,7 +127,7 @@ static bool set_goal_of_sweep(Cluster *cluster, const GPtrArray *sweep, Goal goa
 Nothing *serve_set_goal(Call *call, SetGoal *params, GError **error)
 {
     const GPtrArray *sweep = cluster_sweep(call->cluster, params->name);
-    Job *job = sweep ? NULL : find_job(call->cluster, params->name, error);
+    Job *job = sweep ? NULL : find_job(call, params->name, error);
     bool is_set = sweep ? set_goal_of_sweep(call->cluster, sweep, params->goal, error)
                         : job && core_set_goal(call->cluster, job, params->goal, error);
 

@@ -122,15 +122,19 @@ static void *node_item(const Survey *survey, const void *item)
     return NEW(OverviewNode, *status, jobs, bookings->job_count, describe_resources(bookings->booked));
 }
 
-/* An offset past the end, of a list that has shrunk, gives the last page. */
+/* An offset past the end, of a list that has shrunk, gives the last page. A damaged job has no description. */
 static OverviewPage page_of(const Survey *survey, const GPtrArray *all, int64_t offset, int64_t size,
                             void *(*describe)(const Survey *survey, const void *item))
 {
     int64_t total = all->len;
     OverviewPage page = {g_ptr_array_new(), CLAMP(offset, 0, MAX(total - 1, 0)) / size * size, size, total};
 
-    for (int64_t i = page.offset; i < MIN(page.offset + size, total); i++)
-        g_ptr_array_add(page.items, describe(survey, all->pdata[i]));
+    for (int64_t i = page.offset; i < MIN(page.offset + size, total); i++) {
+        void *item = describe(survey, all->pdata[i]);
+
+        if (item)
+            g_ptr_array_add(page.items, item);
+    }
     return page;
 }
 
@@ -177,35 +181,62 @@ static ClusterTotals sum_nodes(const Survey *survey)
     return totals;
 }
 
+/* A job that is not active. It is loaded only if it is on the page that is shown. */
+typedef struct {
+    int64_t id, changed_ms;
+} EndedJob;
+
+typedef struct {
+    const Survey *survey;
+    int counts[N_PHASES];
+    GPtrArray *ended;
+} Census;
+
+static bool count_job(const JobSummary *job, void *data)
+{
+    Census *census = data;
+
+    census->counts[job->phase]++;
+    if (!phase_is_active(job->phase) && is_found(census->survey, job->name, phase_names[job->phase], job->labels))
+        g_ptr_array_add(census->ended, NEW(EndedJob, job->id, job->changed_ms));
+    return true;
+}
+
 static int latest_first(const void *a, const void *b)
 {
-    const Job *one = *(const Job *const *)a, *other = *(const Job *const *)b;
+    const EndedJob *one = *(const EndedJob *const *)a, *other = *(const EndedJob *const *)b;
 
-    if (one->counted_until_ms != other->counted_until_ms)
-        return one->counted_until_ms > other->counted_until_ms ? -1 : 1;
+    if (one->changed_ms != other->changed_ms)
+        return one->changed_ms > other->changed_ms ? -1 : 1;
     return one->id > other->id ? -1 : 1;
+}
+
+static void *ended_job_item(const Survey *survey, const void *item)
+{
+    const Job *job = cluster_job_by_id(survey->cluster, ((const EndedJob *)item)->id);
+
+    return job ? job_item(survey, job) : NULL;
 }
 
 Overview *serve_overview(Call *call, OverviewQuery *params, GError **error)
 {
+    if (!state_commit(call->state, error))
+        return NULL;
+
     const Cluster *cluster = call->cluster;
     g_autoptr(GHashTable) bookings = survey_bookings(cluster);
-    g_autoptr(GPtrArray) ended = g_ptr_array_new();
+    g_autoptr(GPtrArray) ended = g_ptr_array_new_with_free_func(g_free);
     Survey survey = {cluster, params->find && *params->find ? params->find : NULL, bookings};
-    int counts[N_PHASES] = {0};
-    json_t *phases = json_object();
-    GHashTableIter jobs;
-    Job *job;
+    Census census = {&survey, .ended = ended};
 
-    for (g_hash_table_iter_init(&jobs, cluster->jobs_by_id); g_hash_table_iter_next(&jobs, NULL, (void **)&job);) {
-        counts[job->phase]++;
-        if (!phase_is_active(job->phase))
-            g_ptr_array_add(ended, job);
-    }
+    if (!store_read_summaries(call->store, 0, count_job, &census, error))
+        return NULL;
     g_ptr_array_sort(ended, latest_first);
+
+    json_t *phases = json_object();
     for (int phase = 0; phase < N_PHASES; phase++)
-        json_object_set_new(phases, phase_names[phase], json_integer(counts[phase]));
+        json_object_set_new(phases, phase_names[phase], json_integer(census.counts[phase]));
     return NEW(Overview, phases, sum_nodes(&survey), page_of_jobs(&survey, cluster->live, params->live, CARDS_PER_PAGE),
                page_of_jobs(&survey, cluster->queue, params->queue, ROWS_PER_PAGE),
-               page_of_jobs(&survey, ended, params->ended, ROWS_PER_PAGE), page_of_nodes(&survey, params->nodes));
+               page_of(&survey, ended, params->ended, ROWS_PER_PAGE, ended_job_item), page_of_nodes(&survey, params->nodes));
 }

@@ -53,8 +53,9 @@ bool api_serve_read_only(const char *home, int fd, GError **error)
 {
     static const WireHandlers handlers = {on_frame, on_closed};
     g_autofree char *path = g_build_filename(home, CONTROLLER_DATABASE, NULL);
-    g_autoptr(Cluster) cluster = store_peek(path);
-    Session session = {{cluster}};
+    g_autoptr(Store) store = store_peek(path);
+    g_autoptr(Cluster) cluster = store ? store_load(store, NULL) : NULL;
+    Session session = {{cluster, store}};
 
     if (!cluster)
         return fail(error, SPIN_ERROR_DAMAGED, "only a running controller can read %s", path);

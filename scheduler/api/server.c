@@ -142,7 +142,7 @@ static void serve_backlog(Connection *connection)
             send_reply(connection, reply_encode(0, NULL, error));
             continue;
         }
-        connection->call = (Call){.state = server->state, .links = server->links};
+        connection->call = (Call){.store = state_store(server->state), .state = server->state, .links = server->links};
         links_use_ssh_agent(server->links, connection->request->ssh_agent);
         serve(connection);
     }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <glib/gstdio.h>
+#include <malloc.h>
 #include <sys/statvfs.h>
 
 #include "syncset/base/files.h"
@@ -13,6 +14,10 @@ enum {
     /* A longer gap between events means that the controller stalled or slept, not that the nodes did. */
     STALL_MS = 400,
     SLEEP_MS = 15000,
+    MOST_JOBS_AT_REST = 2000,
+    /* Vacuuming takes at most about a tenth of the time, however many jobs are deleted one by one. */
+    VACUUM_PAUSE_FACTOR = 10,
+    VACUUM_RETRY_US = 2 * G_USEC_PER_SEC,
 };
 
 struct State {
@@ -23,6 +28,8 @@ struct State {
     void *data;
     GError *failure; /* Once the store has failed, nothing more may be acted on. */
     guint commit_source;
+    int64_t vacuum_at_us; /* This is monotonic. */
+    guint kept_jobs;      /* So many jobs that are not active stayed in memory when the others were unloaded. */
 };
 
 State *state_open(const char *home, const StateHandlers *handlers, void *data, GError **error)
@@ -39,6 +46,7 @@ State *state_open(const char *home, const StateHandlers *handlers, void *data, G
     Cluster *cluster = store ? store_load(store, error) : NULL;
     if (!cluster)
         return NULL;
+    cluster->epoch = (uint64_t)g_random_int() << 32 | g_random_int();
 
     State state = {g_strdup(home), g_steal_pointer(&reserve_path), g_steal_pointer(&store), cluster, handlers, data};
     return g_memdup2(&state, sizeof state);
@@ -81,7 +89,8 @@ static bool is_only_local_progress(const Cluster *cluster, const Changes *change
     FOR_EACH (Job, job, changes->jobs)
         if (job->stage <= STAGE_OPENING || !is_local_command(cluster, job))
             return false;
-    return !changes->from_user && !changes->nodes->len && !changes->removed_nodes->len && !changes->removed_jobs->len;
+    return !changes->from_user && !changes->nodes->len && !changes->removed_nodes->len && !changes->removed_jobs->len &&
+           !changes->leftovers->len && !changes->removed_leftovers->len;
 }
 
 static bool save(State *state, const Changes *changes)
@@ -94,6 +103,17 @@ static bool save(State *state, const Changes *changes)
     return store_save(state->store, changes, durability, &state->failure);
 }
 
+static void vacuum(State *state)
+{
+    int64_t began_us = g_get_monotonic_time();
+
+    if (began_us < state->vacuum_at_us)
+        return;
+
+    int64_t retry_us = store_vacuum(state->store, NULL) ? 0 : VACUUM_RETRY_US;
+    state->vacuum_at_us = began_us + retry_us + VACUUM_PAUSE_FACTOR * (g_get_monotonic_time() - began_us);
+}
+
 bool state_commit(State *state, GError **error)
 {
     g_clear_handle_id(&state->commit_source, g_source_remove);
@@ -102,6 +122,7 @@ bool state_commit(State *state, GError **error)
 
         g_autoptr(Changes) changes = cluster_take_changes(state->cluster);
         if (save(state, changes)) {
+            vacuum(state);
             state->handlers->act(changes, state->data);
             return true;
         }
@@ -109,6 +130,23 @@ bool state_commit(State *state, GError **error)
     }
     g_propagate_error(error, g_error_copy(state->failure));
     return false;
+}
+
+static guint count_inactive_jobs(const Cluster *cluster)
+{
+    return g_hash_table_size(cluster->jobs_by_id) - cluster->active->len;
+}
+
+void state_tick(State *state)
+{
+    Cluster *cluster = state->cluster;
+
+    if (state_commit(state, NULL) && !cluster->changes->jobs->len &&
+        count_inactive_jobs(cluster) > state->kept_jobs + MOST_JOBS_AT_REST) {
+        store_unload(cluster);
+        state->kept_jobs = count_inactive_jobs(cluster);
+        malloc_trim(0);
+    }
 }
 
 static gboolean commit_now(void *data)

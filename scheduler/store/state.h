@@ -26,6 +26,8 @@ Cluster *state_cluster(State *state);
 
 /* Lets the core settle, saves its changes, and acts on them. After one failure, every later commit fails too. */
 bool state_commit(State *state, GError **error);
+/* Commits, and unloads the jobs at rest if there are many. Nothing that holds such a job may be under way. */
+void state_tick(State *state);
 /* Commits from the main loop, for a caller that acting might free, or that has more events to give. */
 void state_commit_soon(State *state);
 /* Asks the controller to end once the present event has been handled. */

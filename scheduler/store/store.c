@@ -1,169 +1,82 @@
-#include "scheduler/store/store.h"
-
-#include <sqlite3.h>
-
+/* Opening and migrating the database, and saving the core's changes. */
+#include "scheduler/store/internal.h"
 #include "scheduler/store/rows.h"
+#include "syncset/protocol/home.h"
 
 static const char *const migrations[] = {
 #include "migrations.inc"
 };
 
-struct Store {
-    char *path;
-    sqlite3 *database;
-    GHashTable *statements; /* by the address of their SQL */
-    char *controller_id;
-    Durability durability; /* that the connection is set to */
-};
-
-static bool fail_in_store(Store *store, GError **error)
+static bool read_format(Database *database, int64_t *format, GError **error)
 {
-    return fail(error, SPIN_ERROR_SYSTEM, "%s: %s", store->path, sqlite3_errmsg(store->database));
+    return database_query(database, "PRAGMA user_version", NULL, take_integer, format, error);
 }
 
-static bool run_script(Store *store, const char *sql, GError **error)
+static bool migrate(Store *store, const char *path, GError **error)
 {
-    return sqlite3_exec(store->database, sql, NULL, NULL, NULL) == SQLITE_OK || fail_in_store(store, error);
-}
-
-typedef sqlite3_stmt Row;
-typedef bool (*RowVisitor)(Row *row, void *data, GError **error);
-
-typedef struct {
-    enum {
-        VALUE_END,
-        VALUE_INTEGER,
-        VALUE_TEXT,
-        VALUE_JSON,
-    } type;
-    int64_t integer;
-    const char *text;
-    json_t *json; /* The query takes it. NULL is SQL's. */
-} Value;
-
-#define INTEGER(value) ((Value){VALUE_INTEGER, .integer = (value)})
-#define TEXT(value) ((Value){VALUE_TEXT, .text = (value)})
-#define JSON(value) ((Value){VALUE_JSON, .json = (value)})
-#define VALUES(...) ((const Value[]){__VA_ARGS__, {VALUE_END}})
-
-static void bind(sqlite3_stmt *statement, int index, Value value)
-{
-    g_autoptr(json_t) json = value.json;
-
-    if (value.type == VALUE_INTEGER)
-        sqlite3_bind_int64(statement, index, value.integer);
-    else if (value.type == VALUE_TEXT)
-        sqlite3_bind_text(statement, index, g_utf8_make_valid(value.text, -1), -1, g_free);
-    else
-        sqlite3_bind_text(statement, index, json ? json_to_line(json) : NULL, -1, g_free);
-}
-
-/* `sql` is a literal, since its statement is kept by its address. `values` and `visit` may be NULL. */
-static bool query(Store *store, const char *sql, const Value *values, RowVisitor visit, void *data, GError **error)
-{
-    sqlite3_stmt *statement = g_hash_table_lookup(store->statements, sql);
-    int result;
-
-    if (!statement && sqlite3_prepare_v2(store->database, sql, -1, &statement, NULL) == SQLITE_OK)
-        g_hash_table_insert(store->statements, (char *)sql, statement);
-    else if (!statement)
-        fail_in_store(store, error);
-    for (int i = 0; values && values[i].type != VALUE_END; i++) {
-        if (statement)
-            bind(statement, i + 1, values[i]);
-        else
-            json_decref(values[i].json);
-    }
-    if (!statement)
-        return false;
-    while ((result = sqlite3_step(statement)) == SQLITE_ROW && (!visit || visit(statement, data, error)))
-        continue;
-    if (result != SQLITE_DONE && result != SQLITE_ROW)
-        fail_in_store(store, error);
-    sqlite3_reset(statement);
-    return result == SQLITE_DONE;
-}
-
-static bool execute(Store *store, const char *sql, const Value *values, GError **error)
-{
-    return query(store, sql, values, NULL, NULL, error);
-}
-
-static const char *column_text(Row *row, int column)
-{
-    return (const char *)sqlite3_column_text(row, column) ?: "";
-}
-
-static bool take_integer(Row *row, void *integer, GError **error)
-{
-    *(int64_t *)integer = sqlite3_column_int64(row, 0);
-    return true;
-}
-
-static bool take_text(Row *row, void *text, GError **error)
-{
-    replace_text(text, g_strdup(column_text(row, 0)));
-    return true;
-}
-
-static bool migrate(Store *store, GError **error)
-{
+    Database *database = store->database;
+    g_autofree char *folder = g_path_get_dirname(path);
     int64_t stored = 0;
 
-    if (!query(store, "PRAGMA user_version", NULL, take_integer, &stored, error))
+    if (!read_format(database, &stored, error))
         return false;
 
     size_t version = stored;
     if (version > G_N_ELEMENTS(migrations))
         return fail(error, SPIN_ERROR_INPUT, "%s is from a later release of Spin (format %zu; this one knows %zu)",
-                    store->path, version, G_N_ELEMENTS(migrations));
-    if (!run_script(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON", error))
+                    path, version, G_N_ELEMENTS(migrations));
+    /* A write-ahead log needs memory that is shared through a file, which network file systems do not keep coherent. */
+    store->has_wal = folder_is_on_local_disk(folder);
+    if (!database_run_script(database, store->has_wal ? "PRAGMA journal_mode = WAL" : "PRAGMA journal_mode = TRUNCATE",
+                             error) ||
+        !database_run_script(database, "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON",
+                             error))
         return false;
     for (; version < G_N_ELEMENTS(migrations); version++) {
         g_autofree char *sql =
             g_strdup_printf("BEGIN; %s; PRAGMA user_version = %zu; COMMIT", migrations[version], version + 1);
 
-        if (!run_script(store, sql, error))
+        if (!database_run_script(database, sql, error))
             return false;
     }
     return true;
 }
 
-static void finalize(void *statement)
+static Store *store_new(const char *path, int flags, GError **error)
 {
-    sqlite3_finalize(statement);
-}
+    Database *database = database_open(path, flags, error);
 
-static Store *open_database(const char *path, int flags, GError **error)
-{
-    g_autoptr(Store) store = g_new(Store, 1);
-
-    *store = (Store){g_strdup(path), .statements = g_hash_table_new_full(NULL, NULL, NULL, finalize),
-                     .durability = OUTLASTS_POWER_CUT};
-    if (sqlite3_open_v2(path, &store->database, flags, NULL) != SQLITE_OK) {
-        fail_in_store(store, error);
-        return NULL;
-    }
-    sqlite3_busy_timeout(store->database, 10000);
-    return g_steal_pointer(&store);
+    return database ? NEW(Store, database, .durability = OUTLASTS_POWER_CUT) : NULL;
 }
 
 Store *store_open(const char *path, GError **error)
 {
-    g_autoptr(Store) store = open_database(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, error);
+    g_autoptr(Store) store = store_new(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, error);
 
-    if (!store || !migrate(store, error) ||
-        !query(store, "SELECT id FROM controller", NULL, take_text, &store->controller_id, error))
+    if (!store || !migrate(store, path, error) ||
+        !database_query(store->database, "SELECT id FROM controller", NULL, take_text, &store->controller_id, error) ||
+        !database_query(store->database, "SELECT needs_vacuum FROM controller", NULL, take_integer,
+                        &store->needs_vacuum, error))
         return NULL;
     return g_steal_pointer(&store);
 }
 
+Store *store_peek(const char *path)
+{
+    g_autoptr(Store) store = g_file_test(path, G_FILE_TEST_EXISTS) ? store_new(path, SQLITE_OPEN_READONLY, NULL)
+                                                                   : store_open(":memory:", NULL);
+    int64_t format = 0;
+
+    if (store)
+        read_format(store->database, &format, NULL);
+    return format == G_N_ELEMENTS(migrations) ? g_steal_pointer(&store) : NULL;
+}
+
 void store_close(Store *store)
 {
-    g_hash_table_unref(store->statements);
-    sqlite3_close(store->database);
+    database_close(store->database);
+    g_clear_error(&store->load_failure);
     g_free(store->controller_id);
-    g_free(store->path);
     g_free(store);
 }
 
@@ -172,189 +85,142 @@ const char *store_controller_id(const Store *store)
     return store->controller_id;
 }
 
-/* The columns of the queries that load jobs and nodes. */
-enum {
-    COLUMN_NAME,
-    COLUMN_STATE,
-    COLUMN_SPEC,
-    COLUMN_PLAN,
-    COLUMN_NEXT_SPEC,
-    COLUMN_NEXT_PLAN,
-    COLUMN_ID,
-};
-
-static json_t *column_json(Row *row, int column)
-{
-    return json_loads(column_text(row, column), 0, NULL);
-}
-
-static bool is_damaged(Row *row, const GError *cause, GError **error)
-{
-    return fail(error, SPIN_ERROR_DAMAGED, "%s: the record of \"%s\" is damaged%s%s",
-                sqlite3_db_filename(sqlite3_db_handle(row), "main"), column_text(row, COLUMN_NAME), cause ? ": " : "",
-                cause ? cause->message : "");
-}
-
-/* The plan is in the column after the spec. */
-static bool load_definition(Row *row, int column, Definition *definition, GError **error)
-{
-    g_autoptr(json_t) spec = column_json(row, column), plan = column_json(row, column + 1);
-
-    definition->spec = json_is_object(spec) ? syncset_from_json(spec) : NULL;
-    return definition->spec && g_strcmp0(definition->spec->name, column_text(row, COLUMN_NAME)) == 0 &&
-           (definition->plan = plan_decode(plan, error));
-}
-
-/* The core takes for granted that a live attempt has ranks, on nodes that it knows. */
-static bool attempt_is_sound(const Cluster *cluster, const Job *job)
-{
-    if (job->stage == STAGE_NONE)
-        return true;
-    FOR_EACH (Member, member, job->members)
-        if (!cluster_node(cluster, member->node))
-            return false;
-    return job->ranks->len > 0;
-}
-
-static bool load_job(Row *row, void *cluster, GError **error)
-{
-    g_autoptr(json_t) state = column_json(row, COLUMN_STATE);
-    g_autoptr(GError) cause = NULL;
-    Definition definition = {0};
-
-    if (!load_definition(row, COLUMN_SPEC, &definition, &cause)) {
-        definition_clear(&definition);
-        return is_damaged(row, cause, error);
-    }
-
-    Job *job = cluster_add_job(cluster, sqlite3_column_int64(row, COLUMN_ID), definition);
-    if (!job_state_decode(job, state, &cause) || !attempt_is_sound(cluster, job) ||
-        (*column_text(row, COLUMN_NEXT_SPEC) && !load_definition(row, COLUMN_NEXT_SPEC, &job->next, &cause)))
-        return is_damaged(row, cause, error);
-    cluster_file_job(cluster, job);
-    return true;
-}
-
-static bool load_node(Row *row, void *cluster, GError **error)
-{
-    g_autoptr(json_t) json = column_json(row, COLUMN_SPEC), state = column_json(row, COLUMN_STATE);
-    g_autoptr(NodeSpec) spec = json_is_object(json) ? node_spec_from_json(json) : NULL;
-    g_autoptr(GError) cause = NULL;
-
-    return (spec && g_strcmp0(spec->name, column_text(row, COLUMN_NAME)) == 0 &&
-            codec_decode_into(&node_state_codec, state, cluster_add_node(cluster, g_steal_pointer(&spec)), &cause)) ||
-           is_damaged(row, cause, error);
-}
-
-Cluster *store_load(Store *store, GError **error)
-{
-    g_autoptr(Cluster) cluster = cluster_new();
-
-    if (query(store, "SELECT name, state, spec FROM nodes", NULL, load_node, cluster, error) &&
-        query(store, "SELECT name, state, spec, plan, next_spec, next_plan, id FROM jobs ORDER BY id", NULL, load_job,
-              cluster, error) &&
-        query(store, "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'", NULL, take_integer, &cluster->last_job_id,
-              error))
-        return g_steal_pointer(&cluster);
-    return NULL;
-}
-
-Cluster *store_peek(const char *path)
-{
-    g_autoptr(Store) store = g_file_test(path, G_FILE_TEST_EXISTS) ? open_database(path, SQLITE_OPEN_READONLY, NULL)
-                                                                   : store_open(":memory:", NULL);
-    int64_t version = 0;
-
-    if (store)
-        query(store, "PRAGMA user_version", NULL, take_integer, &version, NULL);
-    return version == G_N_ELEMENTS(migrations) ? store_load(store, NULL) : NULL;
-}
-
-static bool save_job(Store *store, Job *job, GError **error)
+static bool save_definition(Database *database, const Job *job, GError **error)
 {
     const Definition *next = &job->next;
+    const SyncSet *latest = job_latest_definition(job)->spec;
 
-    if (!job->redefined)
-        return execute(store, "UPDATE jobs SET state = ? WHERE id = ?",
-                       VALUES(JSON(job_state_encode(job)), INTEGER(job->id)), error);
-    return execute(store,
-                   "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE"
-                   " SET spec = ?3, plan = ?4, next_spec = ?5, next_plan = ?6, state = ?7",
-                   VALUES(INTEGER(job->id), TEXT(job->name), JSON(json_incref(job->now.spec->json)),
-                          JSON(plan_encode(job->now.plan)), JSON(next->spec ? json_incref(next->spec->json) : NULL),
-                          JSON(next->spec ? plan_encode(next->plan) : NULL), JSON(job_state_encode(job))),
-                   error);
+    return database_execute(database,
+                            "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE"
+                            " SET spec = ?3, plan = ?4, next_spec = ?5, next_plan = ?6, state = ?7",
+                            VALUES(INTEGER(job->id), TEXT(job->name), JSON(json_incref(job->now.spec->json)),
+                                   JSON(plan_encode(job->now.plan)),
+                                   JSON(next->spec ? json_incref(next->spec->json) : NULL),
+                                   JSON(next->spec ? plan_encode(next->plan) : NULL), JSON(job_state_encode(job))),
+                            error) &&
+           database_execute(database, "REPLACE INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                            VALUES(INTEGER(job->id), TEXT(job->name), TEXT(syncset_sweep_name(latest)),
+                                   JSON(json_incref(latest->header.metadata.labels)), TEXT(job->now.spec->output_dir),
+                                   TEXT(phase_names[job->phase]), INTEGER(job->counted_until_ms),
+                                   INTEGER(job_is_at_rest(job))),
+                            error);
 }
 
-static bool save_rows(Store *store, const Changes *changes, GError **error)
+static bool save_state(Database *database, const Job *job, GError **error)
 {
-    FOR_EACH (Job, job, changes->removed_jobs)
-        if (!execute(store, "DELETE FROM jobs WHERE id = ?", VALUES(INTEGER(job->id)), error))
+    return database_execute(database, "UPDATE jobs SET state = ? WHERE id = ?",
+                            VALUES(JSON(job_state_encode(job)), INTEGER(job->id)), error) &&
+           database_execute(database,
+                            "UPDATE summaries SET phase = ?2, changed_ms = ?3, at_rest = ?4"
+                            " WHERE id = ?1 AND (phase != ?2 OR at_rest != ?4)",
+                            VALUES(INTEGER(job->id), TEXT(phase_names[job->phase]), INTEGER(job->counted_until_ms),
+                                   INTEGER(job_is_at_rest(job))),
+                            error);
+}
+
+static bool save_leftovers(Database *database, const Changes *changes, GError **error)
+{
+    FOR_EACH (Job, left, changes->removed_leftovers)
+        if (!database_execute(database, "DELETE FROM leftovers WHERE job = ? AND attempt = ?",
+                              VALUES(INTEGER(left->id), INTEGER(left->attempt)), error))
             return false;
-    FOR_EACH (Node, node, changes->removed_nodes)
-        if (!execute(store, "DELETE FROM nodes WHERE name = ?", VALUES(TEXT(node->name)), error))
-            return false;
-    FOR_EACH (Node, node, changes->nodes)
-        if (!execute(store, "REPLACE INTO nodes VALUES (?, ?, ?)",
-                     VALUES(TEXT(node->name), JSON(json_incref(node->spec->json)),
-                            JSON(codec_encode(&node_state_codec, node))),
-                     error))
-            return false;
-    FOR_EACH (Job, job, changes->jobs)
-        if (!save_job(store, job, error))
-            return false;
-    FOR_EACH (Event, event, changes->events)
-        if (!execute(store, "INSERT INTO events SELECT NULL, id, ?, ?, ?, ? FROM jobs WHERE id = ?",
-                     VALUES(INTEGER(event->time_ms), INTEGER(event->attempt), TEXT(event->type), TEXT(event->message),
-                            INTEGER(event->job)),
-                     error))
+    FOR_EACH (Job, left, changes->leftovers)
+        if (!database_execute(database, "REPLACE INTO leftovers VALUES (?, ?, ?)",
+                              VALUES(INTEGER(left->id), INTEGER(left->attempt), JSON(leftover_encode(left))), error))
             return false;
     return true;
 }
 
-static bool begin(Store *store, Durability durability, GError **error)
+/* A leftover has a copy of its job's spec, and may be the last trace of a job that was deleted. */
+static bool deletes_specs(const Changes *changes)
 {
-    const char *setting =
-        durability == OUTLASTS_POWER_CUT ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL";
+    return changes->removed_jobs->len || changes->removed_leftovers->len;
+}
 
-    if (durability != store->durability && !run_script(store, setting, error))
+static bool save_rows(Database *database, const Changes *changes, GError **error)
+{
+    FOR_EACH (Job, job, changes->removed_jobs)
+        if (!database_execute(database, "DELETE FROM jobs WHERE id = ?", VALUES(INTEGER(job->id)), error))
+            return false;
+    if (deletes_specs(changes) && !database_execute(database, "UPDATE controller SET needs_vacuum = 1", NULL, error))
+        return false;
+    FOR_EACH (Node, node, changes->removed_nodes)
+        if (!database_execute(database, "DELETE FROM nodes WHERE name = ?", VALUES(TEXT(node->name)), error))
+            return false;
+    FOR_EACH (Node, node, changes->nodes)
+        if (!database_execute(database, "REPLACE INTO nodes VALUES (?, ?, ?)",
+                              VALUES(TEXT(node->name), JSON(json_incref(node->spec->json)),
+                                     JSON(codec_encode(&node_state_codec, node))),
+                              error))
+            return false;
+    FOR_EACH (Job, job, changes->jobs)
+        if (!(job->redefined ? save_definition(database, job, error) : save_state(database, job, error)))
+            return false;
+    FOR_EACH (Event, event, changes->events)
+        if (!database_execute(database, "INSERT INTO events SELECT NULL, id, ?, ?, ?, ? FROM jobs WHERE id = ?",
+                              VALUES(INTEGER(event->time_ms), INTEGER(event->attempt), TEXT(event->type),
+                                     TEXT(event->message), INTEGER(event->job)),
+                              error))
+            return false;
+    return true;
+}
+
+/* Without a write-ahead log, a power cut could damage a database that does not wait for the disk. */
+static bool set_durability(Store *store, Durability durability, GError **error)
+{
+    if (durability == store->durability || !store->has_wal)
+        return true;
+    if (!database_run_script(
+            store->database,
+            durability == OUTLASTS_POWER_CUT ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL", error))
         return false;
     store->durability = durability;
-    return execute(store, "BEGIN IMMEDIATE", NULL, error);
+    return true;
+}
+
+/* The log holds the earlier versions of pages. A reader, such as a backup, may need them: it is not waited for. */
+static bool empty_wal(Store *store)
+{
+    int64_t is_blocked = true;
+
+    database_run_script(store->database, "PRAGMA busy_timeout = 0", NULL);
+    database_query(store->database, "PRAGMA wal_checkpoint(TRUNCATE)", NULL, take_integer, &is_blocked, NULL);
+    database_run_script(store->database, "PRAGMA busy_timeout = " G_STRINGIFY(DATABASE_PATIENCE_MS), NULL);
+    return !is_blocked;
 }
 
 bool store_save(Store *store, const Changes *changes, Durability durability, GError **error)
 {
-    if (!changes->jobs->len && !changes->nodes->len && !changes->removed_jobs->len && !changes->removed_nodes->len)
+    Database *database = store->database;
+
+    if (store->load_failure)
+        return fail(error, (SpinError)store->load_failure->code, "%s", store->load_failure->message);
+    if (!changes->jobs->len && !changes->nodes->len && !changes->removed_nodes->len && !changes->leftovers->len &&
+        !deletes_specs(changes))
         return true;
-    if (begin(store, durability, error) && save_rows(store, changes, error) && execute(store, "COMMIT", NULL, error)) {
-        FOR_EACH (Job, job, changes->jobs)
-            job->redefined = false;
-        return true;
+    if (!set_durability(store, durability, error) || !database_execute(database, "BEGIN IMMEDIATE", NULL, error) ||
+        !save_rows(database, changes, error) || !save_leftovers(database, changes, error) ||
+        !database_execute(database, "COMMIT", NULL, error)) {
+        database_execute(database, "ROLLBACK", NULL, NULL);
+        return false;
     }
-    execute(store, "ROLLBACK", NULL, NULL);
-    return false;
-}
-
-typedef struct {
-    EventVisitor visit;
-    void *data;
-} EventReader;
-
-static bool take_event(Row *row, void *data, GError **error)
-{
-    const EventReader *reader = data;
-    Event event = {sqlite3_column_int64(row, 1), sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3),
-                   column_text(row, 4), (char *)column_text(row, 5)};
-
-    reader->visit(sqlite3_column_int64(row, 0), &event, reader->data);
+    FOR_EACH (Job, job, changes->jobs)
+        job->redefined = false;
+    if (deletes_specs(changes)) {
+        store->needs_vacuum = true;
+        empty_wal(store);
+    }
     return true;
 }
 
-bool store_read_events(Store *store, int64_t job, int64_t after, EventVisitor visit, void *data, GError **error)
+bool store_vacuum(Store *store, GError **error)
 {
-    return query(
-        store,
-        "SELECT id, job, attempt, time_ms, type, message FROM events WHERE job = ? AND id > ? ORDER BY id LIMIT 1000",
-        VALUES(INTEGER(job), INTEGER(after)), take_event, &(EventReader){visit, data}, error);
+    if (!store->needs_vacuum)
+        return true;
+    if (!set_durability(store, OUTLASTS_POWER_CUT, error) || !database_run_script(store->database, "VACUUM", error))
+        return false;
+    if (!empty_wal(store))
+        return fail(error, SPIN_ERROR_SYSTEM, "another program is reading the database");
+    store->needs_vacuum = !database_execute(store->database, "UPDATE controller SET needs_vacuum = 0", NULL, error);
+    return !store->needs_vacuum;
 }

@@ -61,7 +61,7 @@ static bool check_node_check(const void *value, GError **error)
     return check_string_map(((const CheckNode *)value)->env, "env", error);
 }
 
-static const char *const node_change_names[] = {"drain", "undrain", "remove", NULL};
+static const char *const node_change_names[] = {"drain", "undrain", "remove", "forget", NULL};
 static const char *const to_client_names[] = {"reply", "status", "goodbye", NULL};
 
 /* What wraps the parameters. No release may change it, or it could not tell another that they differ. */
@@ -125,6 +125,10 @@ CODEC(named_jobs_codec, NamedJobs, MEMBERS(
     REQUIRED(NamedJobs, jobs),
     REQUIRED(NamedJobs, is_sweep)));
 
+CODEC(applied_spec_codec, AppliedSpec, MEMBERS(
+    OPTIONAL(AppliedSpec, job, .of = &syncset_codec),
+    OPTIONAL(AppliedSpec, node, .of = &node_spec_codec)));
+
 static CODEC(job_filter_codec, JobFilter, MEMBERS(
     REQUIRED(JobFilter, after),
     OPTIONAL(JobFilter, phases),
@@ -141,7 +145,9 @@ static CODEC(event_filter_codec, EventFilter, MEMBERS(
     REQUIRED(EventFilter, name),
     REQUIRED(EventFilter, after)));
 
-CODEC(event_list_codec, EventList, MEMBERS(REQUIRED(EventList, events, .of = &job_event_codec)));
+CODEC(event_list_codec, EventList, MEMBERS(
+    REQUIRED(EventList, events, .of = &job_event_codec),
+    REQUIRED(EventList, more)));
 
 static CODEC(of_attempt_codec, OfAttempt, MEMBERS(
     REQUIRED(OfAttempt, job),
@@ -154,6 +160,8 @@ static CODEC(log_range_codec, LogRange, MEMBERS(
     REQUIRED(LogRange, rank),
     REQUIRED(LogRange, offset),
     REQUIRED(LogRange, bytes)), .check = check_log_range);
+
+CODEC(log_piece_codec, LogPiece, MEMBERS(REQUIRED(LogPiece, offset)));
 
 static CODEC(apply_node_codec, ApplyNode, MEMBERS(
     REQUIRED(ApplyNode, spec, .of = &node_spec_codec),
@@ -176,13 +184,32 @@ static CODEC(check_node_codec, CheckNode, MEMBERS(
 
 CODEC(check_progress_codec, CheckProgress, MEMBERS(OPTIONAL(CheckProgress, result, .of = &check_result_codec)));
 
-static CODEC(name_query_codec, NameQuery, MEMBERS(REQUIRED(NameQuery, of_nodes)));
+static CODEC(name_query_codec, NameQuery, MEMBERS(
+    REQUIRED(NameQuery, of_nodes),
+    OPTIONAL(NameQuery, after)));
 
 static CODEC(described_name_codec, DescribedName, MEMBERS(
     REQUIRED(DescribedName, name),
     OPTIONAL(DescribedName, description)));
 
-CODEC(name_list_codec, NameList, MEMBERS(REQUIRED(NameList, names, .of = &described_name_codec)));
+CODEC(name_list_codec, NameList, MEMBERS(
+    REQUIRED(NameList, names, .of = &described_name_codec),
+    REQUIRED(NameList, next)));
+
+CODEC(gc_request_codec, GcRequest, MEMBERS(
+    REQUIRED(GcRequest, round),
+    REQUIRED(GcRequest, dry_run),
+    REQUIRED(GcRequest, after_delete)));
+
+CODEC(freed_codec, Freed, MEMBERS(
+    NULLABLE(Freed, node),
+    REQUIRED(Freed, bytes),
+    NULLABLE(Freed, error)));
+
+CODEC(gc_progress_codec, GcProgress, MEMBERS(
+    REQUIRED(GcProgress, round),
+    REQUIRED(GcProgress, is_done),
+    REQUIRED(GcProgress, places, .of = &freed_codec)));
 
 CODEC(shutdown_result_codec, ShutdownResult, MEMBERS(REQUIRED(ShutdownResult, running)));
 /* clang-format on */

@@ -17,12 +17,13 @@
     X(gpu_offer, GpuQuery, gpu_query, GpuAnswer, gpu_answer)            \
     X(expand_name, ByName, by_name, NamedJobs, named_jobs)              \
     X(get_job, ByName, by_name, JobStatus, job_status)                  \
+    X(get_spec, ByName, by_name, AppliedSpec, applied_spec) \
     X(list_jobs, JobFilter, job_filter, JobList, job_list)              \
     X(watch_job, ByName, by_name, Nothing, nothing)                     \
     X(set_goal, SetGoal, set_goal, Nothing, nothing)                    \
     X(list_events, EventFilter, event_filter, EventList, event_list)    \
     X(list_logs, OfAttempt, of_attempt, LogSizes, log_sizes)            \
-    X(read_log, LogRange, log_range, Nothing, nothing)                  \
+    X(read_log, LogRange, log_range, LogPiece, log_piece)                  \
     X(apply_node, ApplyNode, apply_node, NodeApplied, node_applied)     \
     X(list_nodes, Nothing, nothing, NodeList, node_list)                \
     X(change_node, ChangeNode, change_node, Nothing, nothing)           \
@@ -87,6 +88,12 @@ typedef struct {
     bool is_sweep;
 } NamedJobs;
 
+/* The name is a job's, or else a node's. The other member is NULL. */
+typedef struct {
+    SyncSet *job;
+    NodeSpec *node;
+} AppliedSpec;
+
 /* A list comes a page at a time, by id, and ends with an empty page. A filter that is absent lets all jobs pass. */
 typedef struct {
     int64_t after;
@@ -111,6 +118,7 @@ typedef struct {
 
 typedef struct {
     GPtrArray *events;
+    bool more; /* The page is full, so there may be later events. */
 } EventList;
 
 typedef struct {
@@ -121,11 +129,15 @@ typedef struct {
     GArray *bytes; /* The size of each rank's log, up to the last rank that has one. */
 } LogSizes;
 
-/* The bytes come as the reply's payload, so there are at most WIRE_MAX_PAYLOAD_BYTES. A log that ends gives fewer. */
+/* The bytes come as the reply's payload, so there are at most WIRE_MAX_PAYLOAD_BYTES. An end or a gap gives fewer. */
 typedef struct {
     OfAttempt of;
     int64_t rank, offset, bytes;
 } LogRange;
+
+typedef struct {
+    int64_t offset; /* The bytes begin here. It is past the offset that was asked for, if that output was dropped. */
+} LogPiece;
 
 typedef struct {
     NodeSpec *spec;
@@ -145,6 +157,7 @@ typedef enum {
     NODE_CHANGE_DRAIN,
     NODE_CHANGE_UNDRAIN,
     NODE_CHANGE_REMOVE,
+    NODE_CHANGE_FORGET, /* It is removed without waiting to be cleaned. */
 } NodeChange;
 
 typedef struct {
@@ -165,6 +178,7 @@ typedef struct {
 /* Shell completion asks for the names of nodes, or else of jobs and sweeps. */
 typedef struct {
     bool of_nodes;
+    int64_t after; /* It is 0 at first, and then each page's `next`, until that is 0. */
 } NameQuery;
 
 typedef struct {
@@ -173,7 +187,26 @@ typedef struct {
 
 typedef struct {
     GPtrArray *names;
+    int64_t next;
 } NameList;
+
+/* Freeing takes a while, so the client repeats this, with the `round` that it is given, until that is done. */
+typedef struct {
+    int64_t round; /* It is 0 at first. */
+    bool dry_run, after_delete;
+} GcRequest;
+
+typedef struct {
+    char *node; /* It is NULL for $SPIN_HOME. */
+    int64_t bytes;
+    char *error;
+} Freed;
+
+typedef struct {
+    int64_t round;
+    bool is_done;
+    GPtrArray *places; /* These are Freed. */
+} GcProgress;
 
 typedef struct {
     int running;
@@ -187,10 +220,14 @@ DECLARE_CODEC(NamedJobs, named_jobs)
 DECLARE_CODEC(JobList, job_list)
 DECLARE_CODEC(EventList, event_list)
 DECLARE_CODEC(LogSizes, log_sizes)
+DECLARE_CODEC(LogPiece, log_piece)
+DECLARE_CODEC(AppliedSpec, applied_spec)
 DECLARE_CODEC(NodeApplied, node_applied)
 DECLARE_CODEC(NodeList, node_list)
 DECLARE_CODEC(CheckProgress, check_progress)
 DECLARE_CODEC(NameList, name_list)
+DECLARE_CODEC(Freed, freed)
+DECLARE_CODEC(GcProgress, gc_progress)
 DECLARE_CODEC(ShutdownResult, shutdown_result)
 
 /* Each method has a constant METHOD_name, and the types name_params and name_result. */

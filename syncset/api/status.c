@@ -45,6 +45,11 @@ static CODEC(job_usage_codec, JobUsage, MEMBERS(
     REQUIRED(JobUsage, attempts),
     NULLABLE(JobUsage, goodput, .absent = NAN)));
 
+static CODEC(backlog_codec, Backlog, MEMBERS(
+    REQUIRED(Backlog, steps),
+    REQUIRED(Backlog, saves),
+    REQUIRED(Backlog, bytes)));
+
 CODEC(job_status_codec, JobStatus, MEMBERS(
     REQUIRED(JobStatus, name),
     REQUIRED(JobStatus, phase, .names = phase_names),
@@ -76,7 +81,8 @@ CODEC(job_status_codec, JobStatus, MEMBERS(
     NULLABLE(JobStatus, sweep_values),
     NULLABLE(JobStatus, hub_commits),
     REQUIRED(JobStatus, after_failed),
-    REQUIRED(JobStatus, usage, .of = &job_usage_codec)), .check = check_job);
+    REQUIRED(JobStatus, usage, .of = &job_usage_codec),
+    OPTIONAL(JobStatus, behind, .of = &backlog_codec)), .check = check_job);
 
 CODEC(node_status_codec, NodeStatus, MEMBERS(
     REQUIRED(NodeStatus, name),
@@ -91,7 +97,9 @@ CODEC(node_status_codec, NodeStatus, MEMBERS(
     REQUIRED(NodeStatus, connecting),
     NULLABLE(NodeStatus, gpu_model),
     REQUIRED(NodeStatus, busy_gpus),
-    REQUIRED(NodeStatus, gpu_memory_bytes)));
+    REQUIRED(NodeStatus, gpu_memory_bytes),
+    OPTIONAL(NodeStatus, twin),
+    OPTIONAL(NodeStatus, notes)));
 
 CODEC(job_event_codec, JobEvent, MEMBERS(
     REQUIRED(JobEvent, id),

@@ -29,6 +29,11 @@ typedef struct {
     double goodput; /* The share of its running time that went into steps that were kept, or NAN. */
 } JobUsage;
 
+/* How far output_dir is behind what the ranks have saved. */
+typedef struct {
+    int64_t steps, saves, bytes;
+} Backlog;
+
 /* A double that is not known is NAN. */
 typedef struct {
     char *name;
@@ -57,6 +62,7 @@ typedef struct {
     json_t *sweep_values, *hub_commits;
     bool after_failed; /* It waits for a job that has ended without success. */
     JobUsage usage;
+    Backlog *behind; /* NULL if no save is on its way. */
 
     /* This is not sent. A client that shows a sweep takes it from the member's metrics. */
     double eval_loss;
@@ -95,6 +101,8 @@ typedef struct {
     char *gpu_model;
     int busy_gpus;
     GArray *gpu_memory_bytes; /* The size of each GPU, or 0 where it is unknown. */
+    char *twin;               /* This other node is the same machine. It may be NULL, and so may `notes`. */
+    char *notes;              /* These tell of gangs there that are not part of a live attempt. */
 } NodeStatus;
 DECLARE_CODEC(NodeStatus, node_status)
 

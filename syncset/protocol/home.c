@@ -1,9 +1,81 @@
 #include "syncset/protocol/home.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
+
+/*
+ * This link names the machine that runs the controller, since making a link is atomic on any file system. A machine
+ * that exports its own disk sees a local one, so the target also says whether its maker saw a shared one.
+ */
+#define MACHINE_LINK "machine"
+#define SHARED_MARK " (shared)"
+
+#define ZFS_MAGIC 0x2fc12fc1
+#define BCACHEFS_MAGIC 0xca451a4e
+
+bool folder_is_on_local_disk(const char *folder)
+{
+    static const uint32_t local[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,       BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC,
+                                     TMPFS_MAGIC,      OVERLAYFS_SUPER_MAGIC, ZFS_MAGIC,         BCACHEFS_MAGIC};
+    struct statfs disk = {0};
+
+    statfs(folder, &disk);
+    for (size_t i = 0; i < G_N_ELEMENTS(local); i++)
+        if ((uint32_t)disk.f_type == local[i])
+            return true;
+    return false;
+}
+
+/* On a disk that nobody shares, another name is this machine's earlier one. */
+static bool check_machine(const char *home, GError **error)
+{
+    g_autofree char *link = g_build_filename(home, MACHINE_LINK, NULL), *mark = g_file_read_link(link, NULL);
+    g_autofree char *machine = mark ? g_strndup(mark, strcspn(mark, " ")) : NULL;
+
+    if (!machine || g_str_equal(machine, g_get_host_name()) ||
+        (!g_str_has_suffix(mark, SHARED_MARK) && folder_is_on_local_disk(home)))
+        return true;
+    return fail(error, SPIN_ERROR_UNREACHABLE,
+                "the controller of %s is on the machine %s; use spinctl there, or move the controller here with "
+                "`spinctl shutdown` there. If that machine is gone for good, remove %s",
+                home, machine, link);
+}
+
+bool home_lock(const char *home, GError **error)
+{
+    g_autofree char *path = g_build_filename(home, "lock", NULL), *link = g_build_filename(home, MACHINE_LINK, NULL);
+    g_autofree char *mark = g_strconcat(g_get_host_name(), folder_is_on_local_disk(home) ? NULL : SHARED_MARK, NULL);
+    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+
+    if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) != 0)
+        return errno == EWOULDBLOCK ? fail(error, SPIN_ERROR_UNREACHABLE, "a controller already serves %s", home)
+                                    : fail_errno(error, "cannot lock %s", path);
+    if (symlink(mark, link) == 0)
+        return true;
+    if (errno != EEXIST)
+        return fail_errno(error, "cannot create %s", link);
+    if (!check_machine(home, error))
+        return false;
+
+    /* The mark may have this machine's earlier name. */
+    g_autofree char *found = g_file_read_link(link, NULL);
+    return g_strcmp0(found, mark) == 0 || (unlink(link) == 0 && symlink(mark, link) == 0) ||
+           fail_errno(error, "cannot replace %s", link);
+}
+
+void home_leave_machine(const char *home)
+{
+    g_autofree char *link = g_build_filename(home, MACHINE_LINK, NULL);
+
+    unlink(link);
+}
 
 char *home_open(GError **error)
 {
@@ -21,7 +93,7 @@ char *home_open(GError **error)
         fail(error, SPIN_ERROR_INPUT, "the path of Spin's folder is not UTF-8");
     else if ((status.st_mode & 0077) && chmod(home, 0700) != 0)
         fail_errno(error, "cannot make %s private", home);
-    else
+    else if (check_machine(home, error))
         return g_steal_pointer(&home);
     return NULL;
 }

@@ -8,7 +8,6 @@ import { badge, button, empty, labels, progress, prose, section, stat } from "./
 import { adjust, findLink, route } from "./route.js";
 import { History, timeline } from "./timeline.js";
 
-const EVENTS_PER_ANSWER = 1000;
 const POINTS = 400;
 const MOST_NODES_NAMED = 8;
 const MOST_RESUMES_MARKED = 50;
@@ -103,7 +102,7 @@ export class JobView {
     const range = { from: number("from"), to: number("to") };
     await this.#curves.update(this.name, { points: POINTS, ...range });
     this.range = range;
-    return events.length === EVENTS_PER_ANSWER || this.#curves.more;
+    return answer.more || this.#curves.more;
   }
 
   title() {

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include "syncset/protocol/wire.h"
-
 typedef struct {
     int64_t fetched_bytes;
     GString *unprinted; /* The end of what was fetched. */
@@ -124,12 +122,11 @@ static void print_log(LogPrinter *printer, OfAttempt attempt, int rank, int64_t 
 
     /* An interruption may have left some. */
     print_whole_lines(printer, rank, log);
-    while (log->fetched_bytes < size && !is_interrupted(printer)) {
-        LogRange range = {attempt, rank, log->fetched_bytes, MIN(size - log->fetched_bytes, WIRE_MAX_PAYLOAD_BYTES)};
-
-        if (!client_read_log(spin_client(), range, log->unprinted, &error))
+    for (LogRange rest = {attempt, rank, log->fetched_bytes, size - log->fetched_bytes};
+         rest.bytes > 0 && !is_interrupted(printer);) {
+        if (!client_copy_log(spin_client(), &rest, log->unprinted, &error))
             die_of(error);
-        log->fetched_bytes += range.bytes;
+        log->fetched_bytes = rest.offset;
         print_whole_lines(printer, rank, log);
     }
     if (!is_interrupted(printer))

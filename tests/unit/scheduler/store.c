@@ -70,9 +70,10 @@ static void write_story(void)
     save(store);
 }
 
-static void list_event(int64_t id, const Event *event, void *list)
+static bool list_event(int64_t id, const Event *event, void *list)
 {
     g_string_append_printf(list, "%" G_GINT64_FORMAT " %s: %s\n", id, event->type, event->message);
+    return true;
 }
 
 static const char *events_after(Store *store, int64_t job, int64_t after)
@@ -204,6 +205,84 @@ static void test_failed_save_changes_nothing(void)
     g_assert_null(cluster_node(stored, "a1"));
 }
 
+static void test_jobs_at_rest_load_on_demand(void)
+{
+    write_story();
+
+    g_autoptr(Store) store = reopen();
+    g_assert_cmpuint(g_hash_table_size(cluster->jobs_by_id), ==, 2);
+    assert_phase(cluster_job_by_id(cluster, 3), "Suspended");
+    store_unload(cluster);
+    g_assert_cmpuint(g_hash_table_size(cluster->jobs_by_id), ==, 2);
+
+    /* The row is there until the next save. */
+    set_goal(cluster_job(cluster, "paused"), GOAL_DELETE);
+    g_assert_null(cluster_job(cluster, "paused"));
+    save(store);
+}
+
+static void test_damaged_job_at_rest_stops_saves(void)
+{
+    g_autoptr(GError) error = NULL;
+
+    write_story();
+    run_sql("UPDATE jobs SET state = '{' WHERE name = 'paused'");
+
+    g_autoptr(Store) store = reopen();
+    g_autoptr(Changes) changes = cluster_take_changes(cluster);
+    g_assert_null(cluster_job(cluster, "paused"));
+    g_assert_false(store_save(store, changes, OUTLASTS_POWER_CUT, &error));
+    g_assert_error(error, SPIN_ERROR, SPIN_ERROR_DAMAGED);
+}
+
+static int count_in_files(const char *text)
+{
+    g_autofree char *database = database_path(), *wal = g_strconcat(database, "-wal", NULL);
+    int count = 0;
+
+    for (char **path = (char *[]){database, wal, NULL}; *path; path++) {
+        g_autofree char *bytes = NULL;
+        size_t size = 0;
+
+        g_file_get_contents(*path, &bytes, &size, NULL);
+        for (char *at = bytes; at && (at = memmem(at, bytes + size - at, text, strlen(text))); at++)
+            count++;
+    }
+    return count;
+}
+
+/* Rows that grow and shrink move between pages, which leaves copies that secure_delete does not reach. */
+static void test_deleted_jobs_leave_no_trace(void)
+{
+    g_autoptr(Store) store = reopen();
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+
+    for (int i = 1; i <= 400; i++) {
+        g_autofree char *name = g_strdup_printf("job%d", i);
+        g_autofree char *fields = g_strdup_printf("env: {X: %s}, " COMMAND, i % 2 ? "planted" : "innocent");
+        g_autoptr(Changes) changes = NULL;
+
+        apply(name, fields);
+
+        Job *grown = cluster_job_by_id(cluster, g_rand_int_range(random, MAX(i - 20, 1), i + 1));
+        g_autofree char *warning = g_strnfill(g_rand_int_range(random, 1, 900), 'w');
+        core_warn(cluster, grown, warning);
+        changes = cluster_take_changes(cluster);
+        g_assert_true(store_save(store, changes, OUTLASTS_CRASH, NULL));
+    }
+    g_assert_cmpint(count_in_files("planted"), >=, 200);
+    for (int id = 1; id <= 400; id += 2)
+        set_goal(cluster_job_by_id(cluster, id), GOAL_DELETE);
+    save(store);
+
+    /* The controller may end before it has vacuumed. */
+    g_clear_pointer(&store, store_close);
+    store = reopen();
+    g_assert_true(store_vacuum(store, NULL));
+    g_assert_cmpint(count_in_files("planted"), ==, 0);
+    g_assert_cmpint(count_in_files("innocent"), ==, 200);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -213,5 +292,8 @@ int main(int argc, char **argv)
     add_test("/store/later-format", test_later_format);
     add_test("/store/damaged-record", test_damaged_record);
     add_test("/store/failed-save-changes-nothing", test_failed_save_changes_nothing);
+    add_test("/store/jobs-at-rest-load-on-demand", test_jobs_at_rest_load_on_demand);
+    add_test("/store/damaged-job-at-rest-stops-saves", test_damaged_job_at_rest_stops_saves);
+    add_test("/store/deleted-jobs-leave-no-trace", test_deleted_jobs_leave_no_trace);
     return g_test_run();
 }
