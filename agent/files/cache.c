@@ -1,27 +1,29 @@
 #include "agent/files/cache.h"
 
 #include <glib/gstdio.h>
-#include <stdatomic.h>
-#include <utime.h>
 
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 
-#define CACHE_BYTES (INT64_C(32) << 30)
-#define CACHE_SECONDS (14 * 86400)
-/* The cache may hold many files, and jobs may be short. It is tidied sooner whenever it has grown. */
-#define TIDY_GAP_US (INT64_C(3600) * G_USEC_PER_SEC)
+/* The cache may hold many files, and jobs may be short. It is trimmed sooner whenever it has grown. */
+#define TRIM_GAP_US (INT64_C(3600) * G_USEC_PER_SEC)
+/* The controller's latest list of needed blobs is kept here, so that it travels only when it has changed. */
+#define LISTS_FOLDER "needed"
 
 struct InputCache {
     const char *folder;
+    CacheStore *store;
     Transfers *transfers;
     GPtrArray *users;
     GPtrArray *workers; /* Each user that fetches gets one, and so a window that a hung source elsewhere cannot fill. */
-    GHashTable *arrivals; /* It has the Arrivals by name, since the cache was last idle. */
+    Worker *worker;     /* It verifies small inputs, and removes files. */
+    GHashTable *coming; /* It has the Inputs by name that are being fetched. */
+    GHashTable *come;   /* It has those that have come whole since the cache was last idle. */
 
-    atomic_int holds; /* It counts the users, and the arrivals that are being verified. */
-    _Atomic int64_t tidy_at_us;
-    GMutex tidying;
+    _Atomic int holds; /* It counts the users, and the inputs that are being verified. */
+    int64_t trim_at_us;
+    GQueue tidyings; /* These wait for their lists. */
+    int sweeps;      /* So many have their lists. */
 };
 
 struct CacheUser {
@@ -29,132 +31,94 @@ struct CacheUser {
     TaskDone fetched;
     void *data;
     json_t *missing;
+    GPtrArray *unasked; /* These names of `missing` are yet to be requested. */
+    int open_requests;
     Worker *worker; /* It is the cache's, since other users may wait for its fetches. */
 };
 
-/* An input that has come whole. */
 typedef struct {
     InputCache *cache;
-    bool is_stored; /* Until then it is being verified. */
+    CacheUser *asker; /* It is NULL once that user has left. */
+    int64_t bytes;
+    bool is_stored;
     char name[];
-} Arrival;
+} Input;
 
-typedef struct {
-    char *path;
-    int64_t bytes, used_at;
-} CachedFile;
-
-static bool list_cached(const char *path, const char *name, const struct stat *status, void *files, GError **error)
+static bool trim(void *store, GError **error)
 {
-    CachedFile file = {g_strdup(path), status->st_size, status->st_mtime};
-
-    g_array_append_val((GArray *)files, file);
+    cache_store_trim(store);
     return true;
 }
 
-static int newest_first(const void *a, const void *b)
+static void trim_if_due(InputCache *cache)
 {
-    int64_t first = ((const CachedFile *)a)->used_at, second = ((const CachedFile *)b)->used_at;
-
-    return (first < second) - (first > second);
-}
-
-static void evict(const char *store)
-{
-    g_autoptr(GArray) files = g_array_new(false, false, sizeof(CachedFile));
-    int64_t now = g_get_real_time() / G_USEC_PER_SEC, total = 0;
-
-    walk_files(store, "", &(Walk){list_cached, files}, NULL);
-    g_array_sort(files, newest_first);
-    for (guint i = 0; i < files->len; i++) {
-        const CachedFile *file = &g_array_index(files, CachedFile, i);
-
-        total += file->bytes;
-        /* The newest stays even if it is over the limit alone. */
-        if (now - file->used_at > CACHE_SECONDS || (total > CACHE_BYTES && i > 0))
-            g_unlink(file->path);
-        g_free(file->path);
-    }
-}
-
-/* A user who enters before this begins calls it off, and one who enters later waits for its end in cache_has. */
-static bool tidy(void *data, GError **error)
-{
-    InputCache *cache = data;
-    g_autofree char *passing = g_build_filename(cache->folder, PASSING_STORE, NULL);
-    g_autofree char *lasting = g_build_filename(cache->folder, LASTING_STORE, NULL);
-
-    g_mutex_lock(&cache->tidying);
-    if (cache->holds == 0) {
-        cache->tidy_at_us = g_get_monotonic_time() + TIDY_GAP_US;
-        remove_tree(passing, NULL);
-        evict(lasting);
-    }
-    g_mutex_unlock(&cache->tidying);
-    return true;
-}
-
-bool cache_has(InputCache *cache, const char *name, int64_t bytes)
-{
-    g_autofree char *path = g_build_filename(cache->folder, name, NULL);
-
-    g_mutex_lock(&cache->tidying);
-    g_mutex_unlock(&cache->tidying);
-    if (file_size(path) != bytes)
-        return false;
-    g_utime(path, NULL);
-    return true;
+    if (cache->holds > 0 || g_get_monotonic_time() < cache->trim_at_us)
+        return;
+    cache->trim_at_us = g_get_monotonic_time() + TRIM_GAP_US;
+    worker_run(cache->worker, trim, NULL, cache->store);
 }
 
 static void drop_hold(InputCache *cache)
 {
     if (--cache->holds > 0)
         return;
-    g_hash_table_remove_all(cache->arrivals);
-    if (cache->transfers)
-        transfers_cancel(cache->transfers, "");
+    g_hash_table_remove_all(cache->come);
     g_ptr_array_set_size(cache->workers, 0);
-    if (g_get_monotonic_time() >= cache->tidy_at_us)
-        run_in_background(tidy, NULL, cache);
+    trim_if_due(cache);
 }
 
 InputCache *cache_new(const char *folder)
 {
-    InputCache *cache = g_new0(InputCache, 1);
+    InputCache *cache = NEW(InputCache, folder, .users = g_ptr_array_new(),
+                            .workers = g_ptr_array_new_with_free_func((GDestroyNotify)worker_free), worker_new(),
+                            g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free),
+                            g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free));
 
-    cache->folder = folder;
-    cache->workers = g_ptr_array_new_with_free_func((GDestroyNotify)worker_free);
-    cache->users = g_ptr_array_new();
-    cache->arrivals = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
-    run_in_background(tidy, NULL, cache);
+    cache->store = cache_store_new(folder, &cache->holds);
+    trim_if_due(cache);
     return cache;
-}
-
-void cache_set_transfers(InputCache *cache, Transfers *transfers)
-{
-    cache->transfers = transfers;
 }
 
 CacheUser *cache_enter(InputCache *cache, TaskDone fetched, void *data)
 {
-    CacheUser *user = g_memdup2(&(CacheUser){cache, fetched, data}, sizeof *user);
+    CacheUser *user = NEW(CacheUser, cache, fetched, data, .unasked = g_ptr_array_new_with_free_func(g_free));
 
     cache->holds++;
     g_ptr_array_add(cache->users, user);
     return user;
 }
 
-void cache_leave(CacheUser *user)
+static gboolean cancel_if_unwanted(void *name, void *value, void *leaver)
 {
-    g_ptr_array_remove(user->cache->users, user);
-    drop_hold(user->cache);
-    g_free(user);
+    Input *input = value;
+
+    if (input->asker == leaver)
+        input->asker = NULL;
+    FOR_EACH (CacheUser, user, input->cache->users)
+        if (json_object_get(user->missing, name))
+            return false;
+    transfers_cancel_file(input->cache->transfers, name);
+    return true;
 }
 
-static char *partial_path(const InputCache *cache, const char *name)
+void cache_leave(CacheUser *user)
 {
-    return g_strconcat(cache->folder, "/", name, ".part", NULL);
+    InputCache *cache = user->cache;
+
+    g_ptr_array_remove(cache->users, user);
+    if (user->missing)
+        g_hash_table_foreach_remove(cache->coming, cancel_if_unwanted, user);
+    g_ptr_array_unref(user->unasked);
+    g_free(user);
+    drop_hold(cache);
 }
+
+bool cache_has(InputCache *cache, const char *name, int64_t bytes)
+{
+    return cache_store_has(cache->store, name, bytes);
+}
+
+/* Fetching. */
 
 static void tell_users(InputCache *cache, const char *name, const GError *error)
 {
@@ -165,66 +129,210 @@ static void tell_users(InputCache *cache, const char *name, const GError *error)
             user->fetched(user->data, error);
 }
 
-static bool verify_and_store(void *data, GError **error)
+static bool admit(void *data, GError **error)
 {
-    const Arrival *arrival = data;
-    g_autofree char *path = partial_path(arrival->cache, arrival->name), *store = g_path_get_dirname(path);
-    Blob blob;
+    const Input *input = data;
 
-    return blob_store_move(store, path, &blob, error) &&
-           (g_str_has_suffix(arrival->name, blob.checksum.hex) ||
-            fail(error, SPIN_ERROR_DAMAGED, "an input does not match its checksum (%s)", arrival->name));
+    return cache_store_admit(input->cache->store, input->name, error);
 }
 
-static void on_stored(void *data, const GError *error)
+static void on_admitted(void *data, const GError *error)
 {
-    Arrival *arrival = data;
-    InputCache *cache = arrival->cache;
+    Input *input = data;
+    InputCache *cache = input->cache;
 
-    arrival->is_stored = !error;
-    tell_users(cache, arrival->name, error);
+    input->is_stored = !error;
+    tell_users(cache, input->name, error);
     if (error)
-        g_hash_table_remove(cache->arrivals, arrival->name);
+        g_hash_table_remove(cache->come, input->name);
     drop_hold(cache);
 }
 
+static void ask_for_more(CacheUser *user);
+
 static void on_fetched(const char *name, const GError *error, void *owner)
 {
-    InputCache *cache = owner;
+    Input *input = owner;
+    InputCache *cache = input->cache;
+    CacheUser *asker = input->asker;
 
-    if (error) {
-        tell_users(cache, name, error);
-        return;
-    }
-
-    Arrival *arrival = g_malloc0(sizeof *arrival + strlen(name) + 1);
-    arrival->cache = cache;
-    g_stpcpy(arrival->name, name);
-    g_hash_table_replace(cache->arrivals, arrival->name, arrival);
     cache->holds++;
-    run_in_background(verify_and_store, on_stored, arrival);
+    g_hash_table_steal(cache->coming, name);
+    g_hash_table_insert(cache->come, input->name, input);
+    if (asker) {
+        asker->open_requests--;
+        ask_for_more(asker);
+    }
+    if (error)
+        on_admitted(input, error);
+    else if (input->bytes <= SMALL_INPUT_BYTES)
+        worker_run(cache->worker, admit, on_admitted, input);
+    else
+        run_in_background(admit, on_admitted, input);
+}
+
+static void ask_for_more(CacheUser *user)
+{
+    InputCache *cache = user->cache;
+
+    while (user->unasked->len && user->open_requests < TRANSFER_OPEN_REQUESTS) {
+        g_autofree char *name = g_ptr_array_steal_index(user->unasked, user->unasked->len - 1);
+        FileEntry file = file_set_get(user->missing, name);
+
+        if (!file.json || g_hash_table_contains(cache->coming, name) || g_hash_table_contains(cache->come, name))
+            continue;
+
+        g_autofree char *path = g_strconcat(cache->folder, "/", name, PARTIAL_SUFFIX, NULL);
+        Input *input = g_malloc(sizeof *input + strlen(name) + 1);
+        *input = (Input){cache, user, file.bytes};
+        g_stpcpy(input->name, name);
+        g_hash_table_insert(cache->coming, input->name, input);
+        user->open_requests++;
+        /* The smallest go first, so that one which two gangs share never waits for one gang's largest. */
+        transfers_request(cache->transfers, &(FetchRequest){name, path, file.bytes, .done = on_fetched, .owner = input,
+                                                            .worker = user->worker, .priority = -file.bytes});
+    }
 }
 
 void cache_fetch(CacheUser *user, json_t *missing)
 {
     InputCache *cache = user->cache;
-    g_autoptr(json_t) wanted = json_copy(missing);
+    const char *name;
+    json_t *entry;
+    void *next;
 
     user->missing = missing;
     if (!user->worker)
         g_ptr_array_add(cache->workers, user->worker = worker_new());
-    cache->tidy_at_us = 0;
-    FOR_FILES (file, wanted) {
-        const Arrival *arrival = g_hash_table_lookup(cache->arrivals, file.name);
-        g_autofree char *path = partial_path(cache, file.name);
+    cache->trim_at_us = 0;
+    g_ptr_array_set_size(user->unasked, 0);
+    json_object_foreach_safe (missing, next, name, entry) {
+        const Input *input = g_hash_table_lookup(cache->come, name);
 
         /* It may have come for another gang while this one was finding out what it lacks. */
-        if (arrival && arrival->is_stored)
-            json_object_del(missing, file.name);
-        else if (!arrival)
-            transfers_request(cache->transfers, &(FetchRequest){file.name, path, file.bytes, .done = on_fetched,
-                                                                .owner = cache, .worker = user->worker});
+        if (input && input->is_stored)
+            json_object_del(missing, name);
+        else
+            g_ptr_array_add(user->unasked, g_strdup(name));
     }
+    ask_for_more(user);
     if (json_object_size(missing) == 0)
         user->fetched(user->data, NULL);
+}
+
+/* Tidying. */
+
+typedef struct {
+    InputCache *cache;
+    TidyResult result;
+    char *list; /* It is a name under the agent's folder, or NULL if nothing is needed. */
+    int64_t list_bytes;
+    bool dry_run, is_put_off;
+    TidyDone done;
+    void *data;
+} Tidying;
+
+static void tidying_free(void *pointer)
+{
+    g_autofree Tidying *tidying = pointer;
+
+    g_free(tidying->list);
+}
+
+static void remove_lists(const InputCache *cache, const char *kept)
+{
+    g_autofree char *folder = g_build_filename(cache->folder, LISTS_FOLDER, NULL);
+    g_autoptr(GDir) lists = g_dir_open(folder, 0, NULL);
+
+    for (const char *name; lists && (name = g_dir_read_name(lists));) {
+        g_autofree char *path = g_build_filename(folder, name, NULL);
+
+        if (!kept || !g_str_has_suffix(kept, name))
+            g_unlink(path);
+    }
+}
+
+static bool sweep(void *data, GError **error)
+{
+    Tidying *tidying = data;
+    g_autofree char *path = g_build_filename(tidying->cache->folder, tidying->list, NULL), *text = NULL;
+    g_autoptr(GHashTable) needed = g_hash_table_new(g_str_hash, g_str_equal);
+    bool is_whole = !tidying->list || (cache_store_verify(path, tidying->list, &(Blob){0}, error) &&
+                                       g_file_get_contents(path, &text, NULL, error));
+
+    remove_lists(tidying->cache, is_whole ? tidying->list : NULL);
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+        g_hash_table_add(needed, line);
+    if (is_whole)
+        tidying->result.bytes =
+            cache_store_sweep(tidying->cache->store, needed, tidying->dry_run, &tidying->is_put_off);
+    return is_whole;
+}
+
+static void on_swept(void *data, const GError *error)
+{
+    Tidying *tidying = data;
+    InputCache *cache = tidying->cache;
+
+    if (tidying->is_put_off)
+        cache->trim_at_us = 0;
+    trim_if_due(cache);
+    cache->sweeps--;
+    tidying->result.error = error ? error->message : NULL;
+    tidying->done(&tidying->result, tidying->data);
+    tidying_free(tidying);
+}
+
+static void fetch_list(InputCache *cache);
+
+/* Requests are served in order, so the newest list has the last word. */
+static void on_list_fetched(const char *name, const GError *error, void *owner)
+{
+    InputCache *cache = owner;
+    Tidying *tidying = g_queue_pop_head(&cache->tidyings);
+
+    cache->sweeps++;
+    if (error)
+        on_swept(tidying, error);
+    else
+        worker_run(cache->worker, sweep, on_swept, tidying);
+    fetch_list(cache);
+}
+
+static void fetch_list(InputCache *cache)
+{
+    const Tidying *tidying = g_queue_peek_head(&cache->tidyings);
+    g_autofree char *path = tidying ? g_build_filename(cache->folder, tidying->list, NULL) : NULL;
+
+    if (tidying && tidying->list)
+        transfers_request(cache->transfers,
+                          &(FetchRequest){tidying->list, path, tidying->list_bytes, .done = on_list_fetched,
+                                          .owner = cache, .worker = cache->worker});
+    else if (tidying)
+        on_list_fetched(NULL, NULL, cache);
+}
+
+void cache_tidy(InputCache *cache, const TidyRequest *request, TidyDone done, void *data)
+{
+    char *list =
+        checksum_is_well_formed(request->needed) ? g_build_filename(LISTS_FOLDER, request->needed, NULL) : NULL;
+
+    g_queue_push_tail(&cache->tidyings, NEW(Tidying, cache, {request->id}, list, request->needed_bytes,
+                                            request->dry_run, .done = done, data));
+    if (cache->tidyings.length == 1)
+        fetch_list(cache);
+}
+
+bool cache_is_tidying(const InputCache *cache)
+{
+    return cache->sweeps > 0;
+}
+
+void cache_set_transfers(InputCache *cache, Transfers *transfers)
+{
+    cache->transfers = transfers;
+    g_hash_table_remove_all(cache->coming);
+    g_queue_clear_full(&cache->tidyings, tidying_free);
+    FOR_EACH (CacheUser, user, cache->users)
+        user->open_requests = 0;
 }

@@ -1,13 +1,12 @@
 /*
- * The node's copies of inputs, each fetched once however many gangs need it. An input's name is "STORE/CHECKSUM" under
- * the agent's folder, in one of two stores. They are tidied only while no gang is being prepared.
+ * The node's copies of inputs, each fetched once however many gangs need it. It removes those that the controller says
+ * no job needs, and trims the rest while no gang is being prepared. cache_store.h says how they are named.
  */
 #pragma once
 
+#include "agent/files/cache_store.h"
+#include "syncset/protocol/messages.h"
 #include "syncset/protocol/transfer.h"
-
-#define LASTING_STORE "cache"   /* Its files stay until they are old, or it is full. */
-#define PASSING_STORE "passing" /* Its files are of use to one attempt only. */
 
 typedef struct InputCache InputCache;
 typedef struct CacheUser CacheUser;
@@ -17,7 +16,8 @@ InputCache *cache_new(const char *folder);
 /* `transfers` is NULL while there is no controller. */
 void cache_set_transfers(InputCache *cache, Transfers *transfers);
 
-/* Nothing is deleted from the stores between these two. */
+/* Nothing that cache_has was asked for is removed between these two. Leaving ends the fetches that nobody else needs.
+ */
 CacheUser *cache_enter(InputCache *cache, TaskDone fetched, void *data);
 void cache_leave(CacheUser *user);
 
@@ -29,3 +29,11 @@ bool cache_has(InputCache *cache, const char *name, int64_t bytes);
  * cache_leave.
  */
 void cache_fetch(CacheUser *user, json_t *missing);
+
+typedef void (*TidyDone)(const TidyResult *result, void *data);
+
+/* Fetches the request's list, and removes the inputs that it lacks. If the connection is lost first, nothing happens.
+ */
+void cache_tidy(InputCache *cache, const TidyRequest *request, TidyDone done, void *data);
+/* Returns whether it is removing inputs, and a TidyDone is yet to be called. */
+bool cache_is_tidying(const InputCache *cache);

@@ -120,7 +120,7 @@ static void add_placement(GHashTable *env, const RankPlacement *placement)
 
     set_text(env, "SPIN_JOB", g_strdup(spec->name));
     set_number(env, "SPIN_ATTEMPT", launch->attempt);
-    set_text(env, "SPIN_OUTPUT_DIR", folder->shared ? g_strdup(spec->output_dir) : gang_folder_path(folder, "output"));
+    set_text(env, "SPIN_OUTPUT_DIR", gang_folder_output_path(folder));
     set_text(env, "SPIN_GPU_NUMBERS", list_gpus(placement, true));
     set_text(env, "CUDA_VISIBLE_DEVICES", list_gpus(placement, false));
     /* CUDA would otherwise number the GPUs by speed. */
@@ -214,22 +214,29 @@ static GStrv expand_command(const json_t *command, GHashTable *env)
 static CommandSetup *command_setup(const GangFolder *folder, GHashTable *env)
 {
     const SyncSet *spec = folder->launch->spec;
-    char *workdir = !spec->workdir          ? gang_folder_path(folder, "work")
-                    : *spec->workdir == '~' ? g_build_filename(g_get_home_dir(), spec->workdir + 1, NULL)
-                                            : g_strdup(spec->workdir);
-    CommandSetup command = {expand_command(spec->command, env), workdir, g_strdup(spec->setup)};
 
-    return g_memdup2(&command, sizeof command);
+    return NEW(CommandSetup, expand_command(spec->command, env), gang_folder_work_path(folder), g_strdup(spec->setup));
+}
+
+/* Returns a pattern for glob(3). */
+static char *spools_of_job(const GangFolder *folder)
+{
+    GString *pattern = g_string_new(NULL);
+
+    for (const char *letter = folder->agent_folder; *letter; letter++)
+        g_string_append_printf(pattern, "%s%c", strchr("*?[\\", *letter) ? "\\" : "", *letter);
+    g_string_append_printf(pattern, "/gangs/%" G_GINT64_FORMAT "-*/spool", folder->launch->job);
+    return g_string_free(pattern, false);
 }
 
 static EngineSetup *engine_setup(const GangFolder *folder, int master_port, char *key)
 {
     const Launch *launch = folder->launch;
     g_autofree char *inputs = gang_folder_path(folder, "inputs"), *resume = gang_folder_path(folder, "resume");
-    g_autofree char *staging = gang_folder_spool(folder);
+    g_autofree char *staging = gang_folder_spool(folder),
+                    *earlier_saves = folder->shared ? NULL : spools_of_job(folder);
     EngineSetup engine = {
         .spec = launch->spec,
-        .token = launch->token,
         .key = key,
         .world_size = launch->world_size,
         .threads = launch->threads,
@@ -239,6 +246,7 @@ static EngineSetup *engine_setup(const GangFolder *folder, int master_port, char
         .inputs = inputs,
         .resume = !launch->resume_path || folder->resume_in_place ? launch->resume_path : resume,
         .staging = staging,
+        .earlier_saves = earlier_saves,
     };
 
     return codec_copy(&engine_setup_codec, &engine);
