@@ -8,12 +8,14 @@
 #include "cmd/spinctl/rpc/ask.h"
 #include "cmd/spinctl/submit/spec_input.h"
 #include "scheduler/nodes/ssh/host_key.h"
+#include "syncset/protocol/home.h"
 
 enum {
     LIST_PATIENCE_MS = 3000,
     /* A first contact copies the agent. */
     ADD_PATIENCE_MS = 120000,
-    CHECK_POLL_US = 50000,
+    REMOVE_PATIENCE_US = 30 * G_USEC_PER_SEC,
+    POLL_US = 50000,
 };
 
 static const NodeStatus *find_node(const NodeList *list, const char *name)
@@ -25,20 +27,49 @@ static const NodeStatus *find_node(const NodeList *list, const char *name)
 }
 
 /* `node` is NULL after a dry run. */
-static void print_applied(const char *name, const char *summary, const NodeStatus *node)
+static void print_applied(const NodeSpec *spec, const char *summary, const NodeStatus *node)
 {
     g_autofree char *memory = node ? format_memory(node->memory_bytes) : NULL;
+    const char *name = spec->name, *host = spec->ssh.host;
+    g_autofree char *where =
+        host && !g_str_equal(host, name) ? g_strconcat("; its host is ", host, NULL) : g_strdup("");
 
     if (!node)
-        print_sentence(stdout, "node %s: %s (dry run)", name, summary);
+        print_sentence(stdout, "node %s: %s%s (dry run)", name, summary, where);
     else if (*node->reason)
-        print_sentence(stdout, "node %s: %s; it is %s: %s", name, summary, node_state_names[node->state], node->reason);
+        print_sentence(stdout, "node %s: %s%s; it is %s: %s", name, summary, where, node_state_names[node->state],
+                       node->reason);
     else
-        print_sentence(stdout, "node %s: %s; it is %s with %g CPUs, %s and %d GPUs", name, summary,
-                       node_state_names[node->state], node->cpus, memory, node->gpus);
+        print_sentence(stdout, "node %s: %s; it is %s with %g CPUs, %s and %d GPUs%s", name, summary,
+                       node_state_names[node->state], node->cpus, memory, node->gpus, where);
 }
 
-bool apply_nodes(const GPtrArray *nodes, bool dry_run)
+/* Returns the node's status once it is gone, which is NULL, or once that has to wait for its jobs or its return. */
+static NodeStatus *remove_node(const char *name)
+{
+    TELL(change_node, name, NODE_CHANGE_REMOVE);
+    for (int64_t deadline_us = g_get_monotonic_time() + REMOVE_PATIENCE_US;; g_usleep(POLL_US)) {
+        g_autoptr(NodeList) list = ASK(list_nodes);
+        const NodeStatus *node = find_node(list, name);
+
+        if (!node)
+            return NULL;
+        if (*node->jobs || (node->state == NODE_UNREACHABLE && !node->connecting) ||
+            g_get_monotonic_time() > deadline_us)
+            return codec_copy(&node_status_codec, node);
+    }
+}
+
+static void refuse_twin(const NodeSpec *spec, const char *twin)
+{
+    g_autoptr(NodeStatus) left = remove_node(spec->name);
+
+    die(EXIT_BAD_INPUT,
+        "%s is already the node %s, so %s was not added; to split a machine between nodes, give each its --cpus",
+        spec->ssh.host ?: "this machine", twin, spec->name);
+}
+
+static bool apply_and_report(const GPtrArray *nodes, bool dry_run, bool refuses_twins)
 {
     g_autoptr(GPtrArray) results = g_ptr_array_new_with_free_func((GDestroyNotify)node_applied_free);
     bool all_answer = true, replaced = false, has_local = false;
@@ -52,7 +83,9 @@ bool apply_nodes(const GPtrArray *nodes, bool dry_run)
         const NodeApplied *applied = results->pdata[i];
         const NodeStatus *node = list ? find_node(list, spec->name) : NULL;
 
-        print_applied(spec->name, applied->summary, node);
+        if (refuses_twins && node && node->twin && g_str_equal(applied->summary, "created"))
+            refuse_twin(spec, node->twin);
+        print_applied(spec, applied->summary, node);
         all_answer &= !node || !*node->reason;
         replaced |= applied->replaces_implicit;
         has_local |= !spec->ssh.host;
@@ -62,13 +95,20 @@ bool apply_nodes(const GPtrArray *nodes, bool dry_run)
     return all_answer;
 }
 
+bool apply_nodes(const GPtrArray *nodes, bool dry_run)
+{
+    return apply_and_report(nodes, dry_run, false);
+}
+
 static void accept_host_key(const NodeSpec *spec, const char *fingerprint)
 {
     g_autoptr(UnknownKey) key = NULL;
     g_autoptr(GError) error = NULL;
+    g_autofree char *home = home_open(&error);
+    g_autofree char *known_hosts = home ? g_build_filename(home, HOME_KNOWN_HOSTS, NULL) : NULL;
     char answer[16] = "";
 
-    if (!ssh_find_unknown_key(&spec->ssh, &key, &error))
+    if (!home || !ssh_find_unknown_key(&spec->ssh, known_hosts, &key, &error))
         die_of(error);
     if (!key)
         return;
@@ -89,7 +129,8 @@ static void accept_host_key(const NodeSpec *spec, const char *fingerprint)
 
 static int add(const Verb *verb, char **argv)
 {
-    g_autofree char *port = NULL, *identity = NULL, *known_hosts = NULL, *fingerprint = NULL, *work_dir = NULL;
+    g_autofree char *port = NULL, *identity = NULL, *known_hosts = NULL, *fingerprint = NULL, *work_dir = NULL,
+                    *cpus = NULL;
     g_auto(GStrv) labels = NULL;
     GOptionEntry options[] = {
         {"port", 'p', 0, G_OPTION_ARG_STRING, &port, "sshd's port", "N"},
@@ -98,6 +139,7 @@ static int add(const Verb *verb, char **argv)
         {"fingerprint", 0, 0, G_OPTION_ARG_STRING, &fingerprint,
          "Accept an unknown host, without asking, if this is its key", "SHA256:..."},
         {"work-dir", 0, 0, G_OPTION_ARG_STRING, &work_dir, "A folder on the node for Spin's files", "FOLDER"},
+        {"cpus", 0, 0, G_OPTION_ARG_STRING, &cpus, "The cores that jobs may use, if not all", "N"},
         {"label", 'l', 0, G_OPTION_ARG_STRING_ARRAY, &labels, "A label; may be repeated", "KEY=VALUE"},
         {0},
     };
@@ -112,13 +154,17 @@ static int add(const Verb *verb, char **argv)
     json_t *ssh = is_local ? NULL
                            : json_pack("{s:s, s:s*, s:s*, s:s*, s:s*}", "host", host, "user", user, "port", port,
                                        "identity_file", identity, "known_hosts", known_hosts);
-    g_autoptr(json_t) document = json_pack("{s:s, s:s, s:{s:s, s:o*}, s:{s:o*, s:s*}}", "apiVersion", "spin/v1", "kind",
-                                           "Node", "metadata", "name", words[1] ? words[0] : host, "labels",
-                                           parse_pairs("--label", labels), "spec", "ssh", ssh, "work_dir", work_dir);
+    g_autoptr(json_t) document =
+        json_pack("{s:s, s:s, s:{s:s, s:o*}, s:{s:o*, s:s*, s:o*}}", "apiVersion", "spin/v1", "kind", "Node",
+                  "metadata", "name", words[1] ? words[0] : host, "labels", parse_pairs("--label", labels), "spec",
+                  "ssh", ssh, "work_dir", work_dir, "resources", cpus ? json_pack("{s:s}", "cpus", cpus) : NULL);
     g_autoptr(Specs) specs = specs_from_options(document);
+    if (words[1] && !at && !is_local && !g_hostname_is_ip_address(host))
+        print_sentence(stdout, "this adds one host, %s, under the name %s; two hosts take two commands", host,
+                       words[0]);
     if (!is_local)
         accept_host_key(specs->nodes->pdata[0], fingerprint);
-    return apply_nodes(specs->nodes, false) ? EXIT_DONE : EXIT_NO_ANSWER;
+    return apply_and_report(specs->nodes, false, true) ? EXIT_DONE : EXIT_NO_ANSWER;
 }
 
 /* Whole CPUs are an integer, and a GPU whose size is unknown has null. */
@@ -138,10 +184,10 @@ static json_t *node_to_json(const void *item)
 static void print_nodes(const GPtrArray *nodes)
 {
     static const Ink inks[] = {[NODE_READY] = INK_GREEN, [NODE_DRAINING] = INK_YELLOW, [NODE_UNREACHABLE] = INK_RED};
-    g_autoptr(Table) table = table_new("NAME", "STATE", "CPUS", "MEMORY", "GPUS", "JOBS", "REASON", NULL);
+    g_autoptr(Table) table = table_new("NAME", "STATE", "CPUS", "MEMORY", "GPUS", "JOBS", "HOST", "REASON", NULL);
 
     table_ends_in_prose(table);
-    table_may_drop(table, "MEMORY,CPUS,JOBS,GPUS");
+    table_may_drop(table, "MEMORY,HOST,CPUS,JOBS,GPUS");
     FOR_EACH (NodeStatus, node, nodes) {
         g_autofree char *memory = format_memory(node->memory_bytes);
 
@@ -152,7 +198,8 @@ static void print_nodes(const GPtrArray *nodes)
         table_add(table, "%s", memory);
         table_add(table, "%d", node->gpus);
         table_add(table, "%u", g_strv_length(node->jobs));
-        table_add(table, "%s", node->reason);
+        table_add(table, "%s", node->host ?: "local");
+        table_add(table, "%s%s%s", node->reason, *node->reason && node->notes ? "; " : "", node->notes ?: "");
     }
     print_table(table);
 }
@@ -178,7 +225,7 @@ static GPtrArray *check_nodes(const GPtrArray *names, json_t *env)
     GPtrArray *results = g_ptr_array_new_with_free_func((GDestroyNotify)check_result_free);
 
     g_ptr_array_set_size(results, (int)names->len);
-    for (; g_ptr_array_find(results, NULL, NULL); g_usleep(CHECK_POLL_US)) {
+    for (; g_ptr_array_find(results, NULL, NULL); g_usleep(POLL_US)) {
         for (guint i = 0; i < names->len; i++) {
             g_autoptr(CheckProgress) progress = results->pdata[i] ? NULL : ASK(check_node, names->pdata[i], id, env);
 
@@ -244,19 +291,54 @@ static int check(const Verb *verb, char **argv)
     return report_findings(names, results, format);
 }
 
-static int change(const Verb *verb, char **argv)
+static int drain(const Verb *verb, char **argv)
 {
-    static const char *const outcomes[] = {[NODE_CHANGE_DRAIN] = "is draining: what runs there checkpoints and moves",
-                                           [NODE_CHANGE_UNDRAIN] = "takes jobs again",
-                                           [NODE_CHANGE_REMOVE] = "is removed, once what runs there has moved"};
     g_auto(GStrv) names = parse_arguments(verb, argv, &(Syntax){NULL, 1, G_MAXINT}, NULL);
-    NodeChange wanted = g_str_equal(verb->name, "remove")  ? NODE_CHANGE_REMOVE
-                        : g_str_equal(verb->name, "drain") ? NODE_CHANGE_DRAIN
-                                                           : NODE_CHANGE_UNDRAIN;
+    bool drains = g_str_equal(verb->name, "drain");
 
     for (char **name = names; *name; name++) {
-        TELL(change_node, *name, wanted);
-        print_sentence(stdout, "node %s %s", *name, outcomes[wanted]);
+        TELL(change_node, *name, drains ? NODE_CHANGE_DRAIN : NODE_CHANGE_UNDRAIN);
+        print_sentence(stdout, "node %s %s", *name,
+                       drains ? "is draining: what runs there checkpoints and moves" : "takes jobs again");
+    }
+    return EXIT_DONE;
+}
+
+static void report_removal(const char *name, const NodeStatus *left)
+{
+    if (!left)
+        print_sentence(stdout, "node %s is removed", name);
+    else if (left->state == NODE_UNREACHABLE)
+        print_sentence(
+            stdout,
+            "node %s is away, with copies of jobs' files in its work_dir; it is cleaned and removed when it returns. "
+            "If it never will, add --force",
+            name);
+    else
+        print_sentence(stdout, "node %s is removed, once what runs there has moved and it has been cleaned", name);
+}
+
+static int remove_nodes(const Verb *verb, char **argv)
+{
+    gboolean force = false;
+    GOptionEntry options[] = {
+        {"force", 0, 0, G_OPTION_ARG_NONE, &force, "Forget it even if it is away, and leave its files there"},
+        {0},
+    };
+    g_auto(GStrv) names = parse_arguments(verb, argv, &(Syntax){options, 1, G_MAXINT}, NULL);
+
+    /* Otherwise a job could move to the next of them. */
+    for (char **name = names; *name; name++)
+        TELL(change_node, *name, NODE_CHANGE_DRAIN);
+    for (char **name = names; *name; name++) {
+        g_autoptr(NodeStatus) left = remove_node(*name);
+
+        if (left && force) {
+            TELL(change_node, *name, NODE_CHANGE_FORGET);
+            print_sentence(stdout, "node %s is forgotten; whatever is in its work_dir stays there", *name);
+        } else {
+            report_removal(*name, left);
+        }
     }
     return EXIT_DONE;
 }
@@ -271,9 +353,9 @@ static int run(const Verb *verb, char **argv)
         &(Verb){"check", "[NODE]", "Check the driver, the libraries and each free GPU, on one node or all", check,
                 "spinctl node check\n"
                 "spinctl node check gpu1 --env SPIN_CUDA_LIBRARIES=/opt/cuda/lib"},
-        &(Verb){"drain", "NODE...", "Move all jobs off a node, and keep new ones off it", change},
-        &(Verb){"undrain", "NODE...", "Let a node take jobs again", change},
-        &(Verb){"remove", "NODE...", "Drain a node and forget it", change},
+        &(Verb){"drain", "NODE...", "Move all jobs off a node, and keep new ones off it", drain},
+        &(Verb){"undrain", "NODE...", "Let a node take jobs again", drain},
+        &(Verb){"remove", "NODE...", "Drain a node, empty its cache and forget it", remove_nodes},
         NULL,
     };
 

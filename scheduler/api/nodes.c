@@ -3,35 +3,44 @@
 #include "scheduler/api/describe.h"
 #include "scheduler/api/names.h"
 
-/* The old agent would go on running its ranks, out of reach. */
-static bool check_agent_may_change(const Cluster *cluster, const NodeSpec *old, const NodeSpec *spec, GError **error)
+/* The node's agent would go on running its ranks, out of reach. */
+static bool check_no_job_runs(const Cluster *cluster, const char *node, const char *advice, GError **error)
 {
-    if (node_specs_share_an_agent(old, spec))
-        return true;
     FOR_EACH (Job, job, cluster->live)
-        if (job_member(job, spec->name))
-            return fail(error, SPIN_ERROR_INPUT,
-                        "node %s: \"%s\" runs there; drain it before changing its host, user, port or work_dir",
-                        spec->name, job->name);
+        if (job_member(job, node))
+            return fail(error, SPIN_ERROR_INPUT, "node %s: \"%s\" runs there; %s", node, job->name, advice);
     return true;
+}
+
+static char *summarize(const Node *old, const NodeSpec *spec)
+{
+    if (!old || old->implicit)
+        return g_strdup("created");
+    if (g_strcmp0(old->spec->ssh.host, spec->ssh.host) != 0)
+        return g_strdup_printf("changed, and is no longer %s", old->spec->ssh.host ?: "this machine");
+    return g_strdup(json_equal(old->spec->json, spec->json) && !old->leaving ? "unchanged" : "changed");
 }
 
 NodeApplied *serve_apply_node(Call *call, ApplyNode *params, GError **error)
 {
     g_autofree char *name = g_strdup(params->spec->name);
     const Node *old = cluster_node(call->cluster, name);
+    bool changes_agent = old && !node_specs_share_an_agent(old->spec, params->spec);
 
-    if (old && !check_agent_may_change(call->cluster, old->spec, params->spec, error))
+    if (changes_agent &&
+        !check_no_job_runs(call->cluster, name, "drain it before changing its host, user, port or work_dir", error))
         return NULL;
 
-    bool is_same = old && json_equal(old->spec->json, params->spec->json) && !old->leaving;
-    NodeApplied *result = NEW(NodeApplied, g_strdup(!old || old->implicit ? "created"
-                                                    : is_same             ? "unchanged"
-                                                                          : "changed"));
+    NodeApplied *result = NEW(NodeApplied, summarize(old, params->spec));
     FOR_EACH (Node, node, call->cluster->nodes)
         result->replaces_implicit |= node->implicit && !node->leaving && node != old;
-    if (!params->dry_run && core_apply_node(call->cluster, g_steal_pointer(&params->spec)))
+    if (params->dry_run)
+        return result;
+    if (changes_agent)
+        links_empty_cache(call->links, name);
+    if (core_apply_node(call->cluster, g_steal_pointer(&params->spec)))
         links_reconnect(call->links, name);
+    links_review_nodes(call->links);
     return result;
 }
 
@@ -50,10 +59,16 @@ Nothing *serve_change_node(Call *call, ChangeNode *params, GError **error)
 
     if (!node)
         return NULL;
-    if (params->change == NODE_CHANGE_REMOVE)
+    if (params->change == NODE_CHANGE_REMOVE || params->change == NODE_CHANGE_FORGET)
         core_remove_node(call->cluster, node);
     else
         core_drain_node(call->cluster, node, params->change == NODE_CHANGE_DRAIN);
+    if (params->change == NODE_CHANGE_FORGET) {
+        if (!check_no_job_runs(call->cluster, node->name, "it is draining, so try again once that has moved", error))
+            return NULL;
+        core_forget_node(call->cluster, node);
+    }
+    links_review_nodes(call->links);
     return NEW(Nothing);
 }
 

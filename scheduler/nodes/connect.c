@@ -11,6 +11,7 @@
 
 #include "scheduler/nodes/bundle.h"
 #include "syncset/protocol/gpu_names.h"
+#include "syncset/protocol/home.h"
 #include "syncset/protocol/onednn_names.h"
 #include "syncset/protocol/protocol.h"
 
@@ -20,6 +21,22 @@ enum {
     MOST_NOISE_BYTES = 1 << 20,
     SHOWN_NOISE_BYTES = 400,
 };
+
+#define BOOT_ID "/proc/sys/kernel/random/boot_id"
+#define NETWORK_ID "/proc/self/ns/net"
+
+static char *machine_id(const char *boot, const char *network, const char *host)
+{
+    return boot && *boot ? g_strjoin(" ", boot, network ?: "", host, NULL) : NULL;
+}
+
+static char *this_machine_id(void)
+{
+    g_autofree char *boot = NULL, *network = g_file_read_link(NETWORK_ID, NULL);
+
+    return g_file_get_contents(BOOT_ID, &boot, NULL, NULL) ? machine_id(g_strstrip(boot), network, g_get_host_name())
+                                                           : NULL;
+}
 
 static void explain_silence(const Connection *connection, GString *noise, bool timed_out, GError **error)
 {
@@ -73,18 +90,20 @@ static bool converse(const Connection *connection, const void *data, size_t byte
 
 /*
  * Ranks on GPUs load the node's own libraries: NVIDIA's, and those of its network cards. If they are newer than our
- * libc they do not load beside it, and a card's driver works only with the node's own libibverbs, though Gloo makes us
- * carry one. So the module's folder has three folders of links to the agent's libraries: without libc, with it, and
- * libibverbs with what it needs. The agent runs with the least of them that will do.
+ * C or C++ library they do not load beside it. So the module's folder has two folders of links to the agent's
+ * libraries, without libc and with it, and oneDNN's has one without the C++ library. The agent runs with the least of
+ * them that will do.
  */
 #define LINK_LIBRARIES                                                                      \
-    "mkdir \"$new/.links\" \"$new/.with-libc\" \"$new/" FALLBACK_FOLDER "\"; "              \
+    "mkdir \"$new/.links\" \"$new/.with-libc\"; "                                           \
     "for file in \"$agent\"/lib*; do case ${file##*/} in "                                  \
-    "libibverbs.so*|libnl-*) set -- " FALLBACK_FOLDER ";; "                                 \
     "libc.so*|libm.so*|libresolv.so*|libstdc++.so*|libgcc_s.so*) set -- .with-libc;; "      \
     "*) set -- .links .with-libc;; esac; "                                                  \
     "for links; do ln -s \"../../${agent##*/}/${file##*/}\" \"$new/$links/\"; done; done; " \
     "for file in \"$new\"/lib*; do ln -s \"../${file##*/}\" \"$new/.with-libc/\"; done; "
+#define LINK_ONEDNN                                                                                          \
+    "mkdir \"$new/.links\"; for file in \"$new\"/lib*; do ln -s \"../${file##*/}\" \"$new/.links/\"; done; " \
+    "rm -f \"$new\"/.links/libstdc++.so*; "
 #define HAS_DRIVER "[ -e /dev/nvidiactl ] || [ -e /proc/driver/nvidia ] || [ -e /dev/dxg ]"
 
 /* In the node's shell, each part's name is a variable that holds its folder. */
@@ -95,7 +114,7 @@ static const struct {
 } part_scripts[N_BUNDLE_PARTS] = {
     [PART_AGENT] = {"agent", "", "true", ""},
     [PART_CUDA] = {"cuda", CUDA_BUNDLE_SUFFIX, HAS_DRIVER, LINK_LIBRARIES},
-    [PART_ONEDNN] = {"onednn", "-onednn", NODE_USES_ONEDNN, ""},
+    [PART_ONEDNN] = {"onednn", "-onednn", NODE_USES_ONEDNN, LINK_ONEDNN},
 };
 
 /* `answer` is what greet returned. */
@@ -115,18 +134,23 @@ static char *start_command(const Bundle *bundle, GStrv answer)
     if (!needs_part(answer, PART_CUDA))
         return g_strdup("exec \"$agent/" BUNDLE_LOADER "\" --library-path \"$agent:$onednn\" \"$agent/" BUNDLE_PROGRAM
                         "\"");
-    return g_strdup_printf("more=:$onednn${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; "
-                           "runs() { loader=$1 path=$cuda/$2$more${3:+:$cuda/$3}; "
+    return g_strdup_printf("more=:$onednn/.links${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; "
+                           "runs() { loader=$1 path=$cuda/$2$more${3:+:$3}; "
                            "%sLD_BIND_NOW=1 \"$loader\" --library-path \"$path\" \"$agent/" BUNDLE_PROGRAM
                            "\" --version >/dev/null 2>&1; }; "
-                           "runs %s .links || runs %s .links " FALLBACK_FOLDER " || "
-                           "runs \"$agent/" BUNDLE_LOADER
-                           "\" .with-libc || runs \"$loader\" .with-libc " FALLBACK_FOLDER "; "
+                           "runs %s .links || runs %s .links \"$onednn\" || "
+                           "runs \"$agent/" BUNDLE_LOADER "\" .with-libc || runs \"$loader\" .with-libc \"$onednn\"; "
                            "exec \"$loader\" --library-path \"$path\" \"$agent/" BUNDLE_PROGRAM "\"",
                            needs_part(answer, PART_ONEDNN) ? "LD_PRELOAD=" ONEDNN_LIBRARY " " : "", loader, loader);
 }
 
-/* Nodes may share a home folder, so two may install at once. Builds unused for 90 days are removed. */
+/* Only folders with the name of a build are Spin's. Each connection renews its own, but one may last for months. */
+#define REMOVE_UNUSED_BUILDS                                                                                  \
+    "find \"$root/spin-agents\" -mindepth 1 -maxdepth 1 -type d -mtime +90 | "                                \
+    "sed -n 's|.*/\\([0-9][0-9.]*-[0-9a-f]\\{12\\}\\)\\([^/]*\\)$|\\1 \\2|p' | while read -r build rest; do " \
+    "grep -qsF \"/spin-agents/$build/\" /proc/[0-9]*/maps || rm -rf \"$root/spin-agents/$build$rest\"; done; "
+
+/* Nodes may share a home folder, so two may install at once. */
 static bool install(const Connection *connection, const Bundle *bundle, int index, GError **error)
 {
     const BundlePart *part = &bundle->parts[index];
@@ -143,12 +167,11 @@ static bool install(const Connection *connection, const Bundle *bundle, int inde
 
         g_string_append_printf(script, "put %s %zu; ", name, g_mapped_file_get_length(file->contents));
     }
-    g_string_append_printf(
-        script,
-        "chmod u+x \"$new\"/*; %swhole \"$to\" %" G_GINT64_FORMAT
-        " || { rm -rf \"$to\"; mv \"$new\" \"$to\"; }; rm -rf \"$new\"; "
-        "find \"$root/spin-agents\" -mindepth 1 -maxdepth 1 -mtime +90 -exec rm -rf {} +; echo " PROMPT "\n",
-        part_scripts[index].finish, part->bytes);
+    g_string_append_printf(script,
+                           "chmod u+x \"$new\"/*; %swhole \"$to\" %" G_GINT64_FORMAT
+                           " || { rm -rf \"$to\"; mv \"$new\" \"$to\"; }; rm -rf \"$new\"; "
+                           "%secho " PROMPT "\n",
+                           part_scripts[index].finish, part->bytes, REMOVE_UNUSED_BUILDS);
     if (!converse(connection, script->str, script->len, error))
         return false;
     FOR_EACH (BundleFile, file, part->files)
@@ -194,14 +217,17 @@ static char *greeting_for(const NodeSpec *node, const Bundle *bundle)
                                condition, name, bundle->parts[i].bytes);
     }
     g_string_append_printf(
-        script, "set -- $SSH_CONNECTION; echo; echo " PROMPT " machine=$(uname -m)%s ${3:+client=$1 server=$3}\n",
+        script,
+        "set -- $SSH_CONNECTION; echo; echo " PROMPT " machine=$(uname -m) boot=$(cat " BOOT_ID " 2>/dev/null) "
+        "network=$(readlink " NETWORK_ID " 2>/dev/null) host=$(uname -n)%s ${3:+client=$1 server=$3}\n",
         states->str);
     return g_string_free(script, false);
 }
 
 /*
- * Sets $root and the parts' folders in the node's shell. The answer is a list of NAME=VALUE: the `machine`; each part,
- * which is whole, absent or needless; and the addresses of the `client` and the `server`, if the server tells them.
+ * Sets $root and the parts' folders in the node's shell. The answer is a list of NAME=VALUE: the `machine`; the three
+ * parts of its machine_id; each part, which is whole, absent or needless; and the addresses of the `client` and the
+ * `server`, if the server tells them.
  */
 static GStrv greet(const Connection *connection, const Bundle *bundle, GError **error)
 {
@@ -233,9 +259,10 @@ static bool install_what_is_absent(const Connection *connection, const Bundle *b
 static bool open_over_ssh(Connection *connection, const char *folder, GError **error)
 {
     const Bundle *bundle = bundle_get(connection->agent_path, error);
+    g_autofree char *known_hosts = g_build_filename(connection->home, HOME_KNOWN_HOSTS, NULL);
     struct utsname here;
 
-    if (!bundle || !ssh_open_shell(&connection->spec->ssh, connection->ssh_agent,
+    if (!bundle || !ssh_open_shell(&connection->spec->ssh, known_hosts, connection->ssh_agent,
                                    MIN(connection->spec->timeout_ms, LOGIN_MS), &connection->stream, error))
         return false;
     limit_waiting(connection);
@@ -245,6 +272,8 @@ static bool open_over_ssh(Connection *connection, const char *folder, GError **e
         return false;
     connection->controller_address = g_strdup(g_environ_getenv(answer, "client"));
     connection->address = g_strdup(g_environ_getenv(answer, "server"));
+    connection->machine_id = machine_id(g_environ_getenv(answer, "boot"), g_environ_getenv(answer, "network"),
+                                        g_environ_getenv(answer, "host"));
     uname(&here);
 
     const char *machine = g_environ_getenv(answer, "machine");
@@ -275,6 +304,7 @@ bool connection_open(Connection *connection, GError **error)
                                 ? g_canonicalize_filename(under_home(connection->spec->work_dir), g_get_home_dir())
                                 : g_build_filename(connection->home, "agents", NULL);
     g_autofree char *path = g_build_filename(root, folder, NULL);
+    connection->machine_id = this_machine_id();
     if (!stream_spawn((const char *[]){connection->agent_path, "attach", path, NULL}, NULL, &connection->stream, error))
         return false;
     limit_waiting(connection);
@@ -287,5 +317,6 @@ void connection_clear(Connection *connection)
     node_spec_free(connection->spec);
     g_free(connection->ssh_agent);
     g_free(connection->address);
+    g_free(connection->machine_id);
     g_free(connection->controller_address);
 }

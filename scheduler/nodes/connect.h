@@ -10,6 +10,7 @@ typedef struct {
 
     SshStream stream;
     char *address, *controller_address; /* These are the two ends of the SSH connection, as the node sees them. */
+    char *machine_id; /* Two logins to one machine give the same, but two containers do not. It may be NULL. */
 } Connection;
 
 /* It blocks, so it runs on a thread. On success the stream speaks the wire protocol. */

@@ -10,6 +10,7 @@ enum {
     REFUSED_BACKOFF_MS = 300000,
     HEARTBEATS_PER_TIMEOUT = 8,
     RETIRE_US = 10 * G_USEC_PER_SEC,
+    LAST_TIDY_ID = -1,
 };
 
 struct Links {
@@ -18,6 +19,9 @@ struct Links {
     void *data;
     char *agent_path, *ssh_agent;
     GHashTable *by_node;
+    int n_made;
+    void (*cache_heard)(const char *node, const TidyResult *result, void *data); /* It may be NULL. */
+    void *cache_data;
 };
 
 typedef struct Link Link;
@@ -31,10 +35,16 @@ typedef struct {
 struct Link {
     Links *links;
     char *node;
+    int number; /* Links are numbered as they are made. */
     PendingConnection *pending;
     Wire *wire;
     Transfers *transfers;
-    char *address, *controller_address;
+    char *address, *controller_address, *machine_id;
+    enum {
+        CACHE_IN_USE,
+        CACHE_EMPTYING,
+        CACHE_EMPTY
+    } cache;
     int64_t heard_at_us, reconnect_at_us, retire_at_us; /* These are monotonic times. */
     int failures;
     GHashTable *checks; /* These are this connection's CheckResults by id, until they are taken. */
@@ -50,6 +60,42 @@ static Node *node_of(const Link *link)
     return cluster_node(cluster_of(link), link->node);
 }
 
+static bool states_its_part(const Node *node)
+{
+    return node->spec->resources.millicpus != ALL_CPUS || node->spec->resources.gpu_ids;
+}
+
+static const char *machine_of(const Link *link)
+{
+    const Node *node = link ? node_of(link) : NULL;
+
+    return node && !node->silent && !node->leaving ? link->machine_id : NULL;
+}
+
+/* Of the nodes that are one machine, the first that was listed gets jobs, and the others only if both state their
+ * parts. */
+static void find_twins(const Links *links)
+{
+    Cluster *cluster = state_cluster(links->state);
+    g_autoptr(GHashTable) firsts = g_hash_table_new(g_str_hash, g_str_equal);
+
+    FOR_EACH (Node, node, cluster->nodes) {
+        Link *link = g_hash_table_lookup(links->by_node, node->name);
+        const Link *first = machine_of(link) ? g_hash_table_lookup(firsts, link->machine_id) : link;
+
+        if (link && (!first || link->number < first->number))
+            g_hash_table_insert(firsts, link->machine_id, link);
+    }
+    FOR_EACH (Node, node, cluster->nodes) {
+        const Link *link = g_hash_table_lookup(links->by_node, node->name);
+        const Link *first = machine_of(link) ? g_hash_table_lookup(firsts, link->machine_id) : link;
+
+        core_node_twin(cluster, node,
+                       first == link || (states_its_part(node) && states_its_part(node_of(first))) ? NULL
+                                                                                                   : first->node);
+    }
+}
+
 static void disconnect(Link *link)
 {
     bool was_greeted = link->transfers;
@@ -57,6 +103,7 @@ static void disconnect(Link *link)
     if (link->pending)
         link->pending->link = NULL;
     link->pending = NULL;
+    link->cache = CACHE_IN_USE;
     g_hash_table_remove_all(link->checks);
     g_clear_pointer(&link->transfers, transfers_free);
     g_clear_pointer(&link->wire, wire_free);
@@ -86,15 +133,37 @@ static void give_up(Link *link, const GError *cause)
     state_commit_soon(link->links->state);
 }
 
+static void reconnect_now(void *node, void *link, void *unused)
+{
+    ((Link *)link)->reconnect_at_us = 0;
+}
+
+static void reconnect_unless_refused(void *node, void *link, void *unused)
+{
+    if (((Link *)link)->reconnect_at_us - g_get_monotonic_time() <= LONGEST_BACKOFF_MS * INT64_C(1000))
+        reconnect_now(node, link, unused);
+}
+
+static void tell_cache_watcher(const Link *link, const TidyResult *result)
+{
+    if (link->links->cache_heard)
+        link->links->cache_heard(link->node, result, link->links->cache_data);
+}
+
 static bool take_hello(Link *link, const AgentHello *hello, GError **error)
 {
-    const Links *links = link->links;
+    Links *links = link->links;
 
     if (hello->protocol != PROTOCOL_VERSION)
         return fail(error, SPIN_ERROR_INPUT, "it speaks protocol %d", hello->protocol);
+    /* It may be this machine's network that has returned, and a gang needs all of its nodes. */
+    if (link->failures)
+        g_hash_table_foreach(links->by_node, reconnect_unless_refused, NULL);
     link->failures = 0;
     link->transfers = transfers_new(link->wire, links->handlers->find_file, links->data);
     core_node_hello(cluster_of(link), node_of(link), hello, link->address, link->controller_address);
+    find_twins(links);
+    tell_cache_watcher(link, NULL);
     return true;
 }
 
@@ -134,6 +203,12 @@ static bool take_frame(Link *link, const Frame *frame, GError **error)
         break;
     case TO_CONTROLLER_CHECKED:
         take_check_result(link, &message.checked);
+        break;
+    case TO_CONTROLLER_TIDIED:
+        if (message.tidied.id != LAST_TIDY_ID)
+            tell_cache_watcher(link, &message.tidied);
+        else if (link->cache == CACHE_EMPTYING)
+            link->cache = CACHE_EMPTY;
         break;
     default:
         break;
@@ -192,6 +267,7 @@ static void on_connected(void *data, const GError *error)
         link->heard_at_us = g_get_monotonic_time();
         replace_text(&link->address, g_steal_pointer(&connection->address));
         replace_text(&link->controller_address, g_steal_pointer(&connection->controller_address));
+        replace_text(&link->machine_id, g_steal_pointer(&connection->machine_id));
         wire_send(link->wire, to_agent_encode(&(ToAgent){TO_AGENT_HELLO, .hello = hello}));
     }
     connection_clear(connection);
@@ -257,7 +333,7 @@ static Link *link_to(Links *links, const char *node)
     if (!link) {
         link = g_new(Link, 1);
         *link =
-            (Link){links, g_strdup(node),
+            (Link){links, g_strdup(node), links->n_made++,
                    .checks = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)check_result_free)};
         g_hash_table_insert(links->by_node, link->node, link);
     }
@@ -272,6 +348,7 @@ static void link_free(void *pointer)
     g_hash_table_unref(link->checks);
     g_free(link->address);
     g_free(link->controller_address);
+    g_free(link->machine_id);
     g_free(link->node);
 }
 
@@ -289,6 +366,38 @@ void links_set_handlers(Links *links, const LinkHandlers *handlers, void *data)
     links->data = data;
 }
 
+void links_watch_caches(Links *links, void (*heard)(const char *node, const TidyResult *result, void *data), void *data)
+{
+    links->cache_heard = heard;
+    links->cache_data = data;
+}
+
+void links_empty_cache(Links *links, const char *node)
+{
+    links_send(links, node, &(ToAgent){TO_AGENT_TIDY, .tidy = {LAST_TIDY_ID}});
+}
+
+void links_review_nodes(Links *links)
+{
+    Cluster *cluster = state_cluster(links->state);
+
+    find_twins(links);
+    for (guint i = cluster->nodes->len; i-- > 0;) {
+        Node *node = cluster->nodes->pdata[i];
+        Link *link = link_to(links, node->name);
+
+        /* The implicit node reads its inputs where they are, and one that was never reached has none. */
+        if (!core_node_is_vacated(cluster, node)) {
+            link->cache = CACHE_IN_USE;
+        } else if (link->cache == CACHE_EMPTY || node->implicit || !node->found.memory_bytes) {
+            core_forget_node(cluster, node);
+        } else if (link->cache == CACHE_IN_USE && link->transfers) {
+            link->cache = CACHE_EMPTYING;
+            links_empty_cache(links, node->name);
+        }
+    }
+}
+
 void links_tick(Links *links)
 {
     const Cluster *cluster = state_cluster(links->state);
@@ -302,6 +411,7 @@ void links_tick(Links *links)
         else if (!link->pending && now_us >= link->reconnect_at_us)
             start_connecting(link);
     }
+    links_review_nodes(links);
 }
 
 void links_remove(Links *links, const char *node)
@@ -319,10 +429,7 @@ void links_use_ssh_agent(Links *links, const char *socket)
     if (!socket || g_strcmp0(socket, links->ssh_agent) == 0)
         return;
     replace_text(&links->ssh_agent, g_strdup(socket));
-
-    const Cluster *cluster = state_cluster(links->state);
-    FOR_EACH (Node, node, cluster->nodes)
-        link_to(links, node->name)->reconnect_at_us = 0;
+    g_hash_table_foreach(links->by_node, reconnect_now, NULL);
 }
 
 CheckResult *links_check_node(Links *links, const char *name, const char *id, json_t *env)

@@ -22,8 +22,18 @@ typedef struct {
 Links *links_new(State *state);
 /* Call it before the first tick. */
 void links_set_handlers(Links *links, const LinkHandlers *handlers, void *data);
+/* `heard` gets NULL when a node has said hello, and then each result of a TidyRequest. */
+void links_watch_caches(Links *links, void (*heard)(const char *node, const TidyResult *result, void *data),
+                        void *data);
 /* Notes signs of life, gives up on silent connections, and connects when it is time. Call it a few times a second. */
 void links_tick(Links *links);
+/*
+ * Marks the nodes that are one machine listed twice. Empties the cache of each node that is leaving and holds nothing
+ * else, and then has the core forget it. Each tick does this; call it after a change of a node, to spare the wait.
+ */
+void links_review_nodes(Links *links);
+/* Asks a node's agent, if it is connected, to empty its cache. */
+void links_empty_cache(Links *links, const char *node);
 /* Closes the link to a node that the cluster no longer has. */
 void links_remove(Links *links, const char *node);
 

@@ -190,3 +190,49 @@ test_output_that_does_not_fit_at_home_stays_on_its_node() {
   eventually has_no_gangs 1
   seq 100000 | cmp - "$(host_disk 1)"/.cache/spin/*/output-of-1-1/large
 }
+
+# bytes_on_link tx|rx: to node1, or from it.
+bytes_on_link() { cat "/sys/class/net/spintest1/statistics/$1_bytes"; }
+link_has_carried() { (($(bytes_on_link "$1") > $2)); }
+
+# LINK_MB=250 LINK_RATE=100mbit is the full size.
+test_jobs_share_the_link_to_a_node_and_cancelling_ends_a_transfer() {
+  local bytes=$((${LINK_MB:-40} * 1000000)) start
+  start_hosts 1
+  cluster slow 1 "${LINK_RATE:-16mbit}"
+  head -c $bytes /dev/urandom >large
+  head -c $((bytes / 20)) /dev/urandom >medium
+  echo small >small
+  shell_job large true 'files: [large]'
+  shell_job medium true 'files: [medium]'
+  shell_job small 'cat small' 'files: [small]'
+  start=$(bytes_on_link tx)
+  spinctl apply large.yaml
+  eventually link_has_carried tx $((start + bytes / 100))
+  run_job small
+  if link_has_carried tx $((start + bytes / 2)); then die "the small job waited for the large one"; fi
+  spinctl cancel large
+  start=$(bytes_on_link tx)
+  run_job medium
+  if link_has_carried tx $((start + bytes / 20 * 3 / 2)); then die "the cancelled job's input is still being sent"; fi
+}
+
+# LINK_JOBS=300 is the full size.
+test_a_flood_of_logs_starves_neither_heartbeats_nor_another_job() {
+  local jobs=${LINK_JOBS:-20} start port
+  boot_hosts 1
+  sed -i 's/^spec:/spec:\n  timeout: 6s\n  resources: {cpus: 100}/' nodes.yaml
+  spinctl apply nodes.yaml
+  cluster slow 1 8mbit
+  port=$(ss -Htn dst 198.18.77.11 | awk '{ print $4 }')
+  shell_job flood 'head -c 4000000 /dev/zero; exec sleep 600' "sweep: {env.N: [$(seq -s, "$jobs")]}"
+  shell_job small 'echo small | tee $SPIN_OUTPUT_DIR/result'
+  start=$(bytes_on_link rx)
+  spinctl apply flood.yaml
+  eventually link_has_carried rx $((start + 2000000))
+  start=$(bytes_on_link rx)
+  run_job small
+  if link_has_carried rx $((start + 8000000 + jobs * 50000)); then die "the small job waited for the logs"; fi
+  same "$(spinctl logs small) $(<runs/small/result) $(ss -Htn dst 198.18.77.11 | awk '{ print $4 }')" "small small $port"
+  cluster slow 1 10gbit
+}

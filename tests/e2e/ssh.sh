@@ -177,3 +177,118 @@ test_the_travelling_agent_stays_small() {
   bytes=$(du -sb sent | cut -f1)
   ((bytes > 1000000 && bytes < 20000000)) || die "a node is sent $bytes bytes: $(du -ak sent | sort -n)"
 }
+
+# config LINE...: makes the last sshd the host `gp`. The first value of a setting counts, so these replace the usual ones.
+config() {
+  printf '%s\n' 'Host gp' "$@" 'HostName 127.0.0.1' "Port $port" "UserKnownHostsFile $PWD/known_hosts" "IdentityFile $PWD/id" >ssh_config
+}
+
+add_gp() { spinctl node add gp --work-dir "$PWD/nodes" "$@"; }
+
+test_ciphers_and_other_settings_are_honoured() {
+  local setting
+  start_sshd -o LogLevel=DEBUG -o 'AcceptEnv=GREETING'
+  config 'Ciphers aes256-gcm@openssh.com' 'KexAlgorithms ecdh-sha2-nistp384' 'SetEnv GREETING=hello'
+  exits 0 'it is Ready' add_gp
+  same "$(grep -o 'kex: algorithm: [a-z0-9-]*\|cipher: [a-z0-9-]*' sshd.log | sort -u | xargs)" 'cipher: aes256-gcm kex: algorithm: ecdh-sha2-nistp384'
+  # Each of these rules out the only way in.
+  for setting in 'HostKeyAlgorithms ecdsa-sha2-nistp256' 'AddressFamily inet6' 'PubkeyAcceptedAlgorithms rsa-sha2-512' \
+    $'Ciphers aes128-ctr\nMACs hmac-md5' 'PreferredAuthentications password' 'HostKeyAlias elsewhere'; do
+    config "$setting"
+    spinctl shutdown
+    node_is gp Unreachable || die "$setting was ignored"
+  done
+  config 'ServerAliveInterval 10' 'HashKnownHosts yes' 'SendEnv LANG LC_*' 'ForwardAgent yes'
+  spinctl shutdown
+  eventually node_is gp Ready
+  if uses_openssh; then die "libssh2 was not used"; fi
+}
+
+test_spin_keeps_the_key_if_known_hosts_is_dev_null() {
+  local through
+  start_sshd
+  config 'UserKnownHostsFile /dev/null' 'StrictHostKeyChecking no'
+  exits 0 'it is Ready' add_gp --fingerprint "$(ssh-keygen -lf host_key.pub | cut -d' ' -f2)"
+  config 'UserKnownHostsFile /dev/null' 'StrictHostKeyChecking no' 'Compression yes'
+  spinctl shutdown
+  runs_a_job
+  uses_openssh
+  make_key other
+  echo "[127.0.0.1]:$port $(<other.pub)" >home/known_hosts
+  for through in 'Compression yes' 'Compression no'; do
+    config 'UserKnownHostsFile /dev/null' 'StrictHostKeyChecking no' "$through"
+    spinctl shutdown
+    has "$(node_status gp .reason)" "$SPIN_HOME/known_hosts"
+    node_is gp Unreachable
+  done
+}
+
+test_node_add_says_which_host_a_name_stands_for() {
+  start_sshd
+  config
+  exits 0 'this adds one host, gp, under the name gpu2' spinctl node add gpu2 gp --work-dir "$PWD/nodes"
+  has "$(spinctl node list | xargs)" ' 0 gp'
+  exits 0 'changed, and is no longer gp' spinctl node add gpu2 local
+}
+
+test_one_machine_is_not_counted_twice() {
+  start_sshd
+  config
+  add_gp
+  exits 2 'gp is already the node gp, so again was not added' spinctl node add again gp --work-dir "$PWD/nodes"
+  exits 2 'this machine is already the node gp' spinctl node add local
+  same "$(spinctl node list -o json | jq -c 'map(.name)')" '["gp"]'
+  node a ''
+  exits 0 'the same machine as node gp' spinctl apply a.yaml
+  shell_job job true 'ranks: 2' 'ranks_per_node: 1'
+  spinctl apply job.yaml
+  has "$(status job .reason)" 'the Ready nodes could hold 1'
+  add_gp --cpus 1
+  succeeds job
+}
+
+holds_a_secret() { grep -rqs planted-secret nodes/*-a-v*/; }
+
+test_a_removed_node_is_cleaned_first_or_when_it_returns() {
+  start_blind_sshd
+  node a '' 'timeout: 2s'
+  echo planted-secret >given
+  shell_job job 'test -s given' 'files: [given]'
+  spinctl apply a.yaml
+  run_job job
+  holds_a_secret
+  exits 0 'node a is removed' spinctl node remove a
+  if holds_a_secret; then die "the cache was left"; fi
+
+  spinctl apply a.yaml
+  run_job job --fresh
+  spinctl shutdown
+  mv authorized_keys locked_out
+  exits 0 'node a is away' spinctl node remove a
+  holds_a_secret
+  spinctl shutdown
+  mv locked_out authorized_keys
+  eventually is_unlisted a
+  if holds_a_secret; then die "the cache was left"; fi
+
+  spinctl apply a.yaml
+  spinctl shutdown
+  rm authorized_keys
+  exits 0 'stays there' spinctl node remove --force a
+  is_unlisted a
+}
+
+is_unlisted() { [[ -z $(node_status "$1" .name) ]]; }
+
+test_only_unused_builds_of_the_agent_are_removed() {
+  local builds=nodes/spin-agents
+  mkdir -p $builds/{0.4.0-00000000000{0,1}{,-cuda},0.4.0-000000000002,notes}
+  cp "$(command -v sleep)" $builds/0.4.0-000000000001/spin-agent
+  $builds/0.4.0-000000000001/spin-agent 600 &
+  helpers+=($!)
+  touch -d '100 days ago' $builds/*[01as]
+  start_sshd
+  node a ''
+  spinctl apply a.yaml
+  same "$(cd $builds && echo 0.4.0* notes*)" '0.4.0-000000000001 0.4.0-000000000001-cuda 0.4.0-000000000002 notes'
+}

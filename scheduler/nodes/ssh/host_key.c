@@ -33,9 +33,9 @@ static bool fetch_key(const SshSpec *spec, const char *scratch, UnknownKey *key,
     return described;
 }
 
-bool ssh_find_unknown_key(const SshSpec *spec, UnknownKey **found, GError **error)
+bool ssh_find_unknown_key(const SshSpec *spec, const char *spare_known_hosts, UnknownKey **found, GError **error)
 {
-    g_autoptr(Target) target = target_resolve(spec, error);
+    g_autoptr(Target) target = target_resolve(spec, spare_known_hosts, error);
     g_autoptr(UnknownKey) key = g_new0(UnknownKey, 1);
     g_autofree char *scratch = NULL;
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "scheduler/nodes/ssh/target.h"
+#include "syncset/base/open_files.h"
 
 enum {
     ERROR_BYTES = 600
@@ -14,6 +15,11 @@ void ssh_stream_close(SshStream *stream)
     fd_close(&stream->errors);
 }
 
+static void set_up_child(void *unused)
+{
+    open_files_restore();
+}
+
 bool stream_spawn(const char *const *argv, char **environment, SshStream *stream, GError **error)
 {
     int ends[2];
@@ -23,8 +29,8 @@ bool stream_spawn(const char *const *argv, char **environment, SshStream *stream
 
     g_auto(Fd) its_end = ends[1];
     *stream = (SshStream){ends[0], memfd_create("errors", MFD_CLOEXEC)};
-    return g_spawn_async_with_fds(NULL, (char **)argv, environment, G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, its_end,
-                                  its_end, stream->errors, error);
+    return g_spawn_async_with_fds(NULL, (char **)argv, environment, G_SPAWN_SEARCH_PATH, set_up_child, NULL, NULL,
+                                  its_end, its_end, stream->errors, error);
 }
 
 char *stream_errors(const SshStream *stream)
@@ -37,9 +43,10 @@ char *stream_errors(const SshStream *stream)
     return g_strdup(g_strstrip(g_strdelimit(text, "\r\n", ' ')));
 }
 
-bool ssh_open_shell(const SshSpec *spec, const char *agent, int64_t timeout_ms, SshStream *stream, GError **error)
+bool ssh_open_shell(const SshSpec *spec, const char *spare_known_hosts, const char *agent, int64_t timeout_ms,
+                    SshStream *stream, GError **error)
 {
-    g_autoptr(Target) target = target_resolve(spec, error);
+    g_autoptr(Target) target = target_resolve(spec, spare_known_hosts, error);
 
     if (!target || (!target->needs_openssh && !session_open_shell(target, agent, timeout_ms, &stream->socket, error)))
         return false;
@@ -48,9 +55,11 @@ bool ssh_open_shell(const SshSpec *spec, const char *agent, int64_t timeout_ms, 
 
     /* The keepalives are only there so that `ssh` ends once the controller has given up on the connection. */
     g_autofree char *timeout = g_strdup_printf("-oConnectTimeout=%d", (int)MAX(timeout_ms / 1000, 1));
+    g_autofree char *known_hosts =
+        target->has_no_known_hosts ? openssh_path_option("UserKnownHostsFile", target->known_hosts) : NULL;
     g_auto(GStrv) argv = openssh_command(spec,
                                          (const char *[]){"-oStrictHostKeyChecking=yes", "-oUpdateHostKeys=no",
-                                                          "-oServerAliveInterval=60", timeout, NULL},
+                                                          "-oServerAliveInterval=60", timeout, known_hosts, NULL},
                                          "sh");
     g_auto(GStrv) environment = agent ? g_environ_setenv(g_get_environ(), "SSH_AUTH_SOCK", agent, true) : NULL;
     return stream_spawn((const char *const *)argv, environment, stream, error);

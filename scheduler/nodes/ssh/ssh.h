@@ -21,5 +21,9 @@ bool stream_spawn(const char *const *argv, char **environment, SshStream *stream
 /* Returns the end of the error output so far, on one line, for g_free. */
 char *stream_errors(const SshStream *stream);
 
-/* Logs in through libssh2 if it can, and otherwise through `ssh`. `agent` is ssh-agent's socket, or NULL. */
-bool ssh_open_shell(const SshSpec *spec, const char *agent, int64_t timeout_ms, SshStream *stream, GError **error);
+/*
+ * Logs in through libssh2 if it can, and otherwise through `ssh`. `spare_known_hosts` has the host's key if the user's
+ * settings keep none. `agent` is ssh-agent's socket, or NULL.
+ */
+bool ssh_open_shell(const SshSpec *spec, const char *spare_known_hosts, const char *agent, int64_t timeout_ms,
+                    SshStream *stream, GError **error);

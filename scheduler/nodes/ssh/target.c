@@ -21,10 +21,11 @@ GStrv openssh_command(const SshSpec *spec, const char *const *options, const cha
     const char *config = g_getenv("SPIN_SSH_CONFIG");
 
     g_strv_builder_add_many(words, "ssh", "-T", "-oBatchMode=yes", "-oLogLevel=ERROR", "-oClearAllForwardings=yes",
-                            "-oRemoteCommand=none", "-oControlMaster=no", "-oForwardAgent=no", "-oForwardX11=no", NULL);
-    g_strv_builder_addv(words, (const char **)options);
+                            "-oRemoteCommand=none", "-oControlMaster=no", "-oForwardAgent=no", "-oForwardX11=no",
+                            "-oNoHostAuthenticationForLocalhost=no", NULL);
     if (config)
         g_strv_builder_add_many(words, "-F", config, NULL);
+    g_strv_builder_addv(words, (const char **)options);
     if (spec->user)
         g_strv_builder_add_many(words, "-l", spec->user, NULL);
     if (spec->port != UNSET)
@@ -71,7 +72,7 @@ static char *expand_home(const char *path)
 
 static bool read_known_keys(Target *target, const char *file, GError **error)
 {
-    if (!g_file_test(file, G_FILE_TEST_EXISTS))
+    if (!g_file_test(file, G_FILE_TEST_IS_REGULAR))
         return true;
 
     /* It fails when it finds nothing. */
@@ -99,13 +100,21 @@ static bool read_known_keys(Target *target, const char *file, GError **error)
     return found;
 }
 
-static void take_setting(Target *target, const SshSpec *spec, const char *name, const char *value,
+/* A device, such as /dev/null, forgets what it is told. */
+static void add_known_hosts(Target *target, const char *file, bool is_the_users, GPtrArray *files)
+{
+    char *path = expand_home(file);
+
+    g_ptr_array_add(files, path);
+    if (is_the_users && !target->known_hosts && !g_str_equal(file, "none") &&
+        (g_file_test(path, G_FILE_TEST_IS_REGULAR) || !g_file_test(path, G_FILE_TEST_EXISTS)))
+        target->known_hosts = g_strdup(path);
+}
+
+/* Returns whether libssh2 can follow the setting. */
+static bool take_setting(Target *target, const SshSpec *spec, const char *name, const char *value,
                          GPtrArray *known_files)
 {
-    static const char *const beyond_libssh2[] = {
-        "proxyjump",       "proxycommand", "controlpath",   "certificatefile", "knownhostscommand",
-        "revokedhostkeys", "bindaddress",  "bindinterface", "identityagent",   NULL};
-
     if (g_str_equal(name, "hostname")) {
         target->host = g_strdup(value);
     } else if (g_str_equal(name, "user")) {
@@ -116,50 +125,80 @@ static void take_setting(Target *target, const SshSpec *spec, const char *name, 
         target->known_as = g_strdup(value);
     } else if (g_str_equal(name, "identitiesonly")) {
         target->identities_only = g_str_equal(value, "yes");
-    } else if (g_str_equal(name, "identityfile") && !spec->identity_file) {
-        g_ptr_array_add(target->identities, expand_home(value));
-    } else if (g_str_equal(name, "globalknownhostsfile") ||
-               (g_str_equal(name, "userknownhostsfile") && !spec->known_hosts)) {
+    } else if (g_str_equal(name, "identityfile")) {
+        if (!spec->identity_file)
+            g_ptr_array_add(target->identities, expand_home(value));
+        /* Only OpenSSH expands its tokens and variables. */
+        return spec->identity_file || !strpbrk(value, "%$");
+    } else if (g_str_equal(name, "globalknownhostsfile") || g_str_equal(name, "userknownhostsfile")) {
         g_auto(GStrv) files = g_strsplit(value, " ", -1);
 
-        if (*name == 'u' && files[0])
-            target->known_hosts = expand_home(files[0]);
-        for (char **file = files; *file; file++)
-            g_ptr_array_add(known_files, expand_home(*file));
-    } else if (g_strv_contains(beyond_libssh2, name) && !g_str_equal(value, "none")) {
-        target->needs_openssh = true;
+        for (char **file = files; *file && !(*name == 'u' && spec->known_hosts); file++)
+            add_known_hosts(target, *file, *name == 'u', known_files);
+    } else {
+        return false;
     }
+    return true;
 }
 
-Target *target_resolve(const SshSpec *spec, GError **error)
+/*
+ * These concern prompts, terminals and forwarding, which Spin never uses, or keepalives and unknown keys, for which it
+ * has its own rules. Other ways to log in are tried by `ssh` if no key is taken. Distributions send the locale, but a
+ * rank is to have that of the node's login.
+ */
+static bool is_moot(const char *line)
 {
-    g_autoptr(Target) target = g_new(Target, 1);
+    return g_regex_match_simple(
+        "^(addkeystoagent|connecttimeout|controlpersist|escapechar|fingerprinthash|forwardx11\\w+|gssapiauthentication|"
+        "hashknownhosts|kbdinteractiveauthentication|numberofpasswordprompts|passwordauthentication|serveralive\\w+|"
+        "stricthostkeychecking|tcpkeepalive|updatehostkeys|visualhostkey|xauthlocation) "
+        "|^sendenv (LANG|LANGUAGE|LC_\\S+|XMODIFIERS|COLORTERM|NO_COLOR)$",
+        line, 0, 0);
+}
+
+/* Returns the lines that `ssh -G` prints. */
+static GStrv list_settings(const SshSpec *spec, const char *const *options, GError **error)
+{
+    g_auto(GStrv) argv = openssh_command(spec, options, NULL);
+    g_autofree char *settings = run_tool((const char *const *)argv, NULL, error);
+
+    return settings ? g_strsplit(settings, "\n", -1) : NULL;
+}
+
+/* Any setting that differs from OpenSSH's default and is not known here takes `ssh`, so new ones are honoured too. */
+static bool take_settings(Target *target, const SshSpec *spec, GPtrArray *known_files, GError **error)
+{
+    g_auto(GStrv) lines = list_settings(spec, (const char *[]){"-G", NULL}, error);
+    g_auto(GStrv) defaults = lines ? list_settings(spec, (const char *[]){"-G", "-F", "/dev/null", NULL}, error) : NULL;
+
+    for (char **line = lines; defaults && *line; line++) {
+        g_auto(GStrv) words = g_strsplit(*line, " ", 2);
+
+        if (words[0] && words[1] && !take_setting(target, spec, words[0], words[1], known_files))
+            target->needs_openssh |= !g_strv_contains((const char *const *)defaults, *line) && !is_moot(*line);
+    }
+    return defaults;
+}
+
+Target *target_resolve(const SshSpec *spec, const char *spare_known_hosts, GError **error)
+{
+    g_autoptr(Target) target = NEW(Target, .keys = g_ptr_array_new_with_free_func(known_key_free),
+                                   .identities = g_ptr_array_new_with_free_func(g_free));
     g_autoptr(GPtrArray) known_files = g_ptr_array_new_with_free_func(g_free);
 
-    *target = (Target){.known_hosts = g_strdup(spec->known_hosts),
-                       .keys = g_ptr_array_new_with_free_func(known_key_free),
-                       .identities = g_ptr_array_new_with_free_func(g_free)};
     if (spec->identity_file && !g_file_test(spec->identity_file, G_FILE_TEST_EXISTS)) {
         fail(error, SPIN_ERROR_INPUT, "the identity_file %s does not exist", spec->identity_file);
         return NULL;
     }
-
-    g_auto(GStrv) argv = openssh_command(spec, (const char *[]){"-G", NULL}, NULL);
-    g_autofree char *settings = run_tool((const char *const *)argv, NULL, error);
-    if (!settings)
+    if (!take_settings(target, spec, known_files, error))
         return NULL;
-
-    g_auto(GStrv) lines = g_strsplit(settings, "\n", -1);
-    for (char **line = lines; *line; line++) {
-        g_auto(GStrv) words = g_strsplit(*line, " ", 2);
-
-        if (words[0] && words[1])
-            take_setting(target, spec, words[0], words[1], known_files);
-    }
     if (spec->identity_file)
         g_ptr_array_add(target->identities, g_strdup(spec->identity_file));
     if (spec->known_hosts)
-        g_ptr_array_add(known_files, g_strdup(spec->known_hosts));
+        add_known_hosts(target, spec->known_hosts, true, known_files);
+    target->has_no_known_hosts = !target->known_hosts;
+    if (target->has_no_known_hosts)
+        g_ptr_array_add(known_files, g_strdup(target->known_hosts = g_strdup(spare_known_hosts)));
     if (!target->known_as)
         target->known_as =
             target->port == 22 ? g_strdup(target->host) : g_strdup_printf("[%s]:%d", target->host, target->port);

@@ -17,10 +17,11 @@ typedef struct {
     GPtrArray *keys;       /* These are KnownKeys. */
     GPtrArray *identities; /* These are the paths of private keys. */
     bool identities_only;
-    bool needs_openssh; /* It uses a proxy, a shared connection or certificates. */
+    bool has_no_known_hosts; /* The user's settings name no file that keeps keys, so `known_hosts` is Spin's own. */
+    bool needs_openssh;      /* A setting applies that libssh2 would ignore. */
 } Target;
 
-Target *target_resolve(const SshSpec *spec, GError **error);
+Target *target_resolve(const SshSpec *spec, const char *spare_known_hosts, GError **error);
 void target_free(Target *target);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
 

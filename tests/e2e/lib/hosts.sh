@@ -54,10 +54,12 @@ start_blind_sshd() {
 }
 
 # node NAME SSH_KEYS LINE...: writes NAME.yaml, a Node on the last sshd. SSH_KEYS replace the usual ones.
+# It states its resources, as nodes that are one machine must.
 node() {
   printf 'apiVersion: spin/v1\nkind: Node\nmetadata: {name: %s}\nspec:\n' "$1" >"$1.yaml"
   printf '  %s\n' "ssh: {<<: {host: 127.0.0.1, port: $port, identity_file: id, known_hosts: known_hosts}, $2}" \
     "work_dir: $scratch/nodes" "${@:3}" >>"$1.yaml"
+  [[ ${*:3} == *resources:* ]] || echo "  resources: {cpus: $(nproc)}" >>"$1.yaml"
 }
 
 # mount_file_server FOLDER: a FUSE mount that caches no attributes. After `freeze`, and until `thaw`, a process that
