@@ -4,16 +4,16 @@
 #include <glib/gstdio.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
-#include <utime.h>
 
 #include "syncset/base/file_set.h"
+#include "syncset/base/snapshot.h"
 
 /* One of a launch's file sets, and where it goes. */
 typedef struct {
     const json_t *files; /* It is NULL if the node does not need them. */
     const char *store;   /* It is NULL if the controller's own blob folder is at hand. */
-    const char *folder;
-    bool is_copied; /* A command may change its files, so it gets no links to the store. */
+    const char *folder;  /* It is in the gang's folder, or NULL for the working folder. */
+    bool is_copied;      /* A command may change its files, so it gets no links to the store. */
 } InputSet;
 
 #define N_SETS 3
@@ -23,39 +23,67 @@ static void list_sets(const GangFolder *folder, InputSet sets[N_SETS])
     const Launch *launch = folder->launch;
     bool is_command = !launch->spec->train;
 
-    sets[0] =
-        (InputSet){launch->inputs, launch->local ? NULL : LASTING_STORE, is_command ? "work" : "inputs", is_command};
+    sets[0] = (InputSet){folder->workdir ? NULL : launch->inputs, launch->local ? NULL : LASTING_STORE,
+                         is_command ? NULL : "inputs", is_command};
     sets[1] = (InputSet){folder->resume_in_place ? NULL : launch->resume, PASSING_STORE, "resume"};
-    sets[2] = (InputSet){folder->shared ? NULL : launch->restore, PASSING_STORE, "output", true};
+    sets[2] = (InputSet){folder->shared ? NULL : launch->restore, PASSING_STORE, RESTORE_FOLDER, true};
 }
 
-static char *stored_path(const GangFolder *folder, const InputSet *set, FileEntry file)
+static char *store_path(const GangFolder *folder, const InputSet *set)
 {
-    return set->store ? g_build_filename(folder->agent_folder, set->store, file.checksum, NULL)
-                      : g_build_filename(folder->launch->blob_folder, file.checksum, NULL);
+    return set->store ? g_build_filename(folder->agent_folder, set->store, NULL)
+                      : g_strdup(folder->launch->blob_folder);
 }
 
-bool inputs_find_missing(const GangFolder *folder, InputCache *cache, json_t *missing, GError **error)
+char *inputs_listing_path(const GangFolder *folder)
 {
     InputSet sets[N_SETS];
 
     list_sets(folder, sets);
+
+    g_autofree char *store = store_path(folder, sets);
+    return snapshot_listing_path(store, sets->files, SNAPSHOT_FILES);
+}
+
+typedef struct {
+    const GangFolder *folder;
+    const InputSet *set;
+    InputCache *cache;
+    json_t *missing;
+    bool is_damaged;
+} Search;
+
+static void look_for(const char *checksum, int64_t bytes, void *data)
+{
+    Search *search = data;
+    const char *store = search->set->store;
+    g_autofree char *name = g_build_filename(store ?: search->folder->launch->blob_folder, checksum, NULL);
+
+    if (!store)
+        search->is_damaged |= file_size(name) != bytes;
+    else if (!cache_has(search->cache, name, bytes))
+        json_object_set_new(search->missing, name,
+                            json_pack("{s:s, s:I}", "checksum", checksum, "bytes", (json_int_t)bytes));
+}
+
+bool inputs_find_missing(const GangFolder *folder, InputCache *cache, json_t *missing, GError **error)
+{
+    const Launch *launch = folder->launch;
+    InputSet sets[N_SETS];
+
+    if (launch->spec->in_place && !folder->workdir && json_object_size(launch->inputs) == 0)
+        return fail(error, SPIN_ERROR_INPUT, SNAPSHOT_NEEDED);
+    list_sets(folder, sets);
     for (const InputSet *set = sets; set < sets + N_SETS; set++) {
+        g_autofree char *store = store_path(folder, set);
+        Search search = {folder, set, cache, missing};
+
         if (set->files && !file_set_check(set->files, error))
             return false;
-        FOR_FILES (file, set->files) {
-            if (file.link)
-                continue;
-
-            g_autofree char *name =
-                set->store ? g_build_filename(set->store, file.checksum, NULL) : stored_path(folder, set, file);
-            if (set->store && !cache_has(cache, name, file.bytes))
-                json_object_set(missing, name, file.json);
-            else if (!set->store && file_size(name) != file.bytes)
-                return fail(error, SPIN_ERROR_DAMAGED, "the snapshot of %s is gone; apply the job again", file.name);
-            else if (!set->store)
-                g_utime(name, NULL);
-        }
+        /* A snapshot's packs are known only once its listing has come. */
+        bool is_listed = snapshot_visit_blobs(store, set->files, look_for, &search, NULL);
+        if (search.is_damaged || (!is_listed && json_object_size(missing) == 0))
+            return fail(error, SPIN_ERROR_DAMAGED, "the snapshot of its files is gone; apply the job again");
     }
     return true;
 }
@@ -71,12 +99,12 @@ static bool copy_out(const char *stored, const char *path, FileEntry file, GErro
     return (copied == 0 || fail_errno(error, "cannot write %s", path)) && file_set_stamp(file.json, path, error);
 }
 
-static bool place(const GangFolder *folder, const InputSet *set, FileEntry file, const char *path, GError **error)
+static bool place(const char *store, const InputSet *set, FileEntry file, const char *path, GError **error)
 {
     if (file.link)
         return file_set_make_link(file.json, path, error);
 
-    g_autofree char *stored = stored_path(folder, set, file);
+    g_autofree char *stored = g_build_filename(store, file.checksum, NULL);
     if (set->is_copied)
         return copy_out(stored, path, file, error);
     /* A hard link keeps the file for the gang, whatever happens to the cache. */
@@ -89,14 +117,20 @@ bool inputs_place(const GangFolder *folder, GError **error)
 
     list_sets(folder, sets);
     for (const InputSet *set = sets; set < sets + N_SETS; set++) {
-        g_autofree char *top = gang_folder_path(folder, set->folder);
+        g_autofree char *top = set->folder ? gang_folder_path(folder, set->folder) : g_strdup(folder->work);
+        g_autofree char *store = store_path(folder, set);
 
+        if (!set->folder && json_object_get(set->files, SNAPSHOT_FILES)) {
+            if (!snapshot_unpack(store, set->files, top, error))
+                return false;
+            continue;
+        }
         if (set->files && !make_folder(top, error))
             return false;
         FOR_FILES (file, set->files) {
             g_autofree char *path = g_build_filename(top, file.name, NULL), *parent = g_path_get_dirname(path);
 
-            if (!make_folder(parent, error) || !place(folder, set, file, path, error))
+            if (!make_folder(parent, error) || !place(store, set, file, path, error))
                 return false;
         }
     }

@@ -1,9 +1,11 @@
-/* Getting the files of a launch into the gang's folder. Both functions use the disk, so they are for a worker. */
+/* Getting the files of a launch into the gang's folder. It uses the disk, so it is for a worker. */
 #pragma once
 
 #include "agent/files/cache.h"
 #include "agent/files/gang_folder.h"
 
-/* Adds to `missing`, a file set for cache_fetch, the inputs that the node lacks. */
+/* Adds to `missing`, a file set for cache_fetch, the inputs that the node lacks. Ask again once they have come. */
 bool inputs_find_missing(const GangFolder *folder, InputCache *cache, json_t *missing, GError **error);
 bool inputs_place(const GangFolder *folder, GError **error);
+/* Returns the path of the listing of what a command gets in its working folder, for g_free, or NULL. */
+char *inputs_listing_path(const GangFolder *folder);

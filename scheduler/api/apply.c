@@ -1,32 +1,93 @@
 /*
- * Serves `apply` of a job, and the questions that a client asks while it reads specs. A training job is judged against
- * its output_dir, which may hang, so that happens on a thread. If the job changes meanwhile, it is judged again.
+ * Serves `apply`, and the questions that a client asks while it reads specs. All jobs are judged before any is applied.
+ * A training job is judged against its output_dir, which may hang, so that happens on a thread. If the job changes
+ * meanwhile, it is judged again.
  */
 #include "scheduler/api/call.h"
+#include "scheduler/api/names.h"
+#include "scheduler/core/admission.h"
+#include "scheduler/core/dependencies.h"
+#include "scheduler/store/private_file.h"
+#include "syncset/api/apply_request.h"
+#include "syncset/base/files.h"
+#include "syncset/base/snapshot.h"
+#include "syncset/protocol/home.h"
+
+JobsApplied *serve_apply_jobs(Call *call, ApplyJobs *params, GError **error);
 
 typedef struct {
-    const ApplyJob *apply;
-    PriorJob prior; /* This is a copy, with no spec if the job is new. */
-    Verdict verdict;
+    Definition *given;
+    PriorJob prior;  /* This is a copy, with no spec if the job is new. */
+    Verdict verdict; /* Until the job is judged, it has neither a plan nor a refusal. */
     GError *refusal;
 } Judgement;
 
-static void judgement_free(void *data)
+typedef struct {
+    GArray *judgements;
+    ApplyMode mode;
+    char *blob_folder;
+} Judging;
+
+#define FOR_JUDGEMENTS(judgement, judging)                                \
+    for (Judgement *judgement = (Judgement *)(judging)->judgements->data, \
+                   *end = (judgement) + (judging)->judgements->len;       \
+         (judgement) < end; (judgement)++)
+
+static void judgement_clear(void *data)
 {
-    g_autofree Judgement *judgement = data;
+    Judgement *judgement = data;
 
     definition_clear(&judgement->prior.definition);
     verdict_clear(&judgement->verdict);
     g_clear_error(&judgement->refusal);
 }
 
-static bool judge(void *data, GError **unused)
+static Judging *judging_new(const Call *call, const ApplyJobs *apply)
 {
-    Judgement *judgement = data;
-    const ApplyJob *apply = judgement->apply;
+    GArray *judgements = g_array_sized_new(false, false, sizeof(Judgement), 1);
 
-    return judge_apply(judgement->prior.definition.spec ? &judgement->prior : NULL, apply->spec, apply->plan,
-                       apply->mode, &judgement->verdict, &judgement->refusal);
+    g_array_set_clear_func(judgements, judgement_clear);
+    FOR_EACH (Definition, given, apply->jobs->definitions)
+        g_array_append_vals(judgements, &(Judgement){given}, 1);
+    return NEW(Judging, judgements, apply->mode, home_blobs(state_home(call->state)));
+}
+
+static void judging_free(void *data)
+{
+    g_autofree Judging *judging = data;
+
+    g_array_unref(judging->judgements);
+    g_free(judging->blob_folder);
+}
+
+static bool has_files_of_first_release(const Definition *job)
+{
+    return job->spec && !job->spec->train && json_object_size(job->plan->inputs) && !job->plan->contents;
+}
+
+static void judge_job(const Judging *judging, Judgement *judgement)
+{
+    const Definition *old = &judgement->prior.definition;
+    const SyncSet *spec = judgement->given->spec;
+    const Plan *plan = judgement->given->plan;
+    bool takes_project = false;
+
+    for (size_t i = 0; i < json_array_size(spec->files); i++)
+        takes_project |= g_strcmp0(json_string_value(json_array_get(spec->files, i)), spec->project) == 0;
+    /* That release left nothing out of `[.]`. */
+    judgement->prior.has_same_files =
+        has_files_of_first_release(old) && plan->contents &&
+        snapshot_equals_set(judging->blob_folder, plan->inputs, old->plan->inputs, takes_project);
+    judge_apply(old->spec ? &judgement->prior : NULL, spec, plan, judging->mode, &judgement->verdict,
+                &judgement->refusal);
+}
+
+static bool judge_the_rest(void *judging, GError **unused)
+{
+    FOR_JUDGEMENTS(judgement, (Judging *)judging)
+    if (!judgement->verdict.plan && !judgement->refusal)
+        judge_job(judging, judgement);
+    return true;
 }
 
 static bool is_unchanged(const PriorJob *then, const PriorJob *now)
@@ -36,84 +97,175 @@ static bool is_unchanged(const PriorJob *then, const PriorJob *now)
 
     g_autoptr(json_t) old_plan = plan_encode(then->definition.plan), plan = plan_encode(now->definition.plan);
     return then->phase == now->phase && then->checkpoint_step == now->checkpoint_step &&
+           then->sweep_grows == now->sweep_grows &&
            json_equal(then->definition.spec->json, now->definition.spec->json) && json_equal(old_plan, plan);
 }
 
-/* Returns NULL if the call has to wait for a thread. Judging a command reads no file. */
-static Judgement *get_judgement(Call *call, const ApplyJob *apply)
+/* Returns the number of new members under each sweep's name. */
+static GHashTable *count_new_members(const Cluster *cluster, const Judging *judging)
 {
-    const Job *job = cluster_job(call->cluster, apply->spec->name);
-    PriorJob prior = job ? core_prior_job(job) : (PriorJob){0};
+    GHashTable *counts = g_hash_table_new(g_str_hash, g_str_equal);
 
-    if (call->task && is_unchanged(&((Judgement *)call->task)->prior, &prior))
-        return call->task;
-    if (job)
-        prior.definition = definition_copy(&prior.definition);
-    g_clear_pointer(&call->task, judgement_free);
-    call->task = NEW(Judgement, apply, prior);
-    call->free_task = judgement_free;
-    if (apply->spec->train) {
-        call->work = judge;
-        return NULL;
+    FOR_JUDGEMENTS(judgement, judging)
+    {
+        char *sweep = (char *)syncset_sweep_name(judgement->given->spec);
+
+        if (sweep && !cluster_job(cluster, judgement->given->spec->name))
+            g_hash_table_insert(counts, sweep,
+                                GUINT_TO_POINTER(GPOINTER_TO_UINT(g_hash_table_lookup(counts, sweep)) + 1));
     }
-    judge(call->task, NULL);
-    return call->task;
+    return counts;
 }
 
-static bool check_name_is_free(const Cluster *cluster, const SyncSet *spec, ApplyMode mode, GError **error)
+/* Forgets the verdicts that are out of date. Returns whether what is left to judge reads files. */
+static bool note_prior_jobs(const Cluster *cluster, Judging *judging, GHashTable *new_members)
 {
-    const char *sweep = syncset_sweep_name(spec);
-    const Job *job = cluster_job(cluster, spec->name);
-    const SyncSet *old = job ? job_latest_definition(job)->spec : spec;
+    bool reads_files = false;
 
-    if (cluster_sweep(cluster, spec->name))
-        return fail(error, SPIN_ERROR_INPUT, "that is the name of a sweep; delete it, or choose another name");
-    if (sweep && cluster_job(cluster, sweep))
-        return fail(error, SPIN_ERROR_INPUT,
-                    "its sweep has the name of the job %s; delete that, or choose another name", sweep);
-    if (g_strcmp0(sweep, syncset_sweep_name(old)) != 0)
-        return fail(error, SPIN_ERROR_INPUT, "%s%s has that name; delete it, or choose another name",
-                    old->sweep ? "a member of the sweep " : "a job outside the sweep", syncset_sweep_name(old) ?: "");
-    return !sweep || mode == APPLY_FRESH || json_equal(spec->sweep, old->sweep) ||
-           fail(error, SPIN_ERROR_INPUT,
-                "the member with that name has other values; --fresh moves its output_dir aside");
+    FOR_JUDGEMENTS(judgement, judging)
+    {
+        const SyncSet *spec = judgement->given->spec;
+        const Job *job = cluster_job(cluster, spec->name);
+        PriorJob prior = job ? core_prior_job(job) : (PriorJob){0};
+
+        prior.sweep_grows = g_hash_table_contains(new_members, syncset_sweep_name(spec) ?: "");
+        if ((judgement->verdict.plan || judgement->refusal) && is_unchanged(&judgement->prior, &prior))
+            continue;
+        if (job)
+            prior.definition = definition_copy(&prior.definition);
+        judgement_clear(judgement);
+        judgement->prior = prior;
+        reads_files |= spec->train || has_files_of_first_release(&prior.definition);
+    }
+    return reads_files;
 }
 
-/* Returns NULL after a refusal, and also while the call waits for a thread. */
-static Verdict *admit(Call *call, const ApplyJob *apply, GError **error)
+/* --fresh must not move the output_dir of any other job. One search serves all members of a sweep. */
+static bool load_neighbours(const Call *call, const Judging *judging, GError **error)
 {
-    Judgement *judgement =
-        check_name_is_free(call->cluster, apply->spec, apply->mode, error) ? get_judgement(call, apply) : NULL;
+    g_autofree char *last = NULL;
 
-    if (judgement && judgement->refusal)
-        g_propagate_error(error, g_steal_pointer(&judgement->refusal));
-    else if (judgement && core_admit(call->cluster, apply->spec, apply->mode, judgement->verdict.edit, error))
-        return &judgement->verdict;
-    g_prefix_error(error, "%s: ", apply->spec->name);
-    return NULL;
+    FOR_JUDGEMENTS(judgement, judging)
+    {
+        const SyncSet *spec = judgement->given->spec;
+
+        if (last && path_is_within(spec->output_dir, last))
+            continue;
+        replace_text(&last, spec->sweep ? g_path_get_dirname(spec->output_dir) : g_strdup(spec->output_dir));
+        if (!load_jobs_within(call, last, error))
+            return false;
+    }
+    return true;
 }
 
-JobApplied *serve_apply_job(Call *call, ApplyJob *params, GError **error)
+static bool admit(const Cluster *cluster, const Judging *judging, GHashTable *new_members, GError **error)
 {
-    Verdict *verdict = admit(call, params, error);
+    FOR_JUDGEMENTS(judgement, judging)
+    {
+        const SyncSet *spec = judgement->given->spec;
+        guint n_new = GPOINTER_TO_UINT(g_hash_table_lookup(new_members, syncset_sweep_name(spec) ?: ""));
+        bool has_name = core_check_name(cluster, spec, judging->mode, n_new, error);
 
-    /* While the last job of an `apply` is being judged, the earlier ones must still wait for it. */
-    if (call->work)
-        return NULL;
+        if (has_name && judgement->refusal)
+            g_propagate_error(error, g_steal_pointer(&judgement->refusal));
+        else if (has_name && core_admit(cluster, spec, judging->mode, judgement->verdict.edit, error))
+            continue;
+        g_prefix_error(error, "%s: ", spec->name);
+        return false;
+    }
+    return true;
+}
+
+static bool store_private_values(const Call *call, const ApplyJobs *apply, const Judging *judging, GError **error)
+{
+    int64_t last_id = call->cluster->last_job_id;
+
+    FOR_JUDGEMENTS(judgement, judging)
+    {
+        const SyncSet *spec = judgement->given->spec;
+        const Job *job = cluster_job(call->cluster, spec->name);
+
+        if (!private_file_apply(state_home(call->state), job ? job->id : ++last_id, job, spec, apply->private,
+                                apply->dry_run, &judgement->verdict, error))
+            return false;
+    }
+    return true;
+}
+
+/* What a job reads from others cannot be read yet if this `apply` runs one of them again. */
+static int64_t stamp_for(const Cluster *cluster, const Definition *given, GHashTable *to_run)
+{
+    for (size_t i = 0; i < json_array_size(given->spec->after); i++)
+        if (g_hash_table_contains(to_run, json_string_value(json_array_get(given->spec->after, i))))
+            return 0;
+    return plan_is_partial(given->plan) ? core_after_stamp(cluster, given->spec) : 0;
+}
+
+static JobsApplied *describe_verdicts(const Cluster *cluster, const Judging *judging)
+{
+    JobsApplied *result = codec_new(&jobs_applied_codec);
+    g_autoptr(GHashTable) to_run = g_hash_table_new(g_str_hash, g_str_equal);
+
+    FOR_JUDGEMENTS(judgement, judging)
+    {
+        const SyncSet *spec = judgement->given->spec;
+
+        if (judgement->verdict.edit > EDIT_IN_PLACE) {
+            g_hash_table_add(to_run, (char *)spec->name);
+            g_hash_table_add(to_run, (char *)(syncset_sweep_name(spec) ?: spec->name));
+        }
+    }
+    FOR_JUDGEMENTS(judgement, judging)
+    {
+        const Verdict *verdict = &judgement->verdict;
+
+        g_ptr_array_add(result->jobs, NEW(AppliedJob, g_strdup(verdict->summary), verdict->edit != EDIT_NONE,
+                                          .max_steps = verdict->plan->max_steps, verdict->plan->global_batch_size,
+                                          stamp_for(cluster, judgement->given, to_run)));
+    }
+    return result;
+}
+
+static void apply_verdicts(Cluster *cluster, const Judging *judging, JobsApplied *result)
+{
+    AppliedJob **applied = (AppliedJob **)result->jobs->pdata;
+    g_autoptr(GPtrArray) jobs = g_ptr_array_new();
+
+    FOR_JUDGEMENTS(judgement, judging)
+    {
+        Verdict *verdict = &judgement->verdict;
+        SyncSet **spec = &judgement->given->spec;
+
+        g_ptr_array_add(jobs,
+                        verdict->edit == EDIT_NONE
+                            ? cluster_job(cluster, (*spec)->name)
+                            : core_apply(cluster, (Definition){g_steal_pointer(spec), g_steal_pointer(&verdict->plan)},
+                                         verdict->edit, verdict->summary));
+    }
+    queue_settle(cluster);
+    FOR_EACH (Job, job, jobs)
+        (*applied++)->is_pending = job->phase == PHASE_PENDING;
+}
+
+JobsApplied *serve_apply_jobs(Call *call, ApplyJobs *params, GError **error)
+{
+    Judging *judging = call->task = call->task ?: judging_new(call, params);
+    g_autoptr(GHashTable) new_members = count_new_members(call->cluster, judging);
+
+    call->free_task = judging_free;
     call->skips_commit = params->dry_run;
-    core_expect_more(call->cluster, params->more);
-    if (!verdict)
+    if (note_prior_jobs(call->cluster, judging, new_members)) {
+        call->work = judge_the_rest;
+        return NULL;
+    }
+    judge_the_rest(judging, NULL);
+    if ((params->mode == APPLY_FRESH && !load_neighbours(call, judging, error)) ||
+        !admit(call->cluster, judging, new_members, error) || !store_private_values(call, params, judging, error))
         return NULL;
 
-    JobApplied *result = NEW(JobApplied, g_strdup(verdict->summary), verdict->edit != EDIT_NONE,
-                             verdict->plan->max_steps, verdict->plan->global_batch_size);
-    if (result->changed && !params->dry_run)
-        core_apply(call->cluster, (Definition){g_steal_pointer(&params->spec), g_steal_pointer(&verdict->plan)},
-                   verdict->edit, verdict->summary);
-    if (!params->dry_run && !params->more) {
-        queue_settle(call->cluster);
-        result->any_pending = call->cluster->queue->len > 0;
-    }
+    JobsApplied *result = describe_verdicts(call->cluster, judging);
+    if (!params->dry_run)
+        apply_verdicts(call->cluster, judging, result);
     return result;
 }
 

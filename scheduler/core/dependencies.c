@@ -1,4 +1,6 @@
 /* `after`. A name there stands for a job, or for all the members of a sweep. */
+#include "scheduler/core/dependencies.h"
+
 #include <string.h>
 
 #include "scheduler/core/internal.h"
@@ -42,7 +44,7 @@ void dependency_note_met(Job *job)
     job->is_new_work = false;
 }
 
-Readiness dependency_readiness(const Cluster *cluster, const Job *job)
+static Readiness readiness_of_others(const Cluster *cluster, const Job *job)
 {
     Readiness readiness = READY;
     const char *name;
@@ -67,6 +69,57 @@ Readiness dependency_readiness(const Cluster *cluster, const Job *job)
     return readiness;
 }
 
+int64_t core_after_stamp(const Cluster *cluster, const SyncSet *spec)
+{
+    uint64_t stamp = 0;
+    const char *name;
+    Job *single;
+
+    for (size_t i = 0; (name = json_string_value(json_array_get(spec->after, i))); i++) {
+        Named named = find_named(cluster, name, &single);
+
+        for (guint k = 0; k < named.count; k++) {
+            if (named.jobs[k]->phase != PHASE_SUCCEEDED)
+                return 0;
+            stamp = (stamp * 1000003 + named.jobs[k]->id) * 1000003 + named.jobs[k]->attempt;
+        }
+    }
+    return (int64_t)(stamp % INT64_MAX) ?: 1;
+}
+
+static bool lacks_inputs(const Cluster *cluster, const Job *job)
+{
+    const Plan *plan = job->now.plan;
+
+    return plan->late && job->is_new_work &&
+           (plan_is_partial(plan) || plan->late->stamp != core_after_stamp(cluster, job->now.spec));
+}
+
+Readiness dependency_readiness(const Cluster *cluster, const Job *job)
+{
+    Readiness readiness = readiness_of_others(cluster, job);
+
+    return readiness != NOT_READY && lacks_inputs(cluster, job) ? NOT_READY : readiness;
+}
+
+bool core_needs_inputs(const Cluster *cluster, const Job *job)
+{
+    return job->now.plan->late && job->phase == PHASE_PENDING && readiness_of_others(cluster, job) == READY &&
+           lacks_inputs(cluster, job);
+}
+
+void core_inputs_read(Cluster *cluster, Job *job, Plan *plan, const char *message)
+{
+    if (plan) {
+        job_redefine(cluster, job, (Definition){syncset_from_json(job->now.spec->json), plan});
+        job_event(cluster, job, "InputsRead", "%s", *message ? message : "from the jobs that it comes after");
+        return;
+    }
+    replace_text(&job->cause, g_strdup(message));
+    job_move(cluster, job, PHASE_FAILED);
+    job_event(cluster, job, "Failed", "%s", message);
+}
+
 char *dependency_explain(const Cluster *cluster, const Job *job)
 {
     const Job *gravest = NULL;
@@ -82,7 +135,8 @@ char *dependency_explain(const Cluster *cluster, const Job *job)
             if (named.jobs[k]->phase != PHASE_SUCCEEDED && (!gravest || named.jobs[k]->phase > gravest->phase))
                 gravest = named.jobs[k];
     }
-    g_assert(gravest);
+    if (!gravest)
+        return g_strdup("it is reading the results of the jobs that it comes after");
     return g_strdup_printf("it comes after \"%s\", which %s %s", gravest->name,
                            gravest->phase == PHASE_FAILED ? "has" : "is", phase_names[gravest->phase]);
 }

@@ -38,14 +38,23 @@ void hasher_add(Hasher *hasher, const void *data, size_t bytes)
     hasher->bytes += bytes;
 }
 
-Blob hasher_result(const Hasher *hasher)
+static Blob blob_of_hash(XXH128_hash_t hash, int64_t bytes)
 {
-    XXH128_hash_t hash = XXH3_128bits_digest(hasher->state);
-    Blob blob = {.bytes = hasher->bytes};
+    Blob blob = {.bytes = bytes};
 
     g_snprintf(blob.checksum.hex, sizeof blob.checksum.hex, "%016llx%016llx", (unsigned long long)hash.high64,
                (unsigned long long)hash.low64);
     return blob;
+}
+
+Blob hasher_result(const Hasher *hasher)
+{
+    return blob_of_hash(XXH3_128bits_digest(hasher->state), hasher->bytes);
+}
+
+Blob blob_of_bytes(const void *data, size_t bytes)
+{
+    return blob_of_hash(XXH3_128bits(data, bytes), (int64_t)bytes);
 }
 
 void hasher_free(Hasher *hasher)
@@ -126,10 +135,7 @@ bool blob_store_file(const char *folder, const char *path, Blob *blob, GError **
 
 bool blob_store_bytes(const char *folder, const void *data, size_t bytes, Blob *blob, GError **error)
 {
-    g_autoptr(Hasher) hasher = hasher_new();
-
-    hasher_add(hasher, data, bytes);
-    *blob = hasher_result(hasher);
+    *blob = blob_of_bytes(data, bytes);
     return store_copy(folder, NULL, data, blob, error);
 }
 

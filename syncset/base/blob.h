@@ -13,6 +13,8 @@ typedef struct {
     int64_t bytes;
 } Blob;
 
+typedef void (*BlobVisitor)(const char *checksum, int64_t bytes, void *data);
+
 bool checksum_is_well_formed(const char *hex);
 
 typedef struct Hasher Hasher;
@@ -23,6 +25,7 @@ Blob hasher_result(const Hasher *hasher);
 void hasher_free(Hasher *hasher);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Hasher, hasher_free)
 
+Blob blob_of_bytes(const void *data, size_t bytes);
 bool blob_of_file(const char *path, Blob *blob, GError **error);
 
 /* Each stores a durable snapshot under `folder`; storing what is there already only renews its time. */

@@ -8,6 +8,8 @@
 
 const char *const apply_mode_names[] = {"plain", "continue", "fresh", NULL};
 
+#define CONTENTS "the contents of its files"
+
 /* The gravest differences found so far. */
 typedef struct {
     EditKind edit;
@@ -36,7 +38,8 @@ static void compare_field(const char *path, EditKind edit, json_t *value, void *
     const char *name = setting_name(path);
 
     /* The project matters only through the names of the files. */
-    if (!g_str_equal(path, "spec.project") && !json_equal(value ?: json_null(), json_object_get(difference->old_values, path)))
+    if (!g_str_equal(path, "spec.project") &&
+        !json_equal(value ?: json_null(), json_object_get(difference->old_values, path)))
         note(difference, states_global_batch(difference->spec) && setting_divides_the_batch(name) ? EDIT_RESTART : edit,
              name);
 }
@@ -50,17 +53,36 @@ static void compare_identity(Difference *difference, const Plan *old, const Plan
         note(difference, edit, name);
 }
 
-static void compare_with_job(Difference *difference, const Definition *old, const SyncSet *spec, const Plan *plan)
+/* Whoever adds a value to a sweep asks for that member, and not to replace the results of the others. */
+static bool keeps_its_results(const PriorJob *job)
 {
+    return job->sweep_grows && job->phase == PHASE_SUCCEEDED;
+}
+
+static void compare_inputs(Difference *difference, const PriorJob *job, const Plan *plan)
+{
+    const Plan *old = job->definition.plan;
+
+    if (plan_is_partial(old) != plan_is_partial(plan))
+        note(difference, EDIT_RESTART, "what it reads from earlier jobs");
+    else if (!job->has_same_files &&
+             (plan->contents ? g_strcmp0(old->contents, plan->contents) != 0 : !json_equal(old->inputs, plan->inputs)))
+        note(difference, keeps_its_results(job) ? EDIT_IN_PLACE : EDIT_RESTART, CONTENTS);
+    if (plan_is_partial(plan) && plan->continues && !old->continues)
+        note(difference, EDIT_IN_PLACE, "whether it may continue");
+}
+
+static void compare_with_job(Difference *difference, const PriorJob *job, const SyncSet *spec, const Plan *plan)
+{
+    const Definition *old = &job->definition;
+
     if (!old->spec->train != !spec->train) {
         note(difference, EDIT_MODEL, "what it runs");
         return;
     }
     fields_visit(syncset_fields, old->spec->json, remember_field, difference);
     fields_visit(syncset_fields, spec->json, compare_field, difference);
-    if (!json_equal(old->plan->inputs, plan->inputs))
-        note(difference, EDIT_RESTART, "the contents of its files");
-    compare_identity(difference, old->plan, plan);
+    compare_inputs(difference, job, plan);
 }
 
 /* Finds the latest whose manifest can be read. Damage is for the attempt to find and report. */
@@ -164,7 +186,7 @@ static Plan *start_plan(const SyncSet *spec, const Plan *prepared)
     unsettled.identity = NULL;
 
     Plan *plan = codec_copy(&plan_codec, &unsettled);
-    plan->identity = spec->train ? identity_new(spec, plan) : NULL;
+    plan->identity = spec->train && !plan_is_partial(plan) ? identity_new(spec, plan) : NULL;
     return plan;
 }
 
@@ -197,12 +219,12 @@ static bool plan_origin(const SyncSet *spec, const Definition *old, Plan *plan, 
 
     if (!start)
         return true;
-    if (old && g_strcmp0(start, old->spec->train->args.resume_from_checkpoint) == 0) {
+    if (old && old->plan->origin && g_strcmp0(start, old->spec->train->args.resume_from_checkpoint) == 0) {
         plan->origin = g_strdup(old->plan->origin);
         return true;
     }
     plan->origin = g_uuid_string_random();
-    if (g_str_equal(start, "false"))
+    if (g_str_equal(start, "false") || plan_is_partial(plan))
         return true;
 
     g_autoptr(GError) fault = NULL;
@@ -259,12 +281,24 @@ static char *summarize(const PriorJob *job, const Difference *difference, ApplyM
         return g_strdup(job->phase == PHASE_SUSPENDED || job->phase > PHASE_SUCCEEDED
                             ? "unchanged; `spinctl resume` runs it again"
                             : "unchanged");
+    if (difference->edit == EDIT_IN_PLACE && keeps_its_results(job) && strstr(names, CONTENTS))
+        return g_strdup("keeps its results, which are from earlier files; --fresh runs it again");
     return g_strdup_printf("changed %s%s", names,
                            difference->edit == EDIT_IN_PLACE ? " in place"
                            : job->phase == PHASE_SUSPENDED   ? "; it stays Suspended until it is resumed"
                            : !spec->train                    ? "; it runs again"
                            : phase_is_live(job->phase)       ? "; it checkpoints and goes on"
                                                              : "; it goes on");
+}
+
+static bool settle_training(const SyncSet *spec, const Definition *old, const Plan *earlier, int64_t step,
+                            bool is_changed, Plan *plan, GError **error)
+{
+    if (plan_is_partial(plan))
+        return plan_origin(spec, old, plan, error);
+    return plan_steps(spec, earlier, plan, error) && plan_origin(spec, old, plan, error) &&
+           check_end_is_ahead(spec, earlier, plan, step, error) &&
+           (!is_changed || check_has_a_classifier(spec, plan, step, error));
 }
 
 bool judge_apply(const PriorJob *prior, const SyncSet *spec, const Plan *prepared, ApplyMode mode, Verdict *verdict,
@@ -276,26 +310,28 @@ bool judge_apply(const PriorJob *prior, const SyncSet *spec, const Plan *prepare
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(Checkpoint) found = NULL;
     Difference difference = {EDIT_NONE, names, old_values, spec};
+    /* A partial plan knows no experiment, so it passes the user's permission on, and its checkpoints speak for it. */
+    bool is_known = old && !plan_is_partial(old->plan), was_partial = old && !is_known;
+    bool may_continue = mode == APPLY_CONTINUE || (was_partial && old->plan->continues);
 
+    plan->fresh = mode == APPLY_FRESH || (old && old->plan->fresh);
+    plan->continues = plan_is_partial(plan) && may_continue && spec->train;
     if (mode == APPLY_FRESH ? !check_base_stays(spec, error)
-                            : !old && spec->train && !peek_at_checkpoints(spec, &found, error))
+                            : !is_known && plan->identity && !plan->fresh && !peek_at_checkpoints(spec, &found, error))
         return false;
 
-    Plan earlier = old ? *old->plan : found ? recorded_plan(found) : (Plan){0};
+    Plan earlier = is_known ? *old->plan : found ? recorded_plan(found) : (Plan){0};
     if (old)
-        compare_with_job(&difference, old, spec, plan);
-    else if (found)
+        compare_with_job(&difference, prior, spec, plan);
+    if (plan->identity && (found || earlier.identity))
         compare_identity(&difference, &earlier, plan);
-    if (!check_is_allowed(prior, spec, &difference, mode, error))
+    if (!check_is_allowed(prior, spec, &difference, may_continue && mode == APPLY_PLAIN ? APPLY_CONTINUE : mode, error))
         return false;
 
-    int64_t step = old ? prior->checkpoint_step : found ? found->step : 0;
-    if (spec->train && (!plan_steps(spec, &earlier, plan, error) || !plan_origin(spec, old, plan, error) ||
-                        !check_end_is_ahead(spec, &earlier, plan, step, error) ||
-                        ((!old || difference.edit) && !check_has_a_classifier(spec, plan, step, error))))
+    int64_t step = is_known ? prior->checkpoint_step : found ? found->step : 0;
+    if (spec->train && !settle_training(spec, old, &earlier, step, !old || difference.edit, plan, error))
         return false;
-    plan->fresh = mode == APPLY_FRESH || earlier.fresh;
-    plan->continues = difference.edit == EDIT_EXPERIMENT || earlier.continues;
+    plan->continues |= !plan_is_partial(plan) && (difference.edit == EDIT_EXPERIMENT || earlier.continues);
     *verdict = (Verdict){g_steal_pointer(&plan), old ? difference.edit : EDIT_MODEL,
                          summarize(prior, &difference, mode, found, spec)};
     return true;

@@ -20,6 +20,8 @@ typedef struct {
     Definition definition;
     Phase phase;
     int64_t checkpoint_step; /* UNSET if it has no checkpoint. */
+    bool sweep_grows;        /* The same `apply` adds a member to its sweep. */
+    bool has_same_files;     /* Its plan names the new one's files, in the form of the first release. */
 } PriorJob;
 
 typedef struct {

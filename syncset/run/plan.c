@@ -1,6 +1,7 @@
 #include "syncset/run/plan.h"
 
 #include "syncset/base/file_set.h"
+#include "syncset/base/snapshot.h"
 
 /* Far more than any disk holds, and small enough that counting steps cannot overflow. */
 #define MAX_PLANNED_ROWS ((int64_t)1 << 40)
@@ -26,8 +27,12 @@ CODEC(lighter_settings_codec, LighterSettings,
 static CODEC(gang_size_codec, GangSize,
              MEMBERS(REQUIRED(GangSize, ranks), REQUIRED(GangSize, gpu_bytes, .key = "gpu_memory_per_rank_bytes")));
 
+static CODEC(late_inputs_codec, LateInputs,
+             MEMBERS(REQUIRED(LateInputs, paths), REQUIRED(LateInputs, early), REQUIRED(LateInputs, stamp)));
+
 CODEC(plan_codec, Plan,
-      MEMBERS(REQUIRED(Plan, inputs), OPTIONAL(Plan, fresh), OPTIONAL(Plan, config), OPTIONAL(Plan, hub),
+      MEMBERS(REQUIRED(Plan, inputs), OPTIONAL(Plan, contents), OPTIONAL(Plan, late, .of = &late_inputs_codec),
+              OPTIONAL(Plan, has_caller), OPTIONAL(Plan, fresh), OPTIONAL(Plan, config), OPTIONAL(Plan, hub),
               OPTIONAL(Plan, data, .of = &data_summary_codec), OPTIONAL(Plan, adapter, .of = &adapter_summary_codec),
               OPTIONAL(Plan, rows, .absent = UNSET), OPTIONAL(Plan, validation_rows), OPTIONAL(Plan, stored_labels),
               OPTIONAL(Plan, parameters), OPTIONAL(Plan, trainable_parameters),
@@ -58,12 +63,34 @@ bool plan_check(const Plan *plan, const SyncSet *spec, GError **error)
         is_sound &= memory_is_sound(lighter->memory);
     FOR_EACH (GangSize, size, plan->gang_sizes)
         is_sound &= size->ranks >= spec->ranks.min && size->ranks <= spec->ranks.max && size->gpu_bytes >= 0;
-    if (spec->train && (!is_sound || (spec->train->args.do_train && plan->rows == 0)))
+    if (plan->late && !json_array_size(spec->after))
+        return fail(error, SPIN_ERROR_INPUT, "its plan has late inputs, but it comes after no job");
+    if (spec->train && !plan_is_partial(plan) && (!is_sound || (spec->train->args.do_train && plan->rows == 0)))
         return fail(error, SPIN_ERROR_INPUT, "its plan lacks the model, the rows or a sound estimate of its memory");
     if (!spec->train && (plan->config || plan->memory.host_bytes || plan->lighter->len || plan->gang_sizes->len))
         return fail(error, SPIN_ERROR_INPUT, "it is a command, but its plan is for training");
-    return file_set_check(plan->inputs, error);
+    return file_set_check(plan->inputs, error) && (!plan->late || file_set_check(plan->late->early, error));
 }
+
+bool plan_visit_blobs(const Plan *plan, const char *blob_folder, BlobVisitor visit, void *data, GError **error)
+{
+    return !plan || (snapshot_visit_blobs(blob_folder, plan->inputs, visit, data, error) &&
+                     (!plan->late || snapshot_visit_blobs(blob_folder, plan->late->early, visit, data, error)));
+}
+
+static bool check_definition(const void *value, GError **error)
+{
+    const Definition *definition = value;
+
+    if (plan_check(definition->plan, definition->spec, error))
+        return true;
+    g_prefix_error(error, "%s: ", definition->spec->name);
+    return false;
+}
+
+CODEC(definition_codec, Definition,
+      MEMBERS(REQUIRED(Definition, spec, .of = &syncset_codec), REQUIRED(Definition, plan, .of = &plan_codec)),
+      .check = check_definition);
 
 Definition definition_copy(const Definition *definition)
 {

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "syncset/base/blob.h"
 #include "syncset/base/codec.h"
 #include "syncset/spec/spec.h"
 
@@ -42,9 +43,19 @@ typedef struct {
     int64_t ranks, gpu_bytes;
 } GangSize;
 
+/* Inputs in the output_dir of a job in `after`. They are read once that job has succeeded. */
 typedef struct {
-    json_t *inputs; /* The file set that ranks get. */
-    bool fresh;     /* The next attempt moves the old output_dir aside, and then clears this. */
+    GStrv paths;
+    json_t *early; /* The snapshot of a command's other files, which `apply` took. */
+    int64_t stamp; /* What core_after_stamp gave when they were read, or 0. */
+} LateInputs;
+
+typedef struct {
+    json_t *inputs;   /* The file set that ranks get. A command's is a snapshot; see snapshot.h. */
+    char *contents;   /* A checksum of what counts in that snapshot when an edit is judged, or NULL. */
+    LateInputs *late; /* It may be NULL. */
+    bool fresh;       /* The next attempt moves the old output_dir aside, and then clears this. */
+    bool has_caller;  /* The job is from `run`, and needs its caller's environment. */
 
     /* Preparing finds these for the engine. A command has no `config`. */
     json_t *config; /* The model's config.json, resolved. */
@@ -75,6 +86,14 @@ extern const Codec rank_memory_codec, lighter_settings_codec;
 Plan *plan_new(json_t *inputs);
 /* Checks that a plan from outside has all that the spec's kind of job needs. */
 bool plan_check(const Plan *plan, const SyncSet *spec, GError **error);
+/* Visits every blob that the job may still need. It reads the blob folder. `plan` may be NULL. */
+bool plan_visit_blobs(const Plan *plan, const char *blob_folder, BlobVisitor visit, void *data, GError **error);
+
+/* Until its late inputs are read, the engine's plan has nothing of what preparing finds and judging settles. */
+static inline bool plan_is_partial(const Plan *plan)
+{
+    return plan->late && !plan->late->stamp;
+}
 
 /* What `apply` gave. It owns both. */
 typedef struct {
@@ -82,6 +101,7 @@ typedef struct {
     Plan *plan;
 } Definition;
 
+DECLARE_CODEC(Definition, definition)
 Definition definition_copy(const Definition *definition);
 void definition_clear(Definition *definition);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Definition, definition_clear)

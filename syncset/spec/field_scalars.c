@@ -145,7 +145,8 @@ json_t *read_text(const Field *field, const Place *at)
 
     if (at->node->kind != YAML_SCALAR)
         return refuse_kind(at, at->node->kind == YAML_MAP ? "text (in quotes, if it begins with \"{\")" : "text");
-    if (!at->node->quoted && g_regex_match_simple("\\A(“.*”|‘.*’)\\z", text, 0, 0))
+    if (!at->node->quoted && ((g_str_has_prefix(text, "“") && g_str_has_suffix(text, "”")) ||
+                              (g_str_has_prefix(text, "‘") && g_str_has_suffix(text, "’"))))
         g_ptr_array_add(at->source->notes,
                         g_strdup_printf("%s:%d:%d: curly quotes do not quote in YAML, so they are part of %s",
                                         at->source->file, at->node->line, at->node->column, at->path));

@@ -183,8 +183,7 @@ json_t *read_value(const Field *field, const Place *at)
 static const Field *find_field(const Field *fields, const Place *at)
 {
     for (const Field *field = fields; field->key; field++)
-        if (!field->derived &&
-            (g_str_equal(field->key, at->node->text) || g_strcmp0(field->old_key, at->node->text) == 0))
+        if (g_str_equal(field->key, at->node->text) || g_strcmp0(field->old_key, at->node->text) == 0)
             return field;
 
     g_autofree char *hint = hint_for_unknown_key(fields, at->node->text);

@@ -70,7 +70,7 @@ struct Field {
     const char *old_key;
     const Field *fields;
     bool required;
-    bool derived;    /* written by the rules, never by users */
+    bool derived;    /* written by Spin; it is not documented, but is read, so that `get` can be applied again */
     bool optional;   /* a section that is absent unless it is written */
     bool stays_json; /* a section that fills a json_t *, with only what was written */
 };

@@ -42,6 +42,20 @@ void node_spec_free(NodeSpec *node)
     g_free(node);
 }
 
+static bool check_secret(const Document *document, const SyncSet *set, const char *name)
+{
+    g_autofree char *reference = g_strconcat("$(", name, ")", NULL);
+    const char *word;
+
+    for (size_t i = 0; (word = json_string_value(json_array_get(set->command, i))); i++)
+        for (const char *at = word; (at = strstr(at, reference)); at++)
+            if (at == word || at[-1] != '$')
+                return REFUSE(document, "spec.command",
+                              "%s would show a secret to every user of the node; let the program read the variable",
+                              reference);
+    return !json_object_get(set->env, name) || REFUSE(document, "spec.secrets", "%s is in \"env\" too; keep one", name);
+}
+
 static bool check_syncset(const Document *document, const SyncSet *set)
 {
     const char *name;
@@ -61,9 +75,11 @@ static bool check_syncset(const Document *document, const SyncSet *set)
     json_object_foreach (set->env, name, value)
         if (!*name || strchr(name, '='))
             return REFUSE(document, "spec.env", "\"%s\" cannot be the name of a variable", name);
-    for (size_t i = 0; (name = json_string_value(json_array_get(set->secrets, i))); i++)
-        if (json_object_get(set->env, name))
-            return REFUSE(document, "spec.secrets", "%s is in \"env\" too; keep one", name);
+    for (size_t i = 0; i < json_array_size(set->secrets); i++)
+        if (!check_secret(document, set, json_string_value(json_array_get(set->secrets, i))))
+            return false;
+    if (set->in_place && (!set->project || !set->files))
+        return REFUSE(document, "spec.in_place", "this goes with \"files\"");
     return !set->train || check_data(document, set->train);
 }
 
