@@ -26,7 +26,7 @@ enum {
 static const char setup_script[] =
     "spin_command=(\"$@\") spin_setup=$" SETUP_VARIABLE "; unset " SETUP_VARIABLE "; set -e --\n"
     "eval \"$spin_setup\"\n"
-    "{ printf '%s\\0' \"${PWD-}\" \"${PATH-}\" >|/proc/$PPID/fd/" G_STRINGIFY(SETUP_FD) "; } 2>/dev/null || :\n"
+    "set +e; { printf '%s\\0' \"${PWD-}\" \"${PATH-}\" >|/proc/$PPID/fd/" G_STRINGIFY(SETUP_FD) "; } 2>/dev/null\n"
     "exec -- \"${spin_command[@]}\"\n";
 /* clang-format on */
 

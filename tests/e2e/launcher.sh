@@ -16,7 +16,7 @@ test_run_returns_the_programs_exit_code() {
   exits 137 SIGKILL spinctl run --cpus 0.1 -- sh -c 'kill -KILL $$'
   exits 127 'is not in the PATH' spinctl run --cpus 0.1 -- pyhton
   exits 2 'spec.ranks: expected a whole number' spinctl run -n many -- true
-  exits 2 '--env takes KEY=VALUE' spinctl run --env A -- true
+  exits 2 '--env A: it is not set' spinctl run --env A -- true
 }
 
 test_an_interrupt_stops_the_gang() {
