@@ -60,7 +60,7 @@ def sweep_in_hyperqueue(**output: None) -> float:
 
     with (
         tempfile.TemporaryDirectory(dir="/tmp", prefix="spin-bench-") as folder,
-        LocalCluster(Path(folder), WorkerConfig(cores=SLOTS)) as cluster,
+        LocalCluster(folder, WorkerConfig(cores=SLOTS)) as cluster,
         open(os.devnull, "w") as nowhere,
         redirect_stderr(nowhere),
     ):
