@@ -2,6 +2,7 @@
 
 #include <glib-unix.h>
 
+#include "scheduler/api/late_inputs.h"
 #include "scheduler/api/server.h"
 #include "scheduler/housekeeping.h"
 #include "scheduler/sync/file_sync.h"
@@ -53,6 +54,7 @@ static gboolean tick(void *data)
     Controller *controller = data;
 
     links_tick(controller->links);
+    late_inputs_tick(controller->state);
     state_tick(controller->state);
     return G_SOURCE_CONTINUE;
 }
@@ -89,8 +91,7 @@ bool controller_run(const char *home, GError **error)
 
     controller.loop = g_main_loop_new(NULL, false);
     signal(SIGPIPE, SIG_IGN);
-    if (!home_lock(home, error) ||
-        !(controller.state = state_open(home, &state_handlers, &controller, error)) ||
+    if (!home_lock(home, error) || !(controller.state = state_open(home, &state_handlers, &controller, error)) ||
         (listener = unix_listen(home, CONTROLLER_SOCKET, error)) < 0)
         return false;
 
