@@ -96,9 +96,15 @@ static char *attempt_key(const char *home, const Job *job, GError **error)
 PrivateValues *private_file_for_node(const char *home, const Job *job, const Node *node, GError **error)
 {
     g_autofree char *path = path_of(home, job->id);
-    g_autoptr(PrivateValues) values = read_values(path) ?: codec_new(&private_values_codec);
-    g_auto(GStrv) secrets = secrets_of(job->now.spec, values, error);
+    g_autoptr(PrivateValues) values = read_values(path);
 
+    if (!values && job->now.plan->has_caller) {
+        fail(error, SPIN_ERROR_INPUT, "the environment that it was run with is gone, as after `restore`; run it again");
+        return NULL;
+    }
+    values = values ?: codec_new(&private_values_codec);
+
+    g_auto(GStrv) secrets = secrets_of(job->now.spec, values, error);
     if (!secrets || (job_is_engine(job) && !(values->key = attempt_key(home, job, error))))
         return NULL;
     if (node->spec->ssh.host) {
