@@ -4,22 +4,21 @@
 
 #include "scheduler/api/late_inputs.h"
 #include "scheduler/api/server.h"
-#include "scheduler/housekeeping.h"
 #include "scheduler/sync/file_sync.h"
-#include "syncset/base/background.h"
 #include "syncset/base/files.h"
 #include "syncset/protocol/home.h"
 #include "syncset/protocol/wire.h"
 
 enum {
     TICK_MS = 100,
-    TIDY_SECONDS = 3600,
+    RESERVE_SECONDS = 3600,
 };
 
 typedef struct {
     State *state;
     Links *links;
     FileSync *files;
+    Housekeeping *housekeeping;
     ApiServer *api;
     GMainLoop *loop;
     GError *fatal; /* The store has failed, so nothing more may be acted on. */
@@ -32,11 +31,7 @@ static void act(const Changes *changes, void *data)
     file_sync_act(controller->files, changes);
     FOR_EACH (Node, node, changes->removed_nodes)
         links_remove(controller->links, node->name);
-    FOR_EACH (Job, job, changes->removed_jobs) {
-        g_autofree char *folder = home_job(state_home(controller->state), job->id);
-
-        remove_in_background(folder);
-    }
+    housekeeping_act(controller->housekeeping, changes);
     api_server_notify(controller->api);
 }
 
@@ -59,9 +54,8 @@ static gboolean tick(void *data)
     return G_SOURCE_CONTINUE;
 }
 
-static gboolean tidy(void *state)
+static gboolean keep_reserve(void *state)
 {
-    tidy_home(state_home(state), state_cluster(state));
     state_keep_reserve(state);
     return G_SOURCE_CONTINUE;
 }
@@ -97,13 +91,14 @@ bool controller_run(const char *home, GError **error)
 
     controller.links = links_new(controller.state);
     controller.files = file_sync_new(controller.state, controller.links);
-    controller.api = api_server_new(controller.state, controller.links, listener);
+    controller.housekeeping = housekeeping_new(controller.state, controller.links);
+    controller.api = api_server_new(controller.state, controller.links, controller.housekeeping, listener);
     g_unix_signal_add(SIGTERM, stop, controller.loop);
     g_unix_signal_add(SIGINT, stop, controller.loop);
     g_timeout_add(TICK_MS, tick, &controller);
-    g_timeout_add_seconds(TIDY_SECONDS, tidy, controller.state);
+    g_timeout_add_seconds(RESERVE_SECONDS, keep_reserve, controller.state);
     tick(&controller);
-    tidy(controller.state);
+    keep_reserve(controller.state);
     if (!controller.fatal)
         g_main_loop_run(controller.loop);
     if (!has_ranks_on_this_machine(state_cluster(controller.state)))

@@ -3,6 +3,7 @@
 
 #include "cmd/cli/live.h"
 #include "cmd/spinctl/follow/follow.h"
+#include "cmd/spinctl/gc.h"
 #include "cmd/spinctl/verbs.h"
 
 static bool is_reached(Goal goal, const JobStatus *status)
@@ -58,6 +59,8 @@ static int run(const Verb *verb, char **argv)
         for (char **member = named->jobs; *member; member++)
             report_outcome(*member, goal, !other_way);
     }
+    if (goal == GOAL_DELETE && !other_way)
+        await_tidying();
     return goal == GOAL_RUN && other_way ? follow_to_the_end(names, INT64_MAX) : EXIT_DONE;
 }
 

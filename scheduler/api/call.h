@@ -1,7 +1,7 @@
 /* A request that is being served, and the function that serves each method of syncset/api/requests.h. */
 #pragma once
 
-#include "scheduler/nodes/links.h"
+#include "scheduler/housekeeping/housekeeping.h"
 #include "syncset/api/requests.h"
 #include "syncset/base/background.h"
 
@@ -13,8 +13,9 @@ enum {
 typedef struct {
     Cluster *cluster;
     Store *store;
-    State *state; /* A read-only controller has neither of these two. */
+    State *state; /* A read-only controller has none of these three. */
     Links *links;
+    Housekeeping *housekeeping;
 
     /* A handler may set these. */
     GByteArray *payload; /* It goes with the reply. */

@@ -13,6 +13,7 @@
 struct ApiServer {
     State *state;
     Links *links;
+    Housekeeping *housekeeping;
     GPtrArray *connections;
 };
 
@@ -142,7 +143,10 @@ static void serve_backlog(Connection *connection)
             send_reply(connection, reply_encode(0, NULL, error));
             continue;
         }
-        connection->call = (Call){.store = state_store(server->state), .state = server->state, .links = server->links};
+        connection->call = (Call){.store = state_store(server->state),
+                                  .state = server->state,
+                                  .links = server->links,
+                                  .housekeeping = server->housekeeping};
         links_use_ssh_agent(server->links, connection->request->ssh_agent);
         serve(connection);
     }
@@ -194,11 +198,11 @@ static gboolean on_connection(int listener, GIOCondition condition, void *data)
     return G_SOURCE_CONTINUE;
 }
 
-ApiServer *api_server_new(State *state, Links *links, int listener)
+ApiServer *api_server_new(State *state, Links *links, Housekeeping *housekeeping, int listener)
 {
     ApiServer *server = g_new(ApiServer, 1);
 
-    *server = (ApiServer){state, links, g_ptr_array_new()};
+    *server = (ApiServer){state, links, housekeeping, g_ptr_array_new()};
     g_unix_fd_add(listener, G_IO_IN, on_connection, server);
     return server;
 }

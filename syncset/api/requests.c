@@ -196,7 +196,7 @@ CODEC(name_list_codec, NameList, MEMBERS(
     REQUIRED(NameList, names, .of = &described_name_codec),
     REQUIRED(NameList, next)));
 
-CODEC(gc_request_codec, GcRequest, MEMBERS(
+static CODEC(gc_request_codec, GcRequest, MEMBERS(
     REQUIRED(GcRequest, round),
     REQUIRED(GcRequest, dry_run),
     REQUIRED(GcRequest, after_delete)));

@@ -33,6 +33,7 @@
     X(check_node, CheckNode, check_node, CheckProgress, check_progress) \
     X(overview, OverviewQuery, overview_query, Overview, overview)      \
     X(list_names, NameQuery, name_query, NameList, name_list)           \
+    X(gc, GcRequest, gc_request, GcProgress, gc_progress)               \
     X(shutdown, Nothing, nothing, ShutdownResult, shutdown_result)
 
 typedef struct {
