@@ -18,7 +18,7 @@ target_link_options(syncset PUBLIC -fsanitize=fuzzer-no-link,address,undefined)
 # The engine's parsers, without its kernels and their libraries.
 set(engine ${PROJECT_SOURCE_DIR}/trainer)
 file(GLOB_RECURSE parsers CONFIGURE_DEPENDS ${engine}/data/*.c ${engine}/tokenizer/*.c ${engine}/model/*.c ${engine}/ops/*.c)
-add_library(fuzzed STATIC ${parsers} support/input.c)
+add_library(fuzzed STATIC ${parsers} ${PROJECT_SOURCE_DIR}/agent/process/program.c support/input.c)
 target_link_libraries(fuzzed PUBLIC syncset ${CSV_LIBRARY})
 target_link_options(fuzzed PUBLIC -fsanitize=fuzzer)
 
