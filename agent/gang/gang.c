@@ -53,7 +53,7 @@ struct Gang {
     GangReport report; /* Its ranks and files are filled in when it is sent. */
     int64_t journal_bytes;
     GPtrArray *ranks; /* These are GangRanks. */
-    bool is_engine, has_output_folder, is_interrupted;
+    bool is_engine, is_interrupted;
     bool is_connected;
     bool is_wanted; /* A want has come on the present connection. */
 
@@ -80,7 +80,6 @@ Gang *gang_new(const Launch *launch, bool is_engine)
         .report = {launch->job, launch->attempt},
         .ranks = g_ptr_array_new_with_free_func(g_free),
         .is_engine = is_engine,
-        .has_output_folder = launch->restore != NULL,
         .is_connected = true,
         .rescuer = UNSET,
         .hung = UNSET,
@@ -199,7 +198,6 @@ static void take_prepared(Gang *gang, const GangEvent *event)
     gang->report.state = GANG_READY;
     gang->report.shared = event->shared;
     gang->report.port = gang->report.port ?: event->port;
-    gang->has_output_folder &= !event->shared;
     report_within(gang, 0);
 }
 
@@ -210,14 +208,15 @@ static void start(Gang *gang)
     command(gang, (GangCommand){GANG_DO_START, .port = gang->report.port});
     FOR_EACH (GangRank, rank, gang->ranks)
         rank->is_live = true;
-    if (gang->has_output_folder)
+    if (!gang->is_engine)
         gang->pack_at_ms = gang->now_ms + PACK_GAP_MS;
 }
 
 static void close_journal(Gang *gang)
 {
     enter(gang, CLOSING);
-    journal(gang, &(JournalEntry){JOURNAL_ENDED, .ended = {gang->report.error, gang->is_interrupted, gang->report.refused}});
+    journal(gang,
+            &(JournalEntry){JOURNAL_ENDED, .ended = {gang->report.error, gang->is_interrupted, gang->report.refused}});
 }
 
 static void end(Gang *gang, bool has_run)
@@ -225,7 +224,7 @@ static void end(Gang *gang, bool has_run)
     gang->pack_at_ms = NEVER;
     gang->report.delta = 0;
     g_clear_pointer(&gang->report.waiting, g_free);
-    if (has_run && gang->has_output_folder) {
+    if (has_run && !gang->is_engine) {
         enter(gang, LISTING);
         command(gang, (GangCommand){GANG_DO_LIST_OUTPUTS});
     } else {

@@ -93,7 +93,7 @@ typedef struct {
     bool shared;
 } GangEvent;
 
-/* Reads the launch's `job`, `attempt`, `ranks`, `restore` and any `spec`, and keeps no pointer into it. */
+/* Reads the launch's `job`, `attempt`, `ranks` and any `spec`, and keeps no pointer into it. */
 Gang *gang_new(const Launch *launch, bool is_engine);
 void gang_free(Gang *gang);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Gang, gang_free)

@@ -40,7 +40,7 @@ static Finding *find_verbs(void)
 {
     void *library = dlopen("libibverbs.so.1", RTLD_NOW);
 
-    if (library && !strstr(library_path(library), "/" FALLBACK_FOLDER "/"))
+    if (library)
         return loaded("libibverbs", library);
     return finding_printf(
         "libibverbs", FINDING_WARNING,

@@ -97,7 +97,8 @@ static gboolean is_busy(void *key, void *runner, void *unused)
 
 static void end_if_idle(Agent *agent)
 {
-    if (!agent->wire && !agent->first_wait && !g_hash_table_find(agent->runners, is_busy, NULL))
+    if (!agent->wire && !agent->first_wait && !cache_is_tidying(agent->node.cache) &&
+        !g_hash_table_find(agent->runners, is_busy, NULL))
         g_main_loop_quit(agent->loop);
 }
 
@@ -121,6 +122,12 @@ static void on_runner_idle(GangRunner *runner, void *agent)
 }
 
 /* What the agent receives. */
+
+static void on_tidied(const TidyResult *result, void *agent)
+{
+    send_message(agent, &(ToController){TO_CONTROLLER_TIDIED, .tidied = *result});
+    end_if_idle(agent);
+}
 
 static void describe_gpus(Agent *agent, AgentHello *hello)
 {
@@ -212,10 +219,6 @@ static void on_frame(const Frame *frame, void *data)
         if ((runner = find_runner(agent, message.release.job, message.release.attempt)))
             gang_runner_handle(runner, &(GangEvent){GANG_RELEASED, .release = &message.release});
         break;
-    case TO_AGENT_KEEP:
-        if ((runner = find_runner(agent, message.keep.job, message.keep.attempt)))
-            gang_runner_keep_output(runner);
-        break;
     case TO_AGENT_CHECK:
         node_check_start(&message.check, agent->node.folder, agent->node.pool.gpus, send_check_result, agent);
         break;
@@ -224,7 +227,9 @@ static void on_frame(const Frame *frame, void *data)
             gang_runner_signal(runner, message.signal.signal);
         break;
     case TO_AGENT_TIDY:
-    case TO_AGENT_OTHER:
+        cache_tidy(agent->node.cache, &message.tidy, on_tidied, agent);
+        break;
+    default:
         break;
     }
 }

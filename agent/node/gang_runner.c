@@ -30,7 +30,7 @@ struct GangRunner {
 
     GangTasks tasks;
     Worker *worker;
-    Worker *packer; /* Copying a large output must not hold up the logs. */
+    Worker *packer; /* Copying a large output must not hold up the logs. A short job has none. */
 };
 
 static void submit(GangRunner *runner, Worker *worker, GangTask task)
@@ -58,8 +58,7 @@ static bool prepare_folder(GangTask *task, GError **error)
         return false;
     if (json_object_size(task->json)) {
         task->answer.type = GANG_LACKS_INPUTS;
-    } else if (inputs_place(folder, error)) {
-        outputs_note_restored(runner->outputs);
+    } else if (inputs_place(folder, error) && outputs_restore(runner->outputs, error)) {
         task->answer.type = GANG_PREPARED;
         task->answer.shared = folder->shared;
     }
@@ -109,13 +108,17 @@ static void prepare(GangRunner *runner)
 
 /* The journal. */
 
-/* The last entry closes the files, since a gang that has ended may be kept for long. */
+/* A gang that has ended may be kept for long. So with the last entry it makes way for the next, and closes its files.
+ */
 static bool write_entry(GangTask *task, GError **error)
 {
     GangRunner *runner = task->owner;
     g_autofree char *text = json_to_line(task->json), *line = g_strconcat(text, "\n", NULL);
-    bool is_written = log_append_whole(&runner->journal, line, strlen(line), error);
 
+    if (task->number)
+        gang_folder_vacate(&runner->folder);
+
+    bool is_written = log_append_whole(&runner->journal, line, strlen(line), error);
     if (task->number) {
         fd_close(&runner->journal.fd);
         gang_ranks_close_logs(runner->ranks);
@@ -125,7 +128,7 @@ static bool write_entry(GangTask *task, GError **error)
 }
 
 /* `event` is a GANG_JOURNALED that lacks only its entry. */
-static void hand_back_entry(GangRunner *runner, const json_t *json, GangEvent event, bool is_replay)
+static void hand_back_entry(GangRunner *runner, const json_t *json, GangEvent event)
 {
     g_auto(JournalEntry) entry = {0};
     g_autoptr(GError) error = NULL;
@@ -134,15 +137,13 @@ static void hand_back_entry(GangRunner *runner, const json_t *json, GangEvent ev
         g_printerr("spin-agent: %s: %s\n", runner->journal.path, error->message);
         return;
     }
-    if (is_replay && entry.type == JOURNAL_DELTA)
-        outputs_note_delta(runner->outputs, entry.delta.files);
     event.entry = &entry;
     gang_runner_handle(runner, &event);
 }
 
 static void on_entry_written(GangTask *task)
 {
-    hand_back_entry(task->owner, task->json, task->answer, false);
+    hand_back_entry(task->owner, task->json, task->answer);
 }
 
 /* A line without its end was cut short by a crash, and the next entry replaces it. */
@@ -156,7 +157,7 @@ static void replay_journal(GangRunner *runner)
         g_autoptr(json_t) json = json_loadb(line, bytes, 0, NULL);
 
         runner->journal.bytes += bytes;
-        hand_back_entry(runner, json, (GangEvent){GANG_JOURNALED, .bytes = runner->journal.bytes}, true);
+        hand_back_entry(runner, json, (GangEvent){GANG_JOURNALED, .bytes = runner->journal.bytes});
     }
     g_clear_pointer(&journal, fclose);
 }
@@ -166,7 +167,7 @@ static void replay_journal(GangRunner *runner)
 /* It is renamed first, so that nobody takes a folder that is half deleted for a whole one. */
 static bool remove_folder(GangTask *task, GError **error)
 {
-    g_autofree char *removed = g_strconcat(task->text, ".removed", NULL);
+    g_autofree char *removed = g_strconcat(task->text, REMOVED_SUFFIX, NULL);
 
     return remove_tree(rename(task->text, removed) == 0 ? removed : task->text, error);
 }
@@ -187,28 +188,9 @@ static bool pack_delta(GangTask *task, GError **error)
     return (task->answer.files = outputs_pack(runner->outputs, task->number, supervisors, error));
 }
 
-static void on_delta_packed(GangTask *task)
-{
-    GangRunner *runner = task->owner;
-
-    outputs_note_delta(runner->outputs, task->answer.files);
-    gang_runner_handle(runner, &task->answer);
-}
-
 static bool list_outputs(GangTask *task, GError **error)
 {
     return (task->answer.files = outputs_list(task->owner, error));
-}
-
-static bool keep_output(GangTask *task, GError **error)
-{
-    outputs_keep(task->owner);
-    return true;
-}
-
-void gang_runner_keep_output(GangRunner *runner)
-{
-    submit(runner, runner->worker, (GangTask){keep_output, runner->outputs, {GANG_TICK}});
 }
 
 char *gang_runner_find_file(GangRunner *runner, const char *name, Worker **worker)
@@ -218,7 +200,7 @@ char *gang_runner_find_file(GangRunner *runner, const char *name, Worker **worke
     if (g_strv_length(parts) == 3 && g_str_equal(parts[0], "spool"))
         gang_runner_handle(runner, &(GangEvent){GANG_SAVE_READ, .folder = parts[1]});
     *worker = runner->worker;
-    return gang_folder_path(&runner->folder, name);
+    return outputs_find_file(runner->outputs, name);
 }
 
 /* Driving the state machine. */
@@ -257,11 +239,11 @@ static void carry_out(GangRunner *runner, const GangCommand *command)
         delete_save(runner, command->folder);
         break;
     case GANG_DO_PACK_DELTA:
+        runner->packer = runner->packer ?: worker_new();
         submit(runner, runner->packer,
                (GangTask){pack_delta,
                           runner,
                           {GANG_DELTA_PACKED},
-                          on_delta_packed,
                           .number = command->number,
                           .supervisors = gang_ranks_supervisors(runner->ranks)});
         break;
@@ -270,7 +252,8 @@ static void carry_out(GangRunner *runner, const GangCommand *command)
         break;
     case GANG_DO_LIST_OUTPUTS:
         outputs_stop(runner->outputs);
-        submit(runner, runner->packer, (GangTask){list_outputs, runner->outputs, {GANG_OUTPUTS_LISTED}});
+        submit(runner, runner->packer ?: runner->worker,
+               (GangTask){list_outputs, runner->outputs, {GANG_OUTPUTS_LISTED}});
         break;
     case GANG_DO_REMOVE:
         submit(runner, runner->worker,
@@ -332,7 +315,6 @@ GangRunner *gang_runner_new(NodeContext *node, Launch *launch, PrivateValues *pr
         .reservation = reservation_of(&node->pool, launch, on_reserved, runner),
         .tasks = {on_event, on_backlog_changed, runner},
         .worker = worker_new(),
-        .packer = worker_new(),
     };
     runner->journal = (LogWriter){gang_folder_path(&runner->folder, JOURNAL_FILE), -1};
     runner->ranks = gang_ranks_new(&runner->folder, &runner->reservation, &runner->tasks, runner->worker);
@@ -354,7 +336,7 @@ void gang_runner_recover(GangRunner *runner)
 void gang_runner_free(GangRunner *runner)
 {
     g_clear_handle_id(&runner->timer, g_source_remove);
-    worker_free(runner->packer);
+    g_clear_pointer(&runner->packer, worker_free);
     worker_free(runner->worker);
     json_decref(runner->missing);
     outputs_free(runner->outputs);

@@ -24,7 +24,8 @@ typedef struct {
     void *data;
 } NodeContext;
 
-/* Takes both; `private` may be NULL. The first event must be GANG_WANTED, or else gang_runner_recover must be called. */
+/* Takes both; `private` may be NULL. The first event must be GANG_WANTED, or else gang_runner_recover must be called.
+ */
 GangRunner *gang_runner_new(NodeContext *node, Launch *launch, PrivateValues *private);
 /* Takes up what an earlier agent left: its processes are killed, and its files can still be read. It uses the disk. */
 void gang_runner_recover(GangRunner *runner);
@@ -32,7 +33,6 @@ void gang_runner_free(GangRunner *runner);
 
 void gang_runner_handle(GangRunner *runner, const GangEvent *event);
 void gang_runner_signal(GangRunner *runner, int signal);
-void gang_runner_keep_output(GangRunner *runner);
 /* Works like a FileFinder, for a name in the gang's folder. */
 char *gang_runner_find_file(GangRunner *runner, const char *name, Worker **worker);
 

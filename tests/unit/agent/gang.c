@@ -12,14 +12,13 @@ typedef struct {
 
 enum {
     IS_ENGINE = 1,
-    HAS_OUTPUT_FOLDER = 2,
-    KEEPS_TWO_SAVES = 4,
+    KEEPS_TWO_SAVES = 2,
 };
 
 static void note_command(Node *node, GangCommand *command)
 {
-    static const char *const names[] = {"report",  "prepare", "fetch", "journal", "start", "order",
-                                        "delete",  "pack",  "settle",  "list",  "remove"};
+    static const char *const names[] = {"report", "prepare", "fetch",  "journal", "start", "order",
+                                        "delete", "pack",    "settle", "list",    "remove"};
     static const char *const orders[] = {"train", "stop", "halt", "rescue", "leave", "kill"};
 
     if (command->type == GANG_DO_REPORT) {
@@ -78,12 +77,11 @@ static void want(Node *node, DesiredState desired, int rescuer, int hung)
 static Gang *make_gang(int kind)
 {
     g_autoptr(GPtrArray) ranks = g_ptr_array_new();
-    g_autoptr(json_t) restore = kind & HAS_OUTPUT_FOLDER ? json_object() : NULL;
     SyncSet spec = {.train = &(TrainSpec){.args.save_total_limit = kind & KEEPS_TWO_SAVES ? 2 : UNSET}};
 
     g_ptr_array_add(ranks, &(RankBooking){2});
     g_ptr_array_add(ranks, &(RankBooking){3});
-    return gang_new(&(Launch){1, 1, .spec = &spec, .ranks = ranks, .restore = restore}, kind & IS_ENGINE);
+    return gang_new(&(Launch){1, 1, .spec = &spec, .ranks = ranks}, kind & IS_ENGINE);
 }
 
 static void set_up(Node *node, const void *kind)
@@ -368,15 +366,15 @@ static void test_a_save_has_a_folder_of_its_own(void)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    add("/gang/written-first", 0, test_nothing_is_reported_before_it_is_written);
-    add("/gang/hung-disk", 0, test_ranks_are_killed_while_the_disk_hangs);
+    add("/gang/written-first", IS_ENGINE, test_nothing_is_reported_before_it_is_written);
+    add("/gang/hung-disk", IS_ENGINE, test_ranks_are_killed_while_the_disk_hangs);
     add("/gang/inputs", 0, test_inputs_are_asked_for_on_each_connection);
     add("/gang/failure", 0, test_a_failure_to_prepare_ends_it);
     add("/gang/orders", IS_ENGINE, test_orders_only_move_on);
     add("/gang/hung-and-frozen", IS_ENGINE, test_a_rank_that_cannot_obey_is_killed);
-    add("/gang/recovery", HAS_OUTPUT_FOLDER, test_recovery_keeps_what_was_written);
-    add("/gang/lost-listing", HAS_OUTPUT_FOLDER, test_a_lost_listing_outlives_the_agent);
-    add("/gang/deltas", HAS_OUTPUT_FOLDER, test_deltas_go_one_at_a_time);
+    add("/gang/recovery", 0, test_recovery_keeps_what_was_written);
+    add("/gang/lost-listing", 0, test_a_lost_listing_outlives_the_agent);
+    add("/gang/deltas", 0, test_deltas_go_one_at_a_time);
     add("/gang/no-limit", IS_ENGINE, test_no_save_is_dropped_without_a_limit);
     add("/gang/refused", 0, test_a_refusal_is_journaled);
     add("/gang/spool", IS_ENGINE | KEEPS_TWO_SAVES, test_the_best_and_the_newest_saves_stay);
