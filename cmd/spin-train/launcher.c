@@ -58,6 +58,13 @@ static bool read_number(const char *name, int least, int most, int *number, GErr
     return true;
 }
 
+static void name_after(char *name, size_t bytes, const char *facts)
+{
+    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, facts, -1);
+
+    g_strlcpy(name, digest, bytes);
+}
+
 static bool read_place(Launcher *launcher, const Variables *variables, GError **error)
 {
     if (!read_number(variables->world_size, 1, MAX_RANKS, &launcher->world_size, error) ||
@@ -69,9 +76,24 @@ static bool read_place(Launcher *launcher, const Variables *variables, GError **
     for (const char *const *name = variables->identifying; *name; name++)
         g_string_append_printf(facts, "\n%s", g_getenv(*name) ?: "");
 
-    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, facts->str, -1);
-    g_strlcpy(launcher->id, digest, sizeof launcher->id);
+    name_after(launcher->id, sizeof launcher->id, facts->str);
     return true;
+}
+
+/*
+ * When a node joins or leaves, torchrun starts its ranks again and counts no restart. Users reuse run ids, but each
+ * torchrun process has a folder with a random name, in which an error file is attempt_N/RANK/error.json.
+ */
+static void name_supervisor(Launcher *launcher)
+{
+    const char *run_id = g_getenv("TORCHELASTIC_RUN_ID"), *error_file = g_getenv("TORCHELASTIC_ERROR_FILE") ?: "";
+    const char *attempt = g_strrstr(error_file, "/attempt_") ?: error_file;
+    g_autofree char *facts =
+        g_strdup_printf("%s\n%s\n%.*s", g_get_host_name(), run_id ?: "", (int)(attempt - error_file), error_file);
+
+    /* "none" is torchrun's default. */
+    if (run_id && (attempt > error_file || !g_str_equal(run_id, "none")))
+        name_after(launcher->supervisor, sizeof launcher->supervisor, facts);
 }
 
 bool launcher_read(Launcher *launcher, GError **error)
@@ -87,6 +109,7 @@ bool launcher_read(Launcher *launcher, GError **error)
     if (g_getenv(torchrun.rank)) {
         if (!read_place(launcher, &torchrun, error))
             return false;
+        name_supervisor(launcher);
         launcher->local_rank = count_or("LOCAL_RANK", 0);
         launcher->on_one_node = count_or("LOCAL_WORLD_SIZE", 0) == launcher->world_size;
         launcher->cores = MAX(cores / count_or("LOCAL_WORLD_SIZE", 1), 1);

@@ -11,7 +11,8 @@ typedef struct {
     bool restarted;   /* The launcher has started the same command line again. */
     int cores;        /* This is the rank's share of its node. */
     int local_rank;
-    char id[17]; /* All ranks of a launch have the same, and no other launch that runs meanwhile does. */
+    char id[17];         /* All ranks of a launch have the same, and no other launch that runs meanwhile does. */
+    char supervisor[17]; /* It names the torchrun process, which outlasts a launch. It is empty without one. */
 } Launcher;
 
 /* torchrun's variables come first, since srun may have started torchrun. With neither's, the rank is alone. */

@@ -7,9 +7,15 @@
 #include "cmd/spin-train/notice.h"
 #include "cmd/spin-train/opening.h"
 #include "syncset/base/background.h"
+#include "syncset/base/random_key.h"
 #include "syncset/protocol/protocol.h"
 #include "syncset/protocol/wire.h"
 #include "syncset/run/commit_task.h"
+
+enum {
+    /* A save that could not be committed is tried again this often. */
+    RETRY_TICKS = 10,
+};
 
 typedef struct Leader Leader;
 
@@ -32,6 +38,7 @@ struct Leader {
     } stage;
 
     Rendezvous *rendezvous;
+    Launchers launchers;
     int master_port;
     Peer *peers;
     Monitor *monitor;
@@ -39,7 +46,10 @@ struct Leader {
     Worker *worker;
     OutputDir folder;
     CommitQueue *commits;
-    char *lost_save; /* It says why the last save was not committed, or is NULL. */
+    char *lost_save; /* It says why the newest save, of `newest_step`, was not committed, or is NULL. */
+    int64_t newest_step;
+    char *lost_folder; /* It says that another job has taken output_dir, or is NULL. */
+    int64_t ticks;
 
     int exit_code;
     char *error;
@@ -59,7 +69,7 @@ static bool close_folder(void *data, GError **error)
     OutputDir *folder = &((Leader *)data)->folder;
 
     if (folder->token) {
-        remove_tree(folder->staging, NULL);
+        output_dir_remove_staging(folder);
         output_dir_clear(folder);
     }
     return true;
@@ -93,6 +103,8 @@ static void on_exported(void *data, const GError *error)
 {
     Leader *leader = data;
 
+    FOR_EACH (char, note, leader->folder.notes)
+        g_printerr("warning: %s\n", note);
     if (!error)
         g_print("%s: finished; the results are in %s\n", leader->spec->name, leader->spec->output_dir);
     finish(leader, error ? EXIT_JOB_FAILED : EXIT_DONE, error ? error->message : NULL);
@@ -102,7 +114,9 @@ static void conclude(Leader *leader, GangOutcome outcome)
 {
     const char *error = outcome.cause ?: leader->lost_save;
 
-    if (outcome.is_finished && !leader->lost_save) {
+    if (leader->lost_folder) {
+        finish(leader, EXIT_BAD_INPUT, leader->lost_folder);
+    } else if (outcome.is_finished && !leader->lost_save) {
         leader->stage = CLOSING;
         worker_run(leader->worker, export, on_exported, leader);
     } else if (outcome.fault == FAULT_BAD_INPUT) {
@@ -147,8 +161,14 @@ static void on_task_done(void *data, const GError *error)
 
     if (error)
         g_printerr("warning: %s\n", error->message);
-    if (task->kind == TASK_COMMIT_SAVE)
+    if (task->kind == TASK_COMMIT_SAVE && task->save->step >= leader->newest_step) {
+        leader->newest_step = task->save->step;
         replace_text(&leader->lost_save, error && !task->is_committed ? g_strdup(error->message) : NULL);
+    }
+    if (task->has_lost_folder) {
+        leader->lost_folder = g_strdup(error->message);
+        engine_order(ORDER_STOP);
+    }
     commit_queue_end(leader->commits, task);
     advance(leader);
 }
@@ -212,6 +232,8 @@ static gboolean on_tick(void *data)
         engine_order(ORDER_STOP);
     if (leader->stage == TRAINING)
         monitor_tick(leader->monitor);
+    if (leader->stage == TRAINING && ++leader->ticks % RETRY_TICKS == 0)
+        commit_queue_retry(leader->commits);
     advance(leader);
     return G_SOURCE_CONTINUE;
 }
@@ -234,12 +256,12 @@ static void start_ranks(Leader *leader)
 {
     const OutputDir *folder = &leader->folder;
     int64_t millicpus = leader->spec->resources.millicpus;
-    g_autofree char *inputs = inputs_folder(folder);
+    g_autofree char *inputs = inputs_folder(folder), *key = random_key();
     EngineSetup setup = {
         .spec = leader->run->file.spec,
-        .token = folder->token,
+        .key = key,
         .world_size = leader->world_size,
-        .threads = millicpus == ALL_CPUS || millicpus == UNSET ? notice_fewest_cores(leader->run, leader->rendezvous)
+        .threads = millicpus == ALL_CPUS || millicpus == UNSET ? leader->launchers.fewest_cores
                                                                : (int)MAX(millicpus / 1000, 1),
         .master_address = leader->world_size > 1 ? (char *)rendezvous_own_address(leader->rendezvous) : NULL,
         .master_port = leader->master_port,
@@ -260,7 +282,7 @@ static bool open_folder(void *data, GError **error)
 {
     Leader *leader = data;
 
-    return open_run(&leader->folder, &leader->run->file, leader->run->mode, error);
+    return open_run(&leader->folder, leader->run, leader->launchers.supervisors, error);
 }
 
 static void on_opened(void *data, const GError *error)
@@ -284,7 +306,10 @@ static bool meet_followers(Leader *leader, GError **error)
     bool met = notice_host(leader->run, &leader->rendezvous, error);
 
     for (int rank = 0; rank < leader->world_size; rank++)
-        leader->peers[rank] = (Peer){leader, rank, rendezvous_take_wire(leader->rendezvous, rank, &handlers, &leader->peers[rank])};
+        leader->peers[rank] =
+            (Peer){leader, rank, rendezvous_take_wire(leader->rendezvous, rank, &handlers, &leader->peers[rank])};
+    if (met)
+        leader->launchers = notice_launchers(leader->run, leader->rendezvous);
     return met && (leader->world_size == 1 || rendezvous_reserve_port(leader->rendezvous, &leader->master_port, error));
 }
 

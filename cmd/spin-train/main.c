@@ -18,7 +18,7 @@ static GStrv read_arguments(Run *run, char **argv, GError **error)
     g_autofree char *timeout = NULL;
     const GOptionEntry options[] = {
         {"continue", 0, 0, G_OPTION_ARG_NONE, &go_on, "Change the experiment, keeping the weights, optimizer and step"},
-        {"fresh", 0, 0, G_OPTION_ARG_NONE, &fresh, "Move the old output_dir aside, unless the launcher is restarting"},
+        {"fresh", 0, 0, G_OPTION_ARG_NONE, &fresh, "Move the old output_dir aside, once for each srun or torchrun"},
         {"timeout", 0, 0, G_OPTION_ARG_STRING, &timeout, "How long to wait for all ranks to come [5m]", "TIME"},
         {0},
     };
@@ -26,8 +26,9 @@ static GStrv read_arguments(Run *run, char **argv, GError **error)
     g_auto(GStrv) words = g_strdupv(argv);
 
     g_set_prgname("spin-agent train");
-    g_option_context_set_summary(context, "Runs one rank of the engine with no controller: under srun, under torchrun, "
-                                          "or alone.\nIt saves on SIGTERM, and goes on when it is run again.");
+    g_option_context_set_summary(context,
+                                 "Runs one rank of the engine with no controller: under srun, under torchrun, "
+                                 "or alone.\nIt saves on SIGTERM or SIGUSR1, and goes on when it is run again.");
     g_option_context_add_main_entries(context, options, NULL);
     if (!g_option_context_parse_strv(context, &words, error))
         return NULL;
@@ -79,11 +80,6 @@ static bool set_up(Run *run, char **argv, GError **error)
         return false;
     if (g_file_test(run->file.spec->output_dir, G_FILE_TEST_IS_REGULAR))
         return fail(error, SPIN_ERROR_INPUT, "its output_dir, %s, is a file", run->file.spec->output_dir);
-    if (run->mode == APPLY_FRESH && run->launcher.restarted) {
-        run->mode = APPLY_PLAIN;
-        g_ptr_array_add(run->file.all->notes,
-                        g_strdup("the launcher is restarting the run, so --fresh no longer holds"));
-    }
 
     g_autofree char *gpu = g_strdup_printf("%d", run->launcher.local_rank);
     g_setenv(GPU_VARIABLE, gpu, false);

@@ -5,6 +5,7 @@
 
 #include "cmd/spin-train/addresses.h"
 #include "syncset/base/files.h"
+#include "syncset/base/random_key.h"
 #include "syncset/base/units.h"
 
 enum {
@@ -20,13 +21,12 @@ typedef struct {
 } Endpoint;
 
 typedef struct {
-    char *token;
+    char *key;
     GPtrArray *endpoints;
 } Notice;
 
 static CODEC(endpoint_codec, Endpoint, MEMBERS(REQUIRED(Endpoint, address), REQUIRED(Endpoint, port)));
-static CODEC(notice_codec, Notice,
-             MEMBERS(REQUIRED(Notice, token), REQUIRED(Notice, endpoints, .of = &endpoint_codec)));
+static CODEC(notice_codec, Notice, MEMBERS(REQUIRED(Notice, key), REQUIRED(Notice, endpoints, .of = &endpoint_codec)));
 
 /* It is not in the private folder, whose presence says that Spin has trained there. */
 static char *notice_path(const Run *run)
@@ -35,7 +35,7 @@ static char *notice_path(const Run *run)
 }
 
 /* An address that cannot be bound, such as one that IPv6 is still checking, is passed over. */
-static bool post_notice(const Run *run, Rendezvous *rendezvous, char *token, const char *path, GError **error)
+static bool post_notice(const Run *run, Rendezvous *rendezvous, char *key, const char *path, GError **error)
 {
     g_auto(GStrv) addresses = own_addresses(run->launcher.on_one_node, error);
     g_autoptr(GPtrArray) endpoints = g_ptr_array_new_with_free_func(g_free);
@@ -51,20 +51,20 @@ static bool post_notice(const Run *run, Rendezvous *rendezvous, char *token, con
     if (!endpoints->len)
         return fail(error, SPIN_ERROR_SYSTEM, "cannot listen on any address of this node");
 
-    g_autoptr(json_t) notice = codec_encode(&notice_codec, &(Notice){token, endpoints});
+    g_autoptr(json_t) notice = codec_encode(&notice_codec, &(Notice){key, endpoints});
     g_autofree char *text = json_to_line(notice);
     return g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0600, error);
 }
 
 bool notice_host(const Run *run, Rendezvous **rendezvous, GError **error)
 {
-    g_autofree char *token = g_uuid_string_random(), *path = notice_path(run);
+    g_autofree char *key = random_key(), *path = notice_path(run);
     g_autoptr(GError) fault = NULL;
 
-    *rendezvous = rendezvous_new(0, run->launcher.world_size, token);
+    *rendezvous = rendezvous_new(0, run->launcher.world_size, key);
     if (run->launcher.world_size == 1)
         return true;
-    if (!make_folder(run->file.spec->output_dir, error) || !post_notice(run, *rendezvous, token, path, error))
+    if (!make_folder(run->file.spec->output_dir, error) || !post_notice(run, *rendezvous, key, path, error))
         return false;
     rendezvous_accept(*rendezvous, run->rendezvous_timeout_ms, &fault);
     g_unlink(path);
@@ -73,14 +73,27 @@ bool notice_host(const Run *run, Rendezvous **rendezvous, GError **error)
                 fault->code == SPIN_ERROR_UNREACHABLE ? "; all must see one output_dir, and reach rank 0's node" : "");
 }
 
-int notice_fewest_cores(const Run *run, const Rendezvous *rendezvous)
+static char *note_of(const Launcher *launcher)
 {
-    int64_t fewest = run->launcher.cores, cores;
+    return g_strdup_printf("%d %s", launcher->cores, launcher->supervisor);
+}
 
-    for (int rank = 1; rank < run->launcher.world_size; rank++)
-        if (parse_count(rendezvous_note(rendezvous, rank), G_MAXINT, &cores))
-            fewest = MIN(fewest, cores);
-    return (int)fewest;
+Launchers notice_launchers(const Run *run, const Rendezvous *rendezvous)
+{
+    Launchers all = {run->launcher.cores, g_ptr_array_new_with_free_func(g_free)};
+    g_autofree char *own = note_of(&run->launcher);
+    int64_t cores;
+
+    for (int rank = 0; rank < run->launcher.world_size; rank++) {
+        g_auto(GStrv) words = g_strsplit(rank ? rendezvous_note(rendezvous, rank) : own, " ", 2);
+
+        if (g_strv_length(words) < 2 || !parse_count(words[0], G_MAXINT, &cores))
+            continue;
+        all.fewest_cores = (int)MIN(all.fewest_cores, cores);
+        if (*words[1] && !g_ptr_array_find_with_equal_func(all.supervisors, words[1], g_str_equal, NULL))
+            g_ptr_array_add(all.supervisors, g_strdup(words[1]));
+    }
+    return all;
 }
 
 /* A file server may map this user to another, as NFS does root, so a new file shows who the owner would be. */
@@ -115,10 +128,10 @@ static Wire *call_rank_0(const Launcher *launcher, const json_t *json, const Wir
     if (!notice)
         return NULL;
 
-    g_autoptr(Rendezvous) rendezvous = rendezvous_new(launcher->rank, launcher->world_size, notice->token);
-    g_autofree char *cores = g_strdup_printf("%d", launcher->cores);
+    g_autoptr(Rendezvous) rendezvous = rendezvous_new(launcher->rank, launcher->world_size, notice->key);
+    g_autofree char *note = note_of(launcher);
     FOR_EACH (Endpoint, endpoint, notice->endpoints)
-        if (rendezvous_call(rendezvous, endpoint->address, endpoint->port, cores, ANSWER_PATIENCE_S, NULL))
+        if (rendezvous_call(rendezvous, endpoint->address, endpoint->port, note, ANSWER_PATIENCE_S, NULL))
             break;
     codec_free(&notice_codec, notice);
     return rendezvous_take_wire(rendezvous, 0, handlers, data);

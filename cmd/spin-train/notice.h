@@ -10,8 +10,14 @@
 
 /* Rank 0 waits for the others. It sets `rendezvous` even if it fails, since those that came can be told so. */
 bool notice_host(const Run *run, Rendezvous **rendezvous, GError **error);
-/* Returns the fewest cores that any rank has. */
-int notice_fewest_cores(const Run *run, const Rendezvous *rendezvous);
+
+/* What the ranks that have met know of their launchers. */
+typedef struct {
+    int fewest_cores;
+    GPtrArray *supervisors; /* Each is there once. */
+} Launchers;
+
+Launchers notice_launchers(const Run *run, const Rendezvous *rendezvous);
 
 /* Returns a wire to rank 0, or NULL. */
 Wire *notice_follow(const Run *run, const WireHandlers *handlers, void *data, GError **error);

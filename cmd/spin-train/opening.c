@@ -3,15 +3,17 @@
 #include <gio/gio.h>
 #include <unistd.h>
 
+#include "syncset/base/blob_hold.h"
 #include "syncset/base/file_set.h"
 #include "syncset/checkpoint/checkpoint.h"
 #include "syncset/protocol/home.h"
 #include "syncset/run/disk_estimate.h"
+#include "syncset/run/staging.h"
 #include "trainer/prepare/memory_estimate.h"
 
 char *inputs_folder(const OutputDir *folder)
 {
-    return g_build_filename(folder->staging, "inputs", NULL);
+    return g_build_filename(folder->staging, STAGED_INPUTS, NULL);
 }
 
 static bool place_inputs(const OutputDir *folder, const char *blob_folder, GError **error)
@@ -78,8 +80,43 @@ static void add_notes(const SpecFile *file, const GPtrArray *notes)
         g_ptr_array_add(file->all->notes, g_strdup(note));
 }
 
-bool open_run(OutputDir *folder, const SpecFile *file, ApplyMode mode, GError **error)
+/* Each launcher that has run the job leaves a file of its name, which --fresh moves aside with the rest. */
+static char *mark_path(const char *output_dir, const char *supervisor)
 {
+    return g_strconcat(output_dir, "/" PRIVATE_FOLDER "/launcher-", supervisor, NULL);
+}
+
+static bool leave_marks(const char *output_dir, const GPtrArray *supervisors, GError **error)
+{
+    FOR_EACH (char, supervisor, supervisors) {
+        g_autofree char *path = mark_path(output_dir, supervisor);
+
+        if (!g_file_set_contents(path, "", 0, error))
+            return false;
+    }
+    return true;
+}
+
+/* A launcher repeats the command line when it restarts the ranks, but --fresh was meant for the first time. */
+static ApplyMode choose_mode(const Run *run, const GPtrArray *supervisors)
+{
+    bool is_restart = run->launcher.restarted;
+
+    FOR_EACH (char, supervisor, supervisors) {
+        g_autofree char *path = mark_path(run->file.spec->output_dir, supervisor);
+
+        is_restart |= file_size(path) >= 0;
+    }
+    if (run->mode != APPLY_FRESH || !is_restart)
+        return run->mode;
+    g_ptr_array_add(run->file.all->notes, g_strdup("the launcher is restarting the run, so --fresh no longer holds"));
+    return APPLY_PLAIN;
+}
+
+bool open_run(OutputDir *folder, const Run *run, const GPtrArray *supervisors, GError **error)
+{
+    const SpecFile *file = &run->file;
+    ApplyMode mode = choose_mode(run, supervisors);
     SyncSet *spec = file->spec;
     g_autofree char *home = home_open(error);
 
@@ -87,6 +124,7 @@ bool open_run(OutputDir *folder, const SpecFile *file, ApplyMode mode, GError **
         return false;
 
     g_autofree char *blob_folder = home_blobs(home), *token = g_uuid_string_random();
+    G_GNUC_UNUSED g_auto(Fd) hold = blobs_hold(blob_folder);
     g_autoptr(Prepared) prepared = train_prepare(spec->train, blob_folder, error);
     if (!prepared)
         return false;
@@ -103,5 +141,5 @@ bool open_run(OutputDir *folder, const SpecFile *file, ApplyMode mode, GError **
 
     bool opened = output_dir_open(folder, error);
     add_notes(file, folder->notes);
-    return opened && place_inputs(folder, blob_folder, error);
+    return opened && leave_marks(spec->output_dir, supervisors, error) && place_inputs(folder, blob_folder, error);
 }

@@ -3,8 +3,8 @@
 
 #include "cmd/spinctl/rpc/members.h"
 #include "syncset/base/file_set.h"
-#include "syncset/checkpoint/checkpoint.h"
-#include "syncset/run/metrics.h"
+#include "syncset/run/checkpoint_index.h"
+#include "syncset/run/output_lock.h"
 
 typedef struct {
     int64_t step;
@@ -35,17 +35,23 @@ static json_t *inspection_to_json(const void *inspection)
     return codec_encode(&inspection_codec, inspection);
 }
 
-/* It goes by the metric that the latest checkpoint names, if it names one. */
-static int64_t find_best(const char *output_dir, GArray *steps)
+/* It goes by the metric that the run's latest checkpoint names, if it names one. */
+static int64_t find_best(const char *output_dir, const GArray *steps)
 {
-    if (steps->len == 0)
-        return UNSET;
+    g_autoptr(CheckpointJob) last = output_lock_signature(output_dir);
 
-    g_autofree char *path = checkpoint_path(output_dir, g_array_index(steps, int64_t, steps->len - 1));
-    g_autoptr(Checkpoint) latest = checkpoint_open(path, NULL);
-    int64_t best;
+    for (guint i = steps->len; i-- > 0;) {
+        g_autofree char *path = checkpoint_path(output_dir, g_array_index(steps, int64_t, i));
+        g_autoptr(Checkpoint) latest = checkpoint_open(path, NULL);
 
-    return latest && metrics_find_best(output_dir, steps, &latest->job.best, &best, NULL) ? best : UNSET;
+        if (!latest || (last->run && latest->job.run && !g_str_equal(last->run, latest->job.run)))
+            continue;
+
+        g_autoptr(CheckpointIndex) index = checkpoint_index_new(output_dir, &latest->job);
+        g_autoptr(GArray) own = checkpoint_index_list(index, NULL);
+        return own ? checkpoint_index_best(index, own) : UNSET;
+    }
+    return UNSET;
 }
 
 static Inspection *inspect(const char *output_dir, int64_t step, int64_t best)

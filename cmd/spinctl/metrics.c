@@ -12,29 +12,53 @@
 #define EPOCH_COLUMNS "step,epoch,time,loss,train_runtime," EVALUATION_COLUMNS
 
 enum {
+    /* A longer table is printed in parts, each of which has its own widths. */
+    MOST_TABLE_ROWS = 20000,
     PROMPT_ROWS = 2,
     PIPED_PLOT_ROWS = 22,
     PIPED_PLOT_COLUMNS = 80,
 };
 
-/* Only numbers and valid names reach a cell, so nothing needs quotes or can be taken for a formula. */
-static void print_csv(const json_t *records, const char *figures)
+/* Rows are printed as they are read, since there may be millions. */
+typedef struct {
+    Format format;
+    bool by_epoch;
+    const char *job; /* It is NULL if only one job was asked for. */
+    size_t rows, rows_of_job;
+    Table *table;
+} Printer;
+
+static void print_json_item(const json_t *item, size_t index)
 {
-    g_autofree char *header =
-        g_strconcat(json_object_get(json_array_get(records, 0), "job") ? "job," : "", figures, NULL);
-    g_auto(GStrv) columns = g_strsplit(header, ",", -1);
+    g_autoptr(json_t) alone = json_pack("[O]", item);
+    g_autofree char *text = json_dumps(alone, JSON_INDENT(2) | JSON_AS_TYPED);
 
-    puts(header);
-    for (size_t i = 0; i < json_array_size(records); i++) {
-        for (char **column = columns; *column; column++) {
-            const json_t *value = json_object_get(json_array_get(records, i), *column);
+    text[0] = index ? ',' : '[';
+    fwrite(text, 1, strlen(text) - strlen("\n]"), data_stdout());
+}
 
-            if (json_is_number(value))
-                printf("%.15g", json_number_value(value));
-            else if (json_is_string(value) && name_is_valid(json_string_value(value)))
-                fputs(json_string_value(value), stdout);
-            putchar(column[1] ? ',' : '\n');
-        }
+static void print_json_array_end(size_t count)
+{
+    fputs(count ? "\n]\n" : "[]\n", data_stdout());
+}
+
+static bool is_single_job(char *const *names, char *const *jobs)
+{
+    return !names[1] && g_str_equal(jobs[0], names[0]);
+}
+
+/* Only numbers and valid names reach a cell, so nothing needs quotes or can be taken for a formula. */
+static void print_csv_row(const json_t *row, const char *columns)
+{
+    for (const char *end; *columns; columns = *end ? end + 1 : end) {
+        end = strchrnul(columns, ',');
+
+        const json_t *value = json_object_getn(row, columns, end - columns);
+        if (json_is_number(value))
+            printf("%.15g", json_number_value(value));
+        else if (json_is_string(value) && name_is_valid(json_string_value(value)))
+            fputs(json_string_value(value), stdout);
+        putchar(*end ? ',' : '\n');
     }
 }
 
@@ -46,92 +70,119 @@ static void add_number(Table *table, const MetricRecord *record, Metric metric, 
         table_add(table, "%.*g", digits, record->values[metric]);
 }
 
-static MetricRecord record_of(json_t *row)
+static Table *new_table(bool by_epoch)
 {
-    MetricRecord record;
+    Table *table = by_epoch ? table_new("EPOCH", "STEP", "LOSS", "SECONDS", "VALIDATION", "LOSS", "PERPLEXITY",
+                                        "ACCURACY", "SECONDS", NULL)
+                            : table_new("STEP", "EPOCH", "LOSS", "RATE", "GRAD NORM", "TOKENS/S", "VALIDATION", NULL);
 
-    metric_record_decode(row, &record);
-    return record;
+    if (!by_epoch)
+        table_ends_in_prose(table);
+    table_may_drop(table, by_epoch ? "SECONDS,STEP,PERPLEXITY" : "EPOCH,TOKENS/S,RATE,GRAD NORM");
+    return table;
 }
 
-static void print_steps(const GPtrArray *rows)
+static void add_step(Table *table, const MetricRecord *record)
 {
-    g_autoptr(Table) table = table_new("STEP", "EPOCH", "LOSS", "RATE", "GRAD NORM", "TOKENS/S", "VALIDATION", NULL);
+    bool of_text = record->has[METRIC_EVAL_PERPLEXITY];
 
-    table_ends_in_prose(table);
-    table_may_drop(table, "EPOCH,TOKENS/S,RATE,GRAD NORM");
-    FOR_EACH (json_t, row, rows) {
-        MetricRecord record = record_of(row);
-        bool of_text = record.has[METRIC_EVAL_PERPLEXITY];
-
-        table_add(table, "%" G_GINT64_FORMAT, record.step);
-        table_add(table, "%.2f", record.values[METRIC_EPOCH]);
-        add_number(table, &record, METRIC_LOSS, 5);
-        add_number(table, &record, METRIC_LEARNING_RATE, 3);
-        add_number(table, &record, METRIC_GRAD_NORM, 4);
-        if (record.eval_set) {
-            table_add(table, "%s", "");
-            table_add(table, "%s: loss %.4f, %s %.*f", record.eval_set, record.values[METRIC_EVAL_LOSS],
-                      of_text ? "perplexity" : "accuracy", of_text ? 2 : 4,
-                      record.values[of_text ? METRIC_EVAL_PERPLEXITY : METRIC_EVAL_ACCURACY]);
-        } else {
-            table_add(table, "%.0f", record.values[METRIC_TOKENS_PER_SECOND]);
-            table_add(table, "%s", "");
-        }
+    table_add(table, "%" G_GINT64_FORMAT, record->step);
+    table_add(table, "%.2f", record->values[METRIC_EPOCH]);
+    add_number(table, record, METRIC_LOSS, 5);
+    add_number(table, record, METRIC_LEARNING_RATE, 3);
+    add_number(table, record, METRIC_GRAD_NORM, 4);
+    if (record->eval_set) {
+        table_add(table, "%s", "");
+        table_add(table, "%s: loss %.4f, %s %.*f", record->eval_set, record->values[METRIC_EVAL_LOSS],
+                  of_text ? "perplexity" : "accuracy", of_text ? 2 : 4,
+                  record->values[of_text ? METRIC_EVAL_PERPLEXITY : METRIC_EVAL_ACCURACY]);
+    } else {
+        table_add(table, "%.0f", record->values[METRIC_TOKENS_PER_SECOND]);
+        table_add(table, "%s", "");
     }
-    print_table(table);
 }
 
-static void print_epochs(const GPtrArray *rows)
+static void add_epoch(Table *table, const MetricRecord *record)
 {
-    g_autoptr(Table) table =
-        table_new("EPOCH", "STEP", "LOSS", "SECONDS", "VALIDATION", "LOSS", "PERPLEXITY", "ACCURACY", "SECONDS", NULL);
+    add_number(table, record, METRIC_EPOCH, 6);
+    table_add(table, "%" G_GINT64_FORMAT, record->step);
+    add_number(table, record, METRIC_LOSS, 5);
+    add_number(table, record, METRIC_TRAIN_RUNTIME, 5);
+    table_add(table, "%s", record->eval_set ?: "");
+    add_number(table, record, METRIC_EVAL_LOSS, 5);
+    add_number(table, record, METRIC_EVAL_PERPLEXITY, 6);
+    add_number(table, record, METRIC_EVAL_ACCURACY, 4);
+    add_number(table, record, METRIC_EVAL_RUNTIME, 5);
+}
 
-    table_may_drop(table, "SECONDS,STEP,PERPLEXITY");
-    FOR_EACH (json_t, row, rows) {
-        MetricRecord record = record_of(row);
+/* Only the first part of a job's table has the headings. */
+static void end_table(Printer *printer)
+{
+    g_autoptr(Table) table = g_steal_pointer(&printer->table);
+    g_auto(Page) page = output_page();
 
-        add_number(table, &record, METRIC_EPOCH, 6);
-        table_add(table, "%" G_GINT64_FORMAT, record.step);
-        add_number(table, &record, METRIC_LOSS, 5);
-        add_number(table, &record, METRIC_TRAIN_RUNTIME, 5);
-        table_add(table, "%s", record.eval_set ?: "");
-        add_number(table, &record, METRIC_EVAL_LOSS, 5);
-        add_number(table, &record, METRIC_EVAL_PERPLEXITY, 6);
-        add_number(table, &record, METRIC_EVAL_ACCURACY, 4);
-        add_number(table, &record, METRIC_EVAL_RUNTIME, 5);
+    if (!table)
+        return;
+    table_draw(table, &page);
+    if (printer->rows_of_job > MOST_TABLE_ROWS)
+        g_string_erase(page.text, 0, (ssize_t)strcspn(page.text->str, "\n") + 1);
+    print_page(&page);
+}
+
+static void add_to_table(Printer *printer, const MetricRecord *record)
+{
+    if (printer->job && printer->rows_of_job == 0)
+        printf("%s%s:\n", printer->rows ? "\n" : "", printer->job);
+    if (printer->rows_of_job % MOST_TABLE_ROWS == 0) {
+        end_table(printer);
+        printer->table = new_table(printer->by_epoch);
     }
-    print_table(table);
+    (printer->by_epoch ? add_epoch : add_step)(printer->table, record);
+}
+
+static const char *csv_columns(const Printer *printer)
+{
+    return (printer->by_epoch ? "job," EPOCH_COLUMNS : "job," STEP_COLUMNS) + (printer->job ? 0 : strlen("job,"));
 }
 
 /* A row stays JSON, since a command's records may have keys of their own, which `-o json` shows. */
-static GPtrArray *read_rows(const char *job, json_t *(*read)(const char *output_dir, GError **error))
+static void print_row(const MetricRecord *record, void *data)
 {
-    g_autoptr(JobStatus) status = ASK(get_job, job);
-    g_autoptr(GError) error = NULL;
-    g_autoptr(json_t) all = read(status->output_dir, &error);
-    GPtrArray *rows = g_ptr_array_new_with_free_func((GDestroyNotify)json_decref);
+    Printer *printer = data;
 
-    if (!all)
-        die_of(error);
-    for (size_t i = 0; i < json_array_size(all); i++)
-        g_ptr_array_add(rows, json_incref(json_array_get(all, i)));
-    return rows;
+    if (printer->job)
+        json_object_set_new(record->json, "job", json_string(printer->job));
+    if (printer->format == FORMAT_JSON)
+        print_json_item(record->json, printer->rows);
+    else if (printer->format == FORMAT_CSV)
+        print_csv_row(record->json, csv_columns(printer));
+    else
+        add_to_table(printer, record);
+    printer->rows++;
+    printer->rows_of_job++;
 }
 
-static GPtrArray *steps_of(const char *job)
+static void print_rows(char *const *names, Format format, bool by_epoch)
 {
-    return read_rows(job, metrics_rows_by_step);
-}
+    g_auto(GStrv) jobs = ask_for_jobs_named(names);
+    Printer printer = {format, by_epoch};
 
-static GPtrArray *epochs_of(const char *job)
-{
-    return read_rows(job, metrics_rows_by_epoch);
-}
+    for (char **job = jobs; *job; job++) {
+        g_autoptr(JobStatus) status = ASK(get_job, *job);
+        g_autoptr(GError) error = NULL;
 
-static json_t *row_to_json(const void *row)
-{
-    return json_incref((json_t *)row);
+        printer.job = is_single_job(names, jobs) ? NULL : *job;
+        printer.rows_of_job = 0;
+        if (format == FORMAT_CSV && job == jobs)
+            puts(csv_columns(&printer));
+        if (!(by_epoch ? metrics_rows_by_epoch : metrics_rows_by_step)(status->output_dir, print_row, &printer, &error))
+            die_of(error);
+        if (format == FORMAT_TEXT && printer.rows == 0 && !job[1])
+            printer.table = new_table(by_epoch);
+        end_table(&printer);
+    }
+    if (format == FORMAT_JSON)
+        print_json_array_end(printer.rows);
 }
 
 static void print_plot(char *const *names)
@@ -176,19 +227,10 @@ static int run(const Verb *verb, char **argv)
         die(EXIT_BAD_INPUT, "--by takes step or epoch, not \"%s\"", by);
     if (plots && wants_rows)
         die(EXIT_BAD_INPUT, "--plot and %s exclude each other", by ? "--by" : "-o");
-    if (plots || (!wants_rows && isatty(STDOUT_FILENO))) {
+    if (plots || (!wants_rows && isatty(STDOUT_FILENO)))
         print_plot(names);
-        return EXIT_DONE;
-    }
-
-    Listing listing = {by_epoch ? epochs_of : steps_of, row_to_json, by_epoch ? print_epochs : print_steps};
-    g_autoptr(json_t) rows = format == FORMAT_TEXT ? NULL : listing_to_json(&listing, names);
-    if (format == FORMAT_CSV)
-        print_csv(rows, by_epoch ? EPOCH_COLUMNS : STEP_COLUMNS);
-    else if (format == FORMAT_JSON)
-        print_json(rows);
     else
-        listing_print(&listing, names);
+        print_rows(names, format, by_epoch);
     return EXIT_DONE;
 }
 

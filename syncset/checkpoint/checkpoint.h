@@ -8,6 +8,7 @@
 #pragma once
 
 #include "syncset/base/blob.h"
+#include "syncset/base/codec.h"
 
 /* All checkpoints are written in this format. Format 1 is the same, but cannot hold an adapter. */
 #define CHECKPOINT_FORMAT 2
@@ -17,6 +18,7 @@
 #define ADAPTER_CONFIG "adapter_config.json"
 #define ADAPTER_WEIGHTS "adapter_model.safetensors"
 #define ADAPTER_BASE "base_model.json" /* see trainer/export/adapter_folder.h */
+#define SUPERSEDED "superseded"        /* This folder of an output_dir has what is no longer part of its run. */
 #define CHECKPOINT_MAX_MANIFEST_BYTES (16 << 20)
 
 typedef enum {
@@ -54,7 +56,8 @@ typedef struct {
 /* The committer's record of which experiment this is. Training needs none of it, so each member may be absent. */
 typedef struct {
     char *name;
-    char *attempt;    /* This is the token of the attempt that committed it. */
+    char *run;        /* All checkpoints of one history have this random name, whichever attempts made them. */
+    char *attempt;    /* This names the attempt that committed it. */
     json_t *identity; /* This and the next three are the plan's; see syncset/run/plan.h. */
     int64_t global_batch_size;
     char *origin;
@@ -62,6 +65,7 @@ typedef struct {
     char *resume_from_checkpoint;
     BestRule best;
 } CheckpointJob;
+DECLARE_CODEC(CheckpointJob, checkpoint_job)
 
 /* A folder and its manifest. */
 typedef struct {
@@ -71,6 +75,9 @@ typedef struct {
     json_t *state;   /* This is all that the engine needs to go on, beside the tensors. */
     json_t *files;   /* It is a file set, without the manifest. */
     json_t *tensors; /* [{"name": ..., "shape": [...]}], named and laid out as Transformers or PEFT stores them */
+    /* These are lines of metrics.jsonl: this step's evaluations, and the best of any saved step so far. It may be NULL.
+     */
+    json_t *evaluations;
 } Checkpoint;
 
 /* An adapter's checkpoint has only the tensors that train. The others are its base's. */
@@ -99,27 +106,31 @@ bool checkpoint_export(const Checkpoint *checkpoint, const char *folder, GError 
 /* The name of the weights that an export or Transformers has left in `folder`, or NULL. */
 const char *exported_weights_in(const char *folder);
 
-/* The checkpoints of an output_dir. All but the first two need its lock. */
+/* The checkpoints of an output_dir. All but the first three need its lock. */
 
 /* The steps (int64_t) of its `checkpoint-STEP` folders, ascending; none if it is missing. */
 GArray *checkpoints_list(const char *output_dir);
+int compare_steps(const void *left, const void *right);
 char *checkpoint_path(const char *output_dir, int64_t step);
 
 /*
  * Verifies the staged folder against its `files`, syncs it, adds the manifest and renames it into place, so it must be
  * on output_dir's file system. A checkpoint of that step is superseded first. The parts must hold every element of
- * every tensor exactly once in each section, or it is a SPIN_ERROR_DAMAGED. The `format` that is given does not count.
+ * every tensor exactly once in each section, or it is a SPIN_ERROR_DAMAGED. The `format` that is given does not count,
+ * and files that are not listed are removed.
  */
 bool checkpoints_commit(const char *output_dir, const Checkpoint *staged, GError **error);
 /*
- * Deletes all but the `keep` highest steps (none if `keep` < 1); a crash leaves no half-deleted `checkpoint-STEP`. Step
- * `spared`, if there is one, stays, and counts as one of the `keep` unless that would take the latest.
+ * A crash leaves no half-deleted `checkpoint-STEP`. Files that someone has added or changed there are not the
+ * checkpoint's, and move to `superseded/`.
  */
-bool checkpoints_rotate(const char *output_dir, int64_t keep, int64_t spared, GError **error);
+bool checkpoints_delete(const char *output_dir, int64_t step, GError **error);
 /* Moves a checkpoint to `superseded/`, overwriting nothing there. */
 bool checkpoints_supersede(const char *output_dir, int64_t step, GError **error);
 /*
- * Sets `latest` to the highest checkpoint that verifies, or NULL. Damaged ones above it are superseded, each with a
- * sentence added to `notes` (strings for g_free). One that cannot be read for another reason is an error, and stays.
+ * Sets `latest` to the highest checkpoint that verifies, or NULL. Unless `run` is NULL, those of other runs are passed
+ * over. Damaged ones above it are superseded, each with a sentence added to `notes` (strings for g_free). One that
+ * cannot be read for another reason is an error, and stays.
  */
-bool checkpoints_find_latest(const char *output_dir, Checkpoint **latest, GPtrArray *notes, GError **error);
+bool checkpoints_find_latest(const char *output_dir, const char *run, Checkpoint **latest, GPtrArray *notes,
+                             GError **error);

@@ -2,9 +2,13 @@
  * The checkpoints of an output_dir. A `checkpoint-STEP` comes and goes only by a rename, so whenever the process dies,
  * every folder of that name is whole.
  */
+#include <dirent.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
@@ -12,7 +16,6 @@
 #include "syncset/checkpoint/internal.h"
 
 #define PREFIX "checkpoint-"
-#define SUPERSEDED "superseded"
 #define DELETING ".deleting"
 
 char *checkpoint_path(const char *output_dir, int64_t step)
@@ -33,26 +36,30 @@ static bool parse_step(const char *name, int64_t *step)
     return g_ascii_isdigit(digits[0]) && (digits[0] != '0' || !digits[1]) && parse_count(digits, INT64_MAX, step);
 }
 
-static int compare_steps(const void *left, const void *right)
+int compare_steps(const void *left, const void *right)
 {
     int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
 
     return (a > b) - (a < b);
 }
 
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
+
+/* It runs at each commit, so it asks about a single entry only if the listing does not tell its type. */
 static GArray *list_steps(const char *output_dir, GError **error)
 {
     GArray *steps = g_array_new(false, false, sizeof(int64_t));
-    g_autoptr(GDir) folder = g_dir_open(output_dir, 0, error);
-    const char *name;
+    g_autoptr(DIR) folder = opendir(output_dir);
+    struct stat status;
+    int64_t step;
 
-    while (folder && (name = g_dir_read_name(folder))) {
-        g_autofree char *path = g_build_filename(output_dir, name, NULL);
-        int64_t step;
-
-        if (parse_step(name, &step) && g_file_test(path, G_FILE_TEST_IS_DIR))
+    if (!folder && errno != ENOENT)
+        fail_errno(error, "cannot list %s", output_dir);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (parse_step(entry->d_name, &step) &&
+            (entry->d_type == DT_DIR ||
+             (fstatat(dirfd(folder), entry->d_name, &status, 0) == 0 && S_ISDIR(status.st_mode))))
             g_array_append_val(steps, step);
-    }
     g_array_sort(steps, compare_steps);
     return steps;
 }
@@ -67,19 +74,34 @@ static bool move(const char *from, const char *to, GError **error)
     return rename(from, to) == 0 || fail_errno(error, "cannot move %s to %s", from, to);
 }
 
-bool checkpoints_supersede(const char *output_dir, int64_t step, GError **error)
+static bool supersede_as(const char *output_dir, const char *path, const char *name, GError **error)
 {
-    g_autofree char *path = checkpoint_path(output_dir, step);
     g_autofree char *folder = g_build_filename(output_dir, SUPERSEDED, NULL);
-    g_autofree char *first_choice = checkpoint_path(folder, step);
-    g_autofree char *target = g_strdup(first_choice);
+    g_autofree char *target = g_build_filename(folder, name, NULL);
 
-    for (int copy = 1; file_size(target) >= 0; copy++) {
-        g_free(target);
-        target = g_strdup_printf("%s.%d", first_choice, copy);
-    }
+    for (int copy = 1; file_size(target) >= 0; copy++)
+        replace_text(&target, g_strdup_printf("%s/%s.%d", folder, name, copy));
     return make_folder(folder, error) && move(path, target, error) && sync_path(folder, error) &&
            sync_path(output_dir, error);
+}
+
+bool checkpoints_supersede(const char *output_dir, int64_t step, GError **error)
+{
+    g_autofree char *path = checkpoint_path(output_dir, step), *name = g_path_get_basename(path);
+
+    return supersede_as(output_dir, path, name, error);
+}
+
+static void remove_unlisted(const Checkpoint *staged)
+{
+    g_autoptr(GDir) listing = g_dir_open(staged->path, 0, NULL);
+
+    for (const char *name; listing && (name = g_dir_read_name(listing));) {
+        g_autofree char *path = g_build_filename(staged->path, name, NULL);
+
+        if (!file_set_get(staged->files, name).json && !g_str_equal(name, CHECKPOINT_MANIFEST))
+            unlink(path);
+    }
 }
 
 static bool sync_entry(const char *folder, const char *name, GError **error)
@@ -114,67 +136,94 @@ bool checkpoints_commit(const char *output_dir, const Checkpoint *staged, GError
 
     if (file_size(path) >= 0 && !checkpoints_supersede(output_dir, staged->step, error))
         return false;
+    remove_unlisted(staged);
     return move(staged->path, path, error) && sync_path(output_dir, error);
 }
 
-static bool has_newer_format(const char *path)
+static bool is_written_after(const struct stat *a, const struct stat *b)
 {
-    g_autoptr(GError) error = NULL;
-
-    checkpoint_free(checkpoint_open(path, &error));
-    return g_error_matches(error, SPIN_ERROR, SPIN_ERROR_INPUT);
+    return a->st_mtim.tv_sec != b->st_mtim.tv_sec ? a->st_mtim.tv_sec > b->st_mtim.tv_sec
+                                                  : a->st_mtim.tv_nsec > b->st_mtim.tv_nsec;
 }
 
-bool checkpoints_rotate(const char *output_dir, int64_t keep, int64_t spared, GError **error)
+/* The manifest was written last, so only a file that is newer needs reading to tell whether it has been changed. */
+static bool remove_own_files(const Checkpoint *checkpoint, GError **error)
 {
-    g_autoptr(GArray) steps = checkpoints_list(output_dir);
-    g_autofree char *deleting = g_build_filename(output_dir, DELETING, NULL);
-    int64_t excess = keep > 0 ? steps->len - keep : 0;
+    g_autofree char *manifest = g_build_filename(checkpoint->path, CHECKPOINT_MANIFEST, NULL);
+    struct stat committed, status;
 
-    if (!remove_tree(deleting, error))
-        return false;
-    for (size_t i = 0; excess > 0 && i + 1 < steps->len; i++) {
-        int64_t step = g_array_index(steps, int64_t, i);
-        g_autofree char *path = checkpoint_path(output_dir, step);
+    if (stat(manifest, &committed) != 0)
+        return fail_errno(error, "cannot read %s", manifest);
+    FOR_FILES (file, checkpoint->files) {
+        g_autofree char *path = g_build_filename(checkpoint->path, file.name, NULL);
+        bool is_intact = lstat(path, &status) == 0 && status.st_size == file.bytes &&
+                         (!is_written_after(&status, &committed) || checkpoint_verify_file(path, &file, NULL));
 
-        if (step == spared)
-            continue;
-        excess--;
-        if (has_newer_format(path))
-            continue;
-        if (!move(path, deleting, error) || !sync_path(output_dir, error) || !remove_tree(deleting, error))
+        if (is_intact && !remove_tree(path, error))
             return false;
     }
-    return true;
+    return remove_tree(manifest, error);
 }
 
-static Checkpoint *open_verified(const char *output_dir, int64_t step, GError **error)
+/* It also finishes what a crash cut short. What a link leads to is the user's. */
+static bool finish_deleting(const char *output_dir, const char *deleting, GError **error)
+{
+    if (g_file_test(deleting, G_FILE_TEST_IS_SYMLINK))
+        return remove_tree(deleting, error);
+
+    g_autoptr(GError) fault = NULL;
+    g_autoptr(Checkpoint) checkpoint = checkpoint_open(deleting, &fault);
+    if (fault && fault->code == SPIN_ERROR_SYSTEM)
+        return fail(error, SPIN_ERROR_SYSTEM, "%s", fault->message);
+    if (checkpoint && !remove_own_files(checkpoint, error))
+        return false;
+    if (rmdir(deleting) == 0 || errno == ENOENT)
+        return true;
+    if (errno != ENOTEMPTY && errno != EEXIST)
+        return fail_errno(error, "cannot remove %s", deleting);
+
+    g_autofree char *name =
+        checkpoint ? g_strdup_printf("from-" PREFIX "%" PRId64, checkpoint->step) : g_strdup("from-a-checkpoint");
+    return supersede_as(output_dir, deleting, name, error);
+}
+
+bool checkpoints_delete(const char *output_dir, int64_t step, GError **error)
 {
     g_autofree char *path = checkpoint_path(output_dir, step);
-    g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, error);
+    g_autofree char *deleting = g_build_filename(output_dir, DELETING, NULL);
 
-    if (checkpoint && checkpoint->step != step) {
-        fail(error, SPIN_ERROR_DAMAGED, "%s holds step %" PRId64, path, checkpoint->step);
-        return NULL;
-    }
-    return checkpoint && checkpoint_verify(checkpoint, error) ? g_steal_pointer(&checkpoint) : NULL;
+    return finish_deleting(output_dir, deleting, error) && move(path, deleting, error) &&
+           sync_path(output_dir, error) && finish_deleting(output_dir, deleting, error);
 }
 
-bool checkpoints_find_latest(const char *output_dir, Checkpoint **latest, GPtrArray *notes, GError **error)
+static bool verify_at(const Checkpoint *checkpoint, int64_t step, GError **error)
+{
+    return checkpoint->step == step
+               ? checkpoint_verify(checkpoint, error)
+               : fail(error, SPIN_ERROR_DAMAGED, "%s holds step %" PRId64, checkpoint->path, checkpoint->step);
+}
+
+bool checkpoints_find_latest(const char *output_dir, const char *run, Checkpoint **latest, GPtrArray *notes,
+                             GError **error)
 {
     g_autoptr(GError) listing = NULL;
     g_autoptr(GArray) steps = list_steps(output_dir, &listing);
 
     *latest = NULL;
-    if (listing && !g_error_matches(listing, G_FILE_ERROR, G_FILE_ERROR_NOENT))
+    if (listing)
         return fail(error, SPIN_ERROR_SYSTEM, "%s", listing->message);
     for (size_t i = steps->len; i-- > 0;) {
         int64_t step = g_array_index(steps, int64_t, i);
+        g_autofree char *path = checkpoint_path(output_dir, step);
         g_autoptr(GError) cause = NULL;
+        g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, &cause);
 
-        *latest = open_verified(output_dir, step, &cause);
-        if (*latest)
+        if (checkpoint && run && checkpoint->job.run && !g_str_equal(run, checkpoint->job.run))
+            continue;
+        if (checkpoint && verify_at(checkpoint, step, &cause)) {
+            *latest = g_steal_pointer(&checkpoint);
             break;
+        }
         if (!g_error_matches(cause, SPIN_ERROR, SPIN_ERROR_DAMAGED)) {
             g_propagate_error(error, g_steal_pointer(&cause));
             return false;

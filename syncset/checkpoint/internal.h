@@ -1,6 +1,7 @@
 /* What the files that implement checkpoint.h share. */
 #pragma once
 
+#include "syncset/base/file_set.h"
 #include "syncset/checkpoint/checkpoint.h"
 #include "syncset/checkpoint/safetensors.h"
 
@@ -17,6 +18,8 @@ bool checkpoint_tensor_at(const Checkpoint *checkpoint, size_t index, StoredTens
 
 /* Refuses one whose manifest could not be read back. */
 bool checkpoint_check(const Checkpoint *checkpoint, GError **error);
+/* Checks the checksum of the file at `path`. */
+bool checkpoint_verify_file(const char *path, const FileEntry *file, GError **error);
 bool checkpoint_write_manifest(const Checkpoint *checkpoint, GError **error);
 
 /* Copies a small file atomically and durably. */

@@ -85,8 +85,9 @@ static CODEC(best_rule_codec, BestRule, MEMBERS(
     DEFAULTED(BestRule, greater_is_better),
     OPTIONAL(BestRule, eval_checksum)));
 
-static CODEC(job_codec, CheckpointJob, MEMBERS(
+CODEC(checkpoint_job_codec, CheckpointJob, MEMBERS(
     OPTIONAL(CheckpointJob, name),
+    OPTIONAL(CheckpointJob, run),
     OPTIONAL(CheckpointJob, attempt),
     OPTIONAL(CheckpointJob, identity),
     OPTIONAL(CheckpointJob, global_batch_size),
@@ -98,8 +99,9 @@ static CODEC(job_codec, CheckpointJob, MEMBERS(
 static CODEC(manifest_codec, Checkpoint, MEMBERS(
     REQUIRED(Checkpoint, format),
     REQUIRED(Checkpoint, step),
-    REQUIRED(Checkpoint, job, .of = &job_codec),
+    REQUIRED(Checkpoint, job, .of = &checkpoint_job_codec),
     OPTIONAL(Checkpoint, state),
+    OPTIONAL(Checkpoint, evaluations),
     REQUIRED(Checkpoint, files),
     REQUIRED(Checkpoint, tensors)), .check = check_manifest);
 /* clang-format on */
@@ -218,7 +220,7 @@ static bool verify_size(const char *path, const FileEntry *file, GError **error)
             fail(error, SPIN_ERROR_DAMAGED, "%s has %" PRId64 " bytes instead of %" PRId64, path, bytes, file->bytes));
 }
 
-static bool verify_content(const char *path, const FileEntry *file, GError **error)
+bool checkpoint_verify_file(const char *path, const FileEntry *file, GError **error)
 {
     Blob blob;
 
@@ -242,5 +244,5 @@ static bool verify_each(const Checkpoint *checkpoint, bool (*verify)(const char 
 bool checkpoint_verify(const Checkpoint *checkpoint, GError **error)
 {
     /* Sizes go first, since they show most damage without reading gigabytes. */
-    return verify_each(checkpoint, verify_size, error) && verify_each(checkpoint, verify_content, error);
+    return verify_each(checkpoint, verify_size, error) && verify_each(checkpoint, checkpoint_verify_file, error);
 }

@@ -22,8 +22,7 @@ static bool check_saved(const void *value, GError **error)
 /* clang-format off */
 CODEC(engine_setup_codec, EngineSetup, MEMBERS(
     REQUIRED(EngineSetup, spec, .of = &syncset_codec),
-    OPTIONAL(EngineSetup, token),
-    OPTIONAL(EngineSetup, key),
+    REQUIRED(EngineSetup, key),
     REQUIRED(EngineSetup, world_size),
     REQUIRED(EngineSetup, threads),
     NULLABLE(EngineSetup, master_address),

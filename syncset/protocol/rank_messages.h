@@ -9,15 +9,14 @@
 /* It is the same for all ranks of an attempt on one node. */
 typedef struct {
     SyncSet *spec;
-    char *token;
     char *key; /* All ranks of an attempt have the same, and prove it to each other. It is never stored. */
     int world_size, threads;
     char *master_address; /* Rank 0 listens here. */
     int master_port;
     int64_t global_batch_size;
-    char *inputs;  /* This folder has the files of input_names.h. */
-    char *resume;  /* It is a verified checkpoint, or NULL. */
-    char *staging; /* Parts of checkpoints are written here. */
+    char *inputs;        /* This folder has the files of input_names.h. */
+    char *resume;        /* It is a verified checkpoint, or NULL. */
+    char *staging;       /* Parts of checkpoints are written here. */
     char *earlier_saves; /* This glob(3) pattern, or NULL, matches the job's other staging folders on that disk. */
 } EngineSetup;
 DECLARE_CODEC(EngineSetup, engine_setup)

@@ -1,79 +1,116 @@
 #include "syncset/run/commit_task.h"
 
-#include "syncset/run/metrics_reader.h"
+#include "syncset/run/staging.h"
 
 static bool write_metrics(OutputDir *folder, const json_t *records, GError **error)
 {
-    bool all_written = true;
+    folder->metrics =
+        folder->metrics ?: metrics_writer_new(folder->has_left ? folder->aside : folder->spec->output_dir);
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        json_t *record = json_array_get(records, i);
+        int64_t step = json_get_int(record, "step");
 
-    for (size_t i = 0; i < json_array_size(records); i++)
-        all_written &= output_dir_add_metric(folder, json_array_get(records, i), all_written ? error : NULL);
-    return tensorboard_catch_up(&folder->board, all_written ? error : NULL) && all_written;
+        if (!folder->has_left || step > folder->last_step)
+            metrics_writer_add(folder->metrics, record);
+        if (step == folder->resume_step)
+            checkpoint_index_add_evaluation(output_dir_index(folder), record);
+    }
+
+    g_autofree char *lines = metrics_writer_flush(folder->metrics, error);
+    return lines && tensorboard_add(&folder->board, lines, error);
 }
 
-/* Whether this very attempt has committed that step. */
-static bool has_committed(const OutputDir *folder, int64_t step)
+/* Steps that a checkpoint covers are never run again, so their metrics must last as well as it does. */
+static bool sync_metrics(const char *folder, GError **error)
 {
-    g_autofree char *path = checkpoint_path(folder->spec->output_dir, step);
-    g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, NULL);
+    g_autofree char *path = metrics_path(folder);
 
-    return checkpoint && g_strcmp0(checkpoint->job.attempt, folder->token) == 0;
+    return file_size(path) < 0 || sync_path(path, error);
 }
 
-static bool commit(const OutputDir *folder, const StagedSave *save, GError **error)
+/* A commit may fail after its rename, and an earlier controller may have made it. */
+static bool find_commit(CommitTask *task, const OutputDir *folder)
 {
-    const SyncSet *spec = folder->spec;
-    const Plan *plan = folder->plan;
-    g_autofree char *path = g_build_filename(folder->staging, save->folder, NULL);
-    g_autofree char *metrics = metrics_path(spec->output_dir);
-    Checkpoint staged = {
-        .path = path,
-        .step = save->step,
-        .job = {(char *)spec->name, folder->token, plan->identity, plan->global_batch_size, plan->origin, plan->hub,
-                (char *)spec->train->args.resume_from_checkpoint, output_dir_best_rule(folder)},
-        .state = save->state,
-        .files = save->files,
-        .tensors = save->tensors,
-    };
+    int64_t step = task->save->step;
+    bool is_in_run = is_committed_in(folder->spec->output_dir, step, folder->token);
 
-    /* Steps that a checkpoint covers are never run again, so their metrics must last as well as it does. */
-    return sync_path(metrics, error) && checkpoints_commit(spec->output_dir, &staged, error);
+    task->is_superseded = !is_in_run && is_committed_in(folder->aside, step, folder->token);
+    task->is_committed = is_in_run || task->is_superseded;
+    if (task->is_committed)
+        replace_text(&task->path, checkpoint_path(is_in_run ? folder->spec->output_dir : folder->aside, step));
+    return task->is_committed;
 }
 
-static bool rotate(const OutputDir *folder, GError **error)
-{
-    int64_t keep = folder->spec->train->args.save_total_limit, best;
-
-    return keep == UNSET || (output_dir_find_best(folder, &best, error) &&
-                             checkpoints_rotate(folder->spec->output_dir, keep, best, error));
-}
-
-static bool commit_save(CommitTask *task, const OutputDir *folder, GError **error)
+static bool commit(CommitTask *task, OutputDir *folder, GError **error)
 {
     const StagedSave *save = task->save;
+    bool joins_run = output_dir_takes(folder, save->step);
+    const char *target = joins_run ? folder->spec->output_dir : folder->aside;
+    CheckpointJob job = output_dir_job(folder);
+
+    if (task->why_lost)
+        return fail(error, SPIN_ERROR_DAMAGED, "%s", task->why_lost);
+    if (!sync_metrics(target, error) || !staging_commit(folder->staging, save, &job, target, error))
+        return false;
+    task->is_committed = true;
+    task->is_superseded = !joins_run;
+    task->path = checkpoint_path(target, save->step);
+    return !joins_run || task->keeps_all ||
+           checkpoint_index_rotate(output_dir_index(folder), folder->spec->train->args.save_total_limit, error);
+}
+
+static void remove_staged(const OutputDir *folder, const StagedSave *save)
+{
+    g_autofree char *path = g_build_filename(folder->staging, save->folder, NULL);
+
+    remove_tree(path, NULL);
+}
+
+static bool commit_save(CommitTask *task, OutputDir *folder, GError **error)
+{
+    StagedSave *save = task->save;
     g_autoptr(GError) fault = NULL;
 
-    task->is_committed = true;
-    if (has_committed(folder, save->step) ||
-        (!task->why_lost && commit(folder, save, &fault) && rotate(folder, &fault)))
+    if (find_commit(task, folder) || commit(task, folder, &fault))
         return true;
+    if (find_commit(task, folder))
+        return fail(error, SPIN_ERROR_SYSTEM, "%s", fault->message);
 
-    const char *why = task->why_lost ?: fault->message;
-    task->is_committed = has_committed(folder, save->step);
-    return task->is_committed ? fail(error, SPIN_ERROR_SYSTEM, "%s", why)
-                              : fail(error, SPIN_ERROR_SYSTEM,
-                                     "the checkpoint of step %" G_GINT64_FORMAT " is lost: %s", save->step, why);
+    /* Damage may be only in the copy, so what a node still has is fetched once more. */
+    bool is_damaged = g_error_matches(fault, SPIN_ERROR, SPIN_ERROR_DAMAGED);
+    task->may_retry = is_damaged ? !task->why_lost && save->spooled->len && !save->was_damaged
+                                 : !g_error_matches(fault, SPIN_ERROR, SPIN_ERROR_INPUT);
+    save->was_damaged |= is_damaged;
+    FOR_EACH (SpooledFile, file, save->spooled) {
+        g_autofree char *copy = g_build_filename(folder->staging, save->folder, file->name, NULL);
+
+        if (is_damaged)
+            remove_tree(copy, NULL);
+    }
+    return (is_damaged && !task->may_retry && save->is_replayed) ||
+           fail(error, SPIN_ERROR_SYSTEM, "the checkpoint of step %" G_GINT64_FORMAT " %s: %s", save->step,
+                task->may_retry ? "could not be committed" : "is lost", fault->message);
 }
 
 bool commit_task_run(CommitTask *task, OutputDir *folder, GError **error)
 {
-    if (task->kind == TASK_WRITE_METRICS)
-        return write_metrics(folder, task->records, error);
-    if (task->kind == TASK_COMMIT_SAVE)
-        return commit_save(task, folder, error);
+    g_autoptr(GError) loss = NULL;
 
     /* What cannot be removed here goes with the staging folder. */
-    g_autofree char *path = g_build_filename(folder->staging, task->save->folder, NULL);
-    remove_tree(path, NULL);
-    return true;
+    if (task->kind == TASK_DISCARD_SAVE) {
+        remove_staged(folder, task->save);
+        return true;
+    }
+    g_ptr_array_set_size(folder->notes, 0);
+    if (!output_dir_hold(folder, &loss) && !folder->has_left) {
+        task->may_retry = true;
+        return fail(error, SPIN_ERROR_SYSTEM, "%s", loss->message);
+    }
+
+    bool is_done = task->kind == TASK_WRITE_METRICS ? write_metrics(folder, task->records, loss ? NULL : error)
+                                                    : commit_save(task, folder, loss ? NULL : error);
+    task->has_lost_folder = loss != NULL;
+    if (loss)
+        return fail(error, SPIN_ERROR_INPUT, "%s", loss->message);
+    return is_done && (!folder->notes->len || fail(error, SPIN_ERROR_SYSTEM, "%s", (char *)folder->notes->pdata[0]));
 }

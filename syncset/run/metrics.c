@@ -2,151 +2,71 @@
 
 #include <math.h>
 
-#include "syncset/base/files.h"
+typedef struct {
+    MetricVisit visit;
+    void *data;
+    json_t *epoch;       /* Its rows wait until no record can replace it or add to it. */
+    json_t *evaluations; /* These are of the epoch's step. */
+    json_t *recent;      /* These are of the last step that was evaluated, which may be the next epoch's. */
+} Rows;
 
-char *metrics_line(const json_t *record)
+static void visit_unless_of_epoch(const MetricRecord *record, void *data)
 {
-    g_autofree char *text = json_dumps(record, JSON_COMPACT | JSON_AS_TYPED);
+    const Rows *rows = data;
 
-    return g_strconcat(text, "\n", NULL);
+    if (!metric_record_is_of_epoch(record))
+        rows->visit(record, rows->data);
 }
 
-static void *keep_line(const MetricRecord *record, const void *last_step)
+bool metrics_rows_by_step(const char *output_dir, MetricVisit visit, void *data, GError **error)
 {
-    return record->step <= *(const int64_t *)last_step ? metrics_line(record->json) : NULL;
+    return metrics_visit(output_dir, visit_unless_of_epoch, &(Rows){visit, data}, error);
 }
 
-bool metrics_rewind(const char *output_dir, int64_t step, int64_t *bytes, GError **error)
+static void visit_epoch(const Rows *rows)
 {
-    g_autoptr(GPtrArray) lines = metrics_collect(output_dir, keep_line, &step, g_free, error);
-
-    if (!lines)
-        return false;
-    g_ptr_array_add(lines, NULL);
-
-    g_autofree char *path = metrics_path(output_dir), *text = g_strjoinv(NULL, (char **)lines->pdata);
-    *bytes = (int64_t)strlen(text);
-    return file_size(path) == *bytes || g_file_set_contents(path, text, *bytes, error);
-}
-
-/* The copy has a reference to the JSON that its strings are in. */
-static void *copy_record(const MetricRecord *record)
-{
-    json_incref(record->json);
-    return g_memdup2(record, sizeof *record);
-}
-
-static void free_copy(void *record)
-{
-    json_decref(((MetricRecord *)record)->json);
-    g_free(record);
-}
-
-static void *keep_unless_of_epoch(const MetricRecord *record, const void *unused)
-{
-    return metric_record_is_of_epoch(record) ? NULL : copy_record(record);
-}
-
-json_t *metrics_rows_by_step(const char *output_dir, GError **error)
-{
-    g_autoptr(GPtrArray) records = metrics_collect(output_dir, keep_unless_of_epoch, NULL, free_copy, error);
-
-    if (!records)
-        return NULL;
-
-    json_t *rows = json_array();
-    FOR_EACH (MetricRecord, record, records)
-        json_array_append(rows, record->json);
-    return rows;
-}
-
-static void *keep_epoch_or_evaluation(const MetricRecord *record, const void *unused)
-{
-    return metric_record_is_of_epoch(record) || record->eval_set ? copy_record(record) : NULL;
-}
-
-static void add_epoch_rows(json_t *rows, const MetricRecord *epoch, const GPtrArray *evaluations)
-{
-    for (guint set = 0; set < (evaluations ? evaluations->len : 1); set++) {
-        json_t *row = json_copy(epoch->json);
+    for (size_t set = 0; rows->epoch && set < MAX(json_array_size(rows->evaluations), 1); set++) {
+        g_autoptr(json_t) row = json_copy(rows->epoch);
+        MetricRecord record;
 
         json_object_set(row, metric_keys[METRIC_LOSS], json_object_get(row, metric_keys[METRIC_TRAIN_LOSS]));
         json_object_del(row, metric_keys[METRIC_TRAIN_LOSS]);
-        if (evaluations)
-            json_object_update(row, ((MetricRecord *)evaluations->pdata[set])->json);
-        json_array_append_new(rows, row);
+        json_object_update(row, json_array_get(rows->evaluations, set));
+        metric_record_decode(row, &record);
+        rows->visit(&record, rows->data);
     }
 }
 
-/* A run that ended within an epoch reported that part of it, which the whole replaces if the run went on. */
-static void add_epoch(GPtrArray *epochs, MetricRecord *epoch)
+static void take_epoch_or_evaluation(const MetricRecord *record, void *data)
 {
-    const MetricRecord *last = epochs->len ? epochs->pdata[epochs->len - 1] : NULL;
+    Rows *rows = data;
+    bool is_recent = json_get_int(json_array_get(rows->recent, 0), "step") == record->step;
 
-    if (last && ceil(last->values[METRIC_EPOCH]) == ceil(epoch->values[METRIC_EPOCH]))
-        g_ptr_array_set_size(epochs, (int)epochs->len - 1);
-    g_ptr_array_add(epochs, epoch);
-}
-
-static void add_evaluation(GHashTable *by_step, MetricRecord *evaluation)
-{
-    if (!g_hash_table_contains(by_step, &evaluation->step))
-        g_hash_table_insert(by_step, &evaluation->step, g_ptr_array_new());
-    g_ptr_array_add(g_hash_table_lookup(by_step, &evaluation->step), evaluation);
-}
-
-json_t *metrics_rows_by_epoch(const char *output_dir, GError **error)
-{
-    g_autoptr(GPtrArray) records = metrics_collect(output_dir, keep_epoch_or_evaluation, NULL, free_copy, error);
-    g_autoptr(GPtrArray) epochs = g_ptr_array_new();
-    g_autoptr(GHashTable) evaluations =
-        g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
-
-    if (!records)
-        return NULL;
-    FOR_EACH (MetricRecord, record, records) {
-        if (metric_record_is_of_epoch(record))
-            add_epoch(epochs, record);
-        else
-            add_evaluation(evaluations, record);
+    if (metric_record_is_of_epoch(record)) {
+        /* A run that ended within an epoch reported that part of it, which the whole replaces if the run went on. */
+        if (ceil(json_get_number(rows->epoch, metric_keys[METRIC_EPOCH])) != ceil(record->values[METRIC_EPOCH]))
+            visit_epoch(rows);
+        json_decref(rows->epoch);
+        rows->epoch = json_incref(record->json);
+        json_array_clear(rows->evaluations);
+        if (is_recent)
+            json_array_extend(rows->evaluations, rows->recent);
+    } else if (record->eval_set) {
+        if (!is_recent)
+            json_array_clear(rows->recent);
+        json_array_append(rows->recent, record->json);
+        if (json_get_int(rows->epoch, "step") == record->step)
+            json_array_append(rows->evaluations, record->json);
     }
-
-    json_t *rows = json_array();
-    FOR_EACH (MetricRecord, epoch, epochs)
-        add_epoch_rows(rows, epoch, g_hash_table_lookup(evaluations, &epoch->step));
-    return rows;
 }
 
-static int compare_steps(const void *a, const void *b)
+bool metrics_rows_by_epoch(const char *output_dir, MetricVisit visit, void *data, GError **error)
 {
-    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
-}
+    g_autoptr(json_t) evaluations = json_array(), recent = json_array();
+    Rows rows = {visit, data, .evaluations = evaluations, .recent = recent};
+    bool is_read = metrics_visit(output_dir, take_epoch_or_evaluation, &rows, error);
 
-static void *keep_evaluation_at(const MetricRecord *record, const void *steps)
-{
-    return record->eval_set && g_array_binary_search((GArray *)steps, &record->step, compare_steps, NULL)
-               ? copy_record(record)
-               : NULL;
-}
-
-bool metrics_find_best(const char *output_dir, GArray *steps, const BestRule *rule, int64_t *best, GError **error)
-{
-    double best_merit = -INFINITY;
-
-    *best = UNSET;
-    if (!rule->metric_for_best_model)
-        return true;
-
-    g_autoptr(GPtrArray) evaluations = metrics_collect(output_dir, keep_evaluation_at, steps, free_copy, error);
-    if (!evaluations)
-        return false;
-    FOR_EACH (MetricRecord, record, evaluations) {
-        double merit = metric_record_merit(record, rule->metric_for_best_model, rule->greater_is_better);
-
-        if (merit > best_merit && g_strcmp0(record->eval_checksum, rule->eval_checksum) == 0) {
-            *best = record->step;
-            best_merit = merit;
-        }
-    }
-    return true;
+    visit_epoch(&rows);
+    json_decref(rows.epoch);
+    return is_read;
 }

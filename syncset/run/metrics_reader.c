@@ -16,6 +16,7 @@ enum {
 struct MetricsReader {
     char *path;
     int64_t offset;       /* Everything before this is taken. */
+    int64_t line_offset;  /* The last line that was taken begins here. */
     GString *tail;        /* It is the bytes just before `offset`. */
     bool is_in_long_line; /* `offset` is inside a line that is too long to be a record. */
     char *piece;          /* It is freed once its lines are taken. */
@@ -102,6 +103,7 @@ const MetricRecord *metrics_reader_next(MetricsReader *reader)
                            : python_json_load(reader->at, end - reader->at, 0, ODD_NUMBERS_OF_DATA, NULL);
 
         reader->is_in_long_line = false;
+        reader->line_offset = reader->offset;
         take_until(reader, end + 1);
         json_decref(reader->record.json);
         if (metric_record_decode(json, &reader->record))
@@ -111,40 +113,89 @@ const MetricRecord *metrics_reader_next(MetricsReader *reader)
     return NULL;
 }
 
-/* `places` has the index in `kept`, plus one, of each step, kind and set. */
-static void put_in_place(GPtrArray *kept, GHashTable *places, const MetricRecord *record, void *item)
+ByteRange metrics_reader_line(const MetricsReader *reader)
 {
-    char *key = g_strdup_printf("%" G_GINT64_FORMAT " %d %s", record->step, metric_record_is_of_epoch(record),
-                                record->eval_set ?: "");
-    guint place = GPOINTER_TO_UINT(g_hash_table_lookup(places, key));
-
-    g_ptr_array_add(kept, item);
-    /* This frees the earlier one, and moves the last item into its place. */
-    if (place)
-        g_ptr_array_remove_index_fast(kept, place - 1);
-    g_hash_table_insert(places, key, GUINT_TO_POINTER(place ?: kept->len));
+    return (ByteRange){reader->line_offset, reader->offset};
 }
 
-GPtrArray *metrics_collect(const char *output_dir, MetricKeep keep, const void *data, GDestroyNotify free_kept,
-                           GError **error)
+bool metrics_reader_scan(MetricsReader *reader, MetricVisit visit, void *data, GError **error)
 {
-    g_autoptr(MetricsReader) reader = metrics_reader_new(output_dir);
-    g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GPtrArray) kept = g_ptr_array_new_with_free_func(free_kept);
-
     for (MetricsPiece piece = {.has_more = true}; piece.has_more;) {
         if (!metrics_reader_fill(reader, &piece, error))
-            return NULL;
-        if (piece.starts_over) {
-            g_ptr_array_set_size(kept, 0);
-            g_hash_table_remove_all(places);
-        }
-        for (const MetricRecord *record; (record = metrics_reader_next(reader));) {
-            void *item = keep(record, data);
-
-            if (item)
-                put_in_place(kept, places, record, item);
-        }
+            return false;
+        if (piece.starts_over)
+            return fail(error, SPIN_ERROR_SYSTEM, "%s was rewritten while it was being read", reader->path);
+        for (const MetricRecord *record; (record = metrics_reader_next(reader));)
+            visit(record, data);
     }
-    return g_steal_pointer(&kept);
+    return true;
+}
+
+typedef struct {
+    MetricsReader *reader;
+    int64_t last_step;
+    GHashTable *of_last_step; /* These are the keys of the records of the highest step so far. */
+    /* These are the ByteRanges of the records that may repeat an earlier one, by key. A visited one is empty. */
+    GHashTable *repeats;
+    int64_t end;
+    MetricVisit visit;
+    void *data;
+} Visit;
+
+static char *key_of(const MetricRecord *record)
+{
+    return g_strdup_printf("%" G_GINT64_FORMAT " %d %s", record->step, metric_record_is_of_epoch(record),
+                           record->eval_set ?: "");
+}
+
+static void note_if_repeated(const MetricRecord *record, void *data)
+{
+    Visit *visit = data;
+    ByteRange line = metrics_reader_line(visit->reader);
+
+    if (record->step > visit->last_step)
+        g_hash_table_remove_all(visit->of_last_step);
+    if (record->step < visit->last_step || !g_hash_table_add(visit->of_last_step, key_of(record)))
+        g_hash_table_insert(visit->repeats, key_of(record), g_memdup2(&line, sizeof line));
+    visit->last_step = MAX(visit->last_step, record->step);
+    visit->end = line.end;
+}
+
+static json_t *read_line(const char *path, ByteRange line)
+{
+    ssize_t bytes = line.end - line.begin;
+    g_autofree char *text = g_malloc(bytes);
+    g_auto(Fd) fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+
+    return pread(fd, text, bytes, line.begin) == bytes ? python_json_load(text, bytes - 1, 0, ODD_NUMBERS_OF_DATA, NULL)
+                                                       : NULL;
+}
+
+static void visit_latest(const MetricRecord *record, void *data)
+{
+    const Visit *visit = data;
+    g_autofree char *key = g_hash_table_size(visit->repeats) ? key_of(record) : NULL;
+    ByteRange *repeat = key ? g_hash_table_lookup(visit->repeats, key) : NULL;
+
+    if (visit->reader->offset > visit->end || (repeat && !repeat->end))
+        return;
+
+    g_autoptr(json_t) json = repeat ? read_line(visit->reader->path, *repeat) : NULL;
+    MetricRecord later;
+    if (repeat)
+        *repeat = (ByteRange){0};
+    visit->visit(json && metric_record_decode(json, &later) ? &later : record, visit->data);
+}
+
+bool metrics_visit(const char *output_dir, MetricVisit visit, void *data, GError **error)
+{
+    g_autoptr(MetricsReader) first = metrics_reader_new(output_dir), second = metrics_reader_new(output_dir);
+    g_autoptr(GHashTable) of_last_step = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) repeats = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    Visit state = {first, UNSET, of_last_step, repeats, .visit = visit, .data = data};
+
+    if (!metrics_reader_scan(first, note_if_repeated, &state, error))
+        return false;
+    state.reader = second;
+    return metrics_reader_scan(second, visit_latest, &state, error);
 }

@@ -19,6 +19,10 @@ char *metrics_path(const char *output_dir);
 typedef struct MetricsReader MetricsReader;
 
 typedef struct {
+    int64_t begin, end;
+} ByteRange;
+
+typedef struct {
     bool starts_over; /* The file was rewound or removed, so the records so far no longer count. */
     bool has_more;    /* Another piece is waiting. */
 } MetricsPiece;
@@ -33,12 +37,15 @@ bool metrics_reader_fill(MetricsReader *reader, MetricsPiece *piece, GError **er
 /* Returns the next record of the piece, in the file's order, or NULL. It lasts until the next call. */
 const MetricRecord *metrics_reader_next(MetricsReader *reader);
 
-/* Returns what is to be kept of a record, or NULL. Whether it keeps one may depend only on its step, kind and set. */
-typedef void *(*MetricKeep)(const MetricRecord *record, const void *data);
+/* Returns where the line of that record is in the file, with its line end. */
+ByteRange metrics_reader_line(const MetricsReader *reader);
 
+typedef void (*MetricVisit)(const MetricRecord *record, void *data);
+
+/* Visits every record in the file's order. It fails if the file is rewound meanwhile. */
+bool metrics_reader_scan(MetricsReader *reader, MetricVisit visit, void *data, GError **error);
 /*
- * Returns what `keep` has kept of the whole file, and holds no more than that in memory. Of two records of one step,
- * kind and set, the later stands in the earlier's place, since a resumed run reports its first step again.
+ * Visits the records that count. Of two of one step, kind and set, the later stands in the earlier's place, since a
+ * resumed run reports its first step again. It reads the file twice, and remembers only where such records are.
  */
-GPtrArray *metrics_collect(const char *output_dir, MetricKeep keep, const void *data, GDestroyNotify free_kept,
-                           GError **error);
+bool metrics_visit(const char *output_dir, MetricVisit visit, void *data, GError **error);

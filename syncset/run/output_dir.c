@@ -1,17 +1,12 @@
 #include "syncset/run/output_dir.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <glib/gstdio.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include "syncset/base/file_set.h"
-#include "syncset/checkpoint/checkpoint.h"
 #include "syncset/protocol/input_names.h"
-#include "syncset/protocol/protocol.h"
 #include "syncset/run/identity.h"
-#include "syncset/run/metrics.h"
+#include "syncset/run/staging.h"
 
 void output_dir_init(OutputDir *folder, const Definition *definition, const char *token, bool remote)
 {
@@ -21,20 +16,18 @@ void output_dir_init(OutputDir *folder, const Definition *definition, const char
         .token = g_strdup(token),
         .staging = g_build_filename(definition->spec->output_dir, PRIVATE_FOLDER, token, NULL),
         .remote = remote,
-        .lock = -1,
+        .lock = OUTPUT_LOCK_NONE,
         .resume_step = UNSET,
         .latest_step = UNSET,
         .notes = g_ptr_array_new_with_free_func(g_free),
     };
+    folder->aside = staging_aside(folder->staging);
     tensorboard_init(&folder->board, folder->spec);
 }
 
-/* Closing is not enough: a child that another thread has just forked holds the descriptor too. */
 void output_dir_unlock(OutputDir *folder)
 {
-    if (folder->lock >= 0)
-        flock(folder->lock, LOCK_UN);
-    fd_close(&folder->lock);
+    output_lock_release(&folder->lock);
 }
 
 void output_dir_clear(OutputDir *folder)
@@ -44,6 +37,11 @@ void output_dir_clear(OutputDir *folder)
     syncset_free(folder->spec);
     plan_free(folder->plan);
     json_decref(folder->restore);
+    g_clear_pointer(&folder->index, checkpoint_index_free);
+    g_clear_pointer(&folder->metrics, metrics_writer_free);
+    g_strfreev(folder->leftovers);
+    g_free(folder->aside);
+    g_free(folder->run);
     g_ptr_array_unref(folder->notes);
     g_free(folder->token);
     g_free(folder->staging);
@@ -52,21 +50,36 @@ void output_dir_clear(OutputDir *folder)
 
 static bool lock(OutputDir *folder, GError **error)
 {
-    g_autofree char *private = g_path_get_dirname(folder->staging);
-    g_autofree char *path = g_build_filename(private, "lock", NULL);
-
-    output_dir_unlock(folder);
-    if (!make_folder(private, error))
-        return false;
-
-    g_auto(Fd) fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) != 0)
-        return errno == EWOULDBLOCK ? fail(error, SPIN_ERROR_INPUT, "%s is in use by another job or controller",
-                                           folder->spec->output_dir)
-                                    : fail_errno(error, "cannot lock %s", path);
-    folder->lock = g_steal_fd(&fd);
-    return true;
+    return output_lock_take(&folder->lock, folder->spec->output_dir, error);
 }
+
+CheckpointJob output_dir_job(const OutputDir *folder)
+{
+    const TrainArgs *args = &folder->spec->train->args;
+    const Plan *plan = folder->plan;
+    const char *metric = args->metric_for_best_model;
+    CheckpointJob job = {(char *)folder->spec->name, folder->run,  folder->token, plan->identity,
+                         plan->global_batch_size,    plan->origin, plan->hub,     (char *)args->resume_from_checkpoint};
+
+    if (metric) {
+        g_autofree char *rows =
+            g_strdup_printf(INPUT_VALIDATION "/%.*s.rows", (int)(strrchr(metric, '_') - metric), metric);
+
+        job.best =
+            (BestRule){(char *)metric, args->greater_is_better, (char *)file_set_get(plan->inputs, rows).checksum};
+    }
+    return job;
+}
+
+CheckpointIndex *output_dir_index(OutputDir *folder)
+{
+    CheckpointJob job = output_dir_job(folder);
+
+    folder->index = folder->index ?: checkpoint_index_new(folder->spec->output_dir, &job);
+    return folder->index;
+}
+
+/* Opening. */
 
 /* Returns the first of FOLDER/STEM.1, FOLDER/STEM.2, ... that is free; without a stem, of FOLDER.1, ... */
 static char *unused_name(const char *folder, const char *stem)
@@ -113,23 +126,59 @@ static bool move_aside(OutputDir *folder, GError **error)
 
 static bool make_staging(const OutputDir *folder, GError **error)
 {
-    g_autofree char *owner = g_build_filename(folder->staging, STAGING_OWNER_FILE, NULL);
+    CheckpointJob job = output_dir_job(folder);
 
-    return make_folder(folder->staging, error) && g_file_set_contents(owner, folder->token, -1, error);
+    return output_lock_sign(&folder->lock, folder->run, folder->token, error) &&
+           staging_create(folder->staging, folder->token, &job, error);
 }
 
-/* With its staging folder gone, an earlier attempt can commit nothing, whichever controller it has. */
-static void disown_earlier_attempts(const OutputDir *folder)
+static GPtrArray *staging_folders(const OutputDir *folder)
 {
     g_autofree char *private = g_path_get_dirname(folder->staging);
     g_autoptr(GDir) listing = g_dir_open(private, 0, NULL);
+    GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
 
-    for (const char *name; listing && (name = g_dir_read_name(listing));) {
-        g_autofree char *path = g_build_filename(private, name, NULL);
+    for (const char *name; listing && (name = g_dir_read_name(listing));)
+        g_ptr_array_add(paths, g_build_filename(private, name, NULL));
+    return paths;
+}
 
-        if (g_file_test(path, G_FILE_TEST_IS_DIR))
-            remove_tree(path, NULL);
+/* With its staging folder gone, an earlier attempt can add nothing to the run, whichever controller it has. */
+static void disown_earlier_attempts(const OutputDir *folder)
+{
+    g_autoptr(GPtrArray) earlier = staging_folders(folder);
+
+    FOR_EACH (char, staging, earlier) {
+        g_autofree char *token = g_path_get_basename(staging), *aside = staging_aside(staging);
+
+        if (!folder->leftovers || !g_strv_contains((const char *const *)folder->leftovers, token))
+            staging_remove(staging, aside);
     }
+}
+
+static int64_t highest(const GArray *steps)
+{
+    return steps->len ? g_array_index(steps, int64_t, steps->len - 1) : UNSET;
+}
+
+/* The run that was here last goes on. If it has no checkpoint, one that the user has put here is taken up. */
+static bool find_latest(OutputDir *folder, Checkpoint **latest, GError **error)
+{
+    const char *output_dir = folder->spec->output_dir;
+    g_autoptr(CheckpointJob) last = output_lock_signature(output_dir);
+
+    if (!checkpoints_find_latest(output_dir, last->run, latest, folder->notes, error) ||
+        (!*latest && !checkpoints_find_latest(output_dir, NULL, latest, folder->notes, error)))
+        return false;
+    replace_text(&folder->run, g_strdup(*latest ? (*latest)->job.run ?: last->run : NULL) ?: g_uuid_string_random());
+
+    g_autoptr(GArray) steps = checkpoints_list(output_dir);
+    if (*latest && highest(steps) > (*latest)->step)
+        g_ptr_array_add(folder->notes,
+                        g_strdup_printf("checkpoint-%" G_GINT64_FORMAT " is of another run, and is ignored; "
+                                        "resume_from_checkpoint would go on from it",
+                                        highest(steps)));
+    return true;
 }
 
 static bool check_is_ours(const OutputDir *folder, const Checkpoint *latest, GError **error)
@@ -146,19 +195,15 @@ static bool check_is_ours(const OutputDir *folder, const Checkpoint *latest, GEr
 static bool supersede_results(const OutputDir *folder, GError **error)
 {
     const char *name = exported_weights_in(folder->spec->output_dir) ?: CHECKPOINT_EXPORTED_WEIGHTS;
-    g_autofree char *superseded = g_build_filename(folder->spec->output_dir, "superseded", NULL);
+    g_autofree char *superseded = g_build_filename(folder->spec->output_dir, SUPERSEDED, NULL);
     g_autofree char *model = g_build_filename(folder->spec->output_dir, name, NULL);
-    g_autofree char *metrics = metrics_path(folder->spec->output_dir);
     g_autofree char *old_model = unused_name(superseded, name), *old_metrics = unused_name(superseded, METRICS_FILE);
-    g_autofree char *text = NULL;
-    size_t bytes;
 
     if (!make_folder(superseded, error))
         return false;
     if (g_rename(model, old_model) != 0 && errno != ENOENT)
         return fail_errno(error, "cannot move %s", model);
-    return file_size(metrics) <= 0 || (g_file_get_contents(metrics, &text, &bytes, error) &&
-                                       g_file_set_contents(old_metrics, text, (gssize)bytes, error));
+    return metrics_copy(folder->spec->output_dir, old_metrics, error);
 }
 
 bool output_dir_check_no_model(const SyncSet *spec, GError **error)
@@ -174,6 +219,7 @@ static bool rewind_to(OutputDir *folder, const char *start, GError **error)
 {
     const char *output_dir = folder->spec->output_dir;
     g_autoptr(GArray) steps = checkpoints_list(output_dir);
+    g_autoptr(GPtrArray) earlier = staging_folders(folder);
     guint moved = 0;
 
     if (!g_str_equal(start, "false")) {
@@ -189,6 +235,8 @@ static bool rewind_to(OutputDir *folder, const char *start, GError **error)
         folder->resume_step = checkpoint->step;
         folder->latest_step = g_strcmp0(real_start, real_inside) == 0 ? checkpoint->step : UNSET;
     }
+    FOR_EACH (char, staging, earlier)
+        staging_disown(staging);
     for (guint i = steps->len; i-- > 0 && g_array_index(steps, int64_t, i) > folder->latest_step; moved++)
         if (!checkpoints_supersede(output_dir, g_array_index(steps, int64_t, i), error))
             return false;
@@ -198,32 +246,20 @@ static bool rewind_to(OutputDir *folder, const char *start, GError **error)
     return (!moved && !exported_weights_in(output_dir)) || supersede_results(folder, error);
 }
 
-BestRule output_dir_best_rule(const OutputDir *folder)
+static bool find_best(OutputDir *folder, int64_t *best, GError **error)
 {
-    const TrainArgs *args = &folder->spec->train->args;
-    const char *metric = args->metric_for_best_model;
+    g_autoptr(GArray) steps = checkpoint_index_list(output_dir_index(folder), error);
 
-    if (!metric)
-        return (BestRule){0};
-
-    g_autofree char *rows =
-        g_strdup_printf(INPUT_VALIDATION "/%.*s.rows", (int)(strrchr(metric, '_') - metric), metric);
-    return (BestRule){(char *)metric, args->greater_is_better,
-                      (char *)file_set_get(folder->plan->inputs, rows).checksum};
-}
-
-bool output_dir_find_best(const OutputDir *folder, int64_t *best, GError **error)
-{
-    g_autoptr(GArray) steps = checkpoints_list(folder->spec->output_dir);
-    BestRule rule = output_dir_best_rule(folder);
-
-    return metrics_find_best(folder->spec->output_dir, steps, &rule, best, error);
+    *best = steps ? checkpoint_index_best(folder->index, steps) : UNSET;
+    return steps != NULL;
 }
 
 /* Otherwise rotation would spare it at the cost of a sound one, and no attempt could write the final model. */
 static bool supersede_damaged_best(OutputDir *folder, GError **error)
 {
-    for (int64_t best; output_dir_find_best(folder, &best, error);) {
+    if (!folder->spec->train->args.metric_for_best_model)
+        return true;
+    for (int64_t best; find_best(folder, &best, error);) {
         if (best == UNSET || best == folder->latest_step)
             return true;
 
@@ -251,7 +287,7 @@ static bool rewind_metrics(OutputDir *folder, GError **error)
 
     if (!tensorboard_rewind(&folder->board, folder->latest_step, &fault))
         g_ptr_array_add(folder->notes, g_strdup(fault->message));
-    return metrics_rewind(folder->spec->output_dir, folder->latest_step, &folder->metrics_bytes, error);
+    return metrics_rewind(folder->spec->output_dir, folder->latest_step, error);
 }
 
 static bool open_for_engine(OutputDir *folder, GError **error)
@@ -262,8 +298,7 @@ static bool open_for_engine(OutputDir *folder, GError **error)
     if (!lock(folder, error))
         return false;
     disown_earlier_attempts(folder);
-    if (!checkpoints_find_latest(folder->spec->output_dir, &latest, folder->notes, error) ||
-        (latest && !check_is_ours(folder, latest, error)))
+    if (!find_latest(folder, &latest, error) || (latest && !check_is_ours(folder, latest, error)))
         return false;
     if (start && !(latest && g_strcmp0(latest->job.origin, folder->plan->origin) == 0)) {
         if (!rewind_to(folder, start, error))
@@ -296,51 +331,125 @@ bool output_dir_open(OutputDir *folder, GError **error)
     if (!folder->remote)
         return make_folder(folder->spec->output_dir, error);
     folder->restore = json_object();
-    return make_staging(folder, error) &&
+    return staging_create(folder->staging, folder->token, NULL, error) &&
            walk_files(folder->spec->output_dir, "", &(Walk){list_for_restoring, folder->restore, .keeps_links = true},
                       error);
 }
 
+/* Keeping and leaving. */
+
+static void recall_run(OutputDir *folder)
+{
+    g_autoptr(CheckpointJob) job = folder->run ? NULL : staging_read_job(folder->staging);
+
+    if (job)
+        folder->run = g_steal_pointer(&job->run);
+}
+
 bool output_dir_reclaim(OutputDir *folder, GError **error)
 {
-    g_autofree char *owner = g_build_filename(folder->staging, STAGING_OWNER_FILE, NULL);
-
-    return !folder->spec->train ||
-           (lock(folder, error) && (file_size(owner) >= 0 || fail(error, SPIN_ERROR_INPUT,
-                                                                  "%s was removed, or used by another controller, "
-                                                                  "while this one was not running",
-                                                                  folder->spec->output_dir)));
+    if (!folder->spec->train)
+        return true;
+    recall_run(folder);
+    return lock(folder, error) && (staging_is_owned(folder->staging) ||
+                                   fail(error, SPIN_ERROR_INPUT,
+                                        "%s was removed, or used by another controller, while this one was not running",
+                                        folder->spec->output_dir));
 }
 
-bool output_dir_add_metric(OutputDir *folder, const json_t *record, GError **error)
+static bool lock_again(OutputDir *folder, GError **error)
 {
-    g_autofree char *path = metrics_path(folder->spec->output_dir), *line = metrics_line(record);
-    g_auto(Fd) fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-
-    if (fd < 0 || lseek(fd, folder->metrics_bytes, SEEK_SET) < 0)
-        return fail_errno(error, "cannot write %s", path);
-    if (!write_fully(fd, line, strlen(line), path, error))
+    if (!lock(folder, error))
         return false;
-    folder->metrics_bytes += (int64_t)strlen(line);
-    tensorboard_add(&folder->board, line, folder->metrics_bytes);
-    return true;
+
+    g_autoptr(CheckpointJob) last = output_lock_signature(folder->spec->output_dir);
+    return !last->attempt || g_str_equal(last->attempt, folder->token) ? make_staging(folder, error)
+                                                                       : fail(error, SPIN_ERROR_INPUT, "it was used");
 }
 
-bool output_dir_export(const OutputDir *folder, GError **error)
+bool output_dir_hold(OutputDir *folder, GError **error)
+{
+    const char *output_dir = folder->spec->output_dir;
+    g_autoptr(GError) fault = NULL;
+
+    recall_run(folder);
+    if (folder->has_left || (output_lock_holds(&folder->lock, output_dir) && staging_is_owned(folder->staging)))
+        return true;
+    if (lock_again(folder, &fault)) {
+        g_ptr_array_add(folder->notes, g_strdup_printf("%s, or its " PRIVATE_FOLDER " folder, was moved or deleted; "
+                                                       "the job goes on writing to that path",
+                                                       output_dir));
+        return true;
+    }
+    if (fault->code != SPIN_ERROR_INPUT)
+        return fail(error, SPIN_ERROR_SYSTEM, "%s", fault->message);
+    output_dir_leave(folder, UNSET);
+    output_dir_unlock(folder);
+    return fail(error, SPIN_ERROR_INPUT,
+                "%s was moved or deleted, and another job has taken its place; what this one saves goes to %s",
+                output_dir, folder->aside);
+}
+
+void output_dir_leave(OutputDir *folder, int64_t last_step)
+{
+    folder->last_step = folder->has_left ? MIN(folder->last_step, last_step) : last_step;
+    folder->has_left = true;
+    g_clear_pointer(&folder->metrics, metrics_writer_free);
+    tensorboard_clear(&folder->board);
+}
+
+bool output_dir_takes(const OutputDir *folder, int64_t step)
+{
+    g_autoptr(GArray) steps = folder->has_left ? checkpoints_list(folder->spec->output_dir) : NULL;
+
+    return !steps || (step <= folder->last_step && step < highest(steps) && staging_is_owned(folder->staging));
+}
+
+void output_dir_remove_staging(const OutputDir *folder)
+{
+    staging_remove(folder->staging, folder->aside);
+}
+
+/* The final model. */
+
+/* If the best checkpoint is gone, the best of the rest stands in for it, or else `last`. */
+static Checkpoint *open_best(OutputDir *folder, const GArray *steps, int64_t last)
+{
+    int64_t best = checkpoint_index_best(folder->index, NULL), next = checkpoint_index_best(folder->index, steps);
+    Checkpoint *checkpoint = checkpoint_index_find(folder->index, best);
+
+    if (checkpoint || best == UNSET)
+        return checkpoint;
+    g_ptr_array_add(folder->notes,
+                    g_strdup_printf("the best checkpoint, of step %" G_GINT64_FORMAT
+                                    ", is not in %s, so the final model is that of step %" G_GINT64_FORMAT,
+                                    best, folder->spec->output_dir, next == UNSET ? last : next));
+    return checkpoint_index_find(folder->index, next);
+}
+
+bool output_dir_export(OutputDir *folder, GError **error)
 {
     const SyncSet *spec = folder->spec;
-    g_autoptr(GArray) steps = checkpoints_list(spec->output_dir);
-    int64_t latest = steps->len ? g_array_index(steps, int64_t, steps->len - 1) : UNSET, best = UNSET;
 
+    g_ptr_array_set_size(folder->notes, 0);
     if (!spec->train->args.do_train)
         return true;
-    if (MAX(latest, folder->resume_step) < folder->plan->max_steps)
-        return fail(error, SPIN_ERROR_SYSTEM, "the last checkpoint did not reach %s", spec->output_dir);
-    if (spec->train->args.load_best_model_at_end && !output_dir_find_best(folder, &best, error))
+    if (!output_dir_hold(folder, error))
+        return false;
+    if (folder->has_left)
+        return fail(error, SPIN_ERROR_INPUT, "another job has taken %s; this one's checkpoints are in %s",
+                    spec->output_dir, folder->aside);
+
+    g_autoptr(GArray) steps = checkpoint_index_list(output_dir_index(folder), error);
+    if (!steps)
         return false;
 
-    g_autofree char *path = latest == UNSET ? g_strdup(folder->resume_path)
-                                            : checkpoint_path(spec->output_dir, best != UNSET ? best : latest);
-    g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, error);
-    return checkpoint && checkpoint_export(checkpoint, spec->output_dir, error);
+    int64_t last = MAX(folder->plan->max_steps, folder->resume_step);
+    g_autoptr(Checkpoint) of_last = last == folder->resume_step ? checkpoint_open(folder->resume_path, NULL)
+                                                                : checkpoint_index_find(folder->index, last);
+    if (!of_last || of_last->step != last)
+        return fail(error, SPIN_ERROR_SYSTEM, "the last checkpoint did not reach %s", spec->output_dir);
+
+    g_autoptr(Checkpoint) best = spec->train->args.load_best_model_at_end ? open_best(folder, steps, last) : NULL;
+    return checkpoint_export(best ?: of_last, spec->output_dir, error);
 }

@@ -5,8 +5,9 @@
  */
 #pragma once
 
-#include "syncset/base/files.h"
-#include "syncset/checkpoint/checkpoint.h"
+#include "syncset/run/checkpoint_index.h"
+#include "syncset/run/metrics_writer.h"
+#include "syncset/run/output_lock.h"
 #include "syncset/run/plan.h"
 #include "syncset/run/tensorboard.h"
 
@@ -14,11 +15,21 @@ typedef struct {
     SyncSet *spec;
     Plan *plan;
     char *token;   /* It names the attempt, uniquely among all controllers. */
-    char *staging; /* This is the attempt's own folder in output_dir. */
+    char *staging; /* This is the attempt's own folder in output_dir; see staging.h. */
     bool remote;   /* Some node is not this machine. */
-    Fd lock;
-    int64_t metrics_bytes; /* The next record goes at this offset. */
+    int64_t metrics_bytes;
+
+    /* The caller may set these, and the folder owns them. */
+    GStrv leftovers; /* These are the tokens of earlier attempts whose saves are still being collected. */
+    char *aside;     /* What cannot join the run goes to this folder of superseded/. */
+
+    OutputLock lock;
+    char *run; /* See CheckpointJob. */
+    CheckpointIndex *index;
+    MetricsWriter *metrics;
     Tensorboard board;
+    bool has_left;
+    int64_t last_step; /* Having left, it may still add the steps up to this one to the run. */
 
     /* Opening sets these. */
     char *resume_path;
@@ -36,14 +47,26 @@ bool output_dir_check_no_model(const SyncSet *spec, GError **error);
 bool output_dir_open(OutputDir *folder, GError **error);
 /* Locks it again after the controller has restarted, and checks that no other has used it meanwhile. */
 bool output_dir_reclaim(OutputDir *folder, GError **error);
+/*
+ * Call this before each write. If the user has moved or deleted output_dir or its lock, it locks what has that path
+ * and adds a note. If another job was there first, it leaves, and fails with a SPIN_ERROR_INPUT.
+ */
+bool output_dir_hold(OutputDir *folder, GError **error);
 void output_dir_unlock(OutputDir *folder);
 
-/* Writes at an offset, so that going through an attempt's records again writes the same bytes again. */
-bool output_dir_add_metric(OutputDir *folder, const json_t *record, GError **error);
+/* For an attempt that is over, and whose saves are still to come. It needs no lock, and touches no file. */
+void output_dir_leave(OutputDir *folder, int64_t last_step);
+/* Whether a save of that step belongs in output_dir, and not in `aside`. One that comes late never becomes the latest.
+ */
+bool output_dir_takes(const OutputDir *folder, int64_t step);
+/* Its complete saves move to `aside` first. */
+void output_dir_remove_staging(const OutputDir *folder);
 
-/* The rule borrows from the folder. */
-BestRule output_dir_best_rule(const OutputDir *folder);
-/* Sets `best` to UNSET if there is no metric to go by, or no checkpoint has been evaluated on today's rows. */
-bool output_dir_find_best(const OutputDir *folder, int64_t *best, GError **error);
-/* Writes the final model from the latest checkpoint, which must be of the last step; or, if asked, from the best. */
-bool output_dir_export(const OutputDir *folder, GError **error);
+/* Returns what the attempt's checkpoints say of their job. It borrows from the folder. */
+CheckpointJob output_dir_job(const OutputDir *folder);
+CheckpointIndex *output_dir_index(OutputDir *folder);
+/*
+ * Writes the final model from the checkpoint of the last step or, if asked, from the best. It replaces the notes with
+ * its own.
+ */
+bool output_dir_export(OutputDir *folder, GError **error);

@@ -2,11 +2,16 @@
 
 #include <fcntl.h>
 #include <glib/gstdio.h>
+#include <unistd.h>
 
 #include "syncset/base/files.h"
 #include "syncset/run/metrics_reader.h"
 #include "syncset/run/tfevents.h"
 #include "syncset/spec/reporting.h"
+
+enum {
+    BATCH_BYTES = 1 << 20,
+};
 
 void tensorboard_init(Tensorboard *board, const SyncSet *spec)
 {
@@ -19,11 +24,10 @@ void tensorboard_clear(Tensorboard *board)
     g_clear_pointer(&board->file, g_free);
 }
 
-static void remove_run(const Tensorboard *board, const char *file)
+static void remove_if_empty(const Tensorboard *board, const char *file)
 {
     g_autofree char *run = g_path_get_dirname(file);
 
-    g_unlink(file);
     g_rmdir(run);
     g_rmdir(board->folder);
 }
@@ -47,77 +51,113 @@ static char *find_file(const Tensorboard *board, const char *name)
     return NULL;
 }
 
-static bool append(const char *path, int flags, const GByteArray *events, size_t from, GError **error)
-{
-    g_auto(Fd) fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0666);
-
-    return fd < 0 ? fail_errno(error, "cannot write %s", path)
-                  : write_fully(fd, events->data + from, events->len - from, path, error);
-}
-
-static bool start_run(Tensorboard *board, const char *name, const GByteArray *events, GError **error)
+/* Returns the path of the file in a new run's folder. */
+static char *start_run(const Tensorboard *board, const char *name, GError **error)
 {
     g_autoptr(GDateTime) now = g_date_time_new_now_local();
     g_autofree char *stamp = g_date_time_format(now, "%Y%m%d-%H%M%S.%f");
     g_autofree char *run = g_build_filename(board->folder, stamp, NULL);
 
-    if (!g_path_is_absolute(run))
-        return fail(error, SPIN_ERROR_INPUT, "logging_dir is a URL, and must be a folder on this machine");
-    board->file = g_build_filename(run, name, NULL);
-    return make_folder(run, error) && append(board->file, O_CREAT | O_EXCL, events, 0, error);
+    if (!g_path_is_absolute(run)) {
+        fail(error, SPIN_ERROR_INPUT, "logging_dir is a URL, and must be a folder on this machine");
+        return NULL;
+    }
+    return make_folder(run, error) ? g_build_filename(run, name, NULL) : NULL;
+}
+
+static bool append(Tensorboard *board, const uint8_t *events, size_t bytes, GError **error)
+{
+    g_auto(Fd) fd = open(board->file, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+
+    board->bytes += (int64_t)bytes;
+    return fd < 0 ? fail_errno(error, "cannot write %s", board->file)
+                  : write_fully(fd, events, bytes, board->file, error);
+}
+
+/* Keeps only the bytes that are known to be right, in a new run. */
+static bool retract(Tensorboard *board, GError **error)
+{
+    g_autofree char *name = g_path_get_basename(board->file), *old = g_steal_pointer(&board->file);
+
+    board->file = start_run(board, name, error);
+    if (!board->file)
+        return false;
+    if (truncate(old, board->bytes) != 0 || g_rename(old, board->file) != 0)
+        return fail_errno(error, "cannot rewind %s", old);
+    remove_if_empty(board, old);
+    return true;
 }
 
 typedef struct {
-    int64_t step;
-    double time;
-    GByteArray *bytes;
-} Event;
+    Tensorboard *board;
+    int64_t last_step;
+    char *name;         /* It is NULL before the first record. */
+    GByteArray *events; /* These follow the first `board->bytes`. */
+    GError *error;
+} Mirror;
 
-static void *event_of(const MetricRecord *record, const void *unused)
+/* Passes over what the file has already. This also completes an event that a crash cut short. */
+static bool write_events(Mirror *mirror)
 {
-    Event event = {record->step, record->values[METRIC_TIME], g_byte_array_new()};
+    Tensorboard *board = mirror->board;
+    const GByteArray *events = mirror->events;
 
-    tfevents_add_record(event.bytes, record);
-    return g_memdup2(&event, sizeof event);
+    if (!board->file && !(board->file = start_run(board, mirror->name, &mirror->error)))
+        return false;
+
+    g_auto(Fd) fd = open(board->file, O_RDONLY | O_CLOEXEC);
+    g_autofree uint8_t *found = g_malloc(events->len);
+    ssize_t bytes = fd < 0 ? 0 : pread(fd, found, events->len, board->bytes);
+    if (bytes < 0)
+        return fail_errno(&mirror->error, "cannot read %s", board->file);
+    if (memcmp(found, events->data, bytes) != 0)
+        return retract(board, &mirror->error) && append(board, events->data, events->len, &mirror->error);
+    board->bytes += bytes;
+    return append(board, events->data + bytes, events->len - bytes, &mirror->error);
 }
 
-static void event_free(void *event)
+static void mirror_record(const MetricRecord *record, void *data)
 {
-    g_byte_array_unref(((Event *)event)->bytes);
-    g_free(event);
+    Mirror *mirror = data;
+    Tensorboard *board = mirror->board;
+
+    if (!mirror->name) {
+        mirror->name = g_strdup_printf("events.out.tfevents.%.5f.spin", record->values[METRIC_TIME]);
+        board->file = find_file(board, mirror->name);
+    }
+    if (mirror->error || record->step > mirror->last_step)
+        return;
+    if (board->open_step == UNSET)
+        tfevents_add_header(mirror->events, record->values[METRIC_TIME]);
+    tfevents_add_record(mirror->events, record);
+    board->open_step = MAX(board->open_step, record->step);
+    if (mirror->events->len >= BATCH_BYTES && write_events(mirror))
+        g_byte_array_set_size(mirror->events, 0);
 }
 
 static bool mirror(Tensorboard *board, int64_t last_step, GError **error)
 {
-    g_autoptr(GPtrArray) history = metrics_collect(board->output_dir, event_of, NULL, event_free, error);
-
-    if (!history)
-        return false;
-
-    double first_time = history->len ? ((Event *)history->pdata[0])->time : 0;
-    g_autofree char *name = g_strdup_printf("events.out.tfevents.%.5f.spin", first_time), *old = NULL;
-    g_autofree char *old_file = g_steal_pointer(&board->file) ?: find_file(board, name);
     g_autoptr(GByteArray) events = g_byte_array_new();
-    size_t old_bytes;
+    Mirror mirror = {board, last_step, .events = events};
 
+    g_clear_pointer(&board->file, g_free);
+    board->bytes = 0;
     board->open_step = UNSET;
-    FOR_EACH (Event, event, history) {
-        if (event->step > last_step)
-            continue;
-        if (!events->len)
-            tfevents_add_header(events, event->time);
-        g_byte_array_append(events, event->bytes->data, event->bytes->len);
-        board->open_step = MAX(board->open_step, event->step);
+
+    bool is_read = metrics_visit(board->output_dir, mirror_record, &mirror, error);
+    if (is_read && !mirror.error && events->len)
+        write_events(&mirror);
+    g_free(mirror.name);
+    if (mirror.error)
+        g_propagate_error(is_read ? error : NULL, mirror.error);
+    if (!is_read || mirror.error)
+        return false;
+    if (board->file && board->bytes == 0) {
+        g_unlink(board->file);
+        remove_if_empty(board, board->file);
+        g_clear_pointer(&board->file, g_free);
     }
-    /* This also completes an event that a crash cut short. */
-    if (events->len && old_file && g_file_get_contents(old_file, &old, &old_bytes, NULL) && old_bytes <= events->len &&
-        memcmp(old, events->data, old_bytes) == 0) {
-        board->file = g_steal_pointer(&old_file);
-        return append(board->file, 0, events, old_bytes, error);
-    }
-    if (old_file)
-        remove_run(board, old_file);
-    return !events->len || start_run(board, name, events, error);
+    return !board->file || file_size(board->file) == board->bytes || retract(board, error);
 }
 
 static bool give_up(Tensorboard *board, GError **error)
@@ -132,30 +172,22 @@ bool tensorboard_rewind(Tensorboard *board, int64_t step, GError **error)
     return !board->folder || mirror(board, step, error) || give_up(board, error);
 }
 
-void tensorboard_add(Tensorboard *board, const char *line, int64_t end_bytes)
+bool tensorboard_add(Tensorboard *board, const char *lines, GError **error)
 {
-    if (!board->folder || board->is_behind || end_bytes <= board->mirrored_bytes)
-        return;
-
-    /* The line's numbers are rounded. Going by them, mirroring the file again gives the same bytes. */
-    g_autoptr(json_t) json = json_loads(line, 0, NULL);
-    g_autoptr(GByteArray) event = g_byte_array_new();
-    MetricRecord record;
-
-    if (!metric_record_decode(json, &record))
-        return;
-    tfevents_add_record(event, &record);
-    board->mirrored_bytes = end_bytes;
-    board->is_behind = !board->file || record.step <= board->open_step || !append(board->file, 0, event, 0, NULL);
-}
-
-bool tensorboard_catch_up(Tensorboard *board, GError **error)
-{
-    if (!board->is_behind)
+    if (!board->folder)
         return true;
 
-    g_autofree char *metrics = metrics_path(board->output_dir);
-    board->mirrored_bytes = file_size(metrics);
-    board->is_behind = false;
-    return tensorboard_rewind(board, INT64_MAX, error);
+    g_autoptr(GByteArray) events = g_byte_array_new();
+    bool may_append = board->file && file_size(board->file) == board->bytes;
+
+    /* The lines' numbers are rounded. Going by them, mirroring the file again gives the same bytes. */
+    for (const char *end; may_append && (end = strchr(lines, '\n')); lines = end + 1) {
+        g_autoptr(json_t) json = json_loadb(lines, end - lines, 0, NULL);
+        MetricRecord record;
+
+        may_append = metric_record_decode(json, &record) && record.step > board->open_step;
+        tfevents_add_record(events, &record);
+    }
+    return (may_append && append(board, events->data, events->len, NULL)) ||
+           tensorboard_rewind(board, INT64_MAX, error);
 }

@@ -14,21 +14,18 @@ typedef struct {
     char *folder; /* It holds the runs. It is NULL if none is wanted, or after a failure. */
 
     char *file;
-    int64_t mirrored_bytes; /* This much of metrics.jsonl is in the file. */
-    int64_t open_step;      /* Up to this step, a new record may replace an earlier one. */
-    bool is_behind;         /* Appending will not do, so tensorboard_catch_up must mirror it all again. */
+    int64_t bytes;     /* The file has this many, unless someone has changed it. */
+    int64_t open_step; /* Up to this step, a new record may replace an earlier one. */
 } Tensorboard;
 
 /* Borrows from `spec`, and touches no file. */
 void tensorboard_init(Tensorboard *board, const SyncSet *spec);
 void tensorboard_clear(Tensorboard *board);
 
-/* Appends the `line` that ends at `end_bytes` in metrics.jsonl, or else falls behind. It is safe to repeat. */
-void tensorboard_add(Tensorboard *board, const char *line, int64_t end_bytes);
+/* One failure of these two ends the mirroring. */
 
-/* These two read the whole history, so they are slow. One failure ends the mirroring. */
-
-/* Mirrors the records up to `step`. Call it before metrics_rewind. */
+/* Mirrors the records up to `step`. It reads the whole history, so it is slow. Call it before metrics_rewind. */
 bool tensorboard_rewind(Tensorboard *board, int64_t step, GError **error);
-/* No record may be added meanwhile. */
-bool tensorboard_catch_up(Tensorboard *board, GError **error);
+/* Takes the lines that have just been appended to metrics.jsonl. Where appending will not do, it mirrors it all again.
+ */
+bool tensorboard_add(Tensorboard *board, const char *lines, GError **error);

@@ -1,7 +1,7 @@
 /* The input is a metrics.jsonl. It must read the same whole as when it grows, and a rewind must keep what it should. */
 #include "syncset/run/metrics.h"
 
-#include "syncset/base/files.h"
+#include "syncset/run/metrics_writer.h"
 #include "tests/fuzz/support/input.h"
 
 static size_t read_on(MetricsReader *reader)
@@ -17,6 +17,11 @@ static size_t read_on(MetricsReader *reader)
     return records;
 }
 
+static void count(const MetricRecord *record, void *rows)
+{
+    ++*(size_t *)rows;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {
     g_autoptr(MetricsReader) follower = metrics_reader_new(input_folder());
@@ -24,13 +29,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 
     input_file(METRICS_FILE, data, bytes / 2);
     size_t followed = read_on(follower);
-    const char *path = input_file(METRICS_FILE, data, bytes);
+    input_file(METRICS_FILE, data, bytes);
     g_assert_cmpuint(followed + read_on(follower), ==, read_on(latecomer));
 
-    g_autoptr(json_t) steps = metrics_rows_by_step(input_folder(), NULL);
-    g_autoptr(json_t) epochs = metrics_rows_by_epoch(input_folder(), NULL);
-    int64_t length = 0;
-    g_assert_true(steps && epochs && metrics_rewind(input_folder(), INT64_MAX, &length, NULL));
-    g_assert_cmpint(file_size(path), ==, length);
+    size_t rows = 0, rows_after = 0, epochs = 0;
+    g_assert_true(metrics_rows_by_step(input_folder(), count, &rows, NULL) &&
+                  metrics_rows_by_epoch(input_folder(), count, &epochs, NULL));
+    g_assert_true(metrics_rewind(input_folder(), INT64_MAX, NULL) &&
+                  metrics_rows_by_step(input_folder(), count, &rows_after, NULL));
+    g_assert_cmpuint(rows_after, ==, rows);
     return 0;
 }

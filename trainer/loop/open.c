@@ -1,4 +1,6 @@
 /* Sets a rank up from its inputs. */
+#include <fcntl.h>
+
 #include "syncset/base/files.h"
 #include "syncset/base/units.h"
 #include "syncset/protocol/input_names.h"
@@ -50,13 +52,38 @@ static bool open_validation_sets(Trainer *rank, GError **error)
     rank->validation_sets = g_array_new(FALSE, FALSE, sizeof(ValidationSet));
     g_array_set_clear_func(rank->validation_sets, validation_set_clear);
     for (char **path = paths; path && *path; path++) {
-        ValidationSet set = {.rows = row_file_open(*path, error)};
+        Blob blob;
+        ValidationSet set = {.rows = blob_of_file(*path, &blob, error) ? row_file_open(*path, error) : NULL};
 
         if (!set.rows)
             return false;
+        set.checksum = blob.checksum;
         set.name = g_path_get_basename(*path);
         set.name[strlen(set.name) - strlen(ROWS_SUFFIX)] = '\0';
         g_array_append_val(rank->validation_sets, set);
+    }
+    return paths != NULL;
+}
+
+static void asset_free(void *data)
+{
+    g_autofree Asset *asset = data;
+
+    g_free(asset->name);
+    fd_close(&asset->fd);
+}
+
+static bool open_assets(Trainer *rank, GError **error)
+{
+    g_auto(GStrv) paths = list_inputs(rank->setup, INPUT_ASSETS, "", error);
+
+    rank->assets = g_ptr_array_new_with_free_func(asset_free);
+    for (char **path = paths; path && *path; path++) {
+        int fd = open(*path, O_RDONLY | O_CLOEXEC);
+
+        if (fd < 0)
+            return fail_errno(error, "cannot read %s", *path);
+        g_ptr_array_add(rank->assets, NEW(Asset, g_path_get_basename(*path), fd));
     }
     return paths != NULL;
 }
@@ -218,6 +245,9 @@ static bool resume(Trainer *rank, Origin *origin, GError **error)
 
     if (!checkpoint || !state_from_json(state, checkpoint->state, error))
         return false;
+    for (guint i = 0; i < rank->validation_sets->len; i++)
+        best_resume(&rank->best, checkpoint->evaluations,
+                    g_array_index(rank->validation_sets, ValidationSet, i).checksum.hex);
     rank->start_step = rank->progress.report.step = state->step;
     if (args->warmup_steps > 0 || args->warmup_ratio == 0 || args->warmup_ratio != state->warmup_ratio) {
         state->warmup_steps = schedule_warmup_steps(args, rank->max_steps);
@@ -235,11 +265,12 @@ bool rank_open(Trainer *rank, const RankSetup *setup, GError **error)
     rank->setup = setup;
     rank->progress.report.loss = NAN;
     rank->args = &setup->spec->args;
+    rank->best = (Best){rank->args, json_array()};
     rank->objective = objective_of(setup->spec);
     if (!config || !open_model(rank, config, error) || !open_base(rank, config, &origin, error))
         return false;
     if ((rank->args->do_train && !open_training_rows(rank, error)) || !open_validation_sets(rank, error) ||
-        !open_device(rank, error) || !allocate_and_join(rank, config, error))
+        !open_assets(rank, error) || !open_device(rank, error) || !allocate_and_join(rank, config, error))
         return false;
     if (!setup->resume)
         return start_afresh(rank, &origin, error);
@@ -260,6 +291,8 @@ void rank_close(Trainer *rank)
     model_free(rank->model);
     device_close(rank->device);
     g_array_unref(rank->validation_sets);
+    g_ptr_array_unref(rank->assets);
+    best_clear(&rank->best);
     g_clear_pointer(&rank->sampler, sampler_free);
     g_clear_pointer(&rank->train_rows, row_file_close);
 }

@@ -1,6 +1,7 @@
 #include "trainer/loop/rank.h"
 
 #define POLL_US 1000
+#define DISK_POLL_US 50000
 
 static bool obey_orders(Trainer *rank, GError **error)
 {
@@ -26,15 +27,58 @@ bool rank_wait_for_peers(Trainer *rank, GError **error)
     return state == COLLECTIVES_DONE;
 }
 
-bool rank_wait_for_save(Trainer *rank, GError **error)
+Save *rank_begin_save(Trainer *rank, SaveKind kind, GError **error)
+{
+    g_autoptr(json_t) evaluations = best_note_saved(&rank->best, rank->state.step);
+    SaveContents contents = {&rank->state, rank->assets, evaluations, best_is_at(&rank->best, rank->state.step)};
+
+    rank->may_be_saving = true;
+    return save_begin(rank->setup, rank->parameters, contents, kind, error);
+}
+
+bool rank_wait_for_save(Trainer *rank, bool or_disk, GError **error)
 {
     if (!rank->save)
         return true;
-    for (; !save_is_finished(rank->save); g_usleep(POLL_US))
+    for (; !save_is_finished(rank->save); g_usleep(POLL_US)) {
+        if (or_disk && save_waits_for_disk(rank->save))
+            return true;
         if (!obey_orders(rank, error))
             return false;
+    }
     rank->progress.has_news = true;
     return save_end(g_steal_pointer(&rank->save), error);
+}
+
+static void note_disk_wait(Trainer *rank, bool waits)
+{
+    Progress *progress = &rank->progress;
+    bool is_news = waits != progress->report.waits_for_disk;
+
+    if (is_news && waits && rank->setup->rank == 0)
+        say("step %" G_GINT64_FORMAT ": waiting for disk space, which earlier saves take up", rank->state.step);
+    progress->report.waits_for_disk = waits;
+    progress->has_news = true;
+    report_progress(rank->setup, progress, is_news);
+}
+
+bool rank_wait_for_all_saves(Trainer *rank, GError **error)
+{
+    while (rank->may_be_saving) {
+        if (!rank_wait_for_save(rank, true, error) || !rank_wait_for_peers(rank, error))
+            return false;
+        rank->waiting_ranks = rank->save != NULL;
+        rank->collectives->all_reduce_on_host(rank->collectives, &rank->waiting_ranks, 1);
+        rank->progress.report.collectives++;
+        rank->progress.has_news = true;
+        if (!rank_wait_for_peers(rank, error) || !obey_orders(rank, error))
+            return false;
+        rank->may_be_saving = rank->waiting_ranks > 0;
+        note_disk_wait(rank, rank->may_be_saving);
+        if (rank->may_be_saving)
+            g_usleep(DISK_POLL_US);
+    }
+    return true;
 }
 
 static bool cross_boundary(void *context)

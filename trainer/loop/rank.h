@@ -5,6 +5,7 @@
 #pragma once
 
 #include "trainer/loop/batcher.h"
+#include "trainer/loop/best.h"
 #include "trainer/loop/reports.h"
 #include "trainer/loop/save.h"
 #include "trainer/parallel/zero_scheduler.h"
@@ -12,6 +13,7 @@
 typedef struct {
     char *name;
     RowFile *rows;
+    Checksum checksum;         /* of its file */
     EvaluationMetrics metrics; /* the latest */
 } ValidationSet;
 
@@ -32,6 +34,7 @@ typedef struct {
     RowFile *train_rows; /* NULL without training, as is the sampler */
     Sampler *sampler;
     GArray *validation_sets; /* of ValidationSet, by name */
+    GPtrArray *assets;
 
     Device *device;
     Collectives *collectives;
@@ -43,10 +46,13 @@ typedef struct {
     Score *score;    /* on the device */
     StepStats stats; /* It is not on a stack, since an abandoned collective may still write to it. */
 
-    TrainState state;   /* Like the parameters, it is always that of a finished step. */
-    int64_t start_step; /* This attempt began with that step, and need not save it. */
-    bool stopping;      /* All ranks have agreed to stop. */
-    Save *save;         /* The save in progress, or NULL. */
+    TrainState state;     /* Like the parameters, it is always that of a finished step. */
+    int64_t start_step;   /* This attempt began with that step, and need not save it. */
+    bool stopping;        /* All ranks have agreed to stop. */
+    Save *save;           /* The save in progress, or NULL. */
+    bool may_be_saving;   /* Some rank may have one. */
+    double waiting_ranks; /* These wait for disk space. Like `stats`, it is all-reduced. */
+    Best best;
     Progress progress;
     GError *interruption; /* why the pass in hand is being skipped */
 } Trainer;
@@ -59,7 +65,15 @@ void rank_close(Trainer *rank);
 /* Notes that the rank got somewhere, and fails if it should not go on. */
 bool rank_advance(Trainer *rank, GError **error);
 bool rank_wait_for_peers(Trainer *rank, GError **error);
-bool rank_wait_for_save(Trainer *rank, GError **error);
+/* Saves the step that is finished. The rank must have no save in progress, unless this is a rescue. */
+Save *rank_begin_save(Trainer *rank, SaveKind kind, GError **error);
+/* Waits for this rank's save. With `or_disk`, it also returns once that waits for disk space. */
+bool rank_wait_for_save(Trainer *rank, bool or_disk, GError **error);
+/*
+ * Waits for every rank's save. While one waits for disk space, all keep meeting and reporting, so that no collective
+ * times out and the gang does not look hung.
+ */
+bool rank_wait_for_all_saves(Trainer *rank, GError **error);
 /* On GPUs, fails unless an all-reduce of known numbers comes out right. */
 bool rank_check_all_reduce(Trainer *rank, GError **error);
 

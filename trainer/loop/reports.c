@@ -2,9 +2,6 @@
 
 #include <math.h>
 
-#include "syncset/base/blob.h"
-#include "syncset/protocol/input_names.h"
-
 #define PROGRESS_INTERVAL_US 100000
 
 void say(const char *format, ...)
@@ -83,33 +80,24 @@ void report_epoch(const RankSetup *setup, TrainPosition position, double loss, d
     report_record(setup, &record);
 }
 
-MetricRecord evaluation_record(TrainPosition position, const char *set, EvaluationMetrics metrics)
+json_t *report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, const char *checksum,
+                          EvaluationMetrics metrics)
 {
     MetricRecord record = record_at(position);
 
     record.eval_set = set;
+    record.eval_checksum = checksum;
     metric_record_set(&record, METRIC_EVAL_LOSS, metrics.loss);
     if (metrics.has_perplexity)
         metric_record_set(&record, METRIC_EVAL_PERPLEXITY, exp(metrics.loss));
     metric_record_set(&record, METRIC_EVAL_ACCURACY, metrics.accuracy);
     metric_record_set(&record, METRIC_EVAL_ROWS, (double)metrics.rows);
     metric_record_set(&record, METRIC_EVAL_RUNTIME, metrics.seconds);
-    return record;
-}
-
-void report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, EvaluationMetrics metrics)
-{
-    if (setup->rank != 0)
-        return;
-    say("step %" G_GINT64_FORMAT ": %s loss %.4f, %s %.*f, %" G_GINT64_FORMAT " rows in %.1f s", position.step, set,
-        metrics.loss, metrics.has_perplexity ? "perplexity" : "accuracy", metrics.has_perplexity ? 2 : 4,
-        metrics.has_perplexity ? exp(metrics.loss) : metrics.accuracy, metrics.rows, metrics.seconds);
-
-    g_autofree char *rows = g_strconcat(setup->inputs, "/" INPUT_VALIDATION "/", set, ".rows", NULL);
-    MetricRecord record = evaluation_record(position, set, metrics);
-    Blob blob;
-
-    if (blob_of_file(rows, &blob, NULL))
-        record.eval_checksum = blob.checksum.hex;
-    report_record(setup, &record);
+    if (setup->rank == 0) {
+        say("step %" G_GINT64_FORMAT ": %s loss %.4f, %s %.*f, %" G_GINT64_FORMAT " rows in %.1f s", position.step, set,
+            metrics.loss, metrics.has_perplexity ? "perplexity" : "accuracy", metrics.has_perplexity ? 2 : 4,
+            metrics.has_perplexity ? exp(metrics.loss) : metrics.accuracy, metrics.rows, metrics.seconds);
+        report_record(setup, &record);
+    }
+    return metric_record_encode(&record);
 }

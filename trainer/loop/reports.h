@@ -33,11 +33,10 @@ typedef struct {
     bool has_perplexity;
 } EvaluationMetrics;
 
-/* The record borrows `set`. */
-MetricRecord evaluation_record(TrainPosition position, const char *set, EvaluationMetrics metrics);
-
 /* These do nothing except on rank 0. A metric that is not finite is null in the record. */
 void report_training(const RankSetup *setup, TrainPosition position, TrainingMetrics metrics);
-void report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, EvaluationMetrics metrics);
+/* Returns the record on every rank. `checksum` is that of the set's rows. */
+json_t *report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, const char *checksum,
+                          EvaluationMetrics metrics);
 /* Reports the mean loss of an epoch's steps and the time that they took, and with `is_news` prints them too. */
 void report_epoch(const RankSetup *setup, TrainPosition position, double loss, double seconds, bool is_news);

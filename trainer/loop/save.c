@@ -1,48 +1,113 @@
 #include "trainer/loop/save.h"
 
-#include "syncset/protocol/input_names.h"
+#include <glob.h>
+#include <sys/statvfs.h>
+
+#include "syncset/run/staging.h"
 #include "trainer/device/pages.h"
 #include "trainer/loop/reports.h"
+
+enum {
+    DISK_POLL_US = 100 * 1000,
+    RETRY_US = 1000 * 1000,
+};
 
 struct Save {
     const RankSetup *setup;
     SavedReport report; /* It gains its files as they are written. */
     char *path;
-    GArray *slices; /* of TensorSlice */
+    const GPtrArray *assets;
+    int64_t needed_bytes; /* With less free space it waits, if earlier saves will make room. */
+    GArray *slices;       /* of TensorSlice */
     Parameters *parameters;
     ParamStore copy;  /* of the share, section after section; or empty */
     Streams *streams; /* that make the copy, into pinned memory; or NULL */
     Mark copied;
 
     GThread *thread;
-    int finished;
+    int finished, waits_for_disk;
     GError *failure;
 };
 
-static bool write_assets(const Save *save, json_t *files, GError **error)
+static bool write_assets(const Save *save, GError **error)
 {
-    g_autofree char *assets = g_build_filename(save->setup->inputs, INPUT_ASSETS, NULL);
-    g_autoptr(GDir) listing = g_dir_open(assets, 0, error);
+    FOR_EACH (Asset, asset, save->assets) {
+        g_autofree char *source = g_strdup_printf("/proc/self/fd/%d", asset->fd);
 
-    if (!listing)
-        return false;
-    for (const char *name; (name = g_dir_read_name(listing));) {
-        g_autofree char *source = g_build_filename(assets, name, NULL);
-
-        if (!checkpoint_write_asset(save->path, name, source, files, error))
+        if (!checkpoint_write_asset(save->path, asset->name, source, save->report.files, error))
             return false;
     }
     return true;
 }
 
+static bool write_files(const Save *save, GError **error)
+{
+    const SavedReport *part = &save->report;
+
+    return checkpoint_write_part(save->path, part->part, part->parts, (TensorSlice *)save->slices->data,
+                                 save->slices->len, part->files, error) &&
+           (part->part != 0 || write_assets(save, error)) && staging_write_report(save->setup->staging, part, error);
+}
+
+/* A save's folder is there until the save is in output_dir. */
+static bool has_earlier_saves(const Save *save)
+{
+    g_autoptr(GDir) own = g_dir_open(save->setup->staging, 0, NULL);
+
+    for (const char *name; own && (name = g_dir_read_name(own));)
+        if (staged_step(name) != UNSET && staged_step(name) < save->report.step)
+            return true;
+    if (!save->setup->earlier_saves)
+        return false;
+
+    g_autofree char *pattern = g_strconcat(save->setup->earlier_saves, "/" STAGED_SAVE_PREFIX "*", NULL);
+    glob_t found = {0};
+    bool has_any = false;
+
+    glob(pattern, GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        has_any |= !path_is_within(found.gl_pathv[i], save->setup->staging);
+    globfree(&found);
+    return has_any;
+}
+
+/* Logs and journals must still fit afterwards. */
+static bool lacks_room(const Save *save)
+{
+    struct statvfs disk;
+
+    return save->needed_bytes && make_folder(save->setup->staging, NULL) && statvfs(save->setup->staging, &disk) == 0 &&
+           disk.f_bavail * disk.f_frsize < save->needed_bytes + MIN(disk.f_blocks * disk.f_frsize / 20, 1 << 30);
+}
+
+/*
+ * While earlier saves are on their way, a lack of room passes, and so may a failure: a quota shows only as that. Once
+ * they are gone it has two tries, since the user may have deleted the folder under the first.
+ */
+static bool write_when_there_is_room(Save *save, GError **error)
+{
+    for (int last_tries = 2;;) {
+        g_autoptr(GError) fault = NULL;
+        bool may_wait = save->setup->order() != ORDER_LEAVE && has_earlier_saves(save);
+
+        if (!(may_wait && lacks_room(save))) {
+            g_atomic_int_set(&save->waits_for_disk, false);
+            if (write_files(save, &fault))
+                return true;
+            if (!may_wait && --last_tries == 0)
+                return fail(error, fault->code, "%s", fault->message);
+        }
+        if (may_wait) {
+            g_atomic_int_set(&save->waits_for_disk, true);
+            g_usleep(fault ? RETRY_US : DISK_POLL_US);
+        }
+    }
+}
+
 static void *write_part(void *data)
 {
     Save *save = data;
-    json_t *files = save->report.files;
-    bool written = !save->failure &&
-                   checkpoint_write_part(save->path, save->report.part, save->report.parts,
-                                         (TensorSlice *)save->slices->data, save->slices->len, files, &save->failure) &&
-                   (save->report.part != 0 || write_assets(save, files, &save->failure));
+    bool written = !save->failure && write_when_there_is_room(save, &save->failure);
 
     if (!save->streams)
         pages_unmap(save->copy.base, save->copy.bytes);
@@ -61,13 +126,21 @@ static Shard share_of(const Save *save, const ParamShard *param)
                                : (Shard){0};
 }
 
-static bool make_room(Save *save, GError **error)
+static size_t share_bytes(const Save *save)
 {
-    Parameters *p = save->parameters;
+    const Parameters *p = save->parameters;
     size_t bytes = 0;
 
     for (size_t i = 0; i < p->model->weights->len; i++)
         bytes += N_SECTIONS * share_of(save, &p->params[i]).count * sizeof(float);
+    return bytes;
+}
+
+static bool make_room(Save *save, GError **error)
+{
+    Parameters *p = save->parameters;
+    size_t bytes = share_bytes(save);
+
     if (save->streams && p->snapshot.base && p->snapshot.bytes >= bytes)
         save->copy = (ParamStore){.base = g_steal_pointer(&p->snapshot.base), p->snapshot.bytes};
     else if (save->streams)
@@ -139,16 +212,19 @@ void save_hurry(Save *save)
     save->thread = g_thread_new("save", write_part, save);
 }
 
-Save *save_begin(const RankSetup *setup, Parameters *parameters, const TrainState *state, SaveKind kind, GError **error)
+Save *save_begin(const RankSetup *setup, Parameters *parameters, SaveContents contents, SaveKind kind, GError **error)
 {
+    const TrainState *state = contents.state;
     bool alone = kind == SAVE_RESCUE;
     g_autofree Save *save = g_new0(Save, 1);
-    g_autofree char *name = alone ? g_strdup_printf("step-%" G_GINT64_FORMAT "-rescued-by-%d", state->step, setup->rank)
-                                  : g_strdup_printf("step-%" G_GINT64_FORMAT, state->step);
+    g_autofree char *name =
+        alone ? g_strdup_printf(STAGED_SAVE_PREFIX "%" G_GINT64_FORMAT "-rescued-by-%d", state->step, setup->rank)
+              : g_strdup_printf(STAGED_SAVE_PREFIX "%" G_GINT64_FORMAT, state->step);
 
     *save = (Save){setup,
                    {state->step, .part = alone ? 0 : setup->rank, .parts = alone ? 1 : setup->world_size,
-                    .best = kind == SAVE_BEST},
+                    .best = contents.is_best},
+                   .assets = contents.assets,
                    .parameters = parameters,
                    .streams = parameters->optimizer_store->device->streams};
     g_assert(!alone || !sharding_splits_state(&parameters->sharding));
@@ -161,7 +237,10 @@ Save *save_begin(const RankSetup *setup, Parameters *parameters, const TrainStat
     if (save->report.part == 0) {
         save->report.tensors = model_describe_weights(parameters->model);
         save->report.state = state_to_json(state);
+        save->report.evaluations = json_incref(contents.evaluations);
     }
+    /* All the parts may be for this disk. A rescue has too little time to be careful. */
+    save->needed_bytes = alone ? 0 : (int64_t)share_bytes(save) * save->report.parts;
     if (!save->streams)
         save_hurry(save);
     return g_steal_pointer(&save);
@@ -172,6 +251,11 @@ bool save_is_finished(Save *save)
     if (!save->thread && save->streams->is_reached(save->streams, save->copied))
         save_hurry(save);
     return g_atomic_int_get(&save->finished);
+}
+
+bool save_waits_for_disk(Save *save)
+{
+    return g_atomic_int_get(&save->waits_for_disk);
 }
 
 bool save_end(Save *save, GError **error)

@@ -70,8 +70,10 @@ bool evaluate(Trainer *rank, GError **error)
         if (sets[i].metrics.rows < row_file_count(sets[i].rows))
             return true;
     }
+    json_array_clear(rank->best.latest);
     for (size_t i = 0; i < n_sets; i++) {
-        report_evaluation(rank->setup, rank_position(rank), sets[i].name, sets[i].metrics);
+        json_array_append_new(rank->best.latest, report_evaluation(rank->setup, rank_position(rank), sets[i].name,
+                                                                   sets[i].checksum.hex, sets[i].metrics));
         if (!isfinite(sets[i].metrics.loss))
             return fail(error, SPIN_ERROR_INPUT, "at step %" G_GINT64_FORMAT " the loss on \"%s\" is %g",
                         rank->state.step, sets[i].name, sets[i].metrics.loss);

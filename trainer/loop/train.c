@@ -37,7 +37,7 @@ static RankEnd halt(Trainer *rank, const GError *cause, GError **error)
     if (order == ORDER_LEAVE || step == UNSET)
         return RANK_HALTED;
 
-    Save *rescue = save_begin(setup, rank->parameters, &rank->state, SAVE_RESCUE, error);
+    Save *rescue = rank_begin_save(rank, SAVE_RESCUE, error);
     return rescue && save_end(rescue, error) ? RANK_HALTED : RANK_FAILED;
 }
 
@@ -47,7 +47,7 @@ static RankEnd halt(Trainer *rank, const GError *cause, GError **error)
  */
 static void fail_together(Trainer *rank)
 {
-    rank_wait_for_save(rank, NULL);
+    rank_wait_for_save(rank, false, NULL);
     leave_gang(rank, NULL);
 }
 
@@ -70,7 +70,7 @@ RankSetup rank_setup_of(const EngineSetup *setup)
         .open_device = setup->spec->resources.gpus > 0 ? cuda_device_open : NULL,
         .master_address = setup->master_address,
         .master_port = setup->master_port,
-        .gang_key = setup->key ?: setup->token,
+        .gang_key = setup->key,
         .spec = setup->spec->train,
         .global_batch_size = setup->global_batch_size,
         .inputs = setup->inputs,

@@ -147,13 +147,13 @@ static bool evaluate_if_due(Trainer *rank, GError **error)
     return !state->evaluation_due || evaluate(rank, error);
 }
 
-/* One at a time, which bounds the memory for copies. */
-static bool begin_save(Trainer *rank, SaveKind kind, GError **error)
+/* One at a time, which bounds the memory for copies, and keeps a later save from taking an earlier one's disk space. */
+static bool save(Trainer *rank, SaveKind kind, GError **error)
 {
-    if (!rank_wait_for_save(rank, error))
+    if (!rank_wait_for_all_saves(rank, error))
         return false;
-    rank->save = save_begin(rank->setup, rank->parameters, &rank->state, kind, error);
-    return rank->save && rank_advance(rank, error);
+    rank->save = rank_begin_save(rank, kind, error);
+    return rank->save && rank_advance(rank, error) && (kind == SAVE_AND_GO_ON || rank_wait_for_all_saves(rank, error));
 }
 
 static bool goes_on(const Trainer *rank)
@@ -161,54 +161,33 @@ static bool goes_on(const Trainer *rank)
     return has_steps_left(rank) && !rank->stopping;
 }
 
-/* Judges the evaluation just made. Every rank has the same metrics, and so the same answer. */
-static bool improves_on(const Trainer *rank, double *best_merit)
-{
-    const TrainArgs *args = rank->args;
-
-    for (guint i = 0; i < rank->validation_sets->len; i++) {
-        const ValidationSet *set = &g_array_index(rank->validation_sets, ValidationSet, i);
-        MetricRecord record = evaluation_record(rank_position(rank), set->name, set->metrics);
-        double merit = metric_record_merit(&record, args->metric_for_best_model, args->greater_is_better);
-
-        if (merit > *best_merit) {
-            *best_merit = merit;
-            return true;
-        }
-    }
-    return false;
-}
-
 /*
- * Whoever commits picks the best checkpoint by the metrics. Saving each best of this attempt makes sure that the best
- * of all has one, and waiting for it, that a failure in the next step cannot lose it.
+ * Saving each best of this attempt makes sure that the best of all has a checkpoint, and waiting for it, that a failure
+ * in the next step cannot lose it.
  */
-static bool save_if_due(Trainer *rank, bool evaluated, double *best_merit, GError **error)
+static bool save_if_due(Trainer *rank, GError **error)
 {
     const TrainArgs *args = rank->args;
 
-    if (evaluated && args->load_best_model_at_end && improves_on(rank, best_merit))
-        return begin_save(rank, SAVE_BEST, error) && rank_wait_for_save(rank, error);
+    if (args->load_best_model_at_end && best_is_at(&rank->best, rank->state.step))
+        return save(rank, SAVE_IN_PLACE, error);
     return !is_due(&rank->state, args->save_strategy, args->save_steps, args->save_epochs) ||
-           begin_save(rank, SAVE_AND_GO_ON, error);
+           save(rank, SAVE_AND_GO_ON, error);
 }
 
 bool run_training_loop(Trainer *rank, GError **error)
 {
     Throughput unlogged = {0};
-    double best_merit = -INFINITY;
 
     /* Again, in case the rank that should have reported it died first. */
     report_epoch_if_over(rank);
     if (!rank_wait_for_peers(rank, error) || !evaluate_if_due(rank, error))
         return false;
-    while (goes_on(rank)) {
-        if (!take_step(rank, &unlogged, error))
+    if (rank->setup->resume)
+        best_note_resumed(&rank->best, rank->start_step);
+    while (goes_on(rank))
+        if (!take_step(rank, &unlogged, error) || !evaluate_if_due(rank, error) ||
+            (goes_on(rank) && !save_if_due(rank, error)))
             return false;
-
-        bool evaluates = rank->state.evaluation_due;
-        if (!evaluate_if_due(rank, error) || (goes_on(rank) && !save_if_due(rank, evaluates, &best_merit, error)))
-            return false;
-    }
-    return !has_unsaved_steps(rank) || (begin_save(rank, SAVE_AND_END, error) && rank_wait_for_save(rank, error));
+    return !has_unsaved_steps(rank) || save(rank, SAVE_IN_PLACE, error);
 }

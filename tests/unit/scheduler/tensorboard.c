@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "syncset/run/commit_task.h"
 #include "syncset/run/metrics.h"
-#include "syncset/run/output_dir.h"
 #include "syncset/run/tfevents.h"
 #include "tests/unit/test_folder.h"
 
@@ -61,28 +61,22 @@ static void take_up(const char *args)
     if (folder.spec)
         output_dir_clear(&folder);
     output_dir_init(&folder, &(Definition){spec, plan}, "token", false);
-    g_assert_true(make_folder(spec->output_dir, NULL));
+    g_assert_true(output_dir_hold(&folder, NULL));
 }
 
 static void go_back_to(int64_t step)
 {
     take_up("");
     g_assert_true(tensorboard_rewind(&folder.board, step, NULL));
-    g_assert_true(metrics_rewind(folder.spec->output_dir, step, &folder.metrics_bytes, NULL));
-}
-
-static void add_step(int step, double loss)
-{
-    g_autoptr(json_t) record =
-        json_pack("{s:i, s:f, s:f}", "step", step, "time", 1.7e9 + step + loss / 7, "loss", loss);
-
-    g_assert_true(output_dir_add_metric(&folder, record, NULL));
+    g_assert_true(metrics_rewind(folder.spec->output_dir, step, NULL));
 }
 
 static bool try_step(int step, double loss, GError **error)
 {
-    add_step(step, loss);
-    return tensorboard_catch_up(&folder.board, error);
+    g_autoptr(json_t) records =
+        json_pack("[{s:i, s:f, s:f}]", "step", step, "time", 1.7e9 + step + loss / 7, "loss", loss);
+
+    return commit_task_run(&(CommitTask){TASK_WRITE_METRICS, records}, &folder, error);
 }
 
 static void log_steps(int first, int last, double loss)
@@ -103,14 +97,20 @@ static const char *event_file(const char *under)
     return path;
 }
 
+static void collect(const MetricRecord *record, void *records)
+{
+    json_array_append(records, record->json);
+}
+
 static const char *assert_mirrors(size_t count)
 {
     const char *path = event_file("runs/job/tensorboard");
-    g_autoptr(json_t) records = metrics_rows_by_step(folder.spec->output_dir, NULL);
+    g_autoptr(json_t) records = json_array();
     g_autoptr(GByteArray) expected = g_byte_array_new();
     g_autofree char *found = NULL;
     size_t bytes;
 
+    g_assert_true(metrics_rows_by_step(folder.spec->output_dir, collect, records, NULL));
     g_assert_cmpuint(json_array_size(records), ==, count);
     tfevents_add_header(expected, json_get_number(json_array_get(records, 0), "time"));
     for (size_t i = 0; i < count; i++) {
@@ -167,21 +167,28 @@ static void test_removed_while_it_runs(void)
     assert_mirrors(4);
 }
 
-/* The controller's loop adds, and must never read the history. */
-static void test_adding_only_appends(void)
+static void test_changed_while_it_runs(void)
 {
     go_back_to(UNSET);
     log_steps(1, 2, 1);
-    go_back_to(2);
-    add_step(3, 1);
-
-    const char *path = assert_mirrors(3);
-    int64_t bytes = file_size(path);
-    add_step(2, 2);
-    add_step(4, 2);
-    g_assert_cmpint(file_size(path), ==, bytes);
-    g_assert_true(tensorboard_catch_up(&folder.board, NULL));
+    g_assert_cmpint(truncate(assert_mirrors(2), 50), ==, 0);
+    log_steps(3, 3, 1);
+    g_assert_true(g_file_set_contents(assert_mirrors(3), "something else", -1, NULL));
+    log_steps(4, 4, 1);
     assert_mirrors(4);
+}
+
+static void test_outlasts_the_metrics(void)
+{
+    go_back_to(UNSET);
+    log_steps(1, 2, 1);
+
+    const char *path = assert_mirrors(2);
+    g_autofree char *metrics = metrics_path(folder.spec->output_dir);
+    g_assert_true(remove_tree(metrics, NULL));
+    go_back_to(2);
+    log_steps(3, 3, 1);
+    g_assert_cmpint(file_size(path), >, 0);
 }
 
 static void test_a_renamed_run_is_the_users(void)
@@ -204,7 +211,7 @@ static void test_where_it_goes(void)
     log_steps(1, 2, 1);
     g_assert_null(event_file("logs/job") ?: event_file("runs/job/tensorboard"));
     take_up("report_to: wandb, logging_dir: logs");
-    log_steps(1, 2, 1);
+    log_steps(3, 4, 1);
     g_assert_nonnull(event_file("logs/job"));
     g_assert_null(event_file("runs/job/tensorboard"));
 }
@@ -233,7 +240,8 @@ int main(int argc, char **argv)
     g_test_add_func("/tensorboard/a_file_only_grows", test_a_file_only_grows);
     g_test_add_func("/tensorboard/controller_killed_at_any_byte", test_controller_killed_at_any_byte);
     g_test_add_func("/tensorboard/removed_while_it_runs", test_removed_while_it_runs);
-    g_test_add_func("/tensorboard/adding_only_appends", test_adding_only_appends);
+    g_test_add_func("/tensorboard/changed_while_it_runs", test_changed_while_it_runs);
+    g_test_add_func("/tensorboard/outlasts_the_metrics", test_outlasts_the_metrics);
     g_test_add_func("/tensorboard/a_renamed_run_is_the_users", test_a_renamed_run_is_the_users);
     g_test_add_func("/tensorboard/where_it_goes", test_where_it_goes);
     g_test_add_func("/tensorboard/failure", test_failure_is_told_once_and_spares_the_metrics);

@@ -1,10 +1,12 @@
 #include <fcntl.h>
+#include <glob.h>
 #include <stdio.h>
 #include <unistd.h>
 #include <utime.h>
 
 #include "syncset/base/files.h"
 #include "syncset/checkpoint/safetensors.h"
+#include "syncset/run/checkpoint_index.h"
 #include "tests/unit/syncset/support/checkpoint_sample.h"
 
 static Checkpoint *save_and_open(const char *output_dir, int64_t step, int parts, guint32 seed)
@@ -296,6 +298,13 @@ static void test_renamed_checkpoint_is_not_trusted(void)
     g_assert_nonnull(strstr(notes->pdata[0], "holds step 1"));
 }
 
+static void rotate(const char *output, int keep)
+{
+    g_autoptr(CheckpointIndex) index = checkpoint_index_new(output, &(CheckpointJob){"sample"});
+
+    g_assert_true(checkpoint_index_rotate(index, keep, NULL));
+}
+
 static void test_newer_format_is_left_alone(void)
 {
     g_autoptr(GError) error = NULL;
@@ -308,26 +317,40 @@ static void test_newer_format_is_left_alone(void)
     save(output, 2);
     edit_manifest(newer, "\"format\": 2", "\"format\": 3");
     reseal(newer);
-    g_assert_false(checkpoints_find_latest(output, &latest, notes, &error));
+    g_assert_false(checkpoints_find_latest(output, NULL, &latest, notes, &error));
     assert_error_says(error, SPIN_ERROR_INPUT, "has checkpoint format 3");
     assert_steps(output, "1 2");
     save(output, 3);
-    g_assert_true(checkpoints_rotate(output, 1, -1, NULL));
+    rotate(output, 1);
     assert_steps(output, "2 3");
 }
 
-static void test_rotation_spares_one(void)
+static void test_rotation_keeps_what_the_user_wrote(void)
 {
-    g_autofree char *output = scratch_path("output");
+    g_autofree char *output = scratch_path("output"), *notes = scratch_path("output/checkpoint-1/notes.txt");
+    g_autofree char *config = scratch_path("output/checkpoint-2/config.json"),
+                    *touched = scratch_path("output/checkpoint-3/config.json");
+    g_autofree char *linked = checkpoint_path(output, 4), *elsewhere = scratch_path("elsewhere");
+    struct utimbuf later = {.modtime = time(NULL) + 9};
 
     for (int step = 1; step <= 5; step++)
         save(output, step);
-    g_assert_true(checkpoints_rotate(output, 3, 2, NULL));
-    assert_steps(output, "2 4 5");
-    g_assert_true(checkpoints_rotate(output, 1, 2, NULL));
-    assert_steps(output, "2 5");
-    g_assert_true(checkpoints_rotate(output, 1, 5, NULL));
+    g_assert_true(g_file_set_contents(notes, "mine", -1, NULL));
+    g_assert_true(g_file_set_contents(config, "{\"model_type\": \"edited\"}\n", -1, NULL));
+    g_assert_no_errno(utime(config, &later) || utime(touched, &later));
+    g_assert_no_errno(rename(linked, elsewhere) || symlink(elsewhere, linked));
+    rotate(output, 1);
     assert_steps(output, "5");
+
+    g_autofree char *pattern = scratch_path("output/superseded/*/*");
+    g_autoptr(Checkpoint) moved = checkpoint_open(elsewhere, NULL);
+    glob_t kept;
+    g_assert_no_errno(glob(pattern, 0, NULL, &kept));
+    g_assert_cmpuint(kept.gl_pathc, ==, 2);
+    g_assert_true(g_str_has_suffix(kept.gl_pathv[0], "from-checkpoint-1/notes.txt"));
+    g_assert_true(g_str_has_suffix(kept.gl_pathv[1], "from-checkpoint-2/config.json"));
+    globfree(&kept);
+    g_assert_true(moved && checkpoint_verify(moved, NULL));
 }
 
 static void test_rotation_goes_by_step(void)
@@ -344,9 +367,9 @@ static void test_rotation_goes_by_step(void)
         g_assert_no_errno(utime(path, &(struct utimbuf){.modtime = 5000 - steps[i]}));
         g_assert_true(make_folder(stranger, NULL));
     }
-    g_assert_true(checkpoints_rotate(output, 0, -1, NULL));
+    rotate(output, 0);
     assert_steps(output, "9 20 100 1000");
-    g_assert_true(checkpoints_rotate(output, 2, -1, NULL));
+    rotate(output, 2);
     assert_steps(output, "100 1000");
     for (size_t i = 0; i < G_N_ELEMENTS(strangers); i++) {
         g_autofree char *stranger = g_build_filename(output, strangers[i], NULL);
@@ -383,7 +406,7 @@ int main(int argc, char **argv)
     g_test_add_func("/checkpoint/renamed-is-not-trusted", test_renamed_checkpoint_is_not_trusted);
     g_test_add_func("/checkpoint/newer-format-is-left-alone", test_newer_format_is_left_alone);
     g_test_add_func("/checkpoint/rotation-goes-by-step", test_rotation_goes_by_step);
-    g_test_add_func("/checkpoint/rotation-spares-one", test_rotation_spares_one);
+    g_test_add_func("/checkpoint/rotation-keeps-what-the-user-wrote", test_rotation_keeps_what_the_user_wrote);
     g_test_add_func("/checkpoint/format-1-still-opens", test_format_1_still_opens);
     return g_test_run();
 }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "syncset/base/files.h"
+#include "syncset/run/checkpoint_index.h"
 #include "tests/unit/syncset/support/checkpoint_sample.h"
 
 #define LIBC(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
@@ -99,11 +100,18 @@ static void begin_history(const char *output)
     g_assert_true(sample_save(output, 1, 2, 1, NULL) && sample_save(output, 2, 2, 2, NULL) && export_step(output, 2));
 }
 
+static bool rotate(const char *output)
+{
+    g_autoptr(CheckpointIndex) index = checkpoint_index_new(output, &(CheckpointJob){"sample"});
+
+    return checkpoint_index_rotate(index, 1, NULL);
+}
+
 /* Saving twice supersedes the first. */
 static bool go_on(const char *output)
 {
-    return sample_save(output, 3, 2, 3, NULL) && sample_save(output, 3, 3, 4, NULL) &&
-           checkpoints_rotate(output, 1, -1, NULL) && export_step(output, 3);
+    return sample_save(output, 3, 2, 3, NULL) && sample_save(output, 3, 3, 4, NULL) && rotate(output) &&
+           export_step(output, 3);
 }
 
 /* False if the fault never struck, because there are fewer calls. */

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "syncset/run/metrics_writer.h"
 #include "tests/unit/test_folder.h"
 
 /* `mode` is fopen's. The text has ' for ". */
@@ -25,6 +26,19 @@ static void assert_news(MetricsReader *reader, const char *expected)
             g_string_append_printf(news, "%d=%g;", (int)record->step, record->values[METRIC_LOSS]);
     }
     g_assert_cmpstr(news->str, ==, expected);
+}
+
+static void collect(const MetricRecord *record, void *rows)
+{
+    json_array_append(rows, record->json);
+}
+
+static json_t *rows_of(bool (*read)(const char *, MetricVisit, void *, GError **))
+{
+    json_t *rows = json_array();
+
+    g_assert_true(read(test_folder(), collect, rows, NULL));
+    return rows;
 }
 
 static void assert_rows(json_t *taken, const char *expected)
@@ -65,15 +79,11 @@ static void test_lines_longer_than_a_piece_or_across_two(void)
 
 static void test_a_later_record_stands_in_the_earliers_place(void)
 {
-    int64_t bytes;
-
     put("w", "{'step':1,'loss':1}\n{'step':1,'eval_set':'a'}\n{'step':2,'loss':2}\n{'step':1,'loss':NaN,'mine':7}\n");
-    assert_rows(metrics_rows_by_step(test_folder(), NULL),
+    assert_rows(rows_of(metrics_rows_by_step),
                 "[{'step':1,'loss':null,'mine':7},{'step':1,'eval_set':'a'},{'step':2,'loss':2}]");
-    g_assert_true(metrics_rewind(test_folder(), 1, &bytes, NULL));
-    g_assert_cmpint(bytes, ==, 58);
-    assert_rows(metrics_rows_by_step(test_folder(), NULL),
-                "[{'step':1,'loss':null,'mine':7},{'step':1,'eval_set':'a'}]");
+    g_assert_true(metrics_rewind(test_folder(), 1, NULL));
+    assert_rows(rows_of(metrics_rows_by_step), "[{'step':1,'loss':null,'mine':7},{'step':1,'eval_set':'a'}]");
 }
 
 static void test_epochs(void)
@@ -82,37 +92,50 @@ static void test_epochs(void)
              "{'step':2,'epoch':1,'train_loss':8,'train_runtime':2}\n"
              "{'step':2,'eval_set':'a'}\n{'step':2,'eval_set':'b'}\n{'step':3,'eval_set':'a'}\n"
              "{'step':4,'epoch':2,'train_loss':7,'train_runtime':3}\n");
-    assert_rows(metrics_rows_by_epoch(test_folder(), NULL),
-                "[{'step':2,'epoch':1,'train_runtime':2,'loss':8,'eval_set':'a'},"
-                "{'step':2,'epoch':1,'train_runtime':2,'loss':8,'eval_set':'b'},"
-                "{'step':4,'epoch':2,'train_runtime':3,'loss':7}]");
+    assert_rows(rows_of(metrics_rows_by_epoch), "[{'step':2,'epoch':1,'train_runtime':2,'loss':8,'eval_set':'a'},"
+                                                "{'step':2,'epoch':1,'train_runtime':2,'loss':8,'eval_set':'b'},"
+                                                "{'step':4,'epoch':2,'train_runtime':3,'loss':7}]");
 }
 
-static int64_t best_by(char *metric, bool greater_is_better)
+static void assert_file(const char *expected)
 {
-    g_autoptr(GArray) steps = g_array_new(false, false, sizeof(int64_t));
-    int64_t best;
+    g_autofree char *path = metrics_path(test_folder()), *text = NULL;
 
-    g_array_append_vals(steps, (int64_t[]){1, 2, 3, 4, 6}, 5);
-    g_assert_true(metrics_find_best(test_folder(), steps, &(BestRule){metric, greater_is_better, "new"}, &best, NULL));
-    return best;
+    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
+    g_assert_cmpstr(g_strdelimit(text, "\"", '\''), ==, expected);
 }
 
-static void test_best(void)
+static void test_a_rewind_keeps_the_users_lines(void)
 {
-    put("w", "{'step':1,'eval_set':'in_domain','eval_loss':1,'eval_checksum':'old'}\n"
-             "{'step':2,'eval_set':'in_domain','eval_loss':3,'eval_checksum':'new'}\n"
-             "{'step':3,'eval_set':'in_domain','eval_loss':3,'eval_checksum':'new'}\n"
-             "{'step':4,'eval_set':'in_domain','eval_loss':1,'eval_checksum':'new'}\n"
-             "{'step':4,'eval_set':'in_domain','eval_loss':4,'eval_checksum':'new'}\n"
-             "{'step':5,'eval_set':'in_domain','eval_loss':1,'eval_checksum':'new'}\n"
-             "{'step':6,'eval_set':'in_domain','eval_loss':null,'eval_checksum':'new'}\n"
-             "{'step':6,'eval_set':'in','eval_loss':1,'eval_checksum':'new'}\n");
-    g_assert_cmpint(best_by("in_domain_loss", false), ==, 2);
-    g_assert_cmpint(best_by("in_domain_loss", true), ==, 4);
-    g_assert_cmpint(best_by("in_loss", false), ==, 6);
-    g_assert_cmpint(best_by("in_accuracy", true), ==, UNSET);
-    g_assert_cmpint(best_by(NULL, false), ==, UNSET);
+    put("w", "{'step':1}\n# mine\n{'step':2}\n{'step':3}\n# also\n{'step':4}\n{'st");
+    g_assert_true(metrics_rewind(test_folder(), 2, NULL));
+    assert_file("{'step':1}\n# mine\n{'step':2}\n# also\n");
+}
+
+/* Each step's time is its number. */
+static void write_steps(MetricsWriter *writer, int first, int last)
+{
+    for (int step = first; step <= last; step++) {
+        g_autoptr(json_t) record = json_pack("{s:i, s:i}", "step", step, "time", step);
+
+        metrics_writer_add(writer, record);
+    }
+    g_free(metrics_writer_flush(writer, NULL));
+}
+
+static void test_appends_whole_lines_once(void)
+{
+    g_autoptr(MetricsWriter) writer = metrics_writer_new(test_folder()), restarted = metrics_writer_new(test_folder());
+    g_autoptr(MetricsWriter) misled = metrics_writer_new(test_folder());
+
+    write_steps(writer, 1, 2);
+    put("w", "{'step':1,");
+    write_steps(writer, 3, 3);
+    write_steps(restarted, 1, 4);
+    assert_file("{'step':1,\n{'step':3,'time':3}\n{'step':4,'time':4}\n");
+    put("w", "{'step':99}\n");
+    write_steps(misled, 5, 5);
+    assert_file("{'step':99}\n{'step':5,'time':5}\n");
 }
 
 static void test_encoding(void)
@@ -133,7 +156,8 @@ int main(int argc, char **argv)
     g_test_add_func("/metrics/long_lines", test_lines_longer_than_a_piece_or_across_two);
     g_test_add_func("/metrics/later_stands_in_place", test_a_later_record_stands_in_the_earliers_place);
     g_test_add_func("/metrics/epochs", test_epochs);
-    g_test_add_func("/metrics/best", test_best);
+    g_test_add_func("/metrics/rewind", test_a_rewind_keeps_the_users_lines);
+    g_test_add_func("/metrics/appends", test_appends_whole_lines_once);
     g_test_add_func("/metrics/encoding", test_encoding);
     return g_test_run();
 }

@@ -139,7 +139,7 @@ int64_t latest_sample_step(const char *output_dir, GPtrArray *notes)
     g_autoptr(GError) error = NULL;
     g_autoptr(Checkpoint) latest = NULL;
 
-    checkpoints_find_latest(output_dir, &latest, notes, &error);
+    checkpoints_find_latest(output_dir, NULL, &latest, notes, &error);
     g_assert_no_error(error);
     if (!latest)
         return -1;

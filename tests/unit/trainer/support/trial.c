@@ -110,7 +110,7 @@ static Checkpoint *latest_checkpoint(const Trial *trial)
     g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
     Checkpoint *latest = NULL;
 
-    checkpoints_find_latest(trial->folder, &latest, notes, &error);
+    checkpoints_find_latest(trial->folder, NULL, &latest, notes, &error);
     g_assert_no_error(error);
     g_assert_cmpuint(notes->len, ==, 0);
     g_assert_nonnull(latest);
