@@ -1,5 +1,6 @@
 #include "agent/gang/gang.h"
 
+#include "agent/gang/gang_rank.h"
 #include "agent/gang/spool.h"
 #include "syncset/protocol/log_file.h"
 
@@ -41,13 +42,6 @@ static const bool may_enter[N_PHASES][N_PHASES] = {
     [REMOVING] = {[REMOVED] = true},
 };
 
-typedef struct {
-    RankReport report;
-    int64_t log_bytes;
-    bool is_live; /* It is running, or about to be. */
-    RankOrder order;
-} GangRank;
-
 struct Gang {
     Phase phase;
     GangReport report; /* Its ranks and files are filled in when it is sent. */
@@ -57,8 +51,7 @@ struct Gang {
     bool is_connected;
     bool is_wanted; /* A want has come on the present connection. */
 
-    DesiredState desired;
-    int rescuer, hung;
+    Want want; /* It has the furthest `desired` so far, with its `rescuer` and `hung`. */
 
     Spool *spool;
 
@@ -81,8 +74,7 @@ Gang *gang_new(const Launch *launch, bool is_engine)
         .ranks = g_ptr_array_new_with_free_func(g_free),
         .is_engine = is_engine,
         .is_connected = true,
-        .rescuer = UNSET,
-        .hung = UNSET,
+        .want = {.rescuer = UNSET, .hung = UNSET},
         .spool = spool_new(launch->spec && launch->spec->train ? launch->spec->train->args.save_total_limit : UNSET),
         .pack_at_ms = NEVER,
         .report_at_ms = NEVER,
@@ -188,7 +180,7 @@ static void prepare(Gang *gang)
 /* Fetches end with their connection. On the next, the controller offers the files once it has repeated its want. */
 static void fetch(Gang *gang)
 {
-    if (gang->is_wanted && gang->desired <= DESIRED_RUN)
+    if (gang->is_wanted && gang->want.desired <= DESIRED_RUN)
         command(gang, (GangCommand){GANG_DO_FETCH});
 }
 
@@ -243,13 +235,13 @@ static void take_listing(Gang *gang, const GangEvent *event)
 
 static void take_want(Gang *gang, const Want *want)
 {
-    if (want->desired >= gang->desired && want->desired < DESIRED_FORGET) {
-        gang->rescuer = want->rescuer;
-        gang->hung = want->hung;
+    if (want->desired >= gang->want.desired && want->desired < DESIRED_FORGET) {
+        gang->want.rescuer = want->rescuer;
+        gang->want.hung = want->hung;
     }
     if (want->desired == DESIRED_RUN && gang->phase < RUNNING)
         gang->report.port = want->master_port;
-    gang->desired = MAX(gang->desired, want->desired);
+    gang->want.desired = MAX(gang->want.desired, want->desired);
     gang->is_wanted = true;
     if (gang->phase == NEW)
         prepare(gang);
@@ -297,47 +289,11 @@ static void take_entry(Gang *gang, const JournalEntry *entry)
 
 /* Ranks. */
 
-static RankOrder order_for(const Gang *gang, const RankReport *rank)
-{
-    static const RankOrder orders[N_DESIRED_STATES] = {[DESIRED_STOP] = ORDER_STOP,
-                                                       [DESIRED_HALT] = ORDER_HALT,
-                                                       [DESIRED_LEAVE] = ORDER_LEAVE,
-                                                       [DESIRED_KILL] = ORDER_KILL,
-                                                       [DESIRED_FORGET] = ORDER_KILL};
-
-    if (rank->rank == gang->hung || (rank->frozen && gang->desired > DESIRED_STOP))
-        return ORDER_KILL;
-    return gang->desired == DESIRED_LEAVE && rank->rank == gang->rescuer ? ORDER_RESCUE : orders[gang->desired];
-}
-
 static void give_orders(Gang *gang)
 {
-    FOR_EACH (GangRank, rank, gang->ranks) {
-        RankOrder order = order_for(gang, &rank->report);
-
-        if (rank->is_live && order > rank->order) {
-            rank->order = order;
-            command(gang, (GangCommand){GANG_DO_ORDER, .rank = rank->report.rank, .order = order});
-        }
-    }
-}
-
-static void take_exit(Gang *gang, GangRank *rank, const GangEvent *event)
-{
-    RankReport report = rank->report;
-    /* An engine that crashes on its way out has failed, whatever it was told. */
-    bool obeyed = !gang->is_engine || rank->order == ORDER_KILL || event->exit_code == RANK_EXIT_STOPPED ||
-                  event->exit_code == RANK_EXIT_HALTED;
-
-    rank->is_live = false;
-    report.frozen = report.waits_for_disk = false;
-    report.exit_code = event->exit_code;
-    report.signal = event->signal;
-    report.ordered = rank->order != ORDER_TRAIN && obeyed;
-    report.error = (char *)event->error;
-    report.tail = (char *)event->tail;
-    if (event->exit_code != UNSET)
-        journal(gang, &(JournalEntry){JOURNAL_EXITED, .exited = report});
+    FOR_EACH (GangRank, rank, gang->ranks)
+        if (gang_rank_update_order(rank, &gang->want))
+            command(gang, (GangCommand){GANG_DO_ORDER, .rank = rank->report.rank, .order = rank->order});
 }
 
 /* In output_dir, a connected controller may be committing any of the saves. */
@@ -355,50 +311,24 @@ static void take_saved(Gang *gang, SavedReport saved)
     trim_spool(gang);
 }
 
-static void take_engine_report(Gang *gang, RankReport *rank, const EngineReport *report)
-{
-    if (report->type == ENGINE_PROGRESS) {
-        rank->step = report->progress.step;
-        rank->collectives = report->progress.collectives;
-        rank->loss = report->progress.loss;
-        rank->tokens_per_second = report->progress.tokens_per_second;
-        rank->waits_for_disk = report->progress.waits_for_disk;
-    } else if (report->type == ENGINE_METRIC) {
-        journal(gang, &(JournalEntry){JOURNAL_METRIC, .metric = report->metric});
-    } else if (report->type == ENGINE_SAVED) {
-        take_saved(gang, report->saved);
-    } else if (report->type == ENGINE_HALTED) {
-        rank->halted_step = report->halted.step;
-    }
-}
-
 static void take_rank_event(Gang *gang, GangRank *rank, const GangEvent *event)
 {
-    RankReport *report = &rank->report;
+    const EngineReport *report = rank->is_live && event->type == GANG_RANK_REPORTED ? event->report : NULL;
 
-    if (event->type == GANG_RANK_LOGGED)
-        rank->log_bytes = event->bytes;
-    if (!rank->is_live)
-        return;
+    gang_rank_take(rank, event);
+    if (report && report->type == ENGINE_METRIC) {
+        journal(gang, &(JournalEntry){JOURNAL_METRIC, .metric = report->metric});
+    } else if (report && report->type == ENGINE_SAVED) {
+        take_saved(gang, report->saved);
+    } else if (rank->is_live && event->type == GANG_RANK_EXITED) {
+        RankReport last = gang_rank_exit(rank, event, gang->is_engine);
 
-    /* What the supervisor or the agent finds out is no sign of the rank's progress. */
-    report->beats +=
-        event->type == GANG_RANK_STARTED || event->type == GANG_RANK_PRINTED || event->type == GANG_RANK_REPORTED;
-    if (event->type == GANG_RANK_STARTED) {
-        report->pid = event->pid;
-    } else if (event->type == GANG_RANK_REPORTED) {
-        take_engine_report(gang, report, event->report);
-    } else if (event->type == GANG_RANK_MEASURED) {
-        report->cpu_ms = event->cpu_ms;
-        report->peak_memory_bytes = event->bytes;
-    } else if (event->type == GANG_RANK_FROZE || event->type == GANG_RANK_THAWED) {
-        report->frozen = event->type == GANG_RANK_FROZE;
-    } else if (event->type == GANG_RANK_EXITED) {
-        take_exit(gang, rank, event);
+        if (last.exit_code != UNSET)
+            journal(gang, &(JournalEntry){JOURNAL_EXITED, .exited = last});
     }
 }
 
-/* Saves and output deltas on their way to the controller. */
+/* Output deltas and saves on their way to the controller. */
 
 /* After a delta, the next is not packed until the controller has released it. */
 static void take_delta(Gang *gang, const GangEvent *event)
@@ -508,9 +438,9 @@ static bool take_event(Gang *gang, const GangEvent *event)
 /* Does whatever the desired state and the phase now call for. */
 static void advance(Gang *gang)
 {
-    if (gang->phase > NEW && gang->phase < RUNNING && (gang->report.error || gang->desired > DESIRED_RUN))
+    if (gang->phase > NEW && gang->phase < RUNNING && (gang->report.error || gang->want.desired > DESIRED_RUN))
         end(gang, false);
-    if (gang->phase == READY && gang->desired == DESIRED_RUN)
+    if (gang->phase == READY && gang->want.desired == DESIRED_RUN)
         start(gang);
     if (gang->phase == RUNNING && !has_live_ranks(gang))
         end(gang, true);
@@ -520,7 +450,7 @@ static void advance(Gang *gang)
         gang->packing_since_ms = gang->now_ms;
         command(gang, (GangCommand){GANG_DO_PACK_DELTA, .number = gang->deltas + 1});
     }
-    if (gang->phase == ENDED && gang->desired == DESIRED_FORGET) {
+    if (gang->phase == ENDED && gang->want.desired == DESIRED_FORGET) {
         enter(gang, REMOVING);
         command(gang, (GangCommand){GANG_DO_REMOVE});
     }

@@ -16,7 +16,7 @@ static bool same_host(const struct sockaddr *a, const struct sockaddr_storage *b
 }
 
 /* Connecting a UDP socket sends nothing. */
-char *interface_towards(const char *address)
+static char *find_interface(const char *address)
 {
     struct addrinfo *target, hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_DGRAM};
     struct sockaddr_storage own = {0};
@@ -36,6 +36,22 @@ char *interface_towards(const char *address)
     }
     freeaddrinfo(target);
     return name;
+}
+
+/* Listing the interfaces is slow on a node with many, and a sweep asks the same for each of its jobs. */
+char *interface_towards(const char *address)
+{
+    static GMutex mutex;
+    static char *last_address, *last_name;
+    static int64_t stale_at_us;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+
+    if (g_strcmp0(address, last_address) != 0 || g_get_monotonic_time() >= stale_at_us) {
+        replace_text(&last_address, g_strdup(address));
+        replace_text(&last_name, find_interface(address));
+        stale_at_us = g_get_monotonic_time() + G_TIME_SPAN_SECOND;
+    }
+    return g_strdup(last_name);
 }
 
 /* Without the "=", NCCL takes it as a prefix, and eth1 as eth10 too. */
