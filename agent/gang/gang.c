@@ -123,7 +123,13 @@ static void command(Gang *gang, GangCommand command)
 
 static void journal(Gang *gang, const JournalEntry *entry)
 {
-    command(gang, (GangCommand){GANG_DO_JOURNAL, .entry = journal_entry_encode(entry), entry->type == JOURNAL_ENDED});
+    bool is_last = entry->type == JOURNAL_ENDED;
+    bool is_durable =
+        is_last ? gang->is_engine || gang->report.has_output
+                : entry->type == JOURNAL_SAVED || entry->type == JOURNAL_DELTA || entry->type == JOURNAL_OUTPUTS;
+
+    command(gang, (GangCommand){GANG_DO_JOURNAL, .entry = journal_entry_encode(entry),
+                                (is_durable ? ENTRY_DURABLE : 0) | (is_last ? ENTRY_LAST : 0)});
 }
 
 static void enter(Gang *gang, Phase phase)

@@ -30,11 +30,16 @@ typedef enum {
     GANG_DO_REMOVE,       /* Delete the folder: GANG_REMOVED. */
 } GangCommandType;
 
+typedef enum {
+    ENTRY_DURABLE = 1, /* A power cut must not lose it, or the files that it names would never be fetched. */
+    ENTRY_LAST = 2,    /* Nothing is written after it, to the journal or the logs. */
+} EntryFlags;
+
 typedef struct {
     GangCommandType type;
     GangReport *report;
     json_t *entry; /* It is an encoded JournalEntry. */
-    bool is_last;  /* Nothing is written after this entry, to the journal or the logs. */
+    EntryFlags flags;
     int port, rank;
     RankOrder order;
     char *folder;

@@ -1,6 +1,7 @@
 #include "agent/node/gang_runner.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "agent/files/inputs.h"
 #include "agent/files/outputs.h"
@@ -115,11 +116,13 @@ static bool write_entry(GangTask *task, GError **error)
     GangRunner *runner = task->owner;
     g_autofree char *text = json_to_line(task->json), *line = g_strconcat(text, "\n", NULL);
 
-    if (task->number)
+    if (task->number & ENTRY_LAST)
         gang_folder_vacate(&runner->folder);
 
     bool is_written = log_append_whole(&runner->journal, line, strlen(line), error);
-    if (task->number) {
+    if (is_written && task->number & ENTRY_DURABLE)
+        is_written = fdatasync(runner->journal.fd) == 0 || fail_errno(error, "cannot write %s", runner->journal.path);
+    if (task->number & ENTRY_LAST) {
         fd_close(&runner->journal.fd);
         gang_ranks_close_logs(runner->ranks);
     }
@@ -219,7 +222,7 @@ static void carry_out(GangRunner *runner, const GangCommand *command)
         cache_fetch(runner->cache_user, runner->missing);
         break;
     case GANG_DO_JOURNAL:
-        if (command->is_last)
+        if (command->flags & ENTRY_LAST)
             reservation_release(&runner->reservation);
         submit(runner, runner->worker,
                (GangTask){write_entry,
@@ -227,7 +230,7 @@ static void carry_out(GangRunner *runner, const GangCommand *command)
                           {GANG_JOURNALED},
                           on_entry_written,
                           json_incref(command->entry),
-                          .number = command->is_last});
+                          .number = command->flags});
         break;
     case GANG_DO_START:
         gang_ranks_start(runner->ranks, command->port, runner->private);

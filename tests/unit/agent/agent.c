@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "agent/node/agent_log.h"
 #include "agent/process/processes.h"
 #include "syncset/base/files.h"
 #include "syncset/protocol/messages.h"
@@ -50,13 +51,12 @@ static char *path_in(const Controller *controller, const char *name)
 
 static void start_agent(Controller *controller)
 {
-    g_autofree char *log = path_in(controller, "agent.log");
     g_auto(Fd) listener = unix_listen(controller->folder, "socket", NULL);
 
     controller->agent = fork();
     if (controller->agent == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        dup2(creat(log, 0600), STDERR_FILENO);
+        agent_log_open(controller->folder);
         agent_serve(controller->folder, listener);
         _exit(0);
     }
@@ -128,7 +128,7 @@ static void test_a_malformed_message_is_named(Controller *controller, const void
 
     wire_send(controller->wire, json_pack("{s:s}", "type", "of a later release"));
     wire_send(controller->wire, json_pack("{s:s, s:i, s:i}", "type", "release", "job", 1, "attempt", 1));
-    wire_send(controller->wire, json_pack("{s:s, s:s}", "type", "keep", "job", "1"));
+    wire_send(controller->wire, json_pack("{s:s, s:s}", "type", "signal", "job", "1"));
     json_object_del(json_object_get(prepare, "launch"), "world_size");
     wire_send(controller->wire, prepare);
 
@@ -136,8 +136,20 @@ static void test_a_malformed_message_is_named(Controller *controller, const void
     g_assert_cmpstr(controller->report->error, ==, "a \"want\" message is malformed: launch.world_size is missing");
     AWAIT(has_logged(controller, "launch.world_size is missing"));
     g_assert_true(has_logged(controller, "a \"release\" message is malformed: it names neither"));
-    g_assert_true(has_logged(controller, "a \"keep\" message is malformed: job is not an integer"));
+    g_assert_true(has_logged(controller, "a \"signal\" message is malformed: job is not an integer"));
     g_assert_false(has_logged(controller, "later release"));
+}
+
+static void test_the_agents_log_is_bounded(Controller *controller, const void *unused)
+{
+    g_autofree char *log = path_in(controller, "agent.log"), *older = path_in(controller, "agent.log.1");
+
+    await_beats(controller, 1);
+    g_assert_cmpint(truncate(log, 1 << 20), ==, 0);
+    wire_send(controller->wire, json_pack("{s:s}", "type", "release"));
+    AWAIT(has_logged(controller, "malformed"));
+    g_assert_cmpint(file_size(log), <, 200);
+    g_assert_cmpint(file_size(older), ==, 1 << 20);
 }
 
 static int64_t bytes_written_by(pid_t pid)
@@ -200,6 +212,7 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add("/agent/malformed", Controller, NULL, set_up, test_a_malformed_message_is_named, tear_down);
+    g_test_add("/agent/bounded-log", Controller, NULL, set_up, test_the_agents_log_is_bounded, tear_down);
     g_test_add("/agent/hung-log", Controller, NULL, set_up, test_a_hung_log_holds_back_its_rank_and_nothing_else,
                tear_down);
     g_test_add("/agent/recovery", Controller, NULL, set_up,
