@@ -7,25 +7,61 @@
 #include "cmd/spinctl/follow/loss_files.h"
 #include "cmd/spinctl/node.h"
 #include "cmd/spinctl/submit/gpu_default.h"
+#include "cmd/spinctl/submit/late_inputs.h"
 #include "cmd/spinctl/submit/snapshot.h"
 #include "cmd/spinctl/submit/spec_input.h"
 
-/* For the last job of an `apply`, returns whether any job of the cluster is Pending. */
-static bool apply_job(SyncSet *spec, Plan *plan, ApplyMode mode, bool dry_run, bool is_last)
+static void print_verdict(const Definition *job, const AppliedJob *applied, bool dry_run)
 {
-    g_autoptr(JobApplied) applied = ASK(apply_job, spec, plan, mode, dry_run, .more = !is_last && !dry_run);
-    double parameters = (double)plan->parameters;
+    const char *name = job->spec->name;
+    double parameters = (double)job->plan->parameters;
     int magnitude = 1 + (parameters >= 999.5e3) + (parameters >= 999.5e6);
     char suffix = "KMB"[magnitude - 1];
 
-    print_sentence(stdout, "%s: %s%s", spec->name, applied->summary, dry_run ? " (dry run)" : "");
+    print_sentence(stdout, "%s: %s%s", name, applied->summary, dry_run ? " (dry run)" : "");
     if (applied->changed && applied->max_steps)
         print_sentence(stdout,
                        "%s: %.3g%c parameters, %" G_GINT64_FORMAT " rows, %" G_GINT64_FORMAT
                        " steps of %" G_GINT64_FORMAT " rows",
-                       spec->name, parameters / pow(1000, magnitude), suffix, plan->rows, applied->max_steps,
+                       name, parameters / pow(1000, magnitude), suffix, job->plan->rows, applied->max_steps,
                        applied->global_batch_size);
-    return applied->any_pending;
+}
+
+static JobsApplied *send_jobs(ApplyJobs request, bool dry_run)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (!job_batch_check_size(request.jobs, &error))
+        die_of(error);
+    request.dry_run = dry_run;
+    return ask(METHOD_apply_jobs, &request);
+}
+
+/*
+ * Late inputs are read at once if the jobs that wrote them stay as they are, so that the job can be found unchanged.
+ * That may settle the next job of a chain, so this repeats.
+ */
+static void complete_plans(Snapshots *snapshots, const ApplyJobs *request)
+{
+    GPtrArray *jobs = request->jobs->definitions;
+    bool has_news = false;
+
+    FOR_EACH (Definition, job, jobs)
+        has_news |= plan_is_partial(job->plan);
+    while (has_news) {
+        g_autoptr(JobsApplied) preview = send_jobs(*request, true);
+
+        has_news = false;
+        for (guint i = 0; i < jobs->len; i++) {
+            int64_t stamp = ((AppliedJob *)preview->jobs->pdata[i])->stamp;
+            Definition *job = jobs->pdata[i];
+            g_autoptr(Plan) partial = stamp ? job->plan : NULL;
+
+            if (stamp)
+                job->plan = snapshots_complete(snapshots, job, stamp);
+            has_news |= stamp != 0;
+        }
+    }
 }
 
 static void check_order(const Specs *specs)
@@ -58,12 +94,25 @@ static void print_notes(const Specs *specs)
             print_note(note);
 }
 
-static void say_if_pending(const char *name)
+/* Of a sweep, the first member that waits speaks for the rest. */
+static void say_what_is_pending(const Specs *specs, const JobsApplied *result)
 {
-    g_autoptr(JobStatus) status = ASK(get_job, name);
+    const char *last = NULL;
 
-    if (status->phase == PHASE_PENDING)
-        print_status(stdout, status);
+    for (guint i = 0; i < result->jobs->len; i++) {
+        const SyncSet *spec = specs->syncsets->pdata[i];
+        const char *name = syncset_sweep_name(spec) ?: spec->name;
+
+        if (!((AppliedJob *)result->jobs->pdata[i])->is_pending || g_strcmp0(name, last) == 0)
+            continue;
+        if (!last)
+            node_list_free(ask_for_nodes(500));
+        last = name;
+
+        g_autoptr(JobStatus) status = ask_if_there(spec->name);
+        if (status && status->phase == PHASE_PENDING)
+            print_status(stdout, status);
+    }
 }
 
 static void print_sweep(const char *name)
@@ -114,8 +163,48 @@ static int follow_all(const Specs *specs)
     return code;
 }
 
+/* If any job or node is refused, none is applied. */
+static JobsApplied *apply_all(Specs *specs, GpuDefault *gpus, ApplyMode mode, bool dry_run)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(PrivateValues) private = private_values_from_shell(specs->syncsets, false, NULL, &error);
+    g_autoptr(GPtrArray) jobs = g_ptr_array_new_with_free_func((GDestroyNotify)definition_free);
+    ApplyJobs request = {&(JobBatch){jobs}, private, mode};
+
+    if (!private)
+        die(EXIT_BAD_INPUT, "%s", error->message);
+
+    g_autoptr(Snapshots) snapshots = snapshots_new(specs, true);
+    warm_up_controller();
+    for (guint i = 0; i < specs->syncsets->len; i++) {
+        Plan *plan = snapshots_take(snapshots, i, mode);
+
+        g_ptr_array_add(jobs, NEW(Definition, syncset_from_json(((SyncSet *)specs->syncsets->pdata[i])->json), plan));
+    }
+    check_order(specs);
+    complete_plans(snapshots, &request);
+    print_notes(specs);
+    FOR_EACH (NodeSpec, node, specs->nodes)
+        node_applied_free(ASK(apply_node, node, .dry_run = true));
+    if (specs->nodes->len && jobs->len)
+        jobs_applied_free(send_jobs(request, true));
+
+    apply_nodes(specs->nodes, dry_run);
+    if (specs->nodes->len)
+        gpu_default_note_missed(gpus, specs);
+
+    JobsApplied *result = send_jobs(request, dry_run);
+    for (guint i = 0; i < jobs->len; i++)
+        print_verdict(jobs->pdata[i], result->jobs->pdata[i], dry_run);
+    fflush(stdout);
+    return result;
+}
+
 static int run(const Verb *verb, char **argv)
 {
+    if (g_strv_length(argv) == 3 && g_str_equal(argv[1], LATE_INPUTS_OPTION))
+        return serve_late_inputs(argv[2]);
+
     gboolean wait = false, dry_run = false, go_on = false, fresh = false;
     g_auto(GStrv) flagged = NULL;
     GOptionEntry options[] = {
@@ -129,9 +218,7 @@ static int run(const Verb *verb, char **argv)
     g_auto(GStrv) files = parse_arguments(verb, argv, &(Syntax){options, 0, G_MAXINT}, NULL);
     g_autoptr(Specs) specs = specs_for_cluster();
     g_autoptr(GpuDefault) gpus = gpu_default_new(true);
-    g_autoptr(GPtrArray) plans = g_ptr_array_new_with_free_func((GDestroyNotify)plan_free);
     ApplyMode mode = fresh ? APPLY_FRESH : go_on ? APPLY_CONTINUE : APPLY_PLAIN;
-    bool any_waits = false;
 
     if (!flagged && !*files)
         die_of_usage(verb, argv);
@@ -144,29 +231,10 @@ static int run(const Verb *verb, char **argv)
     for (char **file = files; *file; file++)
         read_spec_file(specs, *file);
 
-    g_autoptr(Snapshots) snapshots = snapshots_new(specs);
-    warm_up_controller();
-    for (guint i = 0; i < specs->syncsets->len; i++)
-        g_ptr_array_add(plans, snapshots_take(snapshots, i, mode));
-    print_notes(specs);
-    /* If any is refused, none is applied. */
-    check_order(specs);
-    FOR_EACH (NodeSpec, node, specs->nodes)
-        node_applied_free(ASK(apply_node, node, .dry_run = true));
-    for (guint i = 0; specs->nodes->len + plans->len > 1 && i < plans->len; i++)
-        job_applied_free(ASK(apply_job, specs->syncsets->pdata[i], plans->pdata[i], mode, .dry_run = true));
-
-    apply_nodes(specs->nodes, dry_run);
-    if (specs->nodes->len)
-        gpu_default_note_missed(gpus, specs);
-    for (guint i = 0; i < plans->len; i++)
-        any_waits = apply_job(specs->syncsets->pdata[i], plans->pdata[i], mode, dry_run, i + 1 == plans->len);
-    fflush(stdout);
-    if (wait || !any_waits)
-        return wait ? follow_all(specs) : EXIT_DONE;
-    node_list_free(ask_for_nodes(500));
-    FOR_EACH (SyncSet, spec, specs->syncsets)
-        say_if_pending(spec->name);
+    g_autoptr(JobsApplied) result = apply_all(specs, gpus, mode, dry_run);
+    if (wait)
+        return follow_all(specs);
+    say_what_is_pending(specs, result);
     return EXIT_DONE;
 }
 

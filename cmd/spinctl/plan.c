@@ -217,7 +217,7 @@ static int run(const Verb *verb, char **argv)
     gpu_default_attach(gpus, specs);
     read_spec_file(specs, files[0]);
 
-    g_autoptr(Snapshots) snapshots = snapshots_new(specs);
+    g_autoptr(Snapshots) snapshots = snapshots_new(specs, false);
     for (guint i = 0; i < specs->syncsets->len; i++)
         if (((SyncSet *)specs->syncsets->pdata[i])->train)
             json_array_append_new(results, plan_job(specs, snapshots, i, format));

@@ -1,4 +1,7 @@
-/* `spinctl run` makes a job of its options, and follows its output to the end. */
+/*
+ * `spinctl run` makes a job of its options, and follows its output to the end. Without --file the job runs in place,
+ * and only a node that does not see this folder needs a snapshot of it.
+ */
 #include <glib-unix.h>
 #include <glib/gstdio.h>
 
@@ -6,13 +9,31 @@
 #include "cmd/spinctl/follow/log_printer.h"
 #include "cmd/spinctl/submit/snapshot.h"
 #include "cmd/spinctl/submit/spec_input.h"
+#include "syncset/base/files.h"
 
 enum {
     /* A job is Pending for a moment whenever the controller has just started. */
-    QUIET_US = 500000
+    QUIET_US = 500000,
+    /* A folder this small is taken beforehand, since that costs less than a placement that finds it is needed. */
+    SMALL_FILES = 1000,
+    SMALL_BYTES = 16 << 20,
+    MAX_IMPLIED_BYTES = 1000000000,
 };
 
-static volatile sig_atomic_t interruption;
+static volatile sig_atomic_t interruption, got_usr1, got_usr2;
+
+static void on_user_signal(int number)
+{
+    *(number == SIGUSR1 ? &got_usr1 : &got_usr2) = true;
+}
+
+static void forward_signal(const char *name, volatile sig_atomic_t *got, int number)
+{
+    if (!*got)
+        return;
+    *got = false;
+    nothing_free(CALL(spin_client(), signal_job, NULL, name, number));
+}
 
 static void on_signal(int number)
 {
@@ -20,10 +41,10 @@ static void on_signal(int number)
 }
 
 /* Without SA_RESTART, so that a write to a stalled reader gives way. A second interrupt ends spinctl alone. */
-static void catch_signals(void)
+static void catch_signals(void (*handler)(int))
 {
     for (const int *number = (const int[]){SIGINT, SIGTERM, SIGHUP, SIGPIPE, 0}; *number; number++) {
-        struct sigaction inherited, ours = {.sa_handler = on_signal, .sa_flags = *number == SIGPIPE ? 0 : SA_RESETHAND};
+        struct sigaction inherited, ours = {.sa_handler = handler, .sa_flags = *number == SIGPIPE ? 0 : SA_RESETHAND};
 
         /* One that nohup has set to be ignored stays so. */
         if (sigaction(*number, NULL, &inherited) == 0 && (inherited.sa_handler != SIG_IGN || *number == SIGPIPE))
@@ -31,17 +52,15 @@ static void catch_signals(void)
     }
 }
 
-/* In the caller's folder, the command should be the one that the caller's shell would find. */
-static json_t *environment(char *const *given, bool in_this_folder)
+/* Returns the words of --env that have a value, or those that have none. */
+static GStrv pick_variables(char *const *words, bool with_value)
 {
-    static const char *const passed_on[] = {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"};
-    json_t *env = json_object();
+    g_autoptr(GStrvBuilder) picked = g_strv_builder_new();
 
-    for (size_t i = 0; in_this_folder && i < G_N_ELEMENTS(passed_on); i++)
-        if (g_getenv(passed_on[i]))
-            json_object_set_new(env, passed_on[i], json_text(g_getenv(passed_on[i])));
-    json_object_update_new(env, parse_pairs("--env", given));
-    return env;
+    for (; words && *words; words++)
+        if ((strchr(*words, '=') != NULL) == with_value)
+            g_strv_builder_add(picked, *words);
+    return g_strv_builder_end(picked);
 }
 
 static json_t *to_array(char *const *words)
@@ -79,6 +98,8 @@ static JobStatus *follow(const char *name)
             cancelled = true;
             log_printer_ignore_interruption(printer);
         }
+        forward_signal(name, &got_usr1, SIGUSR1);
+        forward_signal(name, &got_usr2, SIGUSR2);
         await_change(name, g_get_monotonic_time() + LOG_POLL_US, &status);
     }
     if (!status)
@@ -110,11 +131,74 @@ static int conclude(const JobStatus *status)
                                                : EXIT_JOB_FAILED;
 }
 
+static bool has_ssh_nodes(void)
+{
+    g_autoptr(NodeList) list = ASK(list_nodes);
+
+    FOR_EACH (NodeStatus, node, list->nodes)
+        if (node->host)
+            return true;
+    return false;
+}
+
+static bool is_a_home_folder(const char *folder)
+{
+    g_autofree char *home = realpath(g_get_home_dir(), NULL), *real = realpath(folder, NULL);
+
+    return home && real && path_is_within(home, real);
+}
+
+static Plan *take_files(Snapshots *snapshots, const SyncSet *spec, bool is_needed)
+{
+    if (!spec->in_place)
+        return snapshots_take(snapshots, 0, APPLY_PLAIN);
+
+    bool is_home = is_a_home_folder(spec->project);
+    Selection selection = {.max_files = is_needed ? 0 : SMALL_FILES, is_needed ? MAX_IMPLIED_BYTES : SMALL_BYTES};
+    g_autoptr(GError) error = NULL;
+    Plan *plan = !is_home && (is_needed || has_ssh_nodes()) ? snapshots_try(snapshots, 0, &selection, &error) : NULL;
+
+    if (plan || !is_needed)
+        return plan ?: plan_new(json_object());
+    die(EXIT_BAD_INPUT, "a node does not see %s, and %s; name what the command needs with --file", spec->project,
+        is_home                  ? "a home folder is not sent unasked"
+        : selection.is_too_large ? "it holds over 1 GB"
+                                 : error->message);
+}
+
+static JobStatus *apply_and_follow(Specs *specs, PrivateValues *private, bool needs_files)
+{
+    SyncSet *spec = specs->syncsets->pdata[0];
+    Snapshots *snapshots = snapshots_new(specs, false);
+    g_autoptr(Plan) plan = take_files(snapshots, spec, needs_files);
+    g_autoptr(GPtrArray) jobs = g_ptr_array_new();
+    Definition job = {spec, plan};
+
+    plan->has_caller = true;
+    g_ptr_array_add(jobs, &job);
+    catch_signals(on_signal);
+    jobs_applied_free(ASK(apply_jobs, &(JobBatch){jobs}, private));
+    snapshots_free(snapshots);
+
+    JobStatus *status = follow(spec->name);
+    bool was_sent = spec->in_place && plan->contents;
+    if (status->phase == PHASE_FAILED && was_sent && strstr(specs->notes->pdata[specs->notes->len - 1], "; left out "))
+        print_sentence(stderr, "for nodes that do not see this folder, %s",
+                       (char *)specs->notes->pdata[specs->notes->len - 1]);
+    if (status->phase != PHASE_FAILED || !spec->in_place || was_sent || interruption ||
+        !strstr(status->reason, SNAPSHOT_NEEDED))
+        return status;
+    job_status_free(status);
+    /* No job is live while the folder is read, so an interrupt may simply end spinctl. */
+    catch_signals(SIG_DFL);
+    return apply_and_follow(specs, private, true);
+}
+
 static int run(const Verb *verb, char **argv)
 {
     g_autofree char *ranks = NULL, *per_node = NULL, *cpus = NULL, *gpus = NULL, *setup = NULL;
     g_autofree char *memory = NULL, *priority = NULL;
-    g_auto(GStrv) env = NULL, files = NULL;
+    g_auto(GStrv) env = NULL, secrets = NULL, files = NULL;
     GOptionEntry options[] = {
         {"ranks", 'n', 0, G_OPTION_ARG_STRING, &ranks, "Processes in the gang, or `all` for one a GPU [1]", "N"},
         {"ranks-per-node", 0, 0, G_OPTION_ARG_STRING, &per_node, "Ranks on each node [as few nodes as fit]", "N"},
@@ -123,7 +207,10 @@ static int run(const Verb *verb, char **argv)
         {"memory", 0, 0, G_OPTION_ARG_STRING, &memory, "The most that each rank may use, such as 4Gi [no limit]",
          "SIZE"},
         {"priority", 0, 0, G_OPTION_ARG_STRING, &priority, "Its place in the queue; higher goes first [0]", "N"},
-        {"env", 0, 0, G_OPTION_ARG_STRING_ARRAY, &env, "A variable; may be repeated", "K=V"},
+        {"env", 0, 0, G_OPTION_ARG_STRING_ARRAY, &env, "A variable, by default with your value; may be repeated",
+         "K[=V]"},
+        {"secret", 0, 0, G_OPTION_ARG_STRING_ARRAY, &secrets, "A variable of yours to mask in logs; may be repeated",
+         "NAME"},
         {"file", 0, 0, G_OPTION_ARG_STRING_ARRAY, &files,
          "Run in a copy of these files, not in this folder; may be repeated", "PATH"},
         {"setup", 0, 0, G_OPTION_ARG_STRING, &setup, "Run this first, and the command in its environment", "BASH"},
@@ -131,22 +218,24 @@ static int run(const Verb *verb, char **argv)
     };
     g_auto(GStrv) words = parse_arguments(verb, argv, &(Syntax){options, 1, G_MAXINT, .ends_in_command = true}, NULL);
     g_autofree char *name = g_strdup_printf("run-%08x", g_random_int());
+    g_auto(GStrv) pairs = pick_variables(env, true), names = pick_variables(env, false);
     g_autoptr(json_t) document = json_pack(
-        "{s:s, s:s, s:{s:s}, s:{s:o, s:s*, s:s*, s:s*, s:{s:s*, s:s*, s:s*}, s:o*, s:o*, s:s*, s:s*, s:{s:i}}}",
+        "{s:s, s:s, s:{s:s}, s:{s:o, s:s*, s:s*, s:s*, s:{s:s*, s:s*, s:s*}, s:o, s:o*, s:o, s:b, s:s*, s:{s:i}}}",
         "apiVersion", "spin/v1", "kind", "SyncSet", "metadata", "name", name, "spec", "command", to_array(words),
         "ranks", ranks, "ranks_per_node", per_node, "priority", priority, "resources", "cpus", cpus, "memory", memory,
-        "gpus", gpus, "env", environment(env, !files), "files", to_array(files), "workdir", files ? NULL : ".", "setup",
-        setup, "restart", "max_restarts", 0);
+        "gpus", gpus, "env", parse_pairs("--env", pairs), "secrets", to_array(secrets), "files",
+        to_array(files ?: (char *[]){".", NULL}), "in_place", !files, "setup", setup, "restart", "max_restarts", 0);
     g_autoptr(Specs) specs = specs_from_options(document);
-    g_autoptr(Snapshots) snapshots = snapshots_new(specs);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(PrivateValues) private = private_values_from_shell(specs->syncsets, true, names, &error);
 
+    if (!private)
+        die(EXIT_BAD_INPUT, "%s", error->message);
+    signal(SIGUSR1, on_user_signal);
+    signal(SIGUSR2, on_user_signal);
     warm_up_controller();
 
-    g_autoptr(Plan) plan = snapshots_take(snapshots, 0, APPLY_PLAIN);
-    catch_signals();
-    job_applied_free(ASK(apply_job, specs->syncsets->pdata[0], plan));
-
-    g_autoptr(JobStatus) status = follow(name);
+    g_autoptr(JobStatus) status = apply_and_follow(specs, private, false);
     return conclude(status);
 }
 

@@ -8,12 +8,9 @@
 #include "scheduler/core/admission.h"
 #include "scheduler/core/dependencies.h"
 #include "scheduler/store/private_file.h"
-#include "syncset/api/apply_request.h"
 #include "syncset/base/files.h"
 #include "syncset/base/snapshot.h"
 #include "syncset/protocol/home.h"
-
-JobsApplied *serve_apply_jobs(Call *call, ApplyJobs *params, GError **error);
 
 typedef struct {
     Definition *given;

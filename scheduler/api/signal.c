@@ -1,9 +1,6 @@
 /* Passes a signal that `spinctl run` has got on to the job's ranks. A job whose ranks have not started misses it. */
 #include "scheduler/api/call.h"
 #include "scheduler/api/names.h"
-#include "syncset/api/apply_request.h"
-
-Nothing *serve_signal_job(Call *call, SignalJob *params, GError **error);
 
 Nothing *serve_signal_job(Call *call, SignalJob *params, GError **error)
 {

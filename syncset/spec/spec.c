@@ -111,12 +111,20 @@ static bool check_gpu_memory(const Document *document, const RankResources *reso
            REFUSE(document, "spec.resources.gpu_memory", "the job has no GPU; set resources.gpus too");
 }
 
+static bool check_membership(const Document *document, const SyncSet *set)
+{
+    return !set->sweep || (name_is_valid(syncset_sweep_name(set) ?: "") && json_is_object(syncset_sweep_values(set))) ||
+           REFUSE(document, "spec.sweep", "a member needs \"of\", the name of its sweep, and \"values\"");
+}
+
 static SyncSet *settle_syncset(const Specs *specs, const Document *document, json_t *json, json_t *membership)
 {
     json_t *spec = json_object_get(json, "spec");
     bool states_gpus = json_object_get(json_object_get(spec, "resources"), "gpus");
-    g_autoptr(SyncSet) given = syncset_from_json(json);
 
+    set_default(spec, "project", json_string(document->source.folder));
+
+    g_autoptr(SyncSet) given = syncset_from_json(json);
     if (!check_syncset(document, given) ||
         (given->train && !(settle_train_arguments(document, given) && check_train(document, given))))
         return NULL;
@@ -128,15 +136,15 @@ static SyncSet *settle_syncset(const Specs *specs, const Document *document, jso
         json_object_set_new(spec, "workdir", json_string(workdir));
     }
     settle_output_dir(document, spec, given->name, json_get_string(membership, "of"));
-    set_default(spec, "project", json_string(document->source.folder));
-    json_object_del(spec, "sweep");
     if (membership)
         json_object_set(spec, "sweep", membership);
-    given->sweep = membership;
+    else if (json_object_size(given->sweep) == 0)
+        json_object_del(spec, "sweep");
+    given->sweep = json_object_get(spec, "sweep");
     settle_resources(specs, given, states_gpus, json_object_get(spec, "resources"));
 
     g_autoptr(SyncSet) set = syncset_from_json(json);
-    if (!check_gpu_memory(document, &set->resources))
+    if (!check_membership(document, set) || !check_gpu_memory(document, &set->resources))
         return NULL;
 
     char *advice = reporting_wandb_advice(set);
@@ -266,9 +274,8 @@ static bool check_settled(const Document *document, const SyncSet *set)
         return fail(document->error, SPIN_ERROR_INPUT, "%s is missing", unsettled);
     if (set->workdir && *set->workdir != '/' && *set->workdir != '~')
         return REFUSE(document, "spec.workdir", "the path is not absolute");
-    if (set->sweep && !(name_is_valid(syncset_sweep_name(set) ?: "") && json_is_object(syncset_sweep_values(set))))
-        return REFUSE(document, "spec.sweep", "a member needs \"of\", the name of its sweep, and \"values\"");
-    return check_gpu_memory(document, &set->resources) && (!set->train || check_train(document, set));
+    return check_membership(document, set) && check_gpu_memory(document, &set->resources) &&
+           (!set->train || check_train(document, set));
 }
 
 static void *parse_syncset(const json_t *json, GError **error)

@@ -29,8 +29,9 @@ static const YamlNode *find_sweep(const Document *document)
 bool document_is_sweep(const Document *document)
 {
     const YamlNode *sweep = find_sweep(document);
+    const YamlNode *of = yaml_lookup(sweep, "of");
 
-    return sweep && sweep->kind == YAML_MAP && sweep->keys->len > 0;
+    return sweep && sweep->kind == YAML_MAP && sweep->keys->len > 0 && !(of && of->kind == YAML_SCALAR);
 }
 
 static void write_flow(GString *text, const YamlNode *node)
@@ -173,6 +174,9 @@ static bool read_combination(const Document *document, const GArray *axes, const
         const YamlNode *value = axis->values->values->pdata[axis->chosen];
         g_auto(GStrv) keys = split_field(axis->key->text);
 
+        if ((int)g_strv_length(keys) + value->height > YAML_MAX_DEPTH)
+            return REFUSE(document, "spec.sweep", "\"%s\" makes a member more than %d levels deep", axis->key->text,
+                          YAML_MAX_DEPTH);
         root = yaml_with(copies, root, (const char *const *)keys, value, axis->key);
         if (!root)
             return REFUSE(document, "spec.sweep", "\"%s\" leads through a value that is not a map", axis->key->text);

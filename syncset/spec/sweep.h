@@ -14,6 +14,7 @@ typedef struct {
 
 typedef bool (*MemberReader)(const SweepMember *member, void *data);
 
+/* A member as `get` prints it, with {of, values}, is none. */
 bool document_is_sweep(const Document *document);
 /* The last field's values change fastest. */
 bool sweep_expand(const Document *document, MemberReader read_member, void *data);

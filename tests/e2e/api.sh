@@ -32,7 +32,8 @@ database = sqlite3.connect(os.environ["SPIN_HOME"] + "/spin.db")
 document, plan = map(json.loads, database.execute("SELECT spec, plan FROM jobs WHERE name = ?", sys.argv[1:2]).fetchone())
 spec = document["spec"]
 exec(sys.argv[2])
-print(json.dumps({"spec": document, "plan": plan, "mode": "plain", "dry_run": False, "more": False}))' "$@"
+print(json.dumps({"jobs": [[{"spec": document, "plan": plan}]], "private": {"local": [], "caller": [], "named": [], "secrets": []},
+                  "mode": "plain", "dry_run": False}))' "$@"
 }
 
 test_a_bad_request_is_refused_by_name() {
@@ -53,11 +54,11 @@ test_a_bad_request_is_refused_by_name() {
   refuses dance '{}' 'there is no request "dance"'
   has "$(send <<<'{"type": "list_nodes"}')" 'a request is malformed: protocol is missing'
 
-  has "$(request apply_job "$(apply_of job pass)" | send)" '"summary": "unchanged"'
-  refuses apply_job "$(apply_of job 'document["metadata"]["name"] = "../up"')" 'malformed: spec: '
-  refuses apply_job "$(apply_of job 'spec["train"]["args"]["per_device_train_batch_size"] = 0')" per_device_train_batch_size
-  refuses apply_job "$(apply_of job 'del plan["config"]')" 'job: its plan lacks the model'
-  refuses apply_job "$(apply_of job 'plan["inputs"]["../up"] = plan["inputs"].popitem()[1]')" ../up
+  has "$(request apply_jobs "$(apply_of job pass)" | send)" '"summary": "unchanged"'
+  refuses apply_jobs "$(apply_of job 'document["metadata"]["name"] = "../up"')" 'malformed: jobs: spec: '
+  refuses apply_jobs "$(apply_of job 'spec["train"]["args"]["per_device_train_batch_size"] = 0')" per_device_train_batch_size
+  refuses apply_jobs "$(apply_of job 'del plan["config"]')" 'job: its plan lacks the model'
+  refuses apply_jobs "$(apply_of job 'plan["inputs"]["../up"] = plan["inputs"].popitem()[1]')" ../up
   same "$(controller_pid) $(spinctl status -o json | jq -c 'map(.attempt)')" "$controller [1]"
 }
 
@@ -114,7 +115,7 @@ test_an_apply_that_waits_for_its_folder_is_judged_again_and_answered_in_order() 
   mount_file_server server
   training model 1 'max_steps: 1'
   run_job model
-  request apply_job "$(apply_of model "document['metadata']['name'] = 'job'; spec['output_dir'] = '$PWD/server/job'")" >requests
+  request apply_jobs "$(apply_of model "document['metadata']['name'] = 'job'; spec['output_dir'] = '$PWD/server/job'")" >requests
   request expand_name '{"name": "model"}' >>requests
   freeze
   send <requests >replies &

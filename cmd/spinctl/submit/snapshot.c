@@ -1,87 +1,19 @@
 #include "cmd/spinctl/submit/snapshot.h"
 
 #include "cmd/spinctl/rpc/ask.h"
-#include "syncset/base/file_set.h"
-#include "syncset/base/files.h"
+#include "cmd/spinctl/submit/late_inputs.h"
+#include "cmd/spinctl/submit/store_inputs.h"
+#include "syncset/base/blob_hold.h"
 #include "syncset/protocol/home.h"
-#include "syncset/run/disk_estimate.h"
-#include "trainer/prepare/memory_estimate.h"
 
 struct Snapshots {
     Specs *specs;
-    GHashTable *results; /* It has what result_folders gave for each folder. */
+    bool defers;
+    char *blob_folder;
+    Fd hold;
+    GHashTable *plans;         /* These are the plans of commands, by all that went into them. */
+    GHashTable *after_folders; /* These are by the JSON of an `after`. */
 };
-
-typedef struct {
-    const char *blob_folder;
-    json_t *files;
-} Snapshot;
-
-static bool take_file(const char *path, const char *name, const struct stat *status, void *data, GError **error)
-{
-    const Snapshot *snapshot = data;
-    const char *earlier = file_set_get(snapshot->files, name).checksum;
-    Blob blob;
-
-    if (!blob_store_file(snapshot->blob_folder, path, &blob, error))
-        return false;
-    if (earlier && !g_str_equal(earlier, blob.checksum.hex))
-        return fail(error, SPIN_ERROR_INPUT, "two files would both be %s in the working folder", name);
-    return file_set_add(snapshot->files, name, blob_to_json(&blob), status, false, error);
-}
-
-/* What is under the spec's folder keeps its path from there; anything else, its own name. */
-static char *name_in_working_folder(const char *path, const char *folder)
-{
-    g_autofree char *prefix = g_build_filename(folder, "/", NULL);
-
-    return g_str_equal(path, folder)        ? g_strdup("")
-           : g_str_has_prefix(path, prefix) ? g_strdup(path + strlen(prefix))
-                                            : g_path_get_basename(path);
-}
-
-static Plan *snapshot_files(const SyncSet *spec, const char *folder, const char *const *skipped,
-                            const char *blob_folder, GError **error)
-{
-    g_autoptr(json_t) files = json_object();
-
-    for (size_t i = 0; i < json_array_size(spec->files); i++) {
-        const char *path = json_string_value(json_array_get(spec->files, i));
-        g_autofree char *name = name_in_working_folder(path, folder);
-        g_autoptr(GError) fault = NULL;
-
-        if (!walk_files(path, name, &(Walk){take_file, &(Snapshot){blob_folder, files}, skipped}, &fault)) {
-            fail(error, SPIN_ERROR_INPUT, "spec.files: %s", fault->message);
-            return NULL;
-        }
-    }
-    return plan_new(g_steal_pointer(&files));
-}
-
-static Plan *snapshot_training(const SyncSet *spec, const char *blob_folder, GPtrArray *notes, GError **error)
-{
-    g_autoptr(Prepared) prepared = train_prepare(spec->train, blob_folder, error);
-    Plan *plan = prepared ? plan_training(spec, prepared) : NULL;
-
-    if (!plan || !notes)
-        return plan;
-    FOR_EACH (char, note, prepared->notes)
-        g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, note));
-
-    g_autofree char *warning = disk_estimate_warning(spec, plan);
-    if (warning)
-        g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, warning));
-    return plan;
-}
-
-Plan *store_inputs(const SyncSet *spec, const char *folder, const char *const *skipped, GPtrArray *notes,
-                   GError **error)
-{
-    g_autofree char *blob_folder = home_blobs(spin_home());
-
-    return spec->train ? snapshot_training(spec, blob_folder, notes, error)
-                       : snapshot_files(spec, folder, skipped, blob_folder, error);
-}
 
 static void refuse_clashes(const Specs *specs)
 {
@@ -101,48 +33,96 @@ static void refuse_clashes(const Specs *specs)
             die(EXIT_BAD_INPUT, "%s is the name of both a job and a sweep", syncset_sweep_name(spec));
 }
 
-Snapshots *snapshots_new(Specs *specs)
+Snapshots *snapshots_new(Specs *specs, bool defers)
 {
-    Snapshots *snapshots = g_new(Snapshots, 1);
+    char *blob_folder = home_blobs(spin_home());
 
     refuse_clashes(specs);
-    *snapshots = (Snapshots){specs, g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_strfreev)};
-    return snapshots;
+    return NEW(Snapshots, specs, defers, blob_folder, blobs_hold(blob_folder),
+               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)plan_free),
+               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_ptr_array_unref));
 }
 
 void snapshots_free(Snapshots *snapshots)
 {
-    g_hash_table_unref(snapshots->results);
+    fd_close(&snapshots->hold);
+    g_hash_table_unref(snapshots->plans);
+    g_hash_table_unref(snapshots->after_folders);
+    g_free(snapshots->blob_folder);
     g_free(snapshots);
 }
 
-/* Results are left out of the `files: [.]` of specs in this folder, or every run would be an edit. */
-static const char *const *result_folders(Snapshots *snapshots, const char *folder)
+static const GPtrArray *after_folders(Snapshots *snapshots, const SyncSet *spec)
 {
-    if (!g_hash_table_contains(snapshots->results, folder)) {
-        g_autoptr(GHashTable) paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    const json_t *after = snapshots->defers && (spec->files || spec->train) ? spec->after : NULL;
+    g_autofree char *key = after ? json_to_line(after) : g_strdup("");
 
-        g_hash_table_add(paths, g_build_filename(folder, "runs", NULL));
-        g_hash_table_add(paths, g_strdup(spin_home()));
-        FOR_EACH (SyncSet, spec, snapshots->specs->syncsets) {
-            /* A sweep's whole folder counts, since it may hold members that the spec no longer lists. */
-            g_autofree char *sweep_dir = syncset_sweep_name(spec) ? g_path_get_dirname(spec->output_dir) : NULL;
+    if (!g_hash_table_contains(snapshots->after_folders, key))
+        g_hash_table_insert(snapshots->after_folders, g_strdup(key), find_after_folders(snapshots->specs, after));
+    return g_hash_table_lookup(snapshots->after_folders, key);
+}
 
-            g_hash_table_add(paths,
-                             g_strdup(sweep_dir && !path_is_within(folder, sweep_dir) ? sweep_dir : spec->output_dir));
-        }
-        g_hash_table_insert(snapshots->results, (char *)folder, g_hash_table_get_keys_as_array(paths, NULL));
-        g_hash_table_steal_all(paths);
-    }
-    return g_hash_table_lookup(snapshots->results, folder);
+/* `late` may be NULL. */
+static Plan *take_files(Snapshots *snapshots, const SyncSet *spec, char *const *late, Selection *selection,
+                        GError **error)
+{
+    g_autoptr(GHashTable) skipped = skipped_folders_new(spec->project, snapshots->blob_folder);
+    g_autofree const char **paths = g_new0(const char *, json_array_size(spec->files) + 1);
+    const char *path;
+
+    for (size_t i = 0, n = 0; (path = json_string_value(json_array_get(spec->files, i))); i++)
+        if (!late || !g_strv_contains((const char *const *)late, path))
+            paths[n++] = path;
+    for (guint i = 0; *paths && i < snapshots->specs->syncsets->len; i++)
+        skip_results(skipped, snapshots->specs->syncsets->pdata[i], spec->project);
+    FOR_EACH (char, folder, after_folders(snapshots, spec))
+        g_hash_table_add(skipped, g_strdup(folder));
+    selection->project = spec->project;
+    selection->skipped = skipped;
+    return store_files(spec, (char *const *)paths, NULL, selection, snapshots->blob_folder, snapshots->specs->notes,
+                       error);
+}
+
+Plan *snapshots_try(Snapshots *snapshots, guint index, Selection *selection, GError **error)
+{
+    return take_files(snapshots, snapshots->specs->syncsets->pdata[index], NULL, selection, error);
+}
+
+static Plan *take(Snapshots *snapshots, SyncSet *spec, GError **error)
+{
+    g_auto(GStrv) late = find_late_paths(spec, after_folders(snapshots, spec));
+    Plan *plan = !spec->train ? take_files(snapshots, spec, late, &(Selection){0}, error)
+                 : late       ? plan_new(json_object())
+                              : store_training_inputs(spec, snapshots->blob_folder, snapshots->specs->notes, error);
+
+    if (plan && late)
+        plan->late = NEW(LateInputs, g_steal_pointer(&late), json_incref(plan->inputs));
+    return plan;
+}
+
+/* With a `partial` plan, it completes that. */
+static Plan *take_once(Snapshots *snapshots, SyncSet *spec, const Plan *partial)
+{
+    g_autoptr(json_t) sources = json_pack("[s, O?, O?, b]", spec->project, spec->files, spec->after, partial != NULL);
+    g_autofree char *key = json_to_line(sources);
+    Plan *plan = spec->train ? NULL : codec_copy(&plan_codec, g_hash_table_lookup(snapshots->plans, key));
+    g_autoptr(GError) error = NULL;
+
+    if (plan)
+        return plan;
+    plan = partial ? read_late_inputs(spec, partial, snapshots->blob_folder, snapshots->specs->notes, &error)
+                   : take(snapshots, spec, &error);
+    if (!plan)
+        die(exit_code_for(error), "%s: %s", spec->name, error->message);
+    if (!spec->train)
+        g_hash_table_insert(snapshots->plans, g_steal_pointer(&key), codec_copy(&plan_codec, plan));
+    return plan;
 }
 
 Plan *snapshots_take(Snapshots *snapshots, guint index, ApplyMode mode)
 {
-    Specs *specs = snapshots->specs;
-    const SyncSet *spec = specs->syncsets->pdata[index];
-    const char *folder = specs->folders->pdata[index];
-    g_autoptr(GError) error = NULL;
+    SyncSet *spec = snapshots->specs->syncsets->pdata[index];
+    const char *folder = snapshots->specs->folders->pdata[index];
 
     if (mode == APPLY_FRESH &&
         (path_is_within(folder, spec->output_dir) || path_is_within(spin_home(), spec->output_dir)))
@@ -150,10 +130,13 @@ Plan *snapshots_take(Snapshots *snapshots, guint index, ApplyMode mode)
             spec->output_dir);
     if (g_file_test(spec->output_dir, G_FILE_TEST_IS_REGULAR))
         die(EXIT_BAD_INPUT, "%s: its output_dir, %s, is a file", spec->name, spec->output_dir);
+    return take_once(snapshots, spec, NULL);
+}
 
-    const char *const *skipped = json_array_size(spec->files) ? result_folders(snapshots, folder) : NULL;
-    Plan *plan = store_inputs(spec, folder, skipped, specs->notes, &error);
-    if (error)
-        die(exit_code_for(error), "%s: %s", spec->name, error->message);
+Plan *snapshots_complete(Snapshots *snapshots, const Definition *partial, int64_t stamp)
+{
+    Plan *plan = take_once(snapshots, partial->spec, partial->plan);
+
+    plan->late->stamp = stamp;
     return plan;
 }

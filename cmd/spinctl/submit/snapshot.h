@@ -1,22 +1,23 @@
 /* Taking a job's files as they are at `apply`. It is slow work, so spinctl does it, and the controller stays free. */
 #pragma once
 
+#include "cmd/spinctl/submit/selection.h"
 #include "syncset/run/judge.h"
 
 typedef struct Snapshots Snapshots;
 
-/* Refuses SyncSets that clash with each other. `specs` must outlive it. */
-Snapshots *snapshots_new(Specs *specs);
+/*
+ * Refuses SyncSets that clash with each other. `specs` must outlive it. Until it is freed, what it has stored is kept
+ * even though no job names it. If it `defers`, the plans are partial where a job has late inputs.
+ */
+Snapshots *snapshots_new(Specs *specs, bool defers);
 void snapshots_free(Snapshots *snapshots);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshots, snapshots_free)
 
-/* Stores the files of SyncSet `index`, and returns the plan that names them. */
-Plan *snapshots_take(Snapshots *snapshots, guint index, ApplyMode mode);
-
-/*
- * The one way in which a client writes to Spin's folder: weights are too large to pass through the controller. It
- * stores the job's inputs by their content, and returns its plan. A command's `files` are taken relative to `folder`,
- * without the folders in `skipped`. `notes` may be NULL.
+/* Stores the files of SyncSet `index`, and returns the plan that names them. Jobs with the same `files` share the work.
  */
-Plan *store_inputs(const SyncSet *spec, const char *folder, const char *const *skipped, GPtrArray *notes,
-                   GError **error);
+Plan *snapshots_take(Snapshots *snapshots, guint index, ApplyMode mode);
+/* Does the same for a command within the limits of `selection`, whose other members it sets. */
+Plan *snapshots_try(Snapshots *snapshots, guint index, Selection *selection, GError **error);
+/* Returns the whole plan for a partial one, now that the jobs in `after` have succeeded with that stamp. */
+Plan *snapshots_complete(Snapshots *snapshots, const Definition *partial, int64_t stamp);

@@ -4,7 +4,9 @@
 
 #include "cmd/spinctl/rpc/ask.h"
 #include "cmd/spinctl/submit/gpu_default.h"
-#include "cmd/spinctl/submit/snapshot.h"
+#include "cmd/spinctl/submit/store_inputs.h"
+#include "syncset/base/blob_hold.h"
+#include "syncset/protocol/home.h"
 
 static int64_t count_ranks(json_t *json)
 {
@@ -36,7 +38,9 @@ static bool gpus_differ_in_size(void)
 /* If the job's inputs are at fault, that is reported when they are taken. */
 static int64_t estimate_gpu_memory(const SyncSet *spec)
 {
-    g_autoptr(Plan) plan = gpus_differ_in_size() ? store_inputs(spec, NULL, NULL, NULL, NULL) : NULL;
+    g_autofree char *blob_folder = home_blobs(spin_home());
+    g_auto(Fd) hold = blobs_hold(blob_folder);
+    g_autoptr(Plan) plan = gpus_differ_in_size() ? store_training_inputs(spec, blob_folder, NULL, NULL) : NULL;
 
     return plan ? plan->memory.gpu_bytes : 0;
 }

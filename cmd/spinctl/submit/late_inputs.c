@@ -1,0 +1,168 @@
+#include "cmd/spinctl/submit/late_inputs.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+
+#include "cmd/spinctl/rpc/ask.h"
+#include "cmd/spinctl/submit/store_inputs.h"
+#include "syncset/base/files.h"
+
+static void add_folders_of(const Specs *specs, const char *name, GPtrArray *folders)
+{
+    guint n_before = folders->len;
+
+    FOR_EACH (SyncSet, spec, specs->syncsets)
+        if (g_str_equal(spec->name, name) || g_strcmp0(syncset_sweep_name(spec), name) == 0)
+            g_ptr_array_add(folders, g_strdup(spec->output_dir));
+    if (folders->len > n_before)
+        return;
+
+    g_autoptr(JobStatus) job = ask_if_there(name);
+    g_autoptr(GPtrArray) members = job ? g_ptr_array_new() : ask_for_jobs((JobFilter){.sweep = name});
+
+    if (job)
+        g_ptr_array_add(members, job);
+    FOR_EACH (JobStatus, member, members)
+        g_ptr_array_add(folders, g_strdup(member->output_dir));
+}
+
+GPtrArray *find_after_folders(const Specs *specs, const json_t *after)
+{
+    GPtrArray *folders = g_ptr_array_new_with_free_func(g_free);
+
+    for (size_t i = 0; i < json_array_size(after); i++)
+        add_folders_of(specs, json_string_value(json_array_get(after, i)), folders);
+    return folders;
+}
+
+typedef struct {
+    const char *project;
+    const GPtrArray *folders;
+    GStrvBuilder *paths;
+} Search;
+
+/* A folder of results, such as a sweep's, counts too. The project does not, since `[.]` leaves results out. */
+static bool is_late(const Search *search, const char *path)
+{
+    g_autofree char *fixed = path_before_wildcards(path);
+    bool holds_project = path_is_within(search->project, fixed);
+
+    FOR_EACH (char, folder, search->folders)
+        if (path_is_within(fixed, folder) || (!holds_project && path_is_within(folder, fixed)))
+            return true;
+    return false;
+}
+
+static void add_late_paths(const Search *search, json_t *value)
+{
+    const char *path = json_string_value(value), *key;
+    json_t *inner;
+    size_t i;
+
+    if (path && g_path_is_absolute(path) && is_late(search, path))
+        g_strv_builder_add(search->paths, path);
+    json_array_foreach (value, i, inner)
+        add_late_paths(search, inner);
+    json_object_foreach (value, key, inner)
+        add_late_paths(search, inner);
+}
+
+static void turn_id_into_path(const Search *search, json_t *id)
+{
+    g_autofree char *path = g_canonicalize_filename(json_string_value(id), search->project);
+
+    FOR_EACH (char, folder, search->folders)
+        if (path_is_within(path, folder) && !path_is_within(search->project, folder))
+            json_string_set(id, path);
+}
+
+static void search_field(const char *field, EditKind edit, json_t *value, void *search)
+{
+    static const char *const models[] = {"spec.train.model.from", "spec.train.model.adapter",
+                                         "spec.train.tokenizer.from", NULL};
+    static const char *const others[] = {"spec.files",
+                                         "spec.train.data.train",
+                                         "spec.train.data.validation",
+                                         "spec.train.data.validation_sets",
+                                         "spec.train.args.resume_from_checkpoint",
+                                         NULL};
+
+    if (value && g_strv_contains(models, field))
+        turn_id_into_path(search, value);
+    if (g_strv_contains(models, field) || g_strv_contains(others, field))
+        add_late_paths(search, value);
+}
+
+GStrv find_late_paths(SyncSet *spec, const GPtrArray *after_folders)
+{
+    if (after_folders->len == 0)
+        return NULL;
+
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+
+    fields_visit(syncset_fields, spec->json, search_field, &(Search){spec->project, after_folders, builder});
+    fields_decode(syncset_fields, spec->json, spec);
+
+    g_auto(GStrv) paths = g_strv_builder_end(builder);
+    return *paths ? g_steal_pointer(&paths) : NULL;
+}
+
+Plan *read_late_inputs(const SyncSet *spec, const Plan *given, const char *blob_folder, GPtrArray *notes,
+                       GError **error)
+{
+    const LateInputs *late = given->late;
+    g_autoptr(GHashTable) skipped = skipped_folders_new(spec->project, blob_folder);
+
+    skip_results(skipped, spec, spec->project);
+
+    Plan *plan = spec->train ? store_training_inputs(spec, blob_folder, notes, error)
+                             : store_files(spec, late->paths, late->early, &(Selection){spec->project, skipped},
+                                           blob_folder, notes, error);
+    if (plan)
+        plan->late = NEW(LateInputs, g_strdupv(late->paths), json_incref(late->early), late->stamp);
+    return plan;
+}
+
+/* The job's checkpoints decide whether it is still the same experiment, as they would for a new job. */
+static Plan *read_and_judge(const Definition *job, const char *blob_folder, GPtrArray *notes, GError **error)
+{
+    const Plan *given = job->plan;
+    ApplyMode mode = given->fresh ? APPLY_FRESH : given->continues ? APPLY_CONTINUE : APPLY_PLAIN;
+    g_autoptr(Plan) read = read_late_inputs(job->spec, given, blob_folder, notes, error);
+    g_auto(Verdict) verdict = {0};
+
+    if (!read)
+        return NULL;
+    /* The controller puts in the true stamp. */
+    read->late->stamp = 1;
+    if (!judge_apply(NULL, job->spec, read, mode, &verdict, error))
+        return NULL;
+    if (given->origin)
+        replace_text(&verdict.plan->origin, g_strdup(given->origin));
+    return g_steal_pointer(&verdict.plan);
+}
+
+int serve_late_inputs(const char *blob_folder)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+
+    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_t) json = json_loadf(stdin, 0, NULL);
+    g_autoptr(Definition) job = definition_decode(json, &error);
+    g_autoptr(Plan) plan = job && job->plan->late ? read_and_judge(job, blob_folder, notes, &error) : NULL;
+
+    if (!plan) {
+        g_autofree char *message = g_utf8_make_valid(error ? error->message : "the job has no late inputs", -1);
+
+        fputs(message, stderr);
+        return EXIT_BAD_INPUT;
+    }
+
+    g_autoptr(json_t) result = plan_encode(plan);
+    g_ptr_array_add(notes, NULL);
+
+    g_autofree char *joined = g_strjoinv("; ", (char **)notes->pdata), *said = g_utf8_make_valid(joined, -1);
+    fputs(said, stderr);
+    return json_dumpf(result, stdout, JSON_COMPACT) == 0 ? EXIT_DONE : EXIT_JOB_FAILED;
+}

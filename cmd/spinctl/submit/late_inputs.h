@@ -1,0 +1,18 @@
+/* The paths of a spec that lie in the output_dir of a job in its `after`. They are read once that job has succeeded. */
+#pragma once
+
+#include "syncset/run/plan.h"
+
+/* Returns the output_dirs of the jobs in `after`, whether they are among `specs` or the controller has them. */
+GPtrArray *find_after_folders(const Specs *specs, const json_t *after);
+/*
+ * Returns those paths, or NULL if there are none. A model that was taken for one on the Hub, since its folder is still
+ * missing, becomes a path in the spec.
+ */
+GStrv find_late_paths(SyncSet *spec, const GPtrArray *after_folders);
+
+/* Returns the whole plan, with the stamp of the one that is given. */
+Plan *read_late_inputs(const SyncSet *spec, const Plan *given, const char *blob_folder, GPtrArray *notes,
+                       GError **error);
+/* Does that for the controller, as LATE_INPUTS_OPTION says. Returns the exit code. */
+int serve_late_inputs(const char *blob_folder);

@@ -1,0 +1,68 @@
+#include "cmd/spinctl/submit/store_inputs.h"
+
+#include "syncset/base/files.h"
+#include "syncset/run/disk_estimate.h"
+#include "trainer/prepare/memory_estimate.h"
+
+Plan *store_training_inputs(const SyncSet *spec, const char *blob_folder, GPtrArray *notes, GError **error)
+{
+    g_autoptr(Prepared) prepared = train_prepare(spec->train, blob_folder, error);
+    Plan *plan = prepared ? plan_training(spec, prepared) : NULL;
+
+    if (!plan || !notes)
+        return plan;
+    FOR_EACH (char, note, prepared->notes)
+        g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, note));
+
+    g_autofree char *warning = disk_estimate_warning(spec, plan);
+    if (warning)
+        g_ptr_array_add(notes, g_strdup_printf("%s: %s", spec->name, warning));
+    return plan;
+}
+
+Plan *store_files(const SyncSet *spec, char *const *paths, const json_t *early, Selection *selection,
+                  const char *blob_folder, GPtrArray *notes, GError **error)
+{
+    if (!*paths)
+        return plan_new(json_object());
+
+    g_autoptr(SnapshotDraft) draft = snapshot_draft_new();
+    g_autoptr(GError) fault = NULL;
+    StoredSnapshot stored;
+    bool is_selected = select_files(selection, paths, draft, &fault);
+    g_autofree char *left_out = g_steal_pointer(&selection->left_out);
+
+    if (!is_selected || !snapshot_draft_add_stored(draft, blob_folder, early, &fault) ||
+        !snapshot_store(draft, blob_folder, &stored, &fault)) {
+        fail(error, SPIN_ERROR_INPUT, "spec.files: %s", fault->message);
+        return NULL;
+    }
+
+    g_autofree char *size = g_format_size(stored.bytes);
+    Plan *plan = plan_new(stored.inputs);
+
+    plan->contents = g_strdup(stored.contents.hex);
+    g_ptr_array_add(notes, g_strdup_printf("%s: took %" G_GINT64_FORMAT " file%s (%s)%s%s",
+                                           syncset_sweep_name(spec) ?: spec->name, stored.n_files,
+                                           stored.n_files == 1 ? "" : "s", size, left_out ? "; left out " : "",
+                                           left_out ?: ""));
+    return plan;
+}
+
+GHashTable *skipped_folders_new(const char *project, const char *blob_folder)
+{
+    GHashTable *skipped = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+    g_hash_table_add(skipped, g_build_filename(project, "runs", NULL));
+    g_hash_table_add(skipped, g_path_get_dirname(blob_folder));
+    return skipped;
+}
+
+/* Otherwise every run would be an edit. A sweep's folder may hold members that the spec no longer lists. */
+void skip_results(GHashTable *skipped, const SyncSet *spec, const char *project)
+{
+    g_autofree char *sweep_dir = spec->sweep ? g_path_get_dirname(spec->output_dir) : NULL;
+
+    g_hash_table_add(skipped,
+                     g_strdup(sweep_dir && !path_is_within(project, sweep_dir) ? sweep_dir : spec->output_dir));
+}

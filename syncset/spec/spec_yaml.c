@@ -1,0 +1,176 @@
+#include "syncset/spec/spec_yaml.h"
+
+#include <yaml.h>
+
+#include "syncset/base/units.h"
+#include "syncset/spec/field_reading.h"
+
+/* From canonical values to those that users type. */
+
+typedef struct {
+    const char *name;
+    int64_t size;
+} Unit;
+
+/* The last of the units has the size 1. */
+static json_t *in_largest_unit(int64_t amount, const Unit *unit)
+{
+    while (amount % unit->size != 0)
+        unit++;
+    return json_sprintf("%" G_GINT64_FORMAT "%s", amount / unit->size, unit->name);
+}
+
+/* Stating either of these would ask for the strategy "epoch". */
+static bool is_unused_count_of_epochs(const char *key, const json_t *section)
+{
+    const char *strategy = g_str_equal(key, "eval_epochs")   ? "eval_strategy"
+                           : g_str_equal(key, "save_epochs") ? "save_strategy"
+                                                             : NULL;
+
+    return strategy && g_strcmp0(json_get_string(section, strategy), "epoch") != 0;
+}
+
+static bool is_default(const Field *field, const json_t *value)
+{
+    YamlNode typed = {.kind = YAML_SCALAR, .text = (char *)field->fallback};
+    g_autoptr(json_t) fallback = field->fallback ? read_value(field, &(Place){&(Source){""}, &typed, ""}) : NULL;
+
+    return json_equal(value, fallback ?: json_false());
+}
+
+static json_t *section_as_typed(const Field *fields, const json_t *section, bool is_derived);
+
+static json_t *as_typed(const Field *field, json_t *value)
+{
+    static const Unit durations[] = {{"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
+    static const Unit sizes[] = {{"Gi", 1 << 30}, {"G", 1000000000}, {"Mi", 1 << 20}, {"M", 1000000}, {"", 1}};
+    int64_t number = json_integer_value(value);
+
+    switch (field->type) {
+    case FIELD_SECTION:
+        return section_as_typed(field->fields, value, field->derived);
+    case FIELD_DURATION:
+        return in_largest_unit(number, durations);
+    case FIELD_SIZE:
+        return in_largest_unit(number, sizes);
+    case FIELD_CPUS:
+        return number == ALL_CPUS ? json_string("all")
+               : number % 1000    ? json_real((double)number / 1000)
+                                  : json_integer(number / 1000);
+    case FIELD_RANKS:
+        return json_incref(json_get_int(value, "min") == json_get_int(value, "max") ? json_object_get(value, "min")
+                                                                                    : value);
+    default:
+        return json_incref(value);
+    }
+}
+
+/* What Spin derives is shown only where it says something. */
+static json_t *section_as_typed(const Field *fields, const json_t *section, bool is_derived)
+{
+    g_autoptr(json_t) typed = json_object();
+
+    for (const Field *field = fields; field->key; field++) {
+        json_t *value = json_object_get(section, field->key);
+
+        if (value && !json_is_null(value) && !is_unused_count_of_epochs(field->key, section) &&
+            !((is_derived || field->derived) && is_default(field, value)))
+            json_object_set_new(typed, field->key, as_typed(field, value));
+    }
+    return is_derived && json_object_size(typed) == 0 ? NULL : g_steal_pointer(&typed);
+}
+
+/* From JSON to YAML. */
+
+static int add_scalar(yaml_document_t *document, const char *text, yaml_scalar_style_t style)
+{
+    return yaml_document_add_scalar(document, NULL, (const yaml_char_t *)text, -1, style);
+}
+
+/* The emitter quotes what would not parse, but not what would be read as another type. */
+static int add_text(yaml_document_t *document, const char *text)
+{
+    static const char *const words[] = {"", "~", "null", "true", "false", "yes", "no", "on", "off", "<<", NULL};
+    double number;
+    bool needs_quotes = word_index(words, text) >= 0 || parse_number(text, &number);
+
+    return add_scalar(document, text,
+                      needs_quotes         ? YAML_DOUBLE_QUOTED_SCALAR_STYLE
+                      : strchr(text, '\n') ? YAML_LITERAL_SCALAR_STYLE
+                                           : YAML_ANY_SCALAR_STYLE);
+}
+
+/* It keeps every bit, and has a decimal point so that it stays a real. */
+static char *format_real(double value)
+{
+    char text[G_ASCII_DTOSTR_BUF_SIZE];
+
+    if (g_ascii_strtod(g_ascii_formatd(text, sizeof text, "%.15g", value), NULL) != value)
+        g_ascii_dtostr(text, sizeof text, value);
+
+    int digits = (int)strcspn(text, "e");
+    return g_strdup_printf("%.*s%s%s", digits, text, strchr(text, '.') ? "" : ".0", text + digits);
+}
+
+static int add_value(yaml_document_t *document, json_t *value)
+{
+    const char *key;
+    json_t *inner;
+    size_t i;
+
+    if (json_is_string(value))
+        return add_text(document, json_string_value(value));
+    if (json_is_array(value)) {
+        int list = yaml_document_add_sequence(document, NULL, YAML_ANY_SEQUENCE_STYLE);
+
+        json_array_foreach (value, i, inner)
+            yaml_document_append_sequence_item(document, list, add_value(document, inner));
+        return list;
+    }
+    if (json_is_object(value)) {
+        int map = yaml_document_add_mapping(document, NULL, YAML_ANY_MAPPING_STYLE);
+
+        json_object_foreach (value, key, inner)
+            yaml_document_append_mapping_pair(document, map, add_text(document, key), add_value(document, inner));
+        return map;
+    }
+
+    g_autofree char *text =
+        json_is_real(value) ? format_real(json_real_value(value)) : json_dumps(value, JSON_ENCODE_ANY);
+    return add_scalar(document, text, YAML_PLAIN_SCALAR_STYLE);
+}
+
+static int append_output(void *text, unsigned char *bytes, size_t size)
+{
+    g_string_append_len(text, (const char *)bytes, (gssize)size);
+    return true;
+}
+
+static char *to_yaml(const Field *fields, const json_t *canonical)
+{
+    g_autoptr(json_t) typed = section_as_typed(fields, canonical, false);
+    GString *text = g_string_new(NULL);
+    yaml_document_t document;
+    yaml_emitter_t emitter;
+
+    yaml_document_initialize(&document, NULL, NULL, NULL, true, true);
+    add_value(&document, typed);
+    yaml_emitter_initialize(&emitter);
+    yaml_emitter_set_output(&emitter, append_output, text);
+    yaml_emitter_set_unicode(&emitter, true);
+    yaml_emitter_set_width(&emitter, -1);
+    yaml_emitter_dump(&emitter, &document);
+    yaml_emitter_close(&emitter);
+    yaml_emitter_delete(&emitter);
+    return g_string_free(text, false);
+}
+
+char *syncset_to_yaml(const SyncSet *set)
+{
+    return to_yaml(syncset_fields, set->json);
+}
+
+char *node_spec_to_yaml(const NodeSpec *node)
+{
+    return to_yaml(node_fields, node->json);
+}
