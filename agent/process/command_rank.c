@@ -1,12 +1,14 @@
 /*
- * A rank that is the user's own program. Some faults show only once `env`, a shell or the `setup` has taken over, so
- * the rank notes in SETUP_FD where it looks for the program, and its supervisor looks there too after such a failure.
+ * A rank that is the user's own program. It is started with vfork, since a second copy of the supervisor would cost as
+ * much as an empty command. Until exec, the rank therefore makes only system calls.
  */
+#include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/process/processes.h"
 #include "agent/process/program.h"
 #include "agent/process/runtimes.h"
 
@@ -19,7 +21,8 @@ enum {
 /*
  * The command's words are arguments, never text of the script. They are put away first, because a script that is
  * sourced without arguments, as conda's `activate` often is, would take them for its own. The setup comes through the
- * environment, since it may hold secrets that a command line would show.
+ * environment, since it may hold secrets that a command line would show. The script notes where it looks for the
+ * program, so that the supervisor can look there too if it does not start.
  */
 #define SETUP_VARIABLE "SPIN_SETUP"
 /* clang-format off */
@@ -30,12 +33,39 @@ static const char setup_script[] =
     "exec -- \"${spin_command[@]}\"\n";
 /* clang-format on */
 
-static int refuse(int code, char *why)
-{
-    g_autofree char *owned = why;
+struct CommandRank {
+    const CommandSetup *command;
+    GStrv env;
+    const char *search_path;
+    GStrv paths;      /* The program is the first of these that can be run. */
+    GStrv shell_argv; /* It is "sh", and then the program's own words. */
+    /* The rank sets these errnos if it gets no further. */
+    int folder_fault, exec_fault;
+};
 
-    supervisor_send(&(SupervisorReport){SUPERVISOR_FAILED, .failed = {owned}});
-    return code;
+CommandRank *command_rank_new(const CommandSetup *command, GStrv env)
+{
+    CommandRank *rank = NEW(CommandRank, command, g_strdupv(env), g_environ_getenv(env, "PATH") ?: DEFAULT_PATH);
+    g_autofree char *bash_path = g_strconcat(DEFAULT_PATH ":", rank->search_path, NULL);
+    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+
+    g_strv_builder_add(words, "sh");
+    if (command->script) {
+        rank->env = g_environ_setenv(rank->env, SETUP_VARIABLE, command->script, true);
+        g_strv_builder_add_many(words, "bash", "--norc", "-c", setup_script, "setup", NULL);
+    }
+    g_strv_builder_addv(words, (const char **)command->argv);
+    rank->shell_argv = g_strv_builder_end(words);
+    rank->paths = program_paths(rank->shell_argv[1], command->script ? bash_path : rank->search_path);
+    return rank;
+}
+
+void command_rank_free(CommandRank *rank)
+{
+    g_strfreev(rank->env);
+    g_strfreev(rank->paths);
+    g_strfreev(rank->shell_argv);
+    g_free(rank);
 }
 
 /* Whoever started the controller or the login may have ignored some. */
@@ -69,62 +99,81 @@ static char *why_too_large(char **argv, char **env)
 }
 
 /* Returns errno. Unlike execvp, it hands a shell only text, which a binary for another system is not. */
-static int execute(char *path, char **argv, char **env)
+static int execute(const CommandRank *rank)
 {
-    execve(path, argv, env);
+    char **argv = rank->shell_argv + 1, *name = argv[0];
+    int cause = ENOENT;
 
-    int cause = errno;
-    if (cause == ENOEXEC && program_is_text(path)) {
-        g_autoptr(GStrvBuilder) words = g_strv_builder_new();
-
-        g_strv_builder_add_many(words, "sh", path, NULL);
-        g_strv_builder_addv(words, (const char **)argv + 1);
-        execve("/bin/sh", g_strv_builder_end(words), env);
+    for (char **path = rank->paths; *path && (cause == ENOENT || cause == EACCES); path++) {
+        execve(*path, argv, rank->env);
+        cause = errno == ENOENT || errno == ENOTDIR ? cause : errno;
+        if (cause == ENOEXEC && program_is_text(*path)) {
+            argv[0] = *path;
+            execve("/bin/sh", rank->shell_argv, rank->env);
+            argv[0] = name;
+        }
     }
     return cause;
 }
 
-int run_command_rank(const CommandSetup *command, GStrv env)
+/* The supervisor can obey no order until exec, and a folder may hang. So meanwhile any order kills the rank. */
+static void die_of_orders(void)
 {
-    const char *search_path = g_environ_getenv(env, "PATH") ?: DEFAULT_PATH;
-    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
-
-    reset_signals();
-    if (chdir(command->folder) != 0)
-        return refuse(EXIT_NOT_RUNNABLE, g_strdup_printf("cannot enter %s: %s; the folder must be on every node, or "
-                                                         "else send files with `files` or `run --file`",
-                                                         command->folder, g_strerror(errno)));
-
-    g_autofree char *path = command->script ? program_find("bash", DEFAULT_PATH) ?: program_find("bash", search_path)
-                                            : program_find(command->argv[0], search_path);
-    if (command->script && !path)
-        return refuse(EXIT_NOT_FOUND, g_strdup("`setup` needs bash, which is not in the PATH"));
-    if (command->script) {
-        env = g_environ_setenv(env, SETUP_VARIABLE, command->script, true);
-        g_strv_builder_add_many(words, path, "--norc", "-c", setup_script, "setup", NULL);
-    } else {
-        dprintf(SETUP_FD, "%s%c%s%c", command->folder, '\0', search_path, '\0');
-    }
-    g_strv_builder_addv(words, (const char **)command->argv);
-
-    g_auto(GStrv) argv = g_strv_builder_end(words);
-    int cause = path ? execute(path, argv, env) : ENOENT, code = cause == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE;
-    setup_file_clear();
-    return refuse(code, cause == E2BIG ? why_too_large(argv, env)
-                                       : program_fault(argv[0], search_path, code)
-                                             ?: g_strdup_printf("cannot run \"%s\": %s", argv[0], g_strerror(cause)));
+    fcntl(SUPERVISOR_FD, F_SETOWN, getpid());
+    fcntl(SUPERVISOR_FD, F_SETSIG, SIGKILL);
+    fcntl(SUPERVISOR_FD, F_SETFL, O_ASYNC);
+    if (poll(&(struct pollfd){SUPERVISOR_FD, POLLIN}, 1, 0) > 0)
+        kill(getpid(), SIGKILL);
 }
 
-void explain_command_exit(const CommandSetup *command, int wait_status)
+static G_NORETURN G_GNUC_NO_INLINE void become_command(CommandRank *rank, const SupervisorSetup *setup,
+                                                       pid_t supervisor)
 {
+    process_become_rank(supervisor, setup->cpus);
+    die_of_orders();
+    reset_signals();
+    if (chdir(rank->command->folder) != 0)
+        rank->folder_fault = errno;
+    else
+        rank->exec_fault = execute(rank);
+    _exit(rank->exec_fault == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
+}
+
+pid_t command_rank_start(CommandRank *rank, const SupervisorSetup *setup)
+{
+    pid_t supervisor = getpid();
+    /* NOLINTBEGIN(clang-analyzer-*.vfork,clang-analyzer-unix.Vfork): see the head of this file. */
+    pid_t pid = vfork();
+
+    if (pid == 0)
+        become_command(rank, setup, supervisor);
+    /* NOLINTEND(clang-analyzer-*.vfork,clang-analyzer-unix.Vfork) */
+    fcntl(SUPERVISOR_FD, F_SETFL, 0);
+    return pid;
+}
+
+char *command_rank_fault(const CommandRank *rank, int wait_status)
+{
+    const CommandSetup *command = rank->command;
     int code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0;
 
+    if (rank->folder_fault)
+        return g_strdup_printf("cannot enter %s: %s; the folder must be on every node, or else send files with `files` "
+                               "or `run --file`",
+                               command->folder, g_strerror(rank->folder_fault));
+    if (rank->exec_fault == E2BIG)
+        return why_too_large(rank->shell_argv + 1, rank->env);
+    if (rank->exec_fault && command->script)
+        return g_strdup_printf("cannot run bash, which `setup` needs: %s", g_strerror(rank->exec_fault));
+    /* Some faults show only once `env` or a shell has taken over. */
     if (code != EXIT_SYNTAX_ERROR && code != EXIT_NOT_RUNNABLE && code != EXIT_NOT_FOUND)
-        return;
+        return NULL;
 
-    g_auto(GStrv) place = setup_file_read();
-    char *fault =
-        g_strv_length(place) == 2 && chdir(place[0]) == 0 ? program_fault(command->argv[0], place[1], code) : NULL;
-    if (fault)
-        refuse(code, fault);
+    g_auto(GStrv) noted = setup_file_take();
+    const char *folder = command->script ? noted[0] : command->folder;
+    const char *search_path = !command->script ? rank->search_path : folder ? noted[1] : NULL;
+    char *fault = search_path && chdir(folder) == 0 ? program_fault(command->argv[0], search_path, code) : NULL;
+    return fault || !rank->exec_fault
+               ? fault
+               : g_strdup_printf("cannot run \"%s\": %s", command->argv[0], g_strerror(rank->exec_fault));
 }

@@ -1,8 +1,11 @@
 /* A rank of the built-in engine. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <unistd.h>
 
+#include "agent/process/processes.h"
 #include "agent/process/runtimes.h"
 #include "syncset/protocol/protocol.h"
 #include "trainer/loop/train.h"
@@ -21,7 +24,7 @@ static void on_stop_signal(int number)
     atomic_compare_exchange_strong(shared_order, &training, ORDER_STOP);
 }
 
-int run_engine_rank(const SupervisorSetup *setup, _Atomic RankOrder *order)
+static int run_engine(const SupervisorSetup *setup, _Atomic RankOrder *order)
 {
     static const int exit_codes[] = {[RANK_FINISHED] = 0,
                                      [RANK_STOPPED] = RANK_EXIT_STOPPED,
@@ -46,4 +49,21 @@ int run_engine_rank(const SupervisorSetup *setup, _Atomic RankOrder *order)
     if (end == RANK_FAILED)
         supervisor_send(&(SupervisorReport){SUPERVISOR_FAILED, .failed = {error->message}});
     return g_error_matches(error, SPIN_ERROR, SPIN_ERROR_INPUT) ? RANK_EXIT_NOT_RETRYABLE : exit_codes[end];
+}
+
+pid_t engine_rank_start(const SupervisorSetup *setup, _Atomic RankOrder *order)
+{
+    pid_t supervisor = getpid(), pid = fork();
+
+    if (pid != 0)
+        return pid;
+    process_become_rank(supervisor, setup->cpus);
+    if (dup3(RANK_REPORTS_FD, SUPERVISOR_FD, O_CLOEXEC) < 0)
+        _exit(RANK_EXIT_FAILED);
+    close(RANK_REPORTS_FD);
+    supervisor_send(&(SupervisorReport){SUPERVISOR_STARTED, .started = {getpid()}});
+
+    int code = run_engine(setup, order);
+    fflush(NULL);
+    _exit(code);
 }

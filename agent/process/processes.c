@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -60,6 +61,15 @@ void process_pin(void *cpus)
         CPU_SET(g_array_index(ids, int64_t, i), &set);
     if (ids->len)
         sched_setaffinity(0, sizeof set, &set);
+}
+
+void process_become_rank(pid_t supervisor, GArray *cpus)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != supervisor)
+        _exit(1);
+    setpgid(0, 0);
+    process_pin(cpus);
 }
 
 pid_t process_parent(pid_t pid)

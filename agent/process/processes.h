@@ -38,5 +38,7 @@ void kill_descendants(void);
 void kill_by_token(const char *prefix);
 /* Moves this process to the CPUs with these int64_t ids, if there are any. It is safe between fork and exec. */
 void process_pin(void *cpus);
+/* Gives this new child its own process group and its CPUs, and has it die with its parent. It is safe after vfork. */
+void process_become_rank(pid_t supervisor, GArray *cpus);
 /* Returns whether a signal such as SIGSTOP has stopped it. */
 bool process_is_frozen(pid_t pid);

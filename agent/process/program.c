@@ -19,23 +19,28 @@ typedef union {
     ElfW(Ehdr) elf;
 } Head;
 
-char *program_find(const char *name, const char *search_path)
+GStrv program_paths(const char *name, const char *search_path)
 {
     if (strchr(name, '/'))
-        return g_strdup(name);
+        return g_strdupv((char *[]){(char *)name, NULL});
 
-    g_auto(GStrv) folders = g_strsplit(search_path, ":", -1);
-    g_autofree char *not_runnable = NULL;
-    for (char **folder = folders; *folder; folder++) {
-        g_autofree char *path = g_build_filename(**folder ? *folder : ".", name, NULL);
+    GStrv paths = g_strsplit(*search_path ? search_path : ".", ":", -1);
+    for (char **path = paths; *path; path++)
+        replace_text(path, g_strconcat(**path ? *path : ".", "/", name, NULL));
+    return paths;
+}
 
-        if (!g_file_test(path, G_FILE_TEST_IS_REGULAR))
-            continue;
-        if (access(path, X_OK) == 0)
-            return g_steal_pointer(&path);
-        not_runnable = not_runnable ?: g_steal_pointer(&path);
-    }
-    return g_steal_pointer(&not_runnable);
+/* Returns the first that can be run, or else the first that is a file, or NULL. */
+static char *find_program(const char *name, const char *search_path)
+{
+    g_auto(GStrv) paths = program_paths(name, search_path);
+    const char *found = strchr(name, '/') ? name : NULL;
+
+    for (char **path = paths; *path; path++)
+        if (g_file_test(*path, G_FILE_TEST_IS_REGULAR) &&
+            (!found || (access(found, X_OK) != 0 && access(*path, X_OK) == 0)))
+            found = *path;
+    return g_strdup(found);
 }
 
 /* Returns whether it is text. */
@@ -144,7 +149,7 @@ static char *script_fault(const char *path, char *line, const char *search_path,
 
 static char *find_fault(const char *name, const char *search_path, int exit_code, int depth)
 {
-    g_autofree char *path = program_find(name, search_path);
+    g_autofree char *path = find_program(name, search_path);
     struct stat status;
     Head head;
 

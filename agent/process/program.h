@@ -9,9 +9,9 @@ enum {
     EXIT_NOT_FOUND = 127,
 };
 
-/* Returns the file that a shell with this PATH would try to run, for g_free, or NULL. */
-char *program_find(const char *name, const char *search_path);
-/* Returns whether the file is text, which a shell runs itself if the kernel will not. */
+/* Returns the files that a shell with this PATH would try to run, in order. */
+GStrv program_paths(const char *name, const char *search_path);
+/* Returns whether the file is text, which a shell runs itself if the kernel will not. It is safe after vfork. */
 bool program_is_text(const char *path);
 /*
  * Returns what is wrong with a program that was to start in the current folder, and ended with `exit_code`. The text is

@@ -1,10 +1,16 @@
-/* The kinds of rank. Each runs in the supervisor's child, and returns its exit code. */
+/* The kinds of rank. A supervisor starts one as its child. Starting returns the pid, or -1 with errno set. */
 #pragma once
 
 #include "agent/process/supervisor_messages.h"
 
-int run_engine_rank(const SupervisorSetup *setup, _Atomic RankOrder *order);
-int run_command_rank(const CommandSetup *command, GStrv env);
+pid_t engine_rank_start(const SupervisorSetup *setup, _Atomic RankOrder *order);
 
-/* For the supervisor, after the command has ended. It reports the cause if the program never started. */
-void explain_command_exit(const CommandSetup *command, int wait_status);
+typedef struct CommandRank CommandRank;
+
+/* It borrows both. `env` is the whole environment. */
+CommandRank *command_rank_new(const CommandSetup *command, GStrv env);
+void command_rank_free(CommandRank *rank);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(CommandRank, command_rank_free)
+pid_t command_rank_start(CommandRank *rank, const SupervisorSetup *setup);
+/* Once the rank has ended, returns why its program never started, for g_free; or NULL if it did. */
+char *command_rank_fault(const CommandRank *rank, int wait_status);

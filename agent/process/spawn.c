@@ -88,6 +88,8 @@ void fork_server_start(void)
     /* It must not hold the agent's lock. Its socket takes the number that each supervisor then replaces. */
     dup2(sockets[1], SUPERVISOR_FD);
     closefrom(SUPERVISOR_FD + 1);
+    /* Each supervisor would otherwise read a seed of its own. */
+    json_object_seed(0);
     while (serve_one(SUPERVISOR_FD))
         continue;
     _exit(0);

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -14,21 +13,6 @@
 #include "agent/process/processes.h"
 #include "agent/process/runtimes.h"
 #include "syncset/base/files.h"
-
-static void become_rank(const SupervisorSetup *setup, GStrv env, _Atomic RankOrder *order, pid_t supervisor)
-{
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != supervisor || dup3(RANK_REPORTS_FD, SUPERVISOR_FD, O_CLOEXEC) < 0)
-        _exit(1);
-    close(RANK_REPORTS_FD);
-    setpgid(0, 0);
-    process_pin(setup->cpus);
-    supervisor_send(&(SupervisorReport){SUPERVISOR_STARTED, .started = {getpid()}});
-
-    int code = setup->command ? run_command_rank(setup->command, env) : run_engine_rank(setup, order);
-    fflush(NULL);
-    _exit(code);
-}
 
 typedef struct {
     pid_t pid;
@@ -122,38 +106,42 @@ static void watch(Supervised *rank, int signals)
 
 bool supervise_rank(const char *name, GError **error)
 {
-    g_auto(GStrv) strings = setup_file_read();
+    g_auto(GStrv) strings = setup_file_take();
     g_autoptr(json_t) json = json_loads(strings[0] ?: "", 0, NULL);
     g_autoptr(SupervisorSetup) setup = supervisor_setup_decode(json, error);
-    _Atomic RankOrder *order = mmap(NULL, sizeof *order, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    pid_t supervisor = getpid();
     sigset_t watched;
 
     if (!setup)
         return false;
-    setup_file_clear();
-    fcntl(SETUP_FD, F_SETFD, FD_CLOEXEC);
+    for (Fd fd = SUPERVISOR_FD; fd <= SETUP_FD; fd++)
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
     sigemptyset(&watched);
     sigaddset(&watched, SIGCHLD);
     sigaddset(&watched, SIGTERM);
     sigprocmask(SIG_BLOCK, &watched, NULL);
     signal(SIGPIPE, SIG_IGN);
 
+    /* A rank of the engine reads its orders from memory that it shares with us. */
+    _Atomic RankOrder own_order = ORDER_TRAIN, *order = &own_order;
+    if (setup->engine)
+        order = mmap(NULL, sizeof *order, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    g_autoptr(CommandRank) command = setup->command ? command_rank_new(setup->command, strings + 1) : NULL;
     g_auto(Fd) signals = signalfd(-1, &watched, SFD_CLOEXEC);
     bool ready = order != MAP_FAILED && signals >= 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
-    pid_t rank = ready ? fork() : -1;
+    pid_t rank = !ready ? -1 : command ? command_rank_start(command, setup) : engine_rank_start(setup, order);
     if (rank < 0)
         return fail_errno(error, "cannot start %s", name);
-    if (rank == 0)
-        become_rank(setup, g_strdupv(strings + 1), order, supervisor);
-    setpgid(rank, rank);
+    if (command)
+        supervisor_send(&(SupervisorReport){SUPERVISOR_STARTED, .started = {rank}});
 
     g_autoptr(GHashTable) terminated = g_hash_table_new(NULL, NULL);
-    Supervised supervised = {
-        rank, setup->command != NULL, order, -1, terminated, meter_start(setup->memory_limit_bytes)};
+    Supervised supervised = {rank, command != NULL, order, -1, terminated, meter_start(setup->memory_limit_bytes)};
     watch(&supervised, signals);
-    if (setup->command && *order == ORDER_TRAIN)
-        explain_command_exit(setup->command, supervised.status);
+
+    g_autofree char *fault = command && *order == ORDER_TRAIN ? command_rank_fault(command, supervised.status) : NULL;
+    if (fault)
+        supervisor_send(&(SupervisorReport){SUPERVISOR_FAILED, .failed = {fault}});
     meter_conclude(&supervised.meter);
     supervisor_send(&(SupervisorReport){SUPERVISOR_EXITED, .exited = {supervised.status}});
     return true;

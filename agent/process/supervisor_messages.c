@@ -55,22 +55,18 @@ int setup_file_new(const SupervisorSetup *setup, GStrv env, GError **error)
     return fd >= 0 && write_fully(fd, text->str, text->len, "a rank's setup", error) ? g_steal_fd(&fd) : -1;
 }
 
-GStrv setup_file_read(void)
+GStrv setup_file_take(void)
 {
     g_autoptr(GStrvBuilder) strings = g_strv_builder_new();
     off_t end = lseek(SETUP_FD, 0, SEEK_END);
     g_autofree char *text = g_malloc0(MAX(end, 0) + 1);
     ssize_t got = pread(SETUP_FD, text, MAX(end, 0), 0);
 
+    if (ftruncate(SETUP_FD, 0) != 0)
+        got = 0;
     for (const char *at = text; at < text + MAX(got, 0); at += strlen(at) + 1)
         g_strv_builder_add(strings, at);
     return g_strv_builder_end(strings);
-}
-
-void setup_file_clear(void)
-{
-    if (ftruncate(SETUP_FD, 0) == 0)
-        lseek(SETUP_FD, 0, SEEK_SET);
 }
 
 void supervisor_send_json(json_t *message)

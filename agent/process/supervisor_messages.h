@@ -1,7 +1,8 @@
 /*
  * What the agent and a supervisor say to each other. The supervisor reads its setup from a file in memory, and then
  * orders from its socket, each in one byte: a RankOrder, or ORDER_SIGNAL plus a signal's number. It answers there with
- * lines of JSON, the messages below. Its rank writes those, and an engine's EngineReports, to a pipe of its own, since
+ * lines of JSON, the messages below. A rank of the engine
+ * writes those, and EngineReports, to a pipe of its own, since
  * a long line is not written in one piece.
  */
 #pragma once
@@ -9,7 +10,7 @@
 #include "syncset/protocol/rank_messages.h"
 
 #define SUPERVISOR_FD 3
-/* The rank moves its pipe from here to SUPERVISOR_FD. */
+/* A rank of the engine moves its pipe from here to SUPERVISOR_FD. */
 #define RANK_REPORTS_FD 4
 /* This file has strings that each end in a NUL: the SupervisorSetup as JSON, and then a command's NAME=VALUE. */
 #define SETUP_FD 5
@@ -37,9 +38,8 @@ DECLARE_CODEC(SupervisorSetup, supervisor_setup)
 
 /* Returns a file for SETUP_FD, or -1. It is on no disk, since it holds secrets. `env` may be NULL. */
 int setup_file_new(const SupervisorSetup *setup, GStrv env, GError **error);
-/* These two use SETUP_FD. */
-GStrv setup_file_read(void);
-void setup_file_clear(void);
+/* Returns the strings in SETUP_FD, and empties it. */
+GStrv setup_file_take(void);
 
 typedef struct {
     enum {
