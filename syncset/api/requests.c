@@ -9,16 +9,6 @@ static bool check_range(int64_t value, const char *name, int64_t least, int64_t 
                 most);
 }
 
-static bool check_apply_job(const void *value, GError **error)
-{
-    const ApplyJob *apply = value;
-
-    if (plan_check(apply->plan, apply->spec, error))
-        return true;
-    g_prefix_error(error, "%s: ", apply->spec->name);
-    return false;
-}
-
 static bool check_job_order(const void *value, GError **error)
 {
     json_t *after = ((const JobOrder *)value)->after, *names, *name;
@@ -89,20 +79,6 @@ CODEC(to_client_codec, ToClient, MEMBERS(
 CODEC(nothing_codec, Nothing, (const CodecMember[]){{0}});
 
 static CODEC(by_name_codec, ByName, MEMBERS(REQUIRED(ByName, name)));
-
-static CODEC(apply_job_codec, ApplyJob, MEMBERS(
-    REQUIRED(ApplyJob, spec, .of = &syncset_codec),
-    REQUIRED(ApplyJob, plan, .of = &plan_codec),
-    REQUIRED(ApplyJob, mode, .names = apply_mode_names),
-    REQUIRED(ApplyJob, dry_run),
-    REQUIRED(ApplyJob, more)), .check = check_apply_job);
-
-CODEC(job_applied_codec, JobApplied, MEMBERS(
-    REQUIRED(JobApplied, summary),
-    REQUIRED(JobApplied, changed),
-    REQUIRED(JobApplied, max_steps),
-    REQUIRED(JobApplied, global_batch_size),
-    REQUIRED(JobApplied, any_pending)));
 
 static CODEC(job_order_codec, JobOrder, MEMBERS(REQUIRED(JobOrder, after)), .check = check_job_order);
 

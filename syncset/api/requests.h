@@ -12,7 +12,6 @@
 
 /* A method's name, its parameters with their codec, and its result with its codec. */
 #define FOR_METHODS(X)                                                  \
-    X(apply_job, ApplyJob, apply_job, JobApplied, job_applied)          \
     X(apply_jobs, ApplyJobs, apply_jobs, JobsApplied, jobs_applied)     \
     X(signal_job, SignalJob, signal_job, Nothing, nothing)              \
     X(check_order, JobOrder, job_order, Nothing, nothing)               \
@@ -43,21 +42,6 @@ typedef struct {
 typedef struct {
     const char *name;
 } ByName;
-
-typedef struct {
-    SyncSet *spec;
-    Plan *plan; /* The files that it names are in the blob folder already. */
-    ApplyMode mode;
-    bool dry_run;
-    bool more; /* More jobs of the same `apply` follow, so none is placed yet. */
-} ApplyJob;
-
-typedef struct {
-    char *summary;
-    bool changed;
-    int64_t max_steps, global_batch_size;
-    bool any_pending; /* After the last job of an `apply`, this says whether any job of the cluster waits. */
-} JobApplied;
 
 /* The controller refuses a cycle. */
 typedef struct {
@@ -217,7 +201,6 @@ typedef struct {
 } ShutdownResult;
 
 DECLARE_CODEC(Nothing, nothing)
-DECLARE_CODEC(JobApplied, job_applied)
 DECLARE_CODEC(Count, count)
 DECLARE_CODEC(GpuAnswer, gpu_answer)
 DECLARE_CODEC(NamedJobs, named_jobs)
