@@ -219,7 +219,7 @@ test_jobs_share_the_link_to_a_node_and_cancelling_ends_a_transfer() {
 
 # LINK_JOBS=300 is the full size.
 test_a_flood_of_logs_starves_neither_heartbeats_nor_another_job() {
-  local jobs=${LINK_JOBS:-20} start port
+  local jobs=${LINK_JOBS:-20} start bytes port
   boot_hosts 1
   sed -i 's/^spec:/spec:\n  timeout: 6s\n  resources: {cpus: 100}/' nodes.yaml
   spinctl apply nodes.yaml
@@ -232,7 +232,9 @@ test_a_flood_of_logs_starves_neither_heartbeats_nor_another_job() {
   eventually link_has_carried rx $((start + 2000000))
   start=$(bytes_on_link rx)
   run_job small
-  if link_has_carried rx $((start + 8000000 + jobs * 50000)); then die "the small job waited for the logs"; fi
-  same "$(spinctl logs small) $(<runs/small/result) $(ss -Htn dst 198.18.77.11 | awk '{ print $4 }')" "small small $port"
+  bytes=$(($(bytes_on_link rx) - start))
   cluster slow 1 10gbit
+  echo "the small job ran while $bytes bytes came"
+  ((bytes < 8000000)) || die "it waited for the logs"
+  same "$(spinctl logs small) $(<runs/small/result) $(ss -Htn dst 198.18.77.11 | awk '{ print $4 }')" "small small $port"
 }
