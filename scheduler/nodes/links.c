@@ -60,9 +60,15 @@ static Node *node_of(const Link *link)
     return cluster_node(cluster_of(link), link->node);
 }
 
-static bool states_its_part(const Node *node)
+static bool states_its_part(const NodeSpec *spec)
 {
-    return node->spec->resources.millicpus != ALL_CPUS || node->spec->resources.gpu_ids;
+    return spec->resources.millicpus != ALL_CPUS || spec->resources.gpu_ids;
+}
+
+static bool is_split_on_purpose(const NodeSpec *a, const NodeSpec *b)
+{
+    return (states_its_part(a) && states_its_part(b)) ||
+           (a->work_dir && b->work_dir && !g_str_equal(a->work_dir, b->work_dir));
 }
 
 static const char *machine_of(const Link *link)
@@ -72,8 +78,7 @@ static const char *machine_of(const Link *link)
     return node && !node->silent && !node->leaving ? link->machine_id : NULL;
 }
 
-/* Of the nodes that are one machine, the first that was listed gets jobs, and the others only if both state their
- * parts. */
+/* Of the nodes that are one machine by accident, only the one that was listed first gets jobs. */
 static void find_twins(const Links *links)
 {
     Cluster *cluster = state_cluster(links->state);
@@ -91,8 +96,7 @@ static void find_twins(const Links *links)
         const Link *first = machine_of(link) ? g_hash_table_lookup(firsts, link->machine_id) : link;
 
         core_node_twin(cluster, node,
-                       first == link || (states_its_part(node) && states_its_part(node_of(first))) ? NULL
-                                                                                                   : first->node);
+                       first == link || is_split_on_purpose(node->spec, node_of(first)->spec) ? NULL : first->node);
     }
 }
 

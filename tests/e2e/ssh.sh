@@ -245,6 +245,8 @@ test_one_machine_is_not_counted_twice() {
   has "$(status job .reason)" 'the Ready nodes could hold 1'
   add_gp --cpus 1
   succeeds job
+  add_gp --work-dir "$PWD/other"
+  node_is a Ready
 }
 
 holds_a_secret() { grep -rqs planted-secret nodes/*-a-v*/; }
