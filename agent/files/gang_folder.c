@@ -21,8 +21,14 @@ enum {
 GangFolder gang_folder_of(const char *agent_folder, Launch *launch)
 {
     g_autofree char *key = gang_key(launch->job, launch->attempt);
+    guint owner = g_str_hash(launch->blob_folder) * 31 + g_str_hash(launch->spec->output_dir);
 
-    return (GangFolder){launch, agent_folder, g_build_filename(agent_folder, "gangs", key, NULL), .lock = -1};
+    return (GangFolder){launch,
+                        agent_folder,
+                        g_build_filename(agent_folder, "gangs", key, NULL),
+                        g_strdup_printf("%s/jobs/%" G_GINT64_FORMAT, agent_folder, launch->job),
+                        g_strdup_printf("/tmp/spin-%08x-%" G_GINT64_FORMAT, owner, launch->job),
+                        .lock = -1};
 }
 
 void gang_folder_clear(GangFolder *folder)
@@ -48,14 +54,15 @@ char *gang_folder_spool(const GangFolder *folder)
 char *gang_folder_output_path(const GangFolder *folder)
 {
     return folder->shared ? g_strdup(folder->launch->spec->output_dir)
-                          : g_build_filename(folder->link ?: folder->job_folder ?: folder->path, OUTPUT_TREE, NULL);
+                          : g_build_filename(folder->has_link ? folder->link : folder->job_folder, OUTPUT_TREE, NULL);
 }
 
 char *gang_folder_work_path(const GangFolder *folder)
 {
     if (!folder->workdir)
-        return g_build_filename(folder->link ?: folder->job_folder ?: folder->path, WORK_TREE, NULL);
-    return *folder->workdir == '~' ? g_build_filename(g_get_home_dir(), folder->workdir + 1, NULL) : g_strdup(folder->workdir);
+        return g_build_filename(folder->has_link ? folder->link : folder->job_folder, WORK_TREE, NULL);
+    return *folder->workdir == '~' ? g_build_filename(g_get_home_dir(), folder->workdir + 1, NULL)
+                                   : g_strdup(folder->workdir);
 }
 
 const char *gang_folder_files(const GangFolder *folder)
@@ -94,9 +101,9 @@ static bool sees_project(const GangFolder *folder)
     g_autofree char *project = realpath(spec->project, NULL), *output_dir = realpath(spec->output_dir, NULL);
     struct statx outer = {0}, inner = {0};
     return project && output_dir && path_is_within(output_dir, project) &&
-           statx(AT_FDCWD, project, 0, STATX_MNT_ID, &outer) == 0 && statx(AT_FDCWD, output_dir, 0, STATX_MNT_ID, &inner) == 0 &&
-           outer.stx_mnt_id == inner.stx_mnt_id && outer.stx_dev_major == inner.stx_dev_major &&
-           outer.stx_dev_minor == inner.stx_dev_minor;
+           statx(AT_FDCWD, project, 0, STATX_MNT_ID, &outer) == 0 &&
+           statx(AT_FDCWD, output_dir, 0, STATX_MNT_ID, &inner) == 0 && outer.stx_mnt_id == inner.stx_mnt_id &&
+           outer.stx_dev_major == inner.stx_dev_major && outer.stx_dev_minor == inner.stx_dev_minor;
 }
 
 /* The job's folder. */
@@ -104,10 +111,8 @@ static bool sees_project(const GangFolder *folder)
 static bool take_job_folder(GangFolder *folder, GError **error)
 {
     g_autofree char *key = g_path_get_basename(folder->path), *target = g_strconcat("../../gangs/", key, NULL);
-
-    folder->job_folder = g_strdup_printf("%s/jobs/%" G_GINT64_FORMAT, folder->agent_folder, folder->launch->job);
-
     g_autofree char *owner = g_build_filename(folder->job_folder, OWNER_LINK, NULL);
+
     for (int waited_ms = 0; !folder->is_in_job_folder; waited_ms += VACATE_POLL_MS) {
         if (!make_folder(folder->job_folder, error))
             return false;
@@ -121,28 +126,24 @@ static bool take_job_folder(GangFolder *folder, GError **error)
     return true;
 }
 
-static bool is_abandoned(const char *link)
+/* It is not if it leads to the folder of another agent's gang, which holds a lock on it. */
+static bool is_abandoned(const GangFolder *folder)
 {
-    g_auto(Fd) fd = open(link, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    g_autofree char *target = g_file_read_link(folder->link, NULL);
+    g_auto(Fd) fd = open(folder->link, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-    return fd < 0 ? errno == ENOENT : flock(fd, LOCK_SH | LOCK_NB) == 0;
+    return g_strcmp0(target, folder->job_folder) == 0 || fd < 0 || flock(fd, LOCK_SH | LOCK_NB) == 0;
 }
 
 /* The command gets the real paths if /tmp is closed to us, or if this machine is also another of the job's nodes. */
 static void link_job_folder(GangFolder *folder)
 {
-    const Launch *launch = folder->launch;
-    guint controller = g_str_hash(launch->blob_folder) ^ g_str_hash(launch->spec->output_dir);
-    g_autofree char *link = g_strdup_printf("/tmp/spin-%08x-%" G_GINT64_FORMAT, controller, launch->job);
-    g_autofree char *target = NULL;
-
-    /* An agent that was killed may have left its own link, which would look in use once the lock is taken. */
-    if ((target = g_file_read_link(link, NULL)) && is_abandoned(link))
-        unlink(link);
     folder->lock = open(folder->job_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     flock(folder->lock, LOCK_EX | LOCK_NB);
-    if (symlink(folder->job_folder, link) == 0)
-        folder->link = g_steal_pointer(&link);
+    /* An agent that was killed leaves its link behind. */
+    folder->has_link =
+        symlink(folder->job_folder, folder->link) == 0 ||
+        (is_abandoned(folder) && unlink(folder->link) == 0 && symlink(folder->job_folder, folder->link) == 0);
 }
 
 static bool make_command_folders(GangFolder *folder, GError **error)
@@ -169,12 +170,9 @@ static bool empty_job_folder(const char *job_folder)
     for (const char *const *name = (const char *[]){OUTPUT_TREE, WORK_TREE, NULL}; *name; name++) {
         g_autofree char *moved = g_build_filename(OWNER_LINK, *name, NULL);
 
-        if (unlinkat(fd, *name, AT_REMOVEDIR) == 0 || errno == ENOENT)
-            continue;
         /* Only a folder that can be written can be moved. */
-        if (faccessat(fd, *name, W_OK, 0) != 0)
-            fchmodat(fd, *name, S_IRWXU, 0);
-        if (renameat(fd, *name, fd, moved) != 0)
+        if (renameat(fd, *name, fd, moved) != 0 && faccessat(fd, *name, F_OK, 0) == 0 &&
+            (fchmodat(fd, *name, S_IRWXU, 0) != 0 || renameat(fd, *name, fd, moved) != 0))
             return false;
     }
     unlinkat(fd, OWNER_LINK, 0);
@@ -187,7 +185,7 @@ void gang_folder_vacate(GangFolder *folder)
 {
     if (!folder->is_in_job_folder)
         return;
-    if (folder->link && folder->lock >= 0)
+    if (folder->has_link && folder->lock >= 0)
         unlink(folder->link);
     fd_close(&folder->lock);
     folder->is_in_job_folder = !empty_job_folder(folder->job_folder);
@@ -212,11 +210,7 @@ bool gang_folder_create(GangFolder *folder, GError **error)
         return false;
     folder->shared = sees_output_dir(folder->launch);
     folder->resume_in_place = folder->shared && sees_checkpoint(folder->launch);
-    if (!folder->launch->spec->train && false)
-        return make_command_folders(folder, error);
-    folder->workdir = folder->launch->spec->workdir ?: folder->launch->spec->in_place && sees_project(folder) ? folder->launch->spec->project : NULL;
-    folder->work = gang_folder_path(folder, WORK_TREE);
-    return folder->launch->spec->train ? gang_folder_sync(folder, error) : make_folder(folder->work, error);
+    return folder->launch->spec->train ? gang_folder_sync(folder, error) : make_command_folders(folder, error);
 }
 
 static GPtrArray *paths_in(const char *agent_folder, const char *name)

@@ -5,7 +5,7 @@
  *   rank-N.json, rank-N.log    a supervisor's setup, and its rank's output
  *   inputs/, resume/, spool/   the engine's files, the checkpoint that it starts from, and those that it has saved
  *   restore/                   a command's earlier output, until it is unpacked
- *   known, parcel-N/           a listing of what need not go to output_dir, and the output delta that is on its way
+ *   known, sent, parcel-N/     listings of what need not go to output_dir and of the last output delta; that delta
  *   work/, output/             a command's working folder and its output, once it has ended
  *
  * A node that sees output_dir needs no spool or output folder of its own.
@@ -20,22 +20,22 @@
 #include "syncset/base/files.h"
 #include "syncset/protocol/messages.h"
 
-#define RESTORE_FOLDER "output"
+#define RESTORE_FOLDER "restore"
 /* A gang's folder gets this suffix before it is removed, so that half of one is never taken for a gang. */
 #define REMOVED_SUFFIX ".removed"
 
 typedef struct {
     Launch *launch;
     const char *agent_folder;
-    char *path;
+    char *path, *job_folder, *link;
 
     /* gang_folder_create sets the rest. */
     bool shared;          /* The node sees output_dir. */
     bool resume_in_place; /* It also sees the checkpoint to start from. */
     const char *workdir;  /* The command runs in this folder of the user's, or in `work` if this is NULL. */
     char *work;           /* It is NULL unless the command has a working folder of its own. */
-    char *job_folder, *link; /* Either may be NULL. */
-    Fd lock;                 /* It is on the job's folder, and tells other agents that the link is in use. */
+    bool has_link;
+    Fd lock; /* It is on the job's folder, and tells other agents that the link is in use. */
     atomic_bool is_in_job_folder;
 } GangFolder;
 

@@ -26,23 +26,13 @@ static void list_sets(const GangFolder *folder, InputSet sets[N_SETS])
     sets[0] = (InputSet){folder->workdir ? NULL : launch->inputs, launch->local ? NULL : LASTING_STORE,
                          is_command ? NULL : "inputs", is_command};
     sets[1] = (InputSet){folder->resume_in_place ? NULL : launch->resume, PASSING_STORE, "resume"};
-    sets[2] = (InputSet){folder->shared ? NULL : launch->restore, PASSING_STORE, RESTORE_FOLDER, true};
+    sets[2] = (InputSet){folder->shared ? NULL : launch->restore, PASSING_STORE, RESTORE_FOLDER};
 }
 
 static char *store_path(const GangFolder *folder, const InputSet *set)
 {
     return set->store ? g_build_filename(folder->agent_folder, set->store, NULL)
                       : g_strdup(folder->launch->blob_folder);
-}
-
-char *inputs_listing_path(const GangFolder *folder)
-{
-    InputSet sets[N_SETS];
-
-    list_sets(folder, sets);
-
-    g_autofree char *store = store_path(folder, sets);
-    return snapshot_listing_path(store, sets->files, SNAPSHOT_FILES);
 }
 
 typedef struct {

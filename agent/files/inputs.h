@@ -7,5 +7,3 @@
 /* Adds to `missing`, a file set for cache_fetch, the inputs that the node lacks. Ask again once they have come. */
 bool inputs_find_missing(const GangFolder *folder, InputCache *cache, json_t *missing, GError **error);
 bool inputs_place(const GangFolder *folder, GError **error);
-/* Returns the path of the listing of what a command gets in its working folder, for g_free, or NULL. */
-char *inputs_listing_path(const GangFolder *folder);

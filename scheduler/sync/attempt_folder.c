@@ -2,23 +2,56 @@
 
 #include <glib/gstdio.h>
 
-#include "scheduler/sync/merge.h"
+#include "scheduler/sync/earlier_output.h"
+#include "syncset/base/snapshot.h"
 #include "syncset/checkpoint/checkpoint.h"
+#include "syncset/protocol/home.h"
 #include "syncset/run/commit_task.h"
 
 struct AttemptFolder {
     OutputDir output;
     FolderContents contents;
-    Merge *merge; /* It is made once the folder is open. */
-    int n_nodes;
+    OutputPlace place;         /* Only a command has this. */
     char *logs, *restore_list; /* The second keeps `restore` for a controller that has restarted. */
     bool is_past_preparing;
+    bool has_staging; /* A command that runs on this machine alone makes one only when it needs it. */
 };
+
+static OutputPlace place_of(const AttemptFolder *folder, const Job *job)
+{
+    g_autofree char *home = g_canonicalize_filename("../../..", folder->logs), *blobs = home_blobs(home);
+    OutputPlace place = {
+        .output_dir = g_strdup(job->now.spec->output_dir),
+        .aside =
+            g_strdup(job->aside)
+                ?: g_strdup_printf("%s/" ASIDE_PREFIX "%" G_GINT64_FORMAT, job->now.spec->output_dir, job->attempt),
+        .is_leftover = job->aside,
+        .records = g_strdup(folder->logs),
+        .inputs = snapshot_listing_path(blobs, job->now.plan->inputs, SNAPSHOT_FILES),
+        .nodes = g_new0(char *, job->members->len + 1),
+    };
+
+    place.replaced = g_build_filename(place.aside, "replaced", NULL);
+    for (guint i = 0; i < job->members->len; i++)
+        place.nodes[i] = g_strdup(((Member *)job->members->pdata[i])->node);
+    return place;
+}
+
+static void place_clear(OutputPlace *place)
+{
+    g_free(place->output_dir);
+    g_free(place->aside);
+    g_free(place->replaced);
+    g_free(place->records);
+    g_free(place->inputs);
+    g_strfreev(place->nodes);
+}
 
 AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const char *controller_id, const char *logs)
 {
     AttemptFolder *folder = g_new(AttemptFolder, 1);
-    g_autofree char *key = gang_key(job->id, job->attempt), *token = g_strconcat(controller_id, "-", key, NULL);
+    g_autofree char *key = gang_key(job->id, job->attempt);
+    g_autofree char *token = g_strdup(job->token) ?: g_strconcat(controller_id, "-", key, NULL);
     bool is_remote = false;
 
     FOR_EACH (Member, member, job->members) {
@@ -26,16 +59,24 @@ AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const 
 
         is_remote |= node && node->spec->ssh.host;
     }
-    *folder = (AttemptFolder){.n_nodes = (int)job->members->len,
-                              .logs = g_strdup(logs),
+    *folder = (AttemptFolder){.logs = g_strdup(logs),
                               .restore_list = g_build_filename(logs, "restore.json", NULL),
-                              .is_past_preparing = job->stage > STAGE_PREPARING};
+                              .is_past_preparing = job->stage > STAGE_PREPARING,
+                              .has_staging = is_remote || job->stage != STAGE_OPENING};
     output_dir_init(&folder->output, &job->now, token, is_remote);
     folder->contents = (FolderContents){folder->output.token, folder->output.staging};
     if (job->stage != STAGE_OPENING) {
         folder->output.metrics_bytes = job->metrics_bytes;
         folder->output.resume_path = g_strdup(job->resume_path);
         folder->output.resume_step = job->resumed_from_step;
+    }
+    if (!job_is_engine(job)) {
+        folder->place = place_of(folder, job);
+    } else if (job->aside) {
+        output_dir_leave(&folder->output, job->history_until_step);
+        replace_text(&folder->output.aside, g_strdup(job->aside));
+    } else {
+        folder->output.leftovers = cluster_staging_tokens(cluster, job->now.spec->output_dir);
     }
     return folder;
 }
@@ -64,30 +105,31 @@ static bool list_resume_files(AttemptFolder *folder, GError **error)
     return true;
 }
 
-static void start_merging(AttemptFolder *folder)
+static bool prepare_earlier_output(AttemptFolder *folder, GError **error)
 {
-    folder->contents.restore = folder->output.restore;
-    folder->merge = merge_new(folder->output.spec->output_dir, folder->output.restore, folder->n_nodes);
+    const OutputDir *output = &folder->output;
+    bool has_work = !output->spec->workdir && (output->remote || !output->spec->in_place);
+    json_t *restore = earlier_output_prepare(&folder->place, output->staging, has_work, output->remote, error);
+
+    folder->contents.restore = restore;
+    folder->has_staging |= !restore || json_object_size(restore);
+    return restore && (!json_object_size(restore) || json_write_file(folder->restore_list, restore, error));
 }
 
 static bool open_folder(AttemptFolder *folder, SyncTask *task, GError **error)
 {
     OutputDir *output = &folder->output;
-    bool is_open =
-        make_folder(folder->logs, error) && output_dir_open(output, error) &&
-        (!json_object_size(output->restore) || json_write_file(folder->restore_list, output->restore, error));
+    bool is_open = make_folder(folder->logs, error) && output_dir_open(output, error);
 
-    start_merging(folder);
     task->notes = output->notes;
     task->opening = (Opening){output->resume_path, output->resume_step, output->latest_step, output->metrics_bytes};
-    return is_open && list_resume_files(folder, error);
+    return is_open && (output->spec->train ? list_resume_files : prepare_earlier_output)(folder, error);
 }
 
 static bool reopen_folder(AttemptFolder *folder, GError **error)
 {
-    folder->output.restore = json_read_file(folder->restore_list, NULL);
-    start_merging(folder);
-    return output_dir_reclaim(&folder->output, error) && list_resume_files(folder, error);
+    folder->contents.restore = json_read_file(folder->restore_list, NULL);
+    return folder->output.has_left || (output_dir_reclaim(&folder->output, error) && list_resume_files(folder, error));
 }
 
 bool attempt_folder_run(AttemptFolder *folder, SyncTask *task, GError **error)
@@ -102,52 +144,43 @@ bool attempt_folder_run(AttemptFolder *folder, SyncTask *task, GError **error)
     case SYNC_TASK_COMMIT:
         return commit_task_run(task->commit, &folder->output, error);
     case SYNC_TASK_EXPORT:
+        task->notes = folder->output.notes;
         return output_dir_export(&folder->output, error);
-    case SYNC_TASK_ANNOUNCE:
-        if (task->files)
-            merge_announce(folder->merge, task->node, task->files);
-        else
-            merge_note_shared(folder->merge, task->node);
-        break;
-    case SYNC_TASK_RECLAIM:
-        merge_reclaim(folder->merge, task->node, task->files);
-        break;
+    case SYNC_TASK_STAGE:
+        folder->has_staging = true;
+        return make_private_folder(staged, error);
     case SYNC_TASK_MERGE:
-        return merge_files(folder->merge, task->node, task->files, staged, error);
+        return make_folder(folder->logs, error) &&
+               merge_delta(&folder->place, &task->merge, task->files, staged, &task->wanted, error);
     case SYNC_TASK_REMOVE:
         return remove_tree(staged, error);
     }
     return true;
 }
 
-static void remove_staging(const AttemptFolder *folder)
-{
-    g_autofree char *private = g_path_get_dirname(folder->output.staging);
-
-    remove_tree(folder->output.staging, NULL);
-    g_rmdir(private);
-}
-
 bool attempt_folder_needs_release(const AttemptFolder *folder)
 {
-    return folder->output.spec->train || folder->output.remote;
+    return folder->output.spec->train || folder->has_staging;
 }
 
 void attempt_folder_release(AttemptFolder *folder)
 {
+    g_autofree char *private = g_path_get_dirname(folder->output.staging);
+
     if (folder->output.spec->train)
         output_dir_unlock(&folder->output);
-    else
-        remove_staging(folder);
+    else if (remove_tree(folder->output.staging, NULL))
+        g_rmdir(private);
 }
 
 void attempt_folder_free(AttemptFolder *folder)
 {
     if (folder->output.spec->train)
-        remove_staging(folder);
-    g_clear_pointer(&folder->merge, merge_free);
+        output_dir_remove_staging(&folder->output);
+    place_clear(&folder->place);
     output_dir_clear(&folder->output);
     json_decref(folder->contents.resume);
+    json_decref(folder->contents.restore);
     g_free(folder->logs);
     g_free(folder->restore_list);
     g_free(folder);

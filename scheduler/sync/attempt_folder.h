@@ -17,7 +17,7 @@ AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const 
 /* The file sets may be read only once the folder has been opened or reopened. From then on nothing here changes. */
 const FolderContents *attempt_folder_contents(const AttemptFolder *folder);
 
-/* Only a command that runs on this machine alone has neither a lock nor a staging folder. */
+/* A command has no lock, and may have no staging folder either. Ask only while no task is running. */
 bool attempt_folder_needs_release(const AttemptFolder *folder);
 
 /* The rest is for the worker. */

@@ -4,6 +4,7 @@ void sync_task_free(SyncTask *task)
 {
     g_clear_pointer(&task->commit, commit_task_free);
     json_decref(task->files);
+    json_decref(task->wanted);
     g_free(task->staged);
     g_free(task);
 }

@@ -2,24 +2,25 @@
 #pragma once
 
 #include "scheduler/core/core.h"
+#include "scheduler/sync/merge.h"
 #include "syncset/protocol/messages.h"
 #include "syncset/run/commit_queue.h"
 
 /* Work in output_dir. An attempt's tasks must run one at a time, in the order in which they were asked for. */
 typedef struct {
     enum {
-        SYNC_TASK_OPEN,     /* Lock it and find what to start from. This sets `opening` and `notes`. */
-        SYNC_TASK_REOPEN,   /* An earlier controller opened it: check that it is still the attempt's. */
-        SYNC_TASK_COMMIT,   /* Run `commit`, a task of the commit queue. */
-        SYNC_TASK_EXPORT,   /* Write the final model. */
-        SYNC_TASK_ANNOUNCE, /* Note that `node` has changed `files`, or without them that it sees output_dir. */
-        SYNC_TASK_RECLAIM,  /* Add to `files` those of `node` that have wrongly lost their place to another's. */
-        SYNC_TASK_MERGE,    /* Move `node`'s `files` from `staged` into place. */
-        SYNC_TASK_REMOVE,   /* Delete `staged`. */
+        SYNC_TASK_OPEN,   /* Lock it and find what to start from. This sets `opening` and `notes`. */
+        SYNC_TASK_REOPEN, /* An earlier controller opened it: check that it is still the attempt's. */
+        SYNC_TASK_COMMIT, /* Run `commit`, a task of the commit queue. */
+        SYNC_TASK_EXPORT, /* Write the final model. */
+        SYNC_TASK_STAGE,  /* Make the folder `staged`, which only its owner may enter. */
+        SYNC_TASK_MERGE,  /* Merge the output delta whose `files` are in `staged`. This may set `wanted` instead. */
+        SYNC_TASK_REMOVE, /* Delete `staged`. */
     } kind;
     CommitTask *commit;
     int node;
-    json_t *files;
+    MergeRequest merge;
+    json_t *files, *wanted;
     char *staged;  /* This is a name in the staging folder. */
     int64_t delta; /* This is the number of the output delta to merge, or 0 for a node's last changes. */
 
@@ -35,7 +36,7 @@ typedef struct {
         SYNC_RUN_TASK, /* Take `task`, and answer with SYNC_TASK_ENDED. */
         SYNC_FETCH,    /* Get `bytes` of `node`'s file `name`. Answer with SYNC_FETCHED, or SYNC_DISCONNECTED. */
         SYNC_CANCEL,   /* End, without an answer, the fetches from `node` whose names start with `name`. */
-        SYNC_SEND,     /* Send `node` the `message`, a release or a keep, if it is connected. */
+        SYNC_SEND,     /* Send `node` the `message`, a release, if it is connected. */
 
         /* The rest are for sync_command_tell_core. */
         SYNC_OPENED,

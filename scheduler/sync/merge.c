@@ -1,290 +1,301 @@
 #include "scheduler/sync/merge.h"
 
-#include <glib/gstdio.h>
-
+#include "scheduler/sync/earlier_output.h"
+#include "scheduler/sync/output_edits.h"
+#include "scheduler/sync/output_staging.h"
 #include "syncset/base/file_set.h"
-#include "syncset/base/files.h"
+#include "syncset/protocol/output_names.h"
 
-/* Three versions of a file can matter: the one in output_dir, one in a delta that never arrived, and the last. */
-enum {
-    VERSIONS_KEPT = 3
-};
+/* One of the folders that a node's files go to. */
+typedef struct {
+    char *path, *real_path;
+    char *parent; /* This is the last folder that was looked in. */
+    bool is_parent_real;
+} Root;
 
 typedef struct {
-    GHashTable *versions; /* For each name, a JSON array has a few of the announced entries, the newest last. */
-    bool is_shared;
-} Writer;
+    const OutputPlace *place;
+    const MergeRequest *request;
+    int n_nodes;
+    GPtrArray *delivered; /* For each node, a Listing has what it has delivered. */
+    GPtrArray *asides;    /* These are each node's folder in superseded/. */
+    Listing *earlier, *inputs;
+    ListingWriter *changed_inputs;
+    bool has_changed_inputs;
+    Root home, aside;
+    char *lost_folder; /* A lower rank has a file under this name, so all that is in this node's folder goes aside. */
+    OutputStaging *staging;
+    OutputEdits *edits;
+} Merge;
 
-struct Merge {
-    const char *output_dir;
-    const json_t *restore;
-    int n_writers;
-    Writer writers[];
-};
+/* All that bears on one name. */
+typedef struct {
+    const ListingEntry *entry; /* This is what the node has. */
+    const ListingEntry *known; /* It last delivered this version, or began with it. It may be NULL. */
+    const ListingEntry *lower; /* This is what the lowest rank has, if a lower one has the name. */
+    bool is_contested;
+    const char *name; /* It is relative to output_dir. */
+    FoundFile home, aside;
+} Clash;
 
-Merge *merge_new(const char *output_dir, const json_t *restore, int n_writers)
+static char *delivered_listing(const OutputPlace *place, int node)
 {
-    Merge *merge = g_malloc(sizeof *merge + n_writers * sizeof(Writer));
-
-    *merge = (Merge){output_dir, restore, n_writers};
-    for (int i = 0; i < n_writers; i++)
-        merge->writers[i] =
-            (Writer){g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)json_decref)};
-    return merge;
+    return g_strconcat(place->records, "/", place->nodes[node], ".listing", NULL);
 }
 
-void merge_free(Merge *merge)
+/* What is behind a link is not in the folder. */
+static void look(Root *root, const char *name, FoundFile *found)
 {
-    for (int i = 0; i < merge->n_writers; i++)
-        g_hash_table_unref(merge->writers[i].versions);
-    g_free(merge);
+    g_autofree char *path = g_build_filename(root->real_path ?: root->path, name, NULL),
+                    *parent = g_path_get_dirname(path);
+
+    if (g_strcmp0(parent, root->parent) != 0) {
+        g_autofree char *real = realpath(parent, NULL);
+
+        root->is_parent_real = g_strcmp0(real, parent) == 0;
+        replace_text(&root->parent, g_steal_pointer(&parent));
+    }
+    if (root->is_parent_real && tree_describe(path, &found->entry, found->target))
+        found->path = g_steal_pointer(&path);
 }
 
-void merge_note_shared(Merge *merge, int writer)
+/* Returns the first other node that has delivered what is in output_dir, or UNSET. */
+static int other_owner(const Merge *merge, Clash *clash)
 {
-    merge->writers[writer].is_shared = true;
-}
-
-static json_t *newest(const json_t *versions)
-{
-    return json_array_get(versions, json_array_size(versions) - 1);
-}
-
-/*
- * Two ranks can write files of one size in one tick of the clock. A copy that Spin brought was given its time
- * afterwards, which left a later time of change.
- */
-static bool was_written_in_place(const struct stat *status)
-{
-    return S_ISREG(status->st_mode) && status->st_mtim.tv_nsec && status->st_mtim.tv_sec == status->st_ctim.tv_sec &&
-           status->st_mtim.tv_nsec == status->st_ctim.tv_nsec;
+    for (int node = 0; node < merge->n_nodes; node++)
+        if (node != merge->request->node &&
+            found_file_is(&clash->home, listing_find(merge->delivered->pdata[node], clash->entry->name)))
+            return node;
+    return UNSET;
 }
 
 /* Some file systems, such as Lustre, keep only the whole seconds of the time that a file is given. */
-static bool is_at(const json_t *entry, const char *path)
+static bool has_time_of(const FoundFile *found, const ListingEntry *version)
 {
-    struct stat status;
-
-    if (!entry || lstat(path, &status) != 0 || was_written_in_place(&status))
-        return false;
-    return file_set_entry_describes(entry, path, &status) ||
-           (S_ISREG(status.st_mode) && status.st_mtim.tv_nsec == 0 && file_entry(entry).bytes == status.st_size &&
-            file_entry(entry).modified_us / G_USEC_PER_SEC == status.st_mtim.tv_sec);
+    return found->entry.modified_ns == version->modified_ns ||
+           found->entry.modified_ns == version->modified_ns / 1000000000 * 1000000000;
 }
 
-void merge_announce(Merge *merge, int writer, const json_t *files)
-{
-    FOR_FILES (file, files) {
-        json_t *versions = g_hash_table_lookup(merge->writers[writer].versions, file.name);
-
-        if (!versions)
-            g_hash_table_insert(merge->writers[writer].versions, g_strdup(file.name), versions = json_array());
-        if (!json_equal(newest(versions), file.json))
-            json_array_append(versions, file.json);
-        if (json_array_size(versions) > VERSIONS_KEPT) {
-            g_autofree char *path = g_build_filename(merge->output_dir, file.name, NULL);
-
-            json_array_remove(versions, is_at(json_array_get(versions, 0), path) ? 1 : 0);
-        }
-    }
-}
-
-static bool came_from(const Writer *writer, const char *name, const char *path)
-{
-    const json_t *versions = g_hash_table_lookup(writer->versions, name);
-
-    for (size_t i = 0; i < json_array_size(versions); i++)
-        if (is_at(json_array_get(versions, i), path))
-            return true;
-    return false;
-}
-
-static bool was_put_there_by_spin(const Merge *merge, const char *name, const char *path)
-{
-    for (int i = 0; i < merge->n_writers; i++)
-        if (came_from(&merge->writers[i], name, path))
-            return true;
-    return file_set_entry_matches(file_set_get(merge->restore, name).json, path);
-}
-
-/* Returns the name of the outermost link that stands for one of the folders around `name`, or NULL if there is none. */
-static char *link_around(const Merge *merge, const char *name)
-{
-    for (const char *slash = name; (slash = strchr(slash, '/')); slash++) {
-        g_autofree char *folder = g_strndup(name, slash - name);
-        g_autofree char *path = g_build_filename(merge->output_dir, folder, NULL);
-
-        if (g_file_test(path, G_FILE_TEST_IS_SYMLINK))
-            return g_steal_pointer(&folder);
-    }
-    return NULL;
-}
-
-static bool is_outranked(const Merge *merge, int writer, const char *name, const char *path)
-{
-    bool may_be_written_in_place = false;
-    struct stat status;
-
-    for (int i = 0; i < writer; i++) {
-        const json_t *theirs = newest(g_hash_table_lookup(merge->writers[i].versions, name));
-
-        /* A file that a rank made and removed again is no claim. */
-        if (theirs && (!file_entry(theirs).deleted || file_set_get(merge->restore, name).json))
-            return true;
-        may_be_written_in_place |= merge->writers[i].is_shared;
-    }
-    return may_be_written_in_place && lstat(path, &status) == 0 && !S_ISDIR(status.st_mode) &&
-           !was_put_there_by_spin(merge, name, path);
-}
-
-static bool is_contested(const Merge *merge, int writer, const char *name)
-{
-    for (int i = 0; i < merge->n_writers; i++)
-        if (i < writer ? g_hash_table_contains(merge->writers[i].versions, name)
-                       : i > writer && merge->writers[i].is_shared)
-            return true;
-    return false;
-}
-
-void merge_reclaim(const Merge *merge, int writer, json_t *files)
-{
-    GHashTableIter each;
-    void *name, *versions;
-
-    g_hash_table_iter_init(&each, merge->writers[writer].versions);
-    while (g_hash_table_iter_next(&each, &name, &versions)) {
-        g_autofree char *path = g_build_filename(merge->output_dir, name, NULL);
-
-        if (is_contested(merge, writer, name) && !is_at(newest(versions), path) &&
-            !is_outranked(merge, writer, name, path))
-            json_object_set(files, name, newest(versions));
-    }
-}
-
-static void delete_with_empty_folders(const char *path, const char *output_dir)
-{
-    g_autofree char *left = g_strdup(path);
-
-    while (!g_str_equal(left, output_dir) && g_remove(left) == 0)
-        *strrchr(left, '/') = '\0';
-}
-
-static bool make_durable(const json_t *entry, const char *staged, GError **error)
-{
-    return file_entry(entry).bytes == UNSET || (file_set_stamp(entry, staged, error) && sync_path(staged, error));
-}
-
-static bool put_in_place(const json_t *entry, const char *staged, const char *path, GHashTable *folders, GError **error)
-{
-    char *parent = g_path_get_dirname(path);
-
-    if (g_hash_table_add(folders, parent) && !make_folder(parent, error))
-        return false;
-    if (file_entry(entry).link)
-        return file_set_make_link(entry, path, error);
-    return g_rename(staged, path) == 0 || fail_errno(error, "cannot write %s", path);
-}
-
-/* A user's link is followed. One that Spin has put where the node has a folder would lead the file astray. */
-static bool check_way(const Merge *merge, const char *name, GError **error)
-{
-    g_autofree char *link = link_around(merge, name);
-    g_autofree char *path = link ? g_build_filename(merge->output_dir, link, NULL) : NULL;
-
-    return !link || !was_put_there_by_spin(merge, link, path) ||
-           fail(error, SPIN_ERROR_INPUT, "cannot write %s, since %s is a link and not a folder", name, path);
-}
-
-static int oldest_first(const void *a, const void *b, void *files)
-{
-    int64_t first = file_set_get(files, *(char *const *)a).modified_us;
-    int64_t second = file_set_get(files, *(char *const *)b).modified_us;
-
-    return (first > second) - (first < second);
-}
-
-static bool put_all_in_place(const Merge *merge, int writer, const json_t *files, GPtrArray *names, const char *staged,
-                             GError **error)
-{
-    g_autoptr(GHashTable) folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-
-    g_ptr_array_sort_with_data(names, oldest_first, (void *)files);
-    for (guint i = 0; i < names->len; i++) {
-        const char *name = names->pdata[i];
-        g_autofree char *path = g_build_filename(merge->output_dir, name, NULL),
-                        *copy = g_build_filename(staged, name, NULL);
-
-        if (!is_outranked(merge, writer, name, path) &&
-            !(check_way(merge, name, error) &&
-              put_in_place(file_set_get(files, name).json, copy, path, folders, error)))
-            return false;
-    }
-
-    g_autoptr(GList) changed = g_hash_table_get_keys(folders);
-    for (GList *folder = changed; folder; folder = folder->next)
-        if (!sync_path(folder->data, error))
-            return false;
-    return true;
-}
-
-/* A node deletes what it was given or has written, and not another's file of the same name. */
-static bool may_delete(const Merge *merge, int writer, const char *name, const char *path)
-{
-    g_autofree char *link = link_around(merge, name);
-
-    return !link && !is_outranked(merge, writer, name, path) &&
-           (file_set_get(merge->restore, name).json ? was_put_there_by_spin(merge, name, path)
-                                                    : came_from(&merge->writers[writer], name, path));
-}
-
-static void delete_all(const Merge *merge, int writer, const json_t *files)
-{
-    FOR_FILES (file, files) {
-        g_autofree char *path = g_build_filename(merge->output_dir, file.name, NULL);
-
-        if (file.deleted && may_delete(merge, writer, file.name, path))
-            delete_with_empty_folders(path, merge->output_dir);
-    }
-}
-
-/* Whether a folder stands where the file is to go, or a file or link stands where its folder is to go. */
-static bool is_obstructed(const Merge *merge, const json_t *files, const char *name)
-{
-    g_autofree char *path = g_build_filename(merge->output_dir, name, NULL), *folder = g_strdup(name);
-    struct stat status;
-
-    for (char *slash; (slash = strrchr(folder, '/'));) {
-        *slash = '\0';
-        if (file_set_get(files, folder).json)
-            return true;
-    }
-    return lstat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
-/*
- * All that is slow comes before the first change. Files then appear in the order in which they were written, and what
- * they may replace is deleted last, so that stopping at any point leaves a checkpoint.
+/* A lower rank that writes in output_dir announces nothing, so whatever Spin did not put there is taken for its file.
  */
-bool merge_files(const Merge *merge, int writer, const json_t *files, const char *staged, GError **error)
+static bool is_outranked(const Merge *merge, Clash *clash)
 {
-    g_autoptr(GPtrArray) names = g_ptr_array_new();
-    bool obstructed = false;
+    const ListingEntry *entry = clash->entry;
 
-    FOR_FILES (file, files) {
-        g_autofree char *copy = g_build_filename(staged, file.name, NULL);
-
-        if (file.deleted)
-            continue;
-        if (!make_durable(file.json, copy, error))
-            return false;
-        g_ptr_array_add(names, (char *)file.name);
-        obstructed |= is_obstructed(merge, files, file.name);
-    }
-    if (obstructed)
-        delete_all(merge, writer, files);
-    if (!put_all_in_place(merge, writer, files, names, staged, error))
+    if (merge->place->is_leftover || (merge->lost_folder && path_is_within(entry->name, merge->lost_folder)))
+        return true;
+    if (clash->lower)
+        return entry->kind != ENTRY_FOLDER || clash->lower->kind != ENTRY_FOLDER;
+    if (!merge->request->lower_shares || !clash->home.path || !path_is_within(entry->name, OUTPUT_TREE))
         return false;
-    if (!obstructed)
-        delete_all(merge, writer, files);
+    if (clash->home.entry.kind == ENTRY_FOLDER)
+        return entry->kind != ENTRY_FOLDER && !found_file_is(&clash->home, clash->known);
+    return !(found_file_is(&clash->home, clash->known) && has_time_of(&clash->home, clash->known)) &&
+           other_owner(merge, clash) == UNSET;
+}
+
+/* Starts an edit of what has been found, and says where that goes if it has to make way. */
+static OutputEdit edit_of(const Merge *merge, Clash *clash, FoundFile *found, OutputEditKind kind)
+{
+    bool is_home = found == &clash->home;
+    OutputEdit edit = {kind,
+                       clash->entry->mode,
+                       clash->entry->modified_ns,
+                       is_home ? merge->home.path : merge->aside.path,
+                       clash->name,
+                       .seen = output_edit_seen(&found->entry)};
+    int owner = is_home ? other_owner(merge, clash) : UNSET;
+
+    if (!found->path || found_file_is(found, clash->entry))
+        return edit;
+    if (owner != UNSET)
+        edit.rescue = merge->asides->pdata[owner];
+    else if (!found_file_is(found, clash->known))
+        edit.rescue = merge->place->replaced;
+    return edit;
+}
+
+static void delete_known(Merge *merge, Clash *clash, FoundFile *found)
+{
+    if (found_file_is(found, clash->known))
+        output_edits_add(merge->edits, edit_of(merge, clash, found, EDIT_DELETE));
+}
+
+/* What the user has allowed or denied others stays, unless the command has changed the mode too. */
+static void plan_folder(Merge *merge, Clash *clash, FoundFile *found)
+{
+    OutputEdit edit = edit_of(merge, clash, found, EDIT_FOLDER);
+    bool keeps_mode =
+        clash->lower || !strchr(clash->entry->name, '/') || (clash->known && clash->known->mode == edit.mode);
+
+    if (found->entry.kind == ENTRY_FOLDER)
+        edit.mode = keeps_mode ? (edit.mode & S_IRWXU) | (found->entry.mode & ~S_IRWXU)
+                               : edit.mode | (found->entry.mode & S_ISGID);
+    output_edits_add(merge->edits, edit);
+}
+
+static bool plan_file(Merge *merge, Clash *clash, FoundFile *found, GError **error)
+{
+    OutputEdit edit = edit_of(merge, clash, found, EDIT_REPLACE);
+    FoundFile *other = found == &clash->home ? &clash->aside : &clash->home;
+    /* Another name of the file, or another node that has delivered it, must not see it grow. */
+    bool may_edit =
+        !found->entry.inode && !clash->entry->inode && (!edit.rescue || edit.rescue == merge->place->replaced);
+    StagedFile staged;
+
+    if (!output_staging_add(merge->staging, clash->entry, found, other, may_edit, &staged, error))
+        return false;
+    edit.kind = staged.is_whole ? EDIT_REPLACE : EDIT_APPEND;
+    edit.staged = staged.name;
+    output_edits_add(merge->edits, edit);
     return true;
+}
+
+static bool plan(Merge *merge, Clash *clash, bool is_news, GError **error)
+{
+    const ListingEntry *entry = clash->entry;
+    bool loses = is_outranked(merge, clash), is_leftover = merge->place->is_leftover;
+    FoundFile *found = loses ? &clash->aside : &clash->home;
+
+    if (entry->kind == ENTRY_DELETED) {
+        if (!loses && (clash->home.entry.kind != ENTRY_FOLDER || other_owner(merge, clash) == UNSET))
+            delete_known(merge, clash, &clash->home);
+        delete_known(merge, clash, &clash->aside);
+        return true;
+    }
+    if (entry->kind == ENTRY_FOLDER) {
+        if (loses && !(merge->lost_folder && path_is_within(entry->name, merge->lost_folder)))
+            replace_text(&merge->lost_folder, g_strdup(entry->name));
+        plan_folder(merge, clash, found);
+        return true;
+    }
+
+    bool is_same_as_winner = loses && !is_leftover && found_file_is(&clash->home, entry);
+    if (!loses || is_same_as_winner)
+        delete_known(merge, clash, &clash->aside);
+    return is_same_as_winner || (!is_news && found_file_is(found, entry)) || plan_file(merge, clash, found, error);
+}
+
+static void note_changed_input(Merge *merge, const ListingEntry *entry)
+{
+    const ListingEntry *input = g_str_has_prefix(entry->name, WORK_TREE "/")
+                                    ? listing_find(merge->inputs, entry->name + strlen(WORK_TREE "/"))
+                                    : NULL;
+
+    if (!input)
+        return;
+    listing_add(merge->changed_inputs,
+                &(ListingEntry){entry->kind, input->name, entry->target, .checksum = input_version(input)});
+    merge->has_changed_inputs = true;
+}
+
+/* With the last changes, it also looks again at what the node has delivered before. */
+static bool merge_entry(const ListingEntry *delivered, const ListingEntry *news, void *data, GError **error)
+{
+    Merge *merge = data;
+    const MergeRequest *request = merge->request;
+    ListingEntry entry = *(news ?: delivered);
+    Clash clash = {&entry, .name = output_home_name(entry.name)};
+
+    if ((!news && !request->is_last) || !*clash.name)
+        return true;
+    clash.known = delivered ?: listing_find(merge->earlier, entry.name);
+    clash.is_contested = request->higher_shares && path_is_within(entry.name, OUTPUT_TREE);
+    for (int node = merge->n_nodes; node-- > 0;) {
+        const ListingEntry *theirs =
+            node == request->node ? NULL : listing_find(merge->delivered->pdata[node], entry.name);
+
+        clash.lower = theirs && node < request->node ? theirs : clash.lower;
+        clash.is_contested |= theirs != NULL;
+    }
+    look(&merge->home, clash.name, &clash.home);
+    if (merge->n_nodes > 1 || merge->place->is_leftover)
+        look(&merge->aside, clash.name, &clash.aside);
+    if (news)
+        note_changed_input(merge, news);
+    else
+        entry.offset = OFFSET_IN_PLACE;
+
+    bool is_settled = !news && !clash.is_contested && !clash.aside.path &&
+                      (clash.home.path ? entry.kind != ENTRY_FOLDER : !request->refills);
+    bool is_planned = is_settled || plan(merge, &clash, news, error);
+    g_free(clash.home.path);
+    g_free(clash.aside.path);
+    return is_planned;
+}
+
+/* The records. */
+
+static bool record_changed_inputs(const Merge *merge, const char *changes, GError **error)
+{
+    g_autofree char *path = changed_inputs_listing(merge->place), *folder = g_path_get_dirname(path);
+
+    return !merge->has_changed_inputs ||
+           (listing_finish(merge->changed_inputs, NULL, error) && listing_update(path, changes, true, error) &&
+            sync_path(path, error) && sync_path(folder, error));
+}
+
+static bool record_delivery(const Merge *merge, const char *listing, GError **error)
+{
+    g_autofree char *path = delivered_listing(merge->place, merge->request->node);
+
+    return listing_update(path, listing, false, error) && sync_path(path, error);
+}
+
+static void open_merge(Merge *merge)
+{
+    const OutputPlace *place = merge->place;
+    g_autofree char *earlier = earlier_output_listing(place);
+
+    merge->n_nodes = (int)g_strv_length(place->nodes);
+    merge->delivered = g_ptr_array_new_with_free_func((GDestroyNotify)listing_free);
+    merge->asides = g_ptr_array_new_with_free_func(g_free);
+    for (int node = 0; node < merge->n_nodes; node++) {
+        g_autofree char *path = delivered_listing(place, node);
+
+        g_ptr_array_add(merge->delivered, listing_open_optional(path));
+        g_ptr_array_add(merge->asides,
+                        g_build_filename(place->aside, merge->n_nodes > 1 ? place->nodes[node] : NULL, NULL));
+    }
+    merge->earlier = listing_open_optional(earlier);
+    merge->inputs = listing_open(place->is_leftover ? NULL : place->inputs);
+    merge->home = (Root){place->output_dir, realpath(place->output_dir, NULL)};
+    merge->aside = (Root){merge->asides->pdata[merge->request->node]};
+    merge->aside.real_path = realpath(merge->aside.path, NULL);
+}
+
+static void close_merge(Merge *merge)
+{
+    g_ptr_array_unref(merge->delivered);
+    g_ptr_array_unref(merge->asides);
+    listing_free(merge->earlier);
+    listing_free(merge->inputs);
+    g_free(merge->home.real_path);
+    g_free(merge->home.parent);
+    g_free(merge->aside.real_path);
+    g_free(merge->aside.parent);
+    g_free(merge->lost_folder);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Merge, close_merge)
+
+bool merge_delta(const OutputPlace *place, const MergeRequest *request, const json_t *files, const char *staged,
+                 json_t **wanted, GError **error)
+{
+    g_autoptr(OutputStaging) staging = output_staging_open(staged, files, error);
+
+    if (!staging)
+        return false;
+
+    g_autofree char *changed_path = g_build_filename(staged, PRIVATE_FOLDER "-inputs", NULL);
+    g_autoptr(Listing) listing = listing_open(output_staging_listing(staging));
+    g_autoptr(ListingWriter) changed_inputs = listing_create(changed_path);
+    g_autoptr(OutputEdits) edits = output_edits_new(staged, place->aside, place->replaced);
+    g_auto(Merge) merge = {place, request, .changed_inputs = changed_inputs, .staging = staging, .edits = edits};
+
+    open_merge(&merge);
+    if (!listing_join(merge.delivered->pdata[request->node], listing, merge_entry, &merge, error) ||
+        !output_staging_finish(staging, wanted, error))
+        return false;
+    return *wanted || (record_changed_inputs(&merge, changed_path, error) && output_edits_make(edits, error) &&
+                       record_delivery(&merge, output_staging_listing(staging), error));
 }

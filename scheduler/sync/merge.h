@@ -1,27 +1,22 @@
 /*
- * Makes in output_dir the changes that a command's nodes have made in their copies of it. The lowest rank wins a clash,
- * whichever comes home first, and nothing that Spin did not put there is deleted.
- *
- * A writer is a node, numbered in the order of the ranks. Changes are file sets whose entries may be deletions.
+ * Makes in output_dir the changes that a command has made on one node. A file is replaced or deleted only if it is the
+ * very version that this node delivered or began with. When nodes write different contents under one name, the lowest
+ * rank's is kept, whichever comes home first. All else that would be lost goes to superseded/.
  */
 #pragma once
 
-#include "syncset/base/json.h"
+#include "scheduler/sync/output_place.h"
 
-typedef struct Merge Merge;
+typedef struct {
+    int node;
+    bool lower_shares, higher_shares; /* A node with a lower or a higher rank writes in output_dir itself. */
+    bool is_last; /* The lower ranks' last changes have been merged, so every clash can be settled. */
+    bool refills; /* What the node has delivered and output_dir has lost is brought again. */
+} MergeRequest;
 
-/* It borrows `output_dir` and `restore`, the file set that the attempt began with, which may be NULL. */
-Merge *merge_new(const char *output_dir, const json_t *restore, int n_writers);
-void merge_free(Merge *merge);
-
-/* Notes that the writer sees output_dir and writes there itself, so it will announce nothing. */
-void merge_note_shared(Merge *merge, int writer);
-/* Notes changes that the writer has made, whether or not they ever come home. */
-void merge_announce(Merge *merge, int writer, const json_t *files);
 /*
- * Adds to `files` those of the writer that have wrongly lost their place: to a higher rank that writes in output_dir,
- * or to a lower rank's file that is gone again. Call it once every writer has announced everything.
+ * Merges the delta whose `files` have come to `staged`. If that needs more of the delta's files, it changes nothing and
+ * sets `wanted` to their file set: fetch each to `staged` under its checksum, and call it again. It is safe to repeat.
  */
-void merge_reclaim(const Merge *merge, int writer, json_t *files);
-/* Moves `files`, which the writer has announced and which have come to `staged`, into place. It is safe to repeat. */
-bool merge_files(const Merge *merge, int writer, const json_t *files, const char *staged, GError **error);
+bool merge_delta(const OutputPlace *place, const MergeRequest *request, const json_t *files, const char *staged,
+                 json_t **wanted, GError **error);

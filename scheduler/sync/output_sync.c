@@ -1,23 +1,19 @@
 #include "scheduler/sync/output_sync.h"
 
+#include "scheduler/sync/output_staging.h"
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 
 enum {
-    FILES_AT_ONCE = 16
+    FILES_AT_ONCE = 64
 };
 
-/* A node goes round the first three states for each delta, and then down the rest. */
+/* A node goes round the first three states for each delta. Its last changes end in one of the other two. */
 typedef enum {
     OUTPUT_IDLE,
-    OUTPUT_FETCHING_DELTA,
-    OUTPUT_MERGING_DELTA,
-
-    OUTPUT_ANNOUNCED,  /* Its last changes wait until every node has announced its own. */
-    OUTPUT_RECLAIMING, /* A task finds out which of its earlier files must come again. */
     OUTPUT_FETCHING,
-    OUTPUT_FETCHED,
-    OUTPUT_MERGED, /* The merge has been asked for. */
+    OUTPUT_MERGING, /* If the merge wants more files, they are fetched and it runs again. */
+    OUTPUT_HOME,
     OUTPUT_LOST,
 } OutputState;
 
@@ -27,11 +23,14 @@ typedef struct {
     NodeSync *sync;
     OutputState state;
     bool is_shared;
+    bool is_silent; /* It sees output_dir, and has announced nothing. */
 
-    int64_t delta;   /* This is the number of the delta in hand, or 0. */
-    json_t *files;   /* These are the delta's changes, or the last changes. */
-    json_t *missing; /* Those of them that have yet to come. */
-    char *refusal;   /* This says why the node could not list its last changes. */
+    int64_t delta;   /* This is the number of the delta in hand. That of the last changes is 0. */
+    bool has_last;   /* It has announced its last changes. */
+    bool is_retried; /* They get a second try, since the user may have removed the staging folder under them. */
+    bool is_staged;  /* Its folder in the staging folder has been asked for. */
+    json_t *files;   /* This is the delta's file set. */
+    json_t *missing; /* These files have yet to come. */
     GError *last_error;
     GError *gang_error; /* The gang ended with this after its ranks had started, so its journal may be incomplete. */
 
@@ -44,7 +43,6 @@ struct OutputSync {
     Outbox *outbox;
     const Job *job;
     GPtrArray *nodes;
-    GError *merge_error;
 };
 
 static void node_output_free(void *pointer)
@@ -53,7 +51,6 @@ static void node_output_free(void *pointer)
 
     json_decref(node->files);
     json_decref(node->missing);
-    g_free(node->refusal);
     g_clear_error(&node->last_error);
     g_clear_error(&node->gang_error);
 }
@@ -71,7 +68,6 @@ OutputSync *output_sync_new(Outbox *outbox, const Job *job, const GPtrArray *nod
 void output_sync_free(OutputSync *outputs)
 {
     g_ptr_array_unref(outputs->nodes);
-    g_clear_error(&outputs->merge_error);
     g_free(outputs);
 }
 
@@ -80,26 +76,32 @@ static bool is_lost(const NodeOutput *node)
     return node->member->state == GANG_MISSING;
 }
 
-/* This folder on the node holds the files in hand. */
+/* Deltas. */
+
+/* This folder on the node holds the delta in hand. */
 static char *source_name(const NodeOutput *node)
 {
-    return node->delta ? g_strdup_printf(OUTPUT_DELTA_FOLDER "%" G_GINT64_FORMAT, node->delta) : g_strdup("output");
+    return node->delta || delta_is_listed(node->files)
+               ? g_strdup_printf(OUTPUT_DELTA_FOLDER "%" G_GINT64_FORMAT, node->delta)
+               : g_strdup("output");
 }
 
+/* Files that are named by their checksums share a folder, so that the last changes go on where a delta was cut off. */
 static char *staged_name(const NodeOutput *node)
 {
-    g_autofree char *source = source_name(node);
+    g_autofree char *source = delta_is_listed(node->files) ? g_strdup("files") : source_name(node);
 
     return g_strconcat(source, "-from-", node->member->node, NULL);
 }
 
-static void hold_files(NodeOutput *node, json_t *files, OutputState state)
+static void start_fetching(NodeOutput *node, json_t *files)
 {
-    json_decref(node->files);
+    g_autofree char *source = source_name(node);
+
+    node_sync_forget_folder(node->sync, source);
     json_decref(node->missing);
-    node->files = json_incref(files);
     node->missing = json_copy(files);
-    node->state = state;
+    node->state = files ? OUTPUT_FETCHING : OUTPUT_IDLE;
 }
 
 static FetchState fetch_missing(NodeOutput *node, GError **error)
@@ -111,15 +113,17 @@ static FetchState fetch_missing(NodeOutput *node, GError **error)
     int pending = 0;
 
     json_object_foreach_safe (node->missing, next, name, entry) {
-        g_autofree char *there = g_build_filename(source, name, NULL), *here = g_build_filename(staged, name, NULL);
-        int64_t bytes = file_entry(entry).bytes;
+        FileEntry file = file_entry(entry);
+        g_autofree char *there = g_build_filename(source, name, NULL),
+                        *here = g_build_filename(staged, file.checksum ?: name, NULL);
 
-        if (!path_stays_inside(name)) {
+        if (!path_stays_inside(file.checksum ?: name)) {
             fail(error, SPIN_ERROR_DAMAGED, "%s is not inside the output folder", name);
             return FETCH_FAILED;
         }
 
-        FetchState state = bytes == UNSET ? FETCH_DONE : node_sync_fetch(node->sync, there, here, bytes, error);
+        FetchState state =
+            file.bytes == UNSET ? FETCH_DONE : node_sync_fetch(node->sync, there, here, file.bytes, error);
         if (state == FETCH_DONE)
             json_object_del(node->missing, name);
         else if (state == FETCH_FAILED || ++pending == FILES_AT_ONCE)
@@ -128,31 +132,24 @@ static FetchState fetch_missing(NodeOutput *node, GError **error)
     return pending ? FETCH_PENDING : FETCH_DONE;
 }
 
-static void merge(OutputSync *outputs, NodeOutput *node, OutputState state)
+static void merge(OutputSync *outputs, NodeOutput *node)
 {
-    node->state = state;
-    outbox_run(outputs->outbox, (SyncTask){SYNC_TASK_MERGE, .node = node->index, .files = json_incref(node->files),
-                                           .staged = staged_name(node), .delta = node->delta});
-}
+    MergeRequest request = {node->index, .is_last = node->has_last, .refills = !node->is_retried};
 
-/* Deltas. */
+    FOR_EACH (NodeOutput, other, outputs->nodes) {
+        request.lower_shares |= other->is_shared && other->index < node->index;
+        request.higher_shares |= other->is_shared && other->index > node->index;
+    }
+    node->state = OUTPUT_MERGING;
+    outbox_run(outputs->outbox,
+               (SyncTask){SYNC_TASK_MERGE, .node = node->index, .merge = request, .files = json_incref(node->files),
+                          .staged = staged_name(node), .delta = node->delta});
+}
 
 static void warn_of_delta(OutputSync *outputs, const NodeOutput *node, const char *cause)
 {
     outbox_warn(outputs->outbox, "what it writes on node %s is not coming home as it runs: %s", node->member->node,
                 cause);
-}
-
-static void drop_delta(OutputSync *outputs, NodeOutput *node)
-{
-    if (!node->delta)
-        return;
-
-    g_autofree char *source = source_name(node);
-    node_sync_forget_folder(node->sync, source);
-    outbox_run(outputs->outbox, (SyncTask){SYNC_TASK_REMOVE, .staged = staged_name(node)});
-    hold_files(node, NULL, OUTPUT_IDLE);
-    node->delta = 0;
 }
 
 static void send_release(OutputSync *outputs, const NodeOutput *node)
@@ -165,28 +162,48 @@ static void send_release(OutputSync *outputs, const NodeOutput *node)
 
 static void end_delta(OutputSync *outputs, NodeOutput *node, const GError *error)
 {
-    if (error && !is_lost(node))
-        warn_of_delta(outputs, node, error->message);
-    node->released_delta = node->delta;
-    node->was_delivered = !error;
-    send_release(outputs, node);
-    drop_delta(outputs, node);
+    bool is_retried = node->has_last && error && !node->is_retried && !is_lost(node);
+
+    start_fetching(node, is_retried ? node->files : NULL);
+    outbox_run(outputs->outbox, (SyncTask){SYNC_TASK_REMOVE, .staged = staged_name(node)});
+    node->is_staged = false;
+    if (is_retried) {
+        node->is_retried = true;
+    } else if (node->has_last) {
+        node->state = error ? OUTPUT_LOST : OUTPUT_HOME;
+        node->last_error = error ? g_error_copy(error) : NULL;
+    } else {
+        /* A file that is read in place may have changed meanwhile, which the next delta mends. */
+        if (error && !is_lost(node) && !(error->code == SPIN_ERROR_DAMAGED && node->was_delivered))
+            warn_of_delta(outputs, node, error->message);
+        node->released_delta = node->delta;
+        node->was_delivered = !error;
+        send_release(outputs, node);
+    }
 }
 
-static bool advance_delta(OutputSync *outputs, NodeOutput *node)
+/* Returns whether it waits for a fetch or a merge. */
+static bool advance(OutputSync *outputs, NodeOutput *node)
 {
-    g_autoptr(GError) error = NULL;
-
     /* After a restart, the journal's last delta may be long delivered. */
-    if (node->state != OUTPUT_FETCHING_DELTA || node->awaited_delta != node->delta)
-        return false;
+    bool is_due = node->has_last || node->awaited_delta == node->delta;
 
-    FetchState state = fetch_missing(node, &error);
-    if (state == FETCH_DONE)
-        merge(outputs, node, OUTPUT_MERGING_DELTA);
-    else if (state == FETCH_FAILED)
-        end_delta(outputs, node, error);
-    return state == FETCH_PENDING;
+    while (is_due && node->state == OUTPUT_FETCHING) {
+        g_autoptr(GError) error = NULL;
+
+        if (!node->is_staged)
+            outbox_run(outputs->outbox, (SyncTask){SYNC_TASK_STAGE, .staged = staged_name(node)});
+        node->is_staged = true;
+
+        FetchState state = fetch_missing(node, &error);
+        if (state == FETCH_PENDING)
+            return true;
+        if (state == FETCH_DONE)
+            merge(outputs, node);
+        else
+            end_delta(outputs, node, error);
+    }
+    return node->state == OUTPUT_MERGING;
 }
 
 /* Events. */
@@ -203,9 +220,8 @@ void output_sync_take_report(OutputSync *outputs, int index, const GangReport *r
 {
     NodeOutput *node = outputs->nodes->pdata[index];
 
-    if (report->shared && !node->is_shared && outputs->nodes->len > 1)
-        outbox_run(outputs->outbox, (SyncTask){SYNC_TASK_ANNOUNCE, .node = index});
     node->is_shared |= report->shared;
+    node->is_silent = report->shared && !report->has_output;
     node->awaited_delta = report->delta;
     if (report->state == GANG_ENDED && report->error && !node->gang_error && has_run(outputs->job, node))
         fail(&node->gang_error, SPIN_ERROR_SYSTEM, "%s", report->error);
@@ -214,140 +230,93 @@ void output_sync_take_report(OutputSync *outputs, int index, const GangReport *r
         send_release(outputs, node);
 }
 
-static void announce(OutputSync *outputs, NodeOutput *node, json_t *files, OutputState state)
+static void hold_delta(NodeOutput *node, int64_t number, json_t *files)
 {
-    hold_files(node, files, state);
-    if (files)
-        outbox_run(outputs->outbox, (SyncTask){SYNC_TASK_ANNOUNCE, .node = node->index, .files = json_incref(files)});
+    start_fetching(node, NULL);
+    json_decref(node->files);
+    node->files = json_incref(files);
+    node->delta = number;
+    node->is_staged = false;
+    start_fetching(node, files);
 }
 
 void output_sync_take_delta(OutputSync *outputs, int index, const OutputChanges *delta)
 {
     NodeOutput *node = outputs->nodes->pdata[index];
 
-    if (node->state >= OUTPUT_ANNOUNCED)
+    if (node->has_last)
         return;
-    drop_delta(outputs, node);
-    if (delta->error || delta->number <= 0) {
+    if (delta->error || delta->number <= 0)
         warn_of_delta(outputs, node, delta->error ?: "its journal has a delta without a number");
-        return;
-    }
-    node->delta = delta->number;
-    announce(outputs, node, delta->files, OUTPUT_FETCHING_DELTA);
+    else
+        hold_delta(node, delta->number, delta->files);
 }
 
 void output_sync_take_last_changes(OutputSync *outputs, int index, const OutputChanges *changes)
 {
     NodeOutput *node = outputs->nodes->pdata[index];
 
-    if (node->state >= OUTPUT_ANNOUNCED)
+    if (node->has_last)
         return;
-    drop_delta(outputs, node);
-    node->refusal = g_strdup(changes->error);
-    announce(outputs, node, changes->files, changes->error ? OUTPUT_LOST : OUTPUT_ANNOUNCED);
+    node->has_last = true;
+    hold_delta(node, 0, changes->files);
+    if (changes->error)
+        fail(&node->last_error, SPIN_ERROR_INPUT, "%s", changes->error);
+    if (changes->error || !json_object_size(changes->files))
+        node->state = changes->error ? OUTPUT_LOST : OUTPUT_HOME;
 }
 
 void output_sync_take_task_end(OutputSync *outputs, const SyncTask *task, const GError *error)
 {
     NodeOutput *node = outputs->nodes->pdata[task->node];
 
-    if (task->kind == SYNC_TASK_RECLAIM)
-        hold_files(node, task->files, OUTPUT_FETCHING);
-    else if (task->kind == SYNC_TASK_MERGE && task->delta && task->delta == node->delta)
+    if (task->kind != SYNC_TASK_MERGE || task->delta != node->delta || node->state != OUTPUT_MERGING)
+        return;
+    if (task->wanted && !error)
+        start_fetching(node, task->wanted);
+    else
         end_delta(outputs, node, error);
-    else if (task->kind == SYNC_TASK_MERGE && !task->delta && error && !outputs->merge_error)
-        outputs->merge_error = g_error_copy(error);
-}
-
-/* The last changes. */
-
-static bool advance_last_changes(OutputSync *outputs, NodeOutput *node)
-{
-    if (node->state == OUTPUT_ANNOUNCED) {
-        node->state = OUTPUT_RECLAIMING;
-        outbox_run(outputs->outbox,
-                   (SyncTask){SYNC_TASK_RECLAIM, .node = node->index, .files = json_copy(node->files)});
-    } else if (node->state == OUTPUT_FETCHING) {
-        static const OutputState after[] = {
-            [FETCH_DONE] = OUTPUT_FETCHED, [FETCH_PENDING] = OUTPUT_FETCHING, [FETCH_FAILED] = OUTPUT_LOST};
-
-        node->state = after[fetch_missing(node, &node->last_error)];
-    }
-    return node->state == OUTPUT_RECLAIMING || node->state == OUTPUT_FETCHING;
 }
 
 bool output_sync_advance(OutputSync *outputs, bool is_all_announced)
 {
-    bool waits = false;
+    bool waits = !is_all_announced;
 
-    /* Who wins a clash is known only once every lower rank's node has said whether it sees output_dir. */
     FOR_EACH (NodeOutput, node, outputs->nodes) {
+        /* Who wins a clash is known only once every lower rank's node has said whether it sees output_dir. */
         if (!node_sync_has_reported(node->sync) && !is_lost(node))
-            break;
-        waits |= advance_delta(outputs, node);
+            return true;
+        if (!node->has_last || !waits)
+            waits |= advance(outputs, node);
     }
-    if (waits || !is_all_announced)
-        return true;
-    FOR_EACH (NodeOutput, node, outputs->nodes)
-        waits |= advance_last_changes(outputs, node);
-    FOR_EACH (NodeOutput, node, outputs->nodes)
-        if (!waits && node->state == OUTPUT_FETCHED)
-            merge(outputs, node, OUTPUT_MERGED);
     return waits;
 }
 
+/* The end. */
+
 /* Without its whole journal, nobody knows what a node has written. */
-static const GError *unknown_output(const NodeOutput *node)
+static const GError *why_not_home(const NodeOutput *node)
 {
-    return node->is_shared || node->state >= OUTPUT_ANNOUNCED ? NULL : node_sync_journal_error(node->sync) ?: node->gang_error;
-}
-
-/* A lost node's output is expected only if the ranks have finished, since otherwise they run again. */
-static bool check_is_home(const NodeOutput *node, bool finished, GError **error)
-{
-    const GError *cause = node->last_error ?: unknown_output(node);
-
-    if (node->refusal)
-        return fail(error, SPIN_ERROR_INPUT, "what it wrote on node %s cannot come home: %s", node->member->node,
-                    node->refusal);
-    if ((finished && !node_sync_has_ended(node->sync)) || (cause && (finished || !is_lost(node))))
-        return fail(error, SPIN_ERROR_SYSTEM, "%s%swhat it wrote on node %s did not come home",
-                    cause ? cause->message : "", cause ? "; " : "", node->member->node);
-    return true;
-}
-
-static bool has_copy_to_keep(const OutputSync *outputs, const NodeOutput *node)
-{
-    if (is_lost(node) || (node->state == OUTPUT_MERGED && !outputs->merge_error))
-        return false;
-    return unknown_output(node) || (node->state >= OUTPUT_ANNOUNCED && json_object_size(node->files));
+    return node->has_last || node->is_silent ? node->last_error : node_sync_journal_error(node->sync) ?: node->gang_error;
 }
 
 bool output_sync_finish(OutputSync *outputs, GError **shortfall)
 {
-    const Job *job = outputs->job;
-    g_autoptr(GError) error = outputs->merge_error ? g_error_copy(outputs->merge_error) : NULL;
-    g_autofree char *key = gang_key(job->id, job->attempt);
+    bool finished = job_all_ranks_finished(outputs->job);
 
-    FOR_EACH (NodeOutput, node, outputs->nodes)
-        if (!error)
-            check_is_home(node, job_all_ranks_finished(job), &error);
-    if (!error)
-        return true;
-    FOR_EACH (NodeOutput, node, outputs->nodes)
-        if (has_copy_to_keep(outputs, node) && !node_sync_is_reachable(node->sync))
-            return false;
     FOR_EACH (NodeOutput, node, outputs->nodes) {
-        if (!has_copy_to_keep(outputs, node))
-            continue;
-        outbox_add(outputs->outbox, (SyncCommand){SYNC_SEND, .node = node->index,
-                                                  .message = {TO_AGENT_KEEP, .keep = {job->id, job->attempt}}});
+        const GError *cause = why_not_home(node);
+        bool keeps = cause && !is_lost(node);
 
-        /* It is not tried again: another attempt would start from older output, as if this one had written nothing. */
-        g_autoptr(GError) cause = g_steal_pointer(&error);
-        fail(&error, SPIN_ERROR_INPUT, "%s; node %s keeps its copy as output-of-%s under its work_dir", cause->message,
-             node->member->node, key);
+        if (keeps)
+            outbox_add(outputs->outbox, (SyncCommand){SYNC_KEEP, .node = node->index});
+        /* A lost node's output is expected only if the ranks have finished, since otherwise they run again. */
+        if (*shortfall || !(keeps || (finished && (cause || !node_sync_has_ended(node->sync)))))
+            continue;
+        /* With a copy left it is not tried again: another attempt would start as if this one had written nothing. */
+        fail(shortfall, keeps ? SPIN_ERROR_INPUT : SPIN_ERROR_SYSTEM,
+             "%s%swhat it wrote on node %s did not come home%s", cause ? cause->message : "", cause ? "; " : "",
+             node->member->node, keeps ? ", and stays there until it can be put in superseded/" : "");
     }
-    g_propagate_error(shortfall, g_steal_pointer(&error));
     return true;
 }

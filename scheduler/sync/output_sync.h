@@ -1,7 +1,7 @@
 /*
- * The part of an AttemptSync that brings home what a command writes on nodes that do not see output_dir. Such a node
- * announces output deltas while the command runs, one at a time, and its last changes when it has ended. A delta is
- * only a head start, since the last changes cover any that was not delivered.
+ * The part of an AttemptSync that brings home what a command writes on its nodes. A node announces output deltas while
+ * the command runs, one at a time, and its last changes when it has ended. A delta is only a head start, since the last
+ * changes cover any that was not delivered.
  */
 #pragma once
 
@@ -20,11 +20,9 @@ void output_sync_take_task_end(OutputSync *outputs, const SyncTask *task, const 
 
 /*
  * Fetches and merges deltas. Once `is_all_announced`, which means that no journal will grow, it does the same for the
- * last changes. Returns whether it waits for anything but the end of a merge.
+ * last changes, in the order of the ranks. Returns whether it waits for anything.
  */
 bool output_sync_advance(OutputSync *outputs, bool is_all_announced);
-/*
- * Call this once nothing is left to wait for. If some output did not come home, it sets `shortfall` and tells the nodes
- * to keep their copies. Returns false, and does nothing, while a node that must be told that is out of reach.
+/* Call this once nothing is left to wait for. If some output did not come home, it sets `shortfall` and keeps the gang.
  */
 bool output_sync_finish(OutputSync *outputs, GError **shortfall);

@@ -39,6 +39,14 @@ bool make_folder(const char *path, GError **error)
     return g_mkdir_with_parents(path, 0777) == 0 || fail_errno(error, "cannot create the folder %s", path);
 }
 
+bool make_private_folder(const char *path, GError **error)
+{
+    g_autofree char *parent = g_path_get_dirname(path);
+
+    return make_folder(parent, error) &&
+           (mkdir(path, S_IRWXU) == 0 || errno == EEXIST || fail_errno(error, "cannot create the folder %s", path));
+}
+
 /* Whatever is missing counts as removed, since another thread may be removing the same tree. */
 static bool remove_at(int parent, const char *name)
 {

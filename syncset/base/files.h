@@ -16,6 +16,8 @@ bool write_fully(int fd, const void *data, size_t bytes, const char *path, GErro
 bool sync_path(const char *path, GError **error);
 /* Creates its parents too. It may exist already. */
 bool make_folder(const char *path, GError **error);
+/* Does the same, but lets only its owner enter it. */
+bool make_private_folder(const char *path, GError **error);
 /* Follows no link, and removes read-only folders too. The path may be missing. */
 bool remove_tree(const char *path, GError **error);
 /* Returns -1 if the file is missing. */

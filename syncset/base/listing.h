@@ -28,7 +28,7 @@ typedef struct {
     int64_t offset;      /* Where contents travel back to back in one file, this is its place there. */
 
     /* Only a command's output has the rest. */
-    int64_t changed_ns; /* This is the ctime, by which a node knows that a file is as it was. */
+    int64_t changed_ns; /* This is the ctime, mixed with the inode's number. It shows that a file is as it was. */
     int64_t kept_bytes; /* The file begins with this many bytes of its earlier version, which need not travel. */
 } ListingEntry;
 

@@ -27,7 +27,8 @@ bool tree_describe(const char *path, ListingEntry *entry, char *target)
     if (lstat(path, &status) != 0)
         return false;
     entry->modified_ns = to_ns(status.st_mtim);
-    entry->changed_ns = to_ns(status.st_ctim);
+    /* Moving a folder changes no time in it, and can put a look-alike under a name. This adds a millisecond at most. */
+    entry->changed_ns = to_ns(status.st_ctim) + (int64_t)(status.st_ino % 999983);
     entry->mode = (int)(status.st_mode & (S_ISDIR(status.st_mode) ? 07777 : 0777));
     if (S_ISREG(status.st_mode)) {
         entry->kind = ENTRY_FILE;

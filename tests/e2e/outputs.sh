@@ -46,11 +46,11 @@ test_the_lowest_rank_wins_over_one_that_writes_at_home_later() {
   start_blind_sshd
   node a ''
   spinctl apply a.yaml
-  spinctl node add here local
+  spinctl node add here local --cpus 2
   eventually node_is a Ready
   shell_job job 'cd $SPIN_OUTPUT_DIR; if [ $RANK = 0 ]; then echo 0 >clash; echo 0 >gone; else until [ -e clash -a -e gone ]; do sleep 0.05; done; echo 1 >clash; touch $OLDPWD/done; fi
     until [ -e $OLDPWD/done ]; do sleep 0.05; done; [ $RANK = 1 ] || rm gone' 'ranks: 2' 'ranks_per_node: 1' 'workdir: .'
   run_job job
   same "$(status job '.ranks | map(.node)')" '["a","here"]'
-  same "$(ls -A runs/job) $(cat runs/job/clash)" 'clash 0'
+  home_holds './clash:0 ./superseded/attempt-1/replaced/clash:1'
 }
