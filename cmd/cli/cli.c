@@ -58,18 +58,28 @@ void print_json(const json_t *value)
     putchar('\n');
 }
 
+void print_json_item(const json_t *item, size_t index)
+{
+    g_autoptr(json_t) alone = json_pack("[O]", item);
+    g_autofree char *text = json_dumps(alone, JSON_LAYOUT);
+
+    text[0] = index ? ',' : '[';
+    fwrite(text, 1, strlen(text) - strlen("\n]"), data_stdout());
+}
+
+void print_json_array_end(size_t count)
+{
+    fputs(count ? "\n]\n" : "[]\n", data_stdout());
+}
+
 void print_json_array(const GPtrArray *items, json_t *(*to_json)(const void *item))
 {
-    FILE *output = data_stdout();
-
     for (guint i = 0; i < items->len; i++) {
-        g_autoptr(json_t) alone = json_pack("[o]", to_json(items->pdata[i]));
-        g_autofree char *text = json_dumps(alone, JSON_LAYOUT);
+        g_autoptr(json_t) item = to_json(items->pdata[i]);
 
-        text[0] = i ? ',' : '[';
-        fwrite(text, 1, strlen(text) - strlen("\n]"), output);
+        print_json_item(item, i);
     }
-    fputs(items->len ? "\n]\n" : "[]\n", output);
+    print_json_array_end(items->len);
 }
 
 static bool output_is_lost(void)

@@ -47,6 +47,9 @@ void print_table(const Table *table);
 void print_json(const json_t *value);
 /* Prints the same as print_json would of the whole array, but holds only one item's JSON at a time. */
 void print_json_array(const GPtrArray *items, json_t *(*to_json)(const void *item));
+/* These two are its steps, for items that come one by one. */
+void print_json_item(const json_t *item, size_t index);
+void print_json_array_end(size_t count);
 /* Dies if anything could not be written. */
 void flush_output(void);
 /* Prints a note if anything could not be written, and goes on. */

@@ -17,6 +17,7 @@ static const char *const honoured[] = {"spec.ranks",
                                        "spec.resources.gpus",
                                        "spec.env",
                                        "spec.output_dir",
+                                       "spec.project",
                                        NULL};
 
 typedef struct {

@@ -114,7 +114,7 @@ static GPtrArray *checkpoints_of(const char *job)
 
 static int run(const Verb *verb, char **argv)
 {
-    return run_listing(verb, argv, &(Listing){checkpoints_of, inspection_to_json, print_checkpoints});
+    return run_job_items(verb, argv, &(JobItems){checkpoints_of, inspection_to_json, print_checkpoints});
 }
 
 const Verb verb_checkpoints = {"checkpoints", "NAME", "List a job's checkpoints and verify their checksums", run};

@@ -56,7 +56,7 @@ static void print_events(const GPtrArray *events)
 
 static int run(const Verb *verb, char **argv)
 {
-    return run_listing(verb, argv, &(Listing){events_of, event_to_json, print_events});
+    return run_job_items(verb, argv, &(JobItems){events_of, event_to_json, print_events});
 }
 
 const Verb verb_events = {"events", "NAME", "What has happened to a job", run};

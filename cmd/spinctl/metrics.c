@@ -28,25 +28,6 @@ typedef struct {
     Table *table;
 } Printer;
 
-static void print_json_item(const json_t *item, size_t index)
-{
-    g_autoptr(json_t) alone = json_pack("[O]", item);
-    g_autofree char *text = json_dumps(alone, JSON_INDENT(2) | JSON_AS_TYPED);
-
-    text[0] = index ? ',' : '[';
-    fwrite(text, 1, strlen(text) - strlen("\n]"), data_stdout());
-}
-
-static void print_json_array_end(size_t count)
-{
-    fputs(count ? "\n]\n" : "[]\n", data_stdout());
-}
-
-static bool is_single_job(char *const *names, char *const *jobs)
-{
-    return !names[1] && g_str_equal(jobs[0], names[0]);
-}
-
 /* Only numbers and valid names reach a cell, so nothing needs quotes or can be taken for a formula. */
 static void print_csv_row(const json_t *row, const char *columns)
 {

@@ -36,7 +36,6 @@ void output_dir_clear(OutputDir *folder)
     tensorboard_clear(&folder->board);
     syncset_free(folder->spec);
     plan_free(folder->plan);
-    json_decref(folder->restore);
     g_clear_pointer(&folder->index, checkpoint_index_free);
     g_clear_pointer(&folder->metrics, metrics_writer_free);
     g_strfreev(folder->leftovers);
@@ -312,28 +311,14 @@ static bool open_for_engine(OutputDir *folder, GError **error)
     return rewind_metrics(folder, error) && supersede_damaged_best(folder, error) && make_staging(folder, error);
 }
 
-static bool list_for_restoring(const char *path, const char *name, const struct stat *status, void *files,
-                               GError **error)
-{
-    Blob blob;
-
-    if (S_ISLNK(status->st_mode))
-        return file_set_add(files, name, file_set_describe(path, status), status, false, error);
-    return blob_of_file(path, &blob, error) && file_set_add(files, name, blob_to_json(&blob), status, true, error);
-}
-
 bool output_dir_open(OutputDir *folder, GError **error)
 {
     if (folder->plan->fresh && !move_aside(folder, error))
         return false;
     if (folder->spec->train)
         return open_for_engine(folder, error);
-    if (!folder->remote)
-        return make_folder(folder->spec->output_dir, error);
-    folder->restore = json_object();
-    return staging_create(folder->staging, folder->token, NULL, error) &&
-           walk_files(folder->spec->output_dir, "", &(Walk){list_for_restoring, folder->restore, .keeps_links = true},
-                      error);
+    return folder->remote ? staging_create(folder->staging, folder->token, NULL, error)
+                          : make_folder(folder->spec->output_dir, error);
 }
 
 /* Keeping and leaving. */

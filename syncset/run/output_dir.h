@@ -34,7 +34,6 @@ typedef struct {
     /* Opening sets these. */
     char *resume_path;
     int64_t resume_step, latest_step;
-    json_t *restore;  /* It is the file set that a command has written so far, or NULL. */
     GPtrArray *notes; /* These are sentences for the user. */
 } OutputDir;
 

@@ -77,7 +77,7 @@ bool sample_stage(const char *staged, int64_t step, int parts, guint32 seed, jso
     return stage_asset(staged, files, error);
 }
 
-static json_t *sample_tensors(void)
+json_t *sample_tensors(void)
 {
     json_t *list = json_array();
 

@@ -11,6 +11,7 @@ GBytes *read_bytes(const char *path);
 
 /* Stages `parts` parts, cut at places drawn from `seed`, and an asset. */
 bool sample_stage(const char *staged, int64_t step, int parts, guint32 seed, json_t *files, GError **error);
+json_t *sample_tensors(void);
 bool sample_commit(const char *output_dir, char *staged, int64_t step, json_t *files, GError **error);
 /* Stages in output_dir/staged and commits. */
 bool sample_save(const char *output_dir, int64_t step, int parts, guint32 seed, GError **error);
