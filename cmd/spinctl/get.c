@@ -3,27 +3,41 @@
 #include "cmd/spinctl/verbs.h"
 #include "syncset/spec/spec_yaml.h"
 
-static void print_spec(const char *name, bool is_first)
+static json_t *ask_for_spec(const void *name)
 {
     g_autoptr(AppliedSpec) applied = ASK(get_spec, name);
-    g_autofree char *text = applied->job ? syncset_to_yaml(applied->job) : node_spec_to_yaml(applied->node);
 
-    fprintf(data_stdout(), "%s%s", is_first ? "" : "---\n", text);
+    return applied->job ? spec_as_typed(syncset_fields, applied->job->json)
+                        : spec_as_typed(node_fields, applied->node->json);
 }
 
 static int run(const Verb *verb, char **argv)
 {
     g_autofree char *format = NULL;
-    GOptionEntry options[] = {{"output", 'o', 0, G_OPTION_ARG_STRING, &format, "The format [yaml]", "yaml"}, {0}};
+    GOptionEntry options[] = {{"output", 'o', 0, G_OPTION_ARG_STRING, &format, "The format [yaml]", "yaml|json"}, {0}};
     g_auto(GStrv) names = parse_arguments(verb, argv, &(Syntax){options, 1, 1}, NULL);
+    bool is_json = format && g_ascii_strcasecmp(format, "json") == 0;
 
-    if (format && g_ascii_strcasecmp(format, "yaml") != 0)
-        die(EXIT_BAD_INPUT, "-o takes yaml, not \"%s\"", format);
+    if (format && !is_json && g_ascii_strcasecmp(format, "yaml") != 0)
+        die(EXIT_BAD_INPUT, "-o takes yaml or json, not \"%s\"", format);
 
     /* A name that is no job's may be a node's. */
     g_autoptr(NamedJobs) named = CALL(spin_client(), expand_name, NULL, names[0]);
-    for (char **first = named ? named->jobs : names, **name = first; *name; name++)
-        print_spec(*name, name == first);
+    char **first = named ? named->jobs : names;
+
+    if (is_json && named && named->is_sweep) {
+        print_json_array(&(GPtrArray){(void **)first, g_strv_length(first)}, ask_for_spec);
+        return EXIT_DONE;
+    }
+    for (char **name = first; *name; name++) {
+        g_autoptr(json_t) spec = ask_for_spec(*name);
+        g_autofree char *text = is_json ? NULL : json_to_yaml(spec);
+
+        if (is_json)
+            print_json(spec);
+        else
+            fprintf(data_stdout(), "%s%s", name == first ? "" : "---\n", text);
+    }
     return EXIT_DONE;
 }
 

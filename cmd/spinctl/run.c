@@ -10,11 +10,13 @@
 #include "cmd/spinctl/submit/snapshot.h"
 #include "cmd/spinctl/submit/spec_input.h"
 #include "syncset/base/files.h"
+#include "syncset/protocol/home.h"
 
 enum {
     /* A job is Pending for a moment whenever the controller has just started. */
     QUIET_US = 500000,
-    /* A folder this small is taken beforehand, since that costs less than a placement that finds it is needed. */
+    /* A folder this small, on a disk that no node is likely to see, is taken at once, which spares a second placement.
+     */
     SMALL_FILES = 1000,
     SMALL_BYTES = 16 << 20,
     MAX_IMPLIED_BYTES = 1000000000,
@@ -109,10 +111,16 @@ static JobStatus *follow(const char *name)
     return g_steal_pointer(&status);
 }
 
-static int conclude(const JobStatus *status)
+static const RankStatus *find_culprit(const JobStatus *status)
 {
     bool has_culprit = status->failed_rank >= 0 && status->failed_rank < status->ranks->len;
-    const RankStatus *culprit = has_culprit ? status->ranks->pdata[status->failed_rank] : NULL;
+
+    return has_culprit ? status->ranks->pdata[status->failed_rank] : NULL;
+}
+
+static int conclude(const JobStatus *status)
+{
+    const RankStatus *culprit = find_culprit(status);
     g_autofree char *sentence = status_sentence(status);
     g_autofree char *runs = g_path_get_dirname(status->output_dir);
 
@@ -131,12 +139,13 @@ static int conclude(const JobStatus *status)
                                                : EXIT_JOB_FAILED;
 }
 
-static bool has_ssh_nodes(void)
+/* Without a name, any node will do. */
+static bool has_ssh_node(const char *name)
 {
     g_autoptr(NodeList) list = ASK(list_nodes);
 
     FOR_EACH (NodeStatus, node, list->nodes)
-        if (node->host)
+        if (node->host && (!name || g_str_equal(node->name, name)))
             return true;
     return false;
 }
@@ -156,7 +165,8 @@ static Plan *take_files(Snapshots *snapshots, const SyncSet *spec, bool is_neede
     bool is_home = is_a_home_folder(spec->project);
     Selection selection = {.max_files = is_needed ? 0 : SMALL_FILES, is_needed ? MAX_IMPLIED_BYTES : SMALL_BYTES};
     g_autoptr(GError) error = NULL;
-    Plan *plan = !is_home && (is_needed || has_ssh_nodes()) ? snapshots_try(snapshots, 0, &selection, &error) : NULL;
+    bool is_wanted = is_needed || (folder_is_on_local_disk(spec->project) && has_ssh_node(NULL));
+    Plan *plan = is_wanted && !is_home ? snapshots_try(snapshots, 0, &selection, &error) : NULL;
 
     if (plan || !is_needed)
         return plan ?: plan_new(json_object());
@@ -164,6 +174,16 @@ static Plan *take_files(Snapshots *snapshots, const SyncSet *spec, bool is_neede
         is_home                  ? "a home folder is not sent unasked"
         : selection.is_too_large ? "it holds over 1 GB"
                                  : error->message);
+}
+
+/* A command that fails in a copy may have missed what was left out of it. */
+static void say_what_was_left_out(const JobStatus *status, const Specs *specs)
+{
+    const RankStatus *culprit = find_culprit(status);
+
+    FOR_EACH (char, note, specs->notes)
+        if (culprit && strstr(note, LEFT_OUT_WORDS) && has_ssh_node(culprit->node))
+            print_sentence(stderr, "for nodes that do not see this folder, Spin%s", strchr(note, ' '));
 }
 
 static JobStatus *apply_and_follow(Specs *specs, PrivateValues *private, bool needs_files)
@@ -182,9 +202,8 @@ static JobStatus *apply_and_follow(Specs *specs, PrivateValues *private, bool ne
 
     JobStatus *status = follow(spec->name);
     bool was_sent = spec->in_place && plan->contents;
-    if (status->phase == PHASE_FAILED && was_sent && strstr(specs->notes->pdata[specs->notes->len - 1], "; left out "))
-        print_sentence(stderr, "for nodes that do not see this folder, %s",
-                       (char *)specs->notes->pdata[specs->notes->len - 1]);
+    if (status->phase == PHASE_FAILED && was_sent)
+        say_what_was_left_out(status, specs);
     if (status->phase != PHASE_FAILED || !spec->in_place || was_sent || interruption ||
         !strstr(status->reason, SNAPSHOT_NEEDED))
         return status;

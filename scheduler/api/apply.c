@@ -14,6 +14,7 @@
 
 typedef struct {
     Definition *given;
+    Job *job;        /* It has the name, or is NULL. It is looked up again whenever the handler is called. */
     PriorJob prior;  /* This is a copy, with no spec if the job is new. */
     Verdict verdict; /* Until the job is judged, it has neither a plan nor a refusal. */
     GError *refusal;
@@ -99,7 +100,7 @@ static bool is_unchanged(const PriorJob *then, const PriorJob *now)
 }
 
 /* Returns the number of new members under each sweep's name. */
-static GHashTable *count_new_members(const Cluster *cluster, const Judging *judging)
+static GHashTable *look_up_jobs(const Cluster *cluster, Judging *judging)
 {
     GHashTable *counts = g_hash_table_new(g_str_hash, g_str_equal);
 
@@ -107,7 +108,8 @@ static GHashTable *count_new_members(const Cluster *cluster, const Judging *judg
     {
         char *sweep = (char *)syncset_sweep_name(judgement->given->spec);
 
-        if (sweep && !cluster_job(cluster, judgement->given->spec->name))
+        judgement->job = cluster_job(cluster, judgement->given->spec->name);
+        if (sweep && !judgement->job)
             g_hash_table_insert(counts, sweep,
                                 GUINT_TO_POINTER(GPOINTER_TO_UINT(g_hash_table_lookup(counts, sweep)) + 1));
     }
@@ -115,14 +117,14 @@ static GHashTable *count_new_members(const Cluster *cluster, const Judging *judg
 }
 
 /* Forgets the verdicts that are out of date. Returns whether what is left to judge reads files. */
-static bool note_prior_jobs(const Cluster *cluster, Judging *judging, GHashTable *new_members)
+static bool note_prior_jobs(Judging *judging, GHashTable *new_members)
 {
     bool reads_files = false;
 
     FOR_JUDGEMENTS(judgement, judging)
     {
         const SyncSet *spec = judgement->given->spec;
-        const Job *job = cluster_job(cluster, spec->name);
+        const Job *job = judgement->job;
         PriorJob prior = job ? core_prior_job(job) : (PriorJob){0};
 
         prior.sweep_grows = g_hash_table_contains(new_members, syncset_sweep_name(spec) ?: "");
@@ -157,12 +159,18 @@ static bool load_neighbours(const Call *call, const Judging *judging, GError **e
 
 static bool admit(const Cluster *cluster, const Judging *judging, GHashTable *new_members, GError **error)
 {
+    const char *checked_sweep = NULL;
+
     FOR_JUDGEMENTS(judgement, judging)
     {
         const SyncSet *spec = judgement->given->spec;
-        guint n_new = GPOINTER_TO_UINT(g_hash_table_lookup(new_members, syncset_sweep_name(spec) ?: ""));
-        bool has_name = core_check_name(cluster, spec, judging->mode, n_new, error);
+        const char *sweep = syncset_sweep_name(spec);
+        bool has_name =
+            (!sweep || g_strcmp0(sweep, checked_sweep) == 0 ||
+             core_check_sweep(cluster, spec, GPOINTER_TO_UINT(g_hash_table_lookup(new_members, sweep)), error)) &&
+            core_check_name(cluster, judgement->job, spec, judging->mode, error);
 
+        checked_sweep = sweep;
         if (has_name && judgement->refusal)
             g_propagate_error(error, g_steal_pointer(&judgement->refusal));
         else if (has_name && core_admit(cluster, spec, judging->mode, judgement->verdict.edit, error))
@@ -180,7 +188,7 @@ static bool store_private_values(const Call *call, const ApplyJobs *apply, const
     FOR_JUDGEMENTS(judgement, judging)
     {
         const SyncSet *spec = judgement->given->spec;
-        const Job *job = cluster_job(call->cluster, spec->name);
+        const Job *job = judgement->job;
 
         if (!private_file_apply(state_home(call->state), job ? job->id : ++last_id, job, spec, apply->private,
                                 apply->dry_run, &judgement->verdict, error))
@@ -189,13 +197,23 @@ static bool store_private_values(const Call *call, const ApplyJobs *apply, const
     return true;
 }
 
-/* What a job reads from others cannot be read yet if this `apply` runs one of them again. */
-static int64_t stamp_for(const Cluster *cluster, const Definition *given, GHashTable *to_run)
+/*
+ * What a job reads from others cannot be read yet if this `apply` runs one of them again, or if one is still to be
+ * applied. One that was deleted after the job had read from it has left its output_dir.
+ */
+static int64_t stamp_for(const Cluster *cluster, const Judgement *judgement, GHashTable *to_run)
 {
-    for (size_t i = 0; i < json_array_size(given->spec->after); i++)
-        if (g_hash_table_contains(to_run, json_string_value(json_array_get(given->spec->after, i))))
+    const SyncSet *spec = judgement->given->spec;
+    bool has_read = judgement->job && !plan_is_partial(judgement->prior.definition.plan);
+    const char *name;
+
+    if (!plan_is_partial(judgement->given->plan))
+        return 0;
+    for (size_t i = 0; (name = json_string_value(json_array_get(spec->after, i))); i++)
+        if (g_hash_table_contains(to_run, name) ||
+            !(has_read || cluster_job(cluster, name) || cluster_sweep(cluster, name)))
             return 0;
-    return plan_is_partial(given->plan) ? core_after_stamp(cluster, given->spec) : 0;
+    return core_after_stamp(cluster, spec);
 }
 
 static JobsApplied *describe_verdicts(const Cluster *cluster, const Judging *judging)
@@ -218,7 +236,7 @@ static JobsApplied *describe_verdicts(const Cluster *cluster, const Judging *jud
 
         g_ptr_array_add(result->jobs, NEW(AppliedJob, g_strdup(verdict->summary), verdict->edit != EDIT_NONE,
                                           .max_steps = verdict->plan->max_steps, verdict->plan->global_batch_size,
-                                          stamp_for(cluster, judgement->given, to_run)));
+                                          stamp_for(cluster, judgement, to_run)));
     }
     return result;
 }
@@ -235,7 +253,7 @@ static void apply_verdicts(Cluster *cluster, const Judging *judging, JobsApplied
 
         g_ptr_array_add(jobs,
                         verdict->edit == EDIT_NONE
-                            ? cluster_job(cluster, (*spec)->name)
+                            ? judgement->job
                             : core_apply(cluster, (Definition){g_steal_pointer(spec), g_steal_pointer(&verdict->plan)},
                                          verdict->edit, verdict->summary));
     }
@@ -247,11 +265,11 @@ static void apply_verdicts(Cluster *cluster, const Judging *judging, JobsApplied
 JobsApplied *serve_apply_jobs(Call *call, ApplyJobs *params, GError **error)
 {
     Judging *judging = call->task = call->task ?: judging_new(call, params);
-    g_autoptr(GHashTable) new_members = count_new_members(call->cluster, judging);
+    g_autoptr(GHashTable) new_members = look_up_jobs(call->cluster, judging);
 
     call->free_task = judging_free;
     call->skips_commit = params->dry_run;
-    if (note_prior_jobs(call->cluster, judging, new_members)) {
+    if (note_prior_jobs(judging, new_members)) {
         call->work = judge_the_rest;
         return NULL;
     }

@@ -20,48 +20,67 @@ static bool is_of_another_project(const SyncSet *old, const SyncSet *spec)
     return old->project ? !g_str_equal(old->project, spec->project) : !path_is_within(old->output_dir, spec->project);
 }
 
-/* --fresh may take the name of a job that has ended, since that touches none of its results. */
-static bool check_project(const Job *job, const SyncSet *spec, ApplyMode mode, GError **error)
+/* `holders` are the job that has the name, or the members of the sweep. The advice never stops one of them. */
+static bool check_project(const Job *const *holders, guint count, const SyncSet *spec, GError **error)
 {
-    const SyncSet *old = job_latest_definition(job)->spec;
-    bool has_ended = job->phase > PHASE_SUSPENDED && !old->sweep;
+    const SyncSet *old = job_latest_definition(*holders)->spec;
+    const char *name = syncset_sweep_name(old) ?: old->name;
 
-    if (!is_of_another_project(old, spec) || (has_ended && mode == APPLY_FRESH))
+    if (!is_of_another_project(old, spec))
         return true;
+    for (; count > 1 && (*holders)->phase > PHASE_SUSPENDED; count--)
+        holders++;
 
+    Phase phase = (*holders)->phase;
     g_autofree char *other_way =
-        g_strdup_printf(", or free the name with `spinctl delete %s`, which keeps its results", job->name);
+        g_strdup_printf(", or free the name with `spinctl delete %s`, which keeps its results", name);
     return fail(error, SPIN_ERROR_INPUT,
-                "another project, %s, has a %s \"%s\"%s%s; give this one another metadata.name%s",
-                old->project ?: old->output_dir, old->sweep ? "sweep" : "job", syncset_sweep_name(old) ?: old->name,
-                old->sweep ? "" : ", which is ", old->sweep ? "" : phase_names[job->phase], has_ended ? other_way : "");
+                "another project, %s, has a %s \"%s\", which %s%s; give this one another metadata.name%s",
+                old->project ?: old->output_dir, old->sweep ? "sweep" : "job", name,
+                phase > PHASE_SUSPENDED ? "has ended" : "is ", phase > PHASE_SUSPENDED ? "" : phase_names[phase],
+                phase > PHASE_SUSPENDED ? other_way : "");
 }
 
-bool core_check_name(const Cluster *cluster, const SyncSet *spec, ApplyMode mode, guint n_new_members, GError **error)
+bool core_check_sweep(const Cluster *cluster, const SyncSet *member, guint n_new, GError **error)
 {
-    const char *sweep = syncset_sweep_name(spec);
-    const GPtrArray *members = sweep ? cluster_sweep(cluster, sweep) : NULL;
-    const GPtrArray *namesakes = cluster_sweep(cluster, spec->name);
-    const Job *job = cluster_job(cluster, spec->name), *job_like_sweep = sweep ? cluster_job(cluster, sweep) : NULL;
-    const Job *holder = job ?: job_like_sweep ?: namesakes ? namesakes->pdata[0] : members ? members->pdata[0] : NULL;
-    const SyncSet *old = job ? job_latest_definition(job)->spec : spec;
+    const char *sweep = syncset_sweep_name(member);
+    const GPtrArray *members = cluster_sweep(cluster, sweep);
+    const Job *job = cluster_job(cluster, sweep);
 
-    if (holder && !check_project(holder, spec, mode, error))
-        return false;
-    if (namesakes)
-        return fail(error, SPIN_ERROR_INPUT, "that is the name of a sweep; delete it, or choose another name");
-    if (job_like_sweep)
-        return fail(error, SPIN_ERROR_INPUT,
+    if (job)
+        return check_project(&job, 1, member, error) &&
+               fail(error, SPIN_ERROR_INPUT,
                     "its sweep has the name of the job %s; delete that, or choose another name", sweep);
-    if (g_strcmp0(sweep, syncset_sweep_name(old)) != 0)
+    if (members && !check_project((const Job *const *)members->pdata, members->len, member, error))
+        return false;
+    return !n_new || n_new + (members ? members->len : 0) <= MAX_SWEEP_MEMBERS ||
+           fail(error, SPIN_ERROR_INPUT,
+                "its sweep would have more than %d members; delete earlier ones, or choose another name",
+                MAX_SWEEP_MEMBERS);
+}
+
+bool core_check_name(const Cluster *cluster, const Job *job, const SyncSet *spec, ApplyMode mode, GError **error)
+{
+    if (!job) {
+        const GPtrArray *members = cluster_sweep(cluster, spec->name);
+
+        return !members ||
+               (check_project((const Job *const *)members->pdata, members->len, spec, error) &&
+                fail(error, SPIN_ERROR_INPUT, "that is the name of a sweep; delete it, or choose another name"));
+    }
+
+    const SyncSet *old = job_latest_definition(job)->spec;
+    const GPtrArray *members = old->sweep ? cluster_sweep(cluster, syncset_sweep_name(old)) : NULL;
+    /* --fresh may take the name of a job that has ended, since that touches none of its results. */
+    bool is_free = mode == APPLY_FRESH && job->phase > PHASE_SUSPENDED;
+
+    if (!is_free &&
+        !check_project(members ? (const Job *const *)members->pdata : &job, members ? members->len : 1, spec, error))
+        return false;
+    if (g_strcmp0(syncset_sweep_name(spec), syncset_sweep_name(old)) != 0)
         return fail(error, SPIN_ERROR_INPUT, "%s%s has that name; delete it, or choose another name",
                     old->sweep ? "a member of the sweep " : "a job outside the sweep", syncset_sweep_name(old) ?: "");
-    if (n_new_members && n_new_members + (members ? members->len : 0) > MAX_SWEEP_MEMBERS)
-        return fail(
-            error, SPIN_ERROR_INPUT,
-            "its sweep would have more than %d members; delete some of the earlier ones, or choose another name",
-            MAX_SWEEP_MEMBERS);
-    return !sweep || mode == APPLY_FRESH || json_equal(spec->sweep, old->sweep) ||
+    return !spec->sweep || mode == APPLY_FRESH || json_equal(spec->sweep, old->sweep) ||
            fail(error, SPIN_ERROR_INPUT,
                 "the member with that name has other values; --fresh moves its output_dir aside");
 }

@@ -80,6 +80,11 @@ static json_t *section_as_typed(const Field *fields, const json_t *section, bool
     return is_derived && json_object_size(typed) == 0 ? NULL : g_steal_pointer(&typed);
 }
 
+json_t *spec_as_typed(const Field *fields, const json_t *canonical)
+{
+    return section_as_typed(fields, canonical, false);
+}
+
 /* From JSON to YAML. */
 
 static int add_scalar(yaml_document_t *document, const char *text, yaml_scalar_style_t style)
@@ -146,15 +151,14 @@ static int append_output(void *text, unsigned char *bytes, size_t size)
     return true;
 }
 
-static char *to_yaml(const Field *fields, const json_t *canonical)
+char *json_to_yaml(json_t *value)
 {
-    g_autoptr(json_t) typed = section_as_typed(fields, canonical, false);
     GString *text = g_string_new(NULL);
     yaml_document_t document;
     yaml_emitter_t emitter;
 
     yaml_document_initialize(&document, NULL, NULL, NULL, true, true);
-    add_value(&document, typed);
+    add_value(&document, value);
     yaml_emitter_initialize(&emitter);
     yaml_emitter_set_output(&emitter, append_output, text);
     yaml_emitter_set_unicode(&emitter, true);
@@ -163,14 +167,4 @@ static char *to_yaml(const Field *fields, const json_t *canonical)
     yaml_emitter_close(&emitter);
     yaml_emitter_delete(&emitter);
     return g_string_free(text, false);
-}
-
-char *syncset_to_yaml(const SyncSet *set)
-{
-    return to_yaml(syncset_fields, set->json);
-}
-
-char *node_spec_to_yaml(const NodeSpec *node)
-{
-    return to_yaml(node_fields, node->json);
 }

@@ -1,9 +1,9 @@
-/* Writes a spec as a user would, with its defaults filled in. Reading the text, from any folder, gives the same spec.
- */
+/* Writes a spec as a user would, with its defaults filled in. Reading that, from any folder, gives the same spec. */
 #pragma once
 
 #include "syncset/spec/spec.h"
 
-/* Both return text for g_free. */
-char *syncset_to_yaml(const SyncSet *set);
-char *node_spec_to_yaml(const NodeSpec *node);
+/* `fields` is syncset_fields or node_fields. */
+json_t *spec_as_typed(const Field *fields, const json_t *canonical);
+/* Returns one document, for g_free. */
+char *json_to_yaml(json_t *value);

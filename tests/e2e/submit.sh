@@ -165,6 +165,19 @@ test_results_that_are_missing_fail_the_job_that_reads_them() {
   same "$(spinctl logs train)" mended
 }
 
+test_a_job_applied_before_the_one_that_it_reads_from_waits_for_it() {
+  mkdir -p runs/prepare && echo stale >runs/prepare/data.txt
+  prepare new
+  touch go
+  shell_job train 'cat runs/prepare/data.txt' 'after: [prepare]' 'files: [runs/prepare]'
+  spinctl apply train.yaml
+  run_job prepare
+  succeeds train
+  same "$(spinctl logs train)" new
+  spinctl delete prepare
+  exits 0 'train: unchanged' spinctl apply train.yaml
+}
+
 test_the_engine_reads_data_and_a_model_from_earlier_jobs() {
   training plain 1 'max_steps: 2'
   shell_job prepare "cp $PWD/train.txt \$SPIN_OUTPUT_DIR"
@@ -194,6 +207,8 @@ test_run_sends_its_folder_to_a_node_with_an_older_checkout() {
 
   enter checkouts/project
   same "$(spinctl run -- sh train.sh)" new
+  echo data >.gitignore && touch data
+  exits 1 'left out data' spinctl run -- cat data
   HOME=$PWD exits 2 'a home folder is not sent unasked; name what the command needs with --file' spinctl run -- sh train.sh
   same "$(HOME=$PWD spinctl run --file train.sh -- sh train.sh)" new
 
@@ -256,6 +271,22 @@ test_two_projects_with_one_name_are_told_apart() {
   exits 2 '`spinctl delete train`, which keeps its results' spinctl apply train.yaml
 }
 
+test_what_get_prints_applies_again_unchanged() {
+  local name
+  touch script
+  shell_job tune 'sh script' 'files: [script]' 'sweep: {env.LR: [1e-4, 0.5]}' 'time_limit: 90s'
+  training model 1 'max_steps: 1'
+  echo '    deepspeed: {zero_optimization: {stage: 1}}' >>model.yaml
+  spinctl node add here local
+  spinctl apply tune.yaml model.yaml
+  for name in tune tune-1e-4 model here; do
+    spinctl get $name -o yaml >"$scratch/again.yaml"
+    same "$(enter elsewhere && spinctl apply - <../again.yaml 2>/dev/null | grep -v ' is Pending' | grep -o ': [a-z]*' | uniq)" ': unchanged'
+  done
+  same "$(spinctl get tune -o json | jq -c 'map(.spec | [.env.LR, .time_limit, .restart.max_restarts])')" '[["1e-4","90s",3],["0.5","90s",3]]'
+  has "$(spinctl get model -o json | spinctl apply -)" 'model: unchanged'
+}
+
 test_a_large_apply_is_all_or_nothing() {
   local long
   long=$(head -c 20000 /dev/zero | tr '\0' x)
@@ -269,6 +300,7 @@ test_a_large_apply_is_all_or_nothing() {
   same "$(spinctl apply tune.yaml | grep -c created)" 1000
   sed -i 's/\[1,/[0,/' tune.yaml
   exits 2 'more than 1000 members' spinctl apply tune.yaml
+  spinctl delete tune >/dev/null
 
   spec wide 'command: ["true"]' "sweep: {env.A: [$(seq -s, 500)], env.B: [a$long, b$long]}"
   exits 2 'differ from each other by more than 12 MiB' spinctl apply wide.yaml

@@ -7,7 +7,7 @@
 #include "cmd/spinctl/submit/store_inputs.h"
 #include "syncset/base/files.h"
 
-static void add_folders_of(const Specs *specs, const char *name, GPtrArray *folders)
+static void add_folders_of(const Specs *specs, const char *project, const char *name, GPtrArray *folders)
 {
     guint n_before = folders->len;
 
@@ -24,14 +24,17 @@ static void add_folders_of(const Specs *specs, const char *name, GPtrArray *fold
         g_ptr_array_add(members, job);
     FOR_EACH (JobStatus, member, members)
         g_ptr_array_add(folders, g_strdup(member->output_dir));
+    /* A job that is still to be applied will most likely write here, over what an earlier one has left. */
+    if (members->len == 0)
+        g_ptr_array_add(folders, g_build_filename(project, "runs", name, NULL));
 }
 
-GPtrArray *find_after_folders(const Specs *specs, const json_t *after)
+GPtrArray *find_after_folders(const Specs *specs, const char *project, const json_t *after)
 {
     GPtrArray *folders = g_ptr_array_new_with_free_func(g_free);
 
     for (size_t i = 0; i < json_array_size(after); i++)
-        add_folders_of(specs, json_string_value(json_array_get(after, i)), folders);
+        add_folders_of(specs, project, json_string_value(json_array_get(after, i)), folders);
     return folders;
 }
 

@@ -4,7 +4,7 @@
 #include "syncset/run/plan.h"
 
 /* Returns the output_dirs of the jobs in `after`, whether they are among `specs` or the controller has them. */
-GPtrArray *find_after_folders(const Specs *specs, const json_t *after);
+GPtrArray *find_after_folders(const Specs *specs, const char *project, const json_t *after);
 /*
  * Returns those paths, or NULL if there are none. A model that was taken for one on the Hub, since its folder is still
  * missing, becomes a path in the spec.

@@ -3,6 +3,9 @@
 
 #include "syncset/base/snapshot.h"
 
+/* The note on what was taken goes on with these words if anything was not. */
+#define LEFT_OUT_WORDS "; left out "
+
 typedef struct {
     const char *project;
     GHashTable *skipped; /* These are the paths of results, which are taken only if they are named themselves. */

@@ -12,7 +12,7 @@ struct Snapshots {
     char *blob_folder;
     Fd hold;
     GHashTable *plans;         /* These are the plans of commands, by all that went into them. */
-    GHashTable *after_folders; /* These are by the JSON of an `after`. */
+    GHashTable *after_folders; /* These are by project and `after`. */
 };
 
 static void refuse_clashes(const Specs *specs)
@@ -55,10 +55,12 @@ void snapshots_free(Snapshots *snapshots)
 static const GPtrArray *after_folders(Snapshots *snapshots, const SyncSet *spec)
 {
     const json_t *after = snapshots->defers && (spec->files || spec->train) ? spec->after : NULL;
-    g_autofree char *key = after ? json_to_line(after) : g_strdup("");
+    g_autoptr(json_t) sources = json_pack("[s, O?]", spec->project, after);
+    g_autofree char *key = json_to_line(sources);
 
     if (!g_hash_table_contains(snapshots->after_folders, key))
-        g_hash_table_insert(snapshots->after_folders, g_strdup(key), find_after_folders(snapshots->specs, after));
+        g_hash_table_insert(snapshots->after_folders, g_strdup(key),
+                            find_after_folders(snapshots->specs, spec->project, after));
     return g_hash_table_lookup(snapshots->after_folders, key);
 }
 

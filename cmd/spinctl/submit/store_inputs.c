@@ -44,7 +44,7 @@ Plan *store_files(const SyncSet *spec, char *const *paths, const json_t *early, 
     plan->contents = g_strdup(stored.contents.hex);
     g_ptr_array_add(notes, g_strdup_printf("%s: took %" G_GINT64_FORMAT " file%s (%s)%s%s",
                                            syncset_sweep_name(spec) ?: spec->name, stored.n_files,
-                                           stored.n_files == 1 ? "" : "s", size, left_out ? "; left out " : "",
+                                           stored.n_files == 1 ? "" : "s", size, left_out ? LEFT_OUT_WORDS : "",
                                            left_out ?: ""));
     return plan;
 }

@@ -25,14 +25,16 @@ static void assert_round_trip(const char *text, const char *folder)
     g_autoptr(Specs) specs = read_specs(text, folder);
 
     FOR_EACH (SyncSet, set, specs->syncsets) {
-        g_autofree char *yaml = syncset_to_yaml(set);
+        g_autoptr(json_t) typed = spec_as_typed(syncset_fields, set->json);
+        g_autofree char *yaml = json_to_yaml(typed);
         g_autoptr(Specs) again = read_specs(yaml, "/elsewhere");
 
         g_assert_cmpuint(again->syncsets->len, ==, 1);
         assert_same_json(((SyncSet *)again->syncsets->pdata[0])->json, set->json);
     }
     FOR_EACH (NodeSpec, node, specs->nodes) {
-        g_autofree char *yaml = node_spec_to_yaml(node);
+        g_autoptr(json_t) typed = spec_as_typed(node_fields, node->json);
+        g_autofree char *yaml = json_to_yaml(typed);
         g_autoptr(Specs) again = read_specs(yaml, "/elsewhere");
 
         assert_same_json(((NodeSpec *)again->nodes->pdata[0])->json, node->json);
