@@ -38,7 +38,7 @@ static bool take_turn(Peer *peer, Tls *link)
     size_t kept = peer->sending.bytes - MIN(peer->sending.bytes, TURN_BYTES);
 
     for (ssize_t moved = 0; moved >= 0 && peer->sending.bytes > kept;)
-        if (!advance(&peer->sending, moved = tls_write(link, peer->sending.data, peer->sending.bytes)))
+        if (!advance(&peer->sending, moved = tls_write(link, peer->sending.data, peer->sending.bytes - kept)))
             return false;
     for (ssize_t moved = 0; moved >= 0 && peer->receiving.bytes > 0;)
         if (!advance(&peer->receiving, moved = tls_read(link, peer->receiving.data, peer->receiving.bytes)))
