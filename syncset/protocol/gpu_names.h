@@ -8,6 +8,4 @@
 #define GPU_VARIABLE "SPIN_GPU"
 /* It keeps the GPU self-test's results, in the agent's folder or, without an agent, in the user's cache. */
 #define VERDICTS_FOLDER "self-tests"
-/* Holds the libibverbs that Spin carries for Gloo, which is loaded only on a machine that has none of its own. */
-#define FALLBACK_FOLDER ".fallback"
 #define NVML_LIBRARY "libnvidia-ml.so.1"

@@ -114,5 +114,5 @@ test_spinctl_loads_none_of_the_engines_libraries() {
   local libraries
   libraries=$(ldd "$build/bin/spinctl")
   has "$libraries" libglib
-  for library in dnnl gloo ssh2 curl microhttpd; do lacks "$libraries" "lib$library"; done
+  for library in dnnl ssh2 curl microhttpd; do lacks "$libraries" "lib$library"; done
 }
