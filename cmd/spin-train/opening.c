@@ -34,16 +34,9 @@ static bool place_inputs(const OutputDir *folder, const char *blob_folder, GErro
 
 static bool latest_checkpoint_has(const char *output_dir, const char *origin)
 {
-    g_autoptr(GArray) steps = checkpoints_list(output_dir);
+    g_autoptr(Checkpoint) latest = NULL;
 
-    for (guint i = steps->len; i-- > 0;) {
-        g_autofree char *path = checkpoint_path(output_dir, g_array_index(steps, int64_t, i));
-        g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, NULL);
-
-        if (checkpoint)
-            return g_strcmp0(checkpoint->job.origin, origin) == 0;
-    }
-    return false;
+    return checkpoints_peek_latest(output_dir, &latest, NULL) && latest && g_strcmp0(latest->job.origin, origin) == 0;
 }
 
 /*

@@ -4,7 +4,6 @@
 #include "cmd/spinctl/rpc/members.h"
 #include "syncset/base/file_set.h"
 #include "syncset/run/checkpoint_index.h"
-#include "syncset/run/output_lock.h"
 
 typedef struct {
     int64_t step;
@@ -36,22 +35,16 @@ static json_t *inspection_to_json(const void *inspection)
 }
 
 /* It goes by the metric that the run's latest checkpoint names, if it names one. */
-static int64_t find_best(const char *output_dir, const GArray *steps)
+static int64_t find_best(const char *output_dir)
 {
-    g_autoptr(CheckpointJob) last = output_lock_signature(output_dir);
+    g_autoptr(Checkpoint) latest = NULL;
 
-    for (guint i = steps->len; i-- > 0;) {
-        g_autofree char *path = checkpoint_path(output_dir, g_array_index(steps, int64_t, i));
-        g_autoptr(Checkpoint) latest = checkpoint_open(path, NULL);
+    if (!checkpoints_peek_latest(output_dir, &latest, NULL) || !latest)
+        return UNSET;
 
-        if (!latest || (last->run && latest->job.run && !g_str_equal(last->run, latest->job.run)))
-            continue;
-
-        g_autoptr(CheckpointIndex) index = checkpoint_index_new(output_dir, &latest->job);
-        g_autoptr(GArray) own = checkpoint_index_list(index, NULL);
-        return own ? checkpoint_index_best(index, own) : UNSET;
-    }
-    return UNSET;
+    g_autoptr(CheckpointIndex) index = checkpoint_index_new(output_dir, &latest->job);
+    g_autoptr(GArray) steps = checkpoint_index_list(index, NULL);
+    return steps ? checkpoint_index_best(index, steps) : UNSET;
 }
 
 static Inspection *inspect(const char *output_dir, int64_t step, int64_t best)
@@ -100,7 +93,7 @@ static GPtrArray *checkpoints_of(const char *job)
     g_autoptr(JobStatus) status = ASK(get_job, job);
     const char *output_dir = status->output_dir;
     g_autoptr(GArray) steps = checkpoints_list(output_dir);
-    int64_t best = find_best(output_dir, steps);
+    int64_t best = find_best(output_dir);
     GPtrArray *checkpoints = g_ptr_array_new_with_free_func(inspection_free);
 
     for (guint i = 0; i < steps->len; i++) {

@@ -83,6 +83,9 @@ typedef struct {
 /* An adapter's checkpoint has only the tensors that train. The others are its base's. */
 bool checkpoint_is_of_adapter(const Checkpoint *checkpoint);
 
+/* It is true if either names no run. */
+bool checkpoint_may_be_of(const Checkpoint *checkpoint, const char *run);
+
 /* Reads the manifest alone. A newer format is a SPIN_ERROR_INPUT; a bad or missing manifest, SPIN_ERROR_DAMAGED. */
 Checkpoint *checkpoint_open(const char *path, GError **error);
 void checkpoint_free(Checkpoint *checkpoint);

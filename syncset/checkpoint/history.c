@@ -218,7 +218,7 @@ bool checkpoints_find_latest(const char *output_dir, const char *run, Checkpoint
         g_autoptr(GError) cause = NULL;
         g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, &cause);
 
-        if (checkpoint && run && checkpoint->job.run && !g_str_equal(run, checkpoint->job.run))
+        if (checkpoint && !checkpoint_may_be_of(checkpoint, run))
             continue;
         if (checkpoint && verify_at(checkpoint, step, &cause)) {
             *latest = g_steal_pointer(&checkpoint);

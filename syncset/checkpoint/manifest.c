@@ -36,6 +36,11 @@ bool checkpoint_is_of_adapter(const Checkpoint *checkpoint)
     return file_set_get(checkpoint->files, ADAPTER_CONFIG).json;
 }
 
+bool checkpoint_may_be_of(const Checkpoint *checkpoint, const char *run)
+{
+    return !run || !checkpoint->job.run || g_str_equal(run, checkpoint->job.run);
+}
+
 bool checkpoint_tensor_at(const Checkpoint *checkpoint, size_t index, StoredTensor *tensor)
 {
     const json_t *entry = json_array_get(checkpoint->tensors, index);

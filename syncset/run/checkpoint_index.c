@@ -5,6 +5,32 @@
 
 #include "syncset/run/identity.h"
 #include "syncset/run/metrics_reader.h"
+#include "syncset/run/output_lock.h"
+
+static bool peek(const char *output_dir, const char *run, Checkpoint **latest, GError **error)
+{
+    g_autoptr(GArray) steps = checkpoints_list(output_dir);
+
+    for (guint i = steps->len; i-- > 0 && !*latest;) {
+        g_autofree char *path = checkpoint_path(output_dir, g_array_index(steps, int64_t, i));
+        g_autoptr(GError) fault = NULL;
+        g_autoptr(Checkpoint) checkpoint = checkpoint_open(path, &fault);
+
+        if (fault && !g_error_matches(fault, SPIN_ERROR, SPIN_ERROR_DAMAGED))
+            return fail(error, SPIN_ERROR_INPUT, "%s", fault->message);
+        if (checkpoint && checkpoint->step == g_array_index(steps, int64_t, i) && checkpoint_may_be_of(checkpoint, run))
+            *latest = g_steal_pointer(&checkpoint);
+    }
+    return true;
+}
+
+bool checkpoints_peek_latest(const char *output_dir, Checkpoint **latest, GError **error)
+{
+    g_autoptr(CheckpointJob) last = output_lock_signature(output_dir);
+
+    *latest = NULL;
+    return peek(output_dir, last->run, latest, error) && (*latest || peek(output_dir, NULL, latest, error));
+}
 
 typedef struct {
     int64_t step;

@@ -6,6 +6,12 @@
 
 #include "syncset/checkpoint/checkpoint.h"
 
+/*
+ * Sets `latest` to the checkpoint that an attempt would resume, as far as manifests tell, or to NULL. It needs no lock.
+ * Damaged ones are passed over, and one that cannot be read for another reason is a SPIN_ERROR_INPUT.
+ */
+bool checkpoints_peek_latest(const char *output_dir, Checkpoint **latest, GError **error);
+
 typedef struct CheckpointIndex CheckpointIndex;
 
 /* `job` says which run it is, and what makes a checkpoint the best. It is copied. Touches no file. */

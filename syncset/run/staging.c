@@ -100,8 +100,12 @@ bool staging_commit(const char *staging, const StagedSave *save, const Checkpoin
     g_autofree char *path = g_build_filename(staging, save->folder, NULL);
     Checkpoint staged = {path,        CHECKPOINT_FORMAT, save->step,    *job,
                          save->state, save->files,       save->tensors, save->evaluations};
+    g_autofree char *output_dir = output_dir_of(staging), *superseded = g_path_get_dirname(folder);
 
-    return checkpoints_commit(folder, &staged, error);
+    /* A node deletes its copy once this returns, so the folders that were made for it must last too. */
+    return checkpoints_commit(folder, &staged, error) &&
+           (!g_str_has_suffix(superseded, "/" SUPERSEDED) ||
+            (sync_path(superseded, error) && sync_path(output_dir, error)));
 }
 
 /* Returns a task for the save in that folder, or NULL unless all its parts have reported. */
