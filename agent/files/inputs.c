@@ -12,8 +12,7 @@
 typedef struct {
     const json_t *files; /* It is NULL if the node does not need them. */
     const char *store;   /* It is NULL if the controller's own blob folder is at hand. */
-    const char *folder;  /* It is in the gang's folder, or NULL for the working folder. */
-    bool is_copied;      /* A command may change its files, so it gets no links to the store. */
+    const char *folder;  /* It is in the gang's folder, or NULL for the working folder, which gets copies. */
 } InputSet;
 
 #define N_SETS 3
@@ -24,7 +23,7 @@ static void list_sets(const GangFolder *folder, InputSet sets[N_SETS])
     bool is_command = !launch->spec->train;
 
     sets[0] = (InputSet){folder->workdir ? NULL : launch->inputs, launch->local ? NULL : LASTING_STORE,
-                         is_command ? NULL : "inputs", is_command};
+                         is_command ? NULL : "inputs"};
     sets[1] = (InputSet){folder->resume_in_place ? NULL : launch->resume, PASSING_STORE, "resume"};
     sets[2] = (InputSet){folder->shared ? NULL : launch->restore, PASSING_STORE, RESTORE_FOLDER};
 }
@@ -78,24 +77,23 @@ bool inputs_find_missing(const GangFolder *folder, InputCache *cache, json_t *mi
     return true;
 }
 
+/* This is for the `files` of a job that the first release stored. */
 static bool copy_out(const char *stored, const char *path, FileEntry file, GError **error)
 {
-    g_auto(Fd) from = open(stored, O_RDONLY | O_CLOEXEC),
-               to = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    g_auto(Fd) from = open(stored, O_RDONLY | O_CLOEXEC);
+    g_auto(Fd) to = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, file.executable ? 0777 : 0666);
     ssize_t copied;
 
     while ((copied = sendfile(to, from, NULL, 1 << 30)) > 0)
         continue;
-    return (copied == 0 || fail_errno(error, "cannot write %s", path)) && file_set_stamp(file.json, path, error);
+    return copied == 0 || fail_errno(error, "cannot write %s", path);
 }
 
 static bool place(const char *store, const InputSet *set, FileEntry file, const char *path, GError **error)
 {
-    if (file.link)
-        return file_set_make_link(file.json, path, error);
-
     g_autofree char *stored = g_build_filename(store, file.checksum, NULL);
-    if (set->is_copied)
+
+    if (!set->folder)
         return copy_out(stored, path, file, error);
     /* A hard link keeps the file for the gang, whatever happens to the cache. */
     return (set->store ? link : symlink)(stored, path) == 0 || fail_errno(error, "cannot link %s", path);

@@ -99,7 +99,9 @@ static TreeStep add_work(const char *path, ListingEntry *entry, void *data, GErr
 
     if (change)
         listing_next(gathering->changed_inputs);
-    if (wins)
+    if (!wins && entry->kind == ENTRY_FOLDER && input->kind == ENTRY_FOLDER)
+        entry->mode = input->mode;
+    if (wins || (entry->kind == ENTRY_FOLDER && input->kind == ENTRY_FOLDER))
         return add_entry(gathering, path, entry, error) ? TREE_ENTER : TREE_FAILED;
     if (entry->kind == ENTRY_FILE && !blob_of_file(path, &blob, error))
         return TREE_FAILED;

@@ -24,6 +24,7 @@ typedef struct {
     bool has_changed_inputs;
     Root home, aside;
     char *lost_folder; /* A lower rank has a file under this name, so all that is in this node's folder goes aside. */
+    GHashTable *output_in_work; /* The command has these names of work/ in its output folder, too. */
     OutputStaging *staging;
     OutputEdits *edits;
 } Merge;
@@ -106,7 +107,7 @@ static OutputEdit edit_of(const Merge *merge, Clash *clash, FoundFile *found, Ou
                        .seen = output_edit_seen(&found->entry)};
     int owner = is_home ? other_owner(merge, clash) : UNSET;
 
-    if (!found->path || found_file_is(found, clash->entry))
+    if (!found->path || kind == EDIT_APPEND || found_file_is(found, clash->entry))
         return edit;
     if (owner != UNSET)
         edit.rescue = merge->asides->pdata[owner];
@@ -128,24 +129,25 @@ static void plan_folder(Merge *merge, Clash *clash, FoundFile *found)
     bool keeps_mode =
         clash->lower || !strchr(clash->entry->name, '/') || (clash->known && clash->known->mode == edit.mode);
 
-    if (found->entry.kind == ENTRY_FOLDER)
-        edit.mode = keeps_mode ? (edit.mode & S_IRWXU) | (found->entry.mode & ~S_IRWXU)
-                               : edit.mode | (found->entry.mode & S_ISGID);
+    if (found->entry.kind == ENTRY_FOLDER && keeps_mode)
+        edit.mode = (edit.mode & S_IRWXU) | (found->entry.mode & ~S_IRWXU);
     output_edits_add(merge->edits, edit);
 }
 
 static bool plan_file(Merge *merge, Clash *clash, FoundFile *found, GError **error)
 {
-    OutputEdit edit = edit_of(merge, clash, found, EDIT_REPLACE);
-    FoundFile *other = found == &clash->home ? &clash->aside : &clash->home;
+    const ListingEntry *entry = clash->entry;
+    bool is_home = found == &clash->home;
     /* Another name of the file, or another node that has delivered it, must not see it grow. */
-    bool may_edit =
-        !found->entry.inode && !clash->entry->inode && (!edit.rescue || edit.rescue == merge->place->replaced);
+    bool may_edit = !found->entry.inode && !entry->inode &&
+                    (!is_home || found_file_is(found, entry) || other_owner(merge, clash) == UNSET);
     StagedFile staged;
 
-    if (!output_staging_add(merge->staging, clash->entry, found, other, may_edit, &staged, error))
+    if (!output_staging_add(merge->staging, entry, found, is_home ? &clash->aside : &clash->home, may_edit, &staged,
+                            error))
         return false;
-    edit.kind = staged.is_whole ? EDIT_REPLACE : EDIT_APPEND;
+
+    OutputEdit edit = edit_of(merge, clash, found, staged.is_whole ? EDIT_REPLACE : EDIT_APPEND);
     edit.staged = staged.name;
     output_edits_add(merge->edits, edit);
     return true;
@@ -158,6 +160,8 @@ static bool plan(Merge *merge, Clash *clash, bool is_news, GError **error)
     FoundFile *found = loses ? &clash->aside : &clash->home;
 
     if (entry->kind == ENTRY_DELETED) {
+        if (g_hash_table_contains(merge->output_in_work, entry->name))
+            return true;
         if (!loses && (clash->home.entry.kind != ENTRY_FOLDER || other_owner(merge, clash) == UNSET))
             delete_known(merge, clash, &clash->home);
         delete_known(merge, clash, &clash->aside);
@@ -197,6 +201,8 @@ static bool merge_entry(const ListingEntry *delivered, const ListingEntry *news,
     ListingEntry entry = *(news ?: delivered);
     Clash clash = {&entry, .name = output_home_name(entry.name)};
 
+    if (entry.kind != ENTRY_DELETED && path_is_within(entry.name, OUTPUT_TREE "/" WORK_TREE))
+        g_hash_table_add(merge->output_in_work, g_strdup(clash.name));
     if ((!news && !request->is_last) || !*clash.name)
         return true;
     clash.known = delivered ?: listing_find(merge->earlier, entry.name);
@@ -257,6 +263,7 @@ static void open_merge(Merge *merge)
         g_ptr_array_add(merge->asides,
                         g_build_filename(place->aside, merge->n_nodes > 1 ? place->nodes[node] : NULL, NULL));
     }
+    merge->output_in_work = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     merge->earlier = listing_open_optional(earlier);
     merge->inputs = listing_open(place->is_leftover ? NULL : place->inputs);
     merge->home = (Root){place->output_dir, realpath(place->output_dir, NULL)};
@@ -268,6 +275,7 @@ static void close_merge(Merge *merge)
 {
     g_ptr_array_unref(merge->delivered);
     g_ptr_array_unref(merge->asides);
+    g_hash_table_unref(merge->output_in_work);
     listing_free(merge->earlier);
     listing_free(merge->inputs);
     g_free(merge->home.real_path);

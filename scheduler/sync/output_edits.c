@@ -95,15 +95,22 @@ bool output_move_aside(const char *root, const char *name, const char *aside, co
         if (part[1] && !make_folder(place->str, error))
             return false;
     }
-    /* Only a folder that can be written can be moved. */
+    /* Moving takes the right to write in the parent, and in a folder that is moved. */
+    g_autofree char *parent = g_path_get_dirname(path);
     if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
         chmod(path, status.st_mode | S_IRWXU);
-    return rename(path, place->str) == 0 || errno == ENOENT || fail_errno(error, "cannot move %s aside", path);
+
+    bool is_opened =
+        stat(parent, &status) == 0 && !(status.st_mode & S_IWUSR) && chmod(parent, status.st_mode | S_IWUSR) == 0;
+    bool is_moved = rename(path, place->str) == 0 || errno == ENOENT || fail_errno(error, "cannot move %s aside", path);
+    if (is_opened)
+        chmod(parent, status.st_mode);
+    return is_moved;
 }
 
-/* Makes real folders of the first `length` bytes of the edit's name. */
-static bool make_folders(OutputEdits *edits, const OutputEdit *edit, size_t length, GError **error)
+static bool make_parents(OutputEdits *edits, const OutputEdit *edit, GError **error)
 {
+    size_t length = (strrchr(edit->name, '/') ?: edit->name) - edit->name;
     g_autofree char *folder = g_strdup_printf("%s/%.*s", edit->root, (int)length, edit->name);
 
     if (g_strcmp0(folder, edits->parent) == 0)
@@ -166,20 +173,26 @@ static bool stamp(const OutputEdit *edit, EntryKind kind, const char *path, GErr
     return tree_stamp(path, &(ListingEntry){kind, .mode = edit->mode, .modified_ns = edit->modified_ns}, error);
 }
 
-static bool open_folder(OutputEdits *edits, const OutputEdit *edit, const char *path, GError **error)
+/* Makes sure that a folder which is to be made, changed or deleted can be written until it gets its mode. */
+static bool open_folder(OutputEdits *edits, const OutputEdit *edit, GError **error)
 {
+    g_autofree char *path = g_build_filename(edit->root, edit->name, NULL);
     struct stat status;
-    bool exists = lstat(path, &status) == 0, is_folder = exists && S_ISDIR(status.st_mode);
 
-    if (edit->kind == EDIT_FOLDER && exists && !is_folder &&
-        !(make_way(edits, edit, path, NULL, error) && remove_tree(path, error)))
+    if (edit->kind == EDIT_FOLDER && !make_parents(edits, edit, error))
         return false;
-    if (edit->kind == EDIT_FOLDER && !make_folders(edits, edit, strlen(edit->name), error))
-        return false;
-    /* A new folder is not open to others for longer than it takes to fill it. */
-    if ((is_folder && (status.st_mode & S_IRWXU) != S_IRWXU) || (!is_folder && edit->kind == EDIT_FOLDER))
-        chmod(path, (is_folder ? status.st_mode : (mode_t)edit->mode) | S_IRWXU);
-    return true;
+
+    bool exists = lstat(path, &status) == 0;
+    if (exists && S_ISDIR(status.st_mode)) {
+        if ((status.st_mode & S_IRWXU) != S_IRWXU)
+            chmod(path, status.st_mode | S_IRWXU);
+        return true;
+    }
+    if (edit->kind != EDIT_FOLDER)
+        return true;
+    sync_later(edits, g_path_get_dirname(path));
+    return (!exists || (make_way(edits, edit, path, NULL, error) && remove_tree(path, error))) &&
+           (mkdir(path, edit->mode | S_IRWXU) == 0 || fail_errno(error, "cannot create the folder %s", path));
 }
 
 static bool append(OutputEdits *edits, const OutputEdit *edit, const char *path, const char *staged, GError **error)
@@ -207,17 +220,16 @@ static bool place(OutputEdits *edits, const OutputEdit *edit, GError **error)
 {
     g_autofree char *path = g_build_filename(edit->root, edit->name, NULL);
     g_autofree char *staged = edit->staged ? g_build_filename(edits->staged, edit->staged, NULL) : NULL;
-    const char *slash = strrchr(edit->name, '/') ?: edit->name;
 
     if (edit->kind == EDIT_APPEND)
         return append(edits, edit, path, staged, error);
     sync_later(edits, g_path_get_dirname(path));
-    return make_folders(edits, edit, slash - edit->name, error) && make_way(edits, edit, path, staged, error) &&
+    return make_parents(edits, edit, error) && make_way(edits, edit, path, staged, error) &&
            (rename(staged, path) == 0 || fail_errno(error, "cannot write %s", path));
 }
 
 /* What has changed since the plan saw it stays. */
-static bool delete (OutputEdits *edits, const OutputEdit *edit, GError **error)
+static bool delete_one(OutputEdits *edits, const OutputEdit *edit, GError **error)
 {
     g_autofree char *path = g_build_filename(edit->root, edit->name, NULL);
     char target[PATH_MAX];
@@ -250,7 +262,7 @@ static int oldest_first(const void *a, const void *b)
 static bool delete_all(OutputEdits *edits, const GPtrArray *deletions, GError **error)
 {
     for (guint i = deletions->len; i-- > 0;)
-        if (!delete (edits, deletions->pdata[i], error))
+        if (!delete_one(edits, deletions->pdata[i], error))
             return false;
     replace_text(&edits->parent, NULL);
     return true;
@@ -278,13 +290,9 @@ bool output_edits_make(OutputEdits *edits, GError **error)
     }
     if (!sync_now(edits, error))
         return false;
-    for (guint i = 0; i < edits->edits->len; i++) {
-        const OutputEdit *edit = &g_array_index(edits->edits, OutputEdit, i);
-        g_autofree char *path = g_build_filename(edit->root, edit->name, NULL);
-
-        if (!open_folder(edits, edit, path, error))
+    for (guint i = 0; i < edits->edits->len; i++)
+        if (!open_folder(edits, &g_array_index(edits->edits, OutputEdit, i), error))
             return false;
-    }
     if (!delete_all(edits, in_the_way, error))
         return false;
     g_ptr_array_sort(files, oldest_first);
@@ -294,9 +302,14 @@ bool output_edits_make(OutputEdits *edits, GError **error)
     if ((deletions->len && !sync_now(edits, error)) || !delete_all(edits, deletions, error))
         return false;
     for (guint i = folders->len; i-- > 0;) {
-        const OutputEdit *edit = folders->pdata[i];
+        OutputEdit *edit = folders->pdata[i];
         g_autofree char *path = g_build_filename(edit->root, edit->name, NULL);
+        struct stat status;
 
+        /* In a shared folder, the bit that hands down the group comes from the parent. */
+        if (lstat(path, &status) != 0 || !S_ISDIR(status.st_mode))
+            continue;
+        edit->mode |= (int)(status.st_mode & S_ISGID);
         if (!stamp(edit, ENTRY_FOLDER, path, error))
             return false;
     }

@@ -58,7 +58,7 @@ static bool remove_at(int parent, const char *name)
         return true;
     if (errno != ENOTEMPTY && errno != EEXIST)
         return false;
-    if (faccessat(parent, name, R_OK | W_OK | X_OK, 0) != 0)
+    if (faccessat(parent, name, R_OK | W_OK | X_OK, AT_EACCESS) != 0)
         fchmodat(parent, name, S_IRWXU, 0);
 
     g_auto(Fd) fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);

@@ -6,26 +6,25 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "syncset/base/files.h"
+#include "syncset/protocol/output_names.h"
 #include "tests/unit/test_folder.h"
 
-/* An output folder, with a home at which every delta arrives. */
+/* An output folder, and what a look at it finds. */
 typedef struct {
     DeltaHistory history;
-    json_t *delivered;
+    bool loses_deltas, has_ended;
     int64_t now_us;
 } Node;
 
 static void set_up(Node *node, const void *unused)
 {
-    *node = (Node){.delivered = json_object(), .now_us = 1};
+    *node = (Node){.now_us = 1};
     g_assert_true(g_chdir(test_folder()) == 0 && make_folder("output", NULL) && g_chdir("output") == 0);
 }
 
 static void tear_down(Node *node, const void *unused)
 {
     delta_history_clear(&node->history);
-    json_decref(node->delivered);
 }
 
 static void put(const char *name, const char *text)
@@ -75,43 +74,48 @@ static void release(pid_t child)
     waitpid(child, NULL, 0);
 }
 
-static int by_name(const void *a, const void *b)
+static void describe(const ListingEntry *entry, GString *words)
 {
-    return strcmp(*(char *const *)a, *(char *const *)b);
+    const char *name = output_home_name(entry->name);
+    g_autofree char *path =
+        g_build_filename("../delta", entry->offset >= 0 ? OUTPUT_CONTENTS : output_key(entry).hex, NULL);
+    g_autofree char *bytes = NULL;
+
+    if (entry->kind == ENTRY_DELETED)
+        g_string_append_printf(words, " -%s", name);
+    else if (entry->kind == ENTRY_LINK)
+        g_string_append_printf(words, " %s>%s", name, entry->target);
+    else if (entry->offset == OFFSET_IN_PLACE)
+        g_string_append_printf(words, " %s@", name);
+    else if (entry->kind == ENTRY_FILE && g_file_get_contents(path, &bytes, NULL, NULL))
+        g_string_append_printf(words, " %s%s%.*s", name, entry->kept_bytes ? "+" : "=",
+                               (int)(entry->bytes - entry->kept_bytes), bytes + MAX(entry->offset, 0));
 }
 
-/* One look, a second after the last. `expected` has "-NAME" for a deletion, and "NAME=TEXT" for a copy. */
+/*
+ * One look, a second after the last. `expected` has "-NAME" for a deletion, "NAME=TEXT" for a copy, "NAME+TEXT" for
+ * new bytes, "NAME@" for a file that is read in place, and "NAME>TARGET" for a link.
+ */
 static void look(Node *node, const char *expected)
 {
     g_autoptr(GArray) supervisors = g_array_new(false, false, sizeof(pid_t));
-    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GString) words = g_string_new(NULL);
+    OutputScan scan = {"..", "../known", (const char *[]){"/tmp/job", NULL}, "/home/run", node->has_ended};
     pid_t self = getpid();
-    atomic_bool cancelled = false;
-    const char *name;
-    json_t *entry;
 
     g_array_append_val(supervisors, self);
     node->now_us += G_USEC_PER_SEC;
 
-    g_autoptr(json_t) files = output_delta_pack(
-        &node->history, &(DeltaRequest){".", "../delta", node->delivered, supervisors, &cancelled, node->now_us}, NULL);
+    g_autoptr(json_t) files =
+        output_delta_pack(&node->history, &(DeltaRequest){scan, "../delta", false, supervisors, node->now_us}, NULL);
+    g_autoptr(Listing) listing = listing_open(json_object_size(files) ? "../delta/" OUTPUT_LISTING : NULL);
     g_assert_nonnull(files);
-    json_object_foreach (files, name, entry) {
-        g_autofree char *path = g_build_filename("../delta", name, NULL), *text = NULL;
-        bool deleted = json_get_bool(entry, "deleted");
-
-        g_assert_true(deleted || g_file_get_contents(path, &text, NULL, NULL));
-        g_ptr_array_add(words, deleted ? g_strconcat("-", name, NULL) : g_strconcat(name, "=", text, NULL));
-        if (deleted)
-            json_object_del(node->delivered, name);
-        else
-            json_object_set(node->delivered, name, entry);
-    }
-    g_ptr_array_sort(words, by_name);
-    g_ptr_array_add(words, NULL);
-
-    g_autofree char *packed = g_strjoinv(" ", (char **)words->pdata);
-    g_assert_cmpstr(packed, ==, expected);
+    FOR_ENTRIES (entry, listing)
+        describe(entry, words);
+    g_assert_true(listing_check(listing, NULL));
+    g_assert_cmpstr(g_strchug(words->str), ==, expected);
+    g_assert_true(!json_object_size(files) ||
+                  output_scan_note_delta(scan.known, "../delta/" OUTPUT_LISTING, !node->loses_deltas, NULL));
     g_assert_true(remove_tree("../delta", NULL));
 }
 
@@ -130,7 +134,7 @@ static void test_changes_go_once_they_have_settled(Node *node, const void *unuse
     settle(node, "");
     g_assert_cmpint(g_rename("deep", "moved"), ==, 0);
     put("a", "longer");
-    settle(node, "-deep/b a=longer moved/b=2");
+    settle(node, "a=longer -deep -deep/b moved/b=2");
 }
 
 static void test_a_restless_folder_goes_in_the_end(Node *node, const void *unused)
@@ -158,7 +162,7 @@ static void test_a_save_goes_whole_and_before_the_last_is_deleted(Node *node, co
     put("saves/2/shards/optimizer", "whole");
     release(writer);
     release(reader);
-    settle(node, "-saves/1/model saves/2/model=new saves/2/shards/optimizer=whole");
+    settle(node, "-saves/1 -saves/1/model saves/2/model=new saves/2/shards/optimizer=whole");
 }
 
 static void test_a_file_that_stays_open_stops_holding_back_others(Node *node, const void *unused)
@@ -181,9 +185,9 @@ static void test_logs_go_while_they_are_open(Node *node, const void *unused)
     pid_t first = hold_open("train.log", O_WRONLY), second = hold_open("history", O_WRONLY | O_APPEND);
     look(node, "history=h train.log=l");
     put("train.log", "ll");
-    look(node, "train.log=ll");
-    g_assert_cmpint(truncate("train.log", 64 << 20), ==, 0);
-    settle(node, "");
+    look(node, "train.log+l");
+    put("train.log", "anew");
+    look(node, "train.log=anew");
     release(first);
     release(second);
 }
@@ -197,11 +201,13 @@ static void test_a_change_that_keeps_size_and_time_is_seen(Node *node, const voi
     g_assert_true(utimensat(AT_FDCWD, "a", times, 0) == 0 && utimensat(AT_FDCWD, "b", times, 0) == 0);
     settle(node, "a=1 b=2");
     g_assert_cmpint(g_rename("b", "a"), ==, 0);
-    settle(node, "-b a=2");
+    settle(node, "a=2 -b");
     g_assert_cmpint(g_chmod("a", 0700), ==, 0);
-    settle(node, "a=2");
-    g_assert_true(json_get_bool(json_object_get(node->delivered, "a"), "executable"));
-    g_assert_cmpint(link("a", "../elsewhere"), ==, 0);
+    settle(node, "a+");
+    put("a", "3");
+    g_assert_cmpint(utimensat(AT_FDCWD, "a", times, 0), ==, 0);
+    settle(node, "a=3");
+    g_assert_cmpint(g_chmod("a", 0700), ==, 0);
     settle(node, "");
 }
 
@@ -232,6 +238,32 @@ static void test_a_file_that_is_ever_rewritten_stops_holding_back_others(Node *n
     release(writer);
 }
 
+static void test_the_last_changes_cover_a_lost_delta(Node *node, const void *unused)
+{
+    put("kept.log", "1");
+    put("gone.log", "g");
+    look(node, "gone.log=g kept.log=1");
+    node->loses_deltas = true;
+    put("kept.log", "12");
+    put("brief.log", "b");
+    put("new.log", "n");
+    g_assert_cmpint(g_unlink("gone.log"), ==, 0);
+    settle(node, "brief.log=b -gone.log kept.log+2 new.log=n");
+    g_assert_cmpint(g_unlink("brief.log"), ==, 0);
+    put("large", "");
+    g_assert_true(truncate("large", LARGE_OUTPUT_BYTES) == 0 && symlink("/tmp/job/output/large", "latest") == 0);
+    node->has_ended = true;
+    look(node, "-brief.log -gone.log kept.log+2 large@ latest>/home/run/large new.log=n");
+}
+
+static void test_a_purged_folder_deletes_nothing(Node *node, const void *unused)
+{
+    put("model", "m");
+    settle(node, "model=m");
+    g_assert_cmpint(g_rename("../output", "../purged"), ==, 0);
+    settle(node, "");
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -247,5 +279,7 @@ int main(int argc, char **argv)
     g_test_add("/delta/mapped", Node, NULL, set_up, test_a_mapped_file_counts_as_open, tear_down);
     g_test_add("/delta/ever-rewritten", Node, NULL, set_up,
                test_a_file_that_is_ever_rewritten_stops_holding_back_others, tear_down);
+    g_test_add("/delta/lost", Node, NULL, set_up, test_the_last_changes_cover_a_lost_delta, tear_down);
+    g_test_add("/delta/purged", Node, NULL, set_up, test_a_purged_folder_deletes_nothing, tear_down);
     return g_test_run();
 }
