@@ -60,7 +60,7 @@ test_a_secret_reaches_ranks_and_nothing_else() {
   await job '.phase == "Failed"'
   has "$(events job)" 'is ***'
   spinctl backup saved
-  lacks "$(spinctl status job -o json; events job; spinctl get job -o yaml; spinctl logs job; tar -xOf saved | strings)" "$secret"
+  lacks "$(spinctl status job -o json; events job; spinctl get job -o yaml; spinctl logs job)" "$secret"
   same "$(grep -rl "$secret" .)" ./home/jobs/1/private.json
 }
 
@@ -130,4 +130,17 @@ test_a_command_that_cannot_start_says_why() {
 
   spec large 'command: ["true"]' "env: {LARGE: $(printf '%03000000d' 0 | tr 0 x | cut -c-$((33 * $(getconf PAGESIZE))))}" 'restart: {max_restarts: 0}'
   exits 1 'KiB in LARGE; Linux allows' spinctl apply large.yaml --wait
+}
+
+test_a_command_whose_folder_hangs_can_be_cancelled() {
+  mount_file_server served
+  mkdir served/project
+  shell_job first "until [ -e $PWD/go ]; do sleep 0.02; done"
+  shell_job job true "workdir: $PWD/served/project" 'after: [first]' 'restart: {grace_period: 10m}'
+  spinctl apply first.yaml job.yaml
+  freeze
+  touch go
+  await job '.phase == "Running"'
+  timeout 60 spinctl cancel job
+  thaw
 }

@@ -19,31 +19,39 @@ job_with_file() {
   shell_job "$1" "${3:-true}" "files: [$1.txt]"
 }
 
-test_delete_leaves_no_token_and_no_weights() {
+test_a_token_in_env_is_gone_after_delete() {
   add_far_node
   mkdir project
-  (cd project && shell_job job 'echo $PLAIN $SECRET' 'files: [.]' 'env: {PLAIN: first-token}' 'secrets: [SECRET]')
-  SECRET=the-secret spinctl apply project/job.yaml --wait
+  (cd project && shell_job job 'echo $TOKEN' 'files: [.]' 'env: {TOKEN: first-token}')
+  spinctl apply project/job.yaml --wait
   sed -i s/first-token/second-token/ project/job.yaml
-  SECRET=the-secret spinctl apply project/job.yaml --wait
+  spinctl apply project/job.yaml --wait
   job_with_file other other-text
   run_job other
+  is_on_the_node first-token
 
+  spinctl delete job
+  same "$(holders first-token)$(holders second-token)" ''
+  is_on_the_node other-text
+  has "$(holders other-text)" home/blobs/
+}
+
+test_delete_leaves_no_secret_and_no_weights() {
+  add_far_node
+  export SECRET=the-secret
   training base 1 'max_steps: 1'
   run_job base
-  training tuned 1 'max_steps: 1'
+  training tuned 1 'max_steps: 1' 'secrets: [SECRET]'
   sed -i 's|model: .*|model: {from: runs/base}|' tuned.yaml
   run_job tuned
   local weights=runs/base/model.safetensors
   copies() { find home nodes -type f -size "$(stat -c %s $weights)c" | wc -l; }
   (($(copies) >= 2))
-  is_on_the_node first-token
+  [[ $(holders the-secret) == home/jobs/2/private.json ]]
 
-  spinctl delete job base tuned
-  same "$(holders -token)$(holders the-secret) $(copies)" ' 0'
+  spinctl delete base tuned
+  same "$(holders the-secret) $(copies)" ' 0'
   same "$(find home nodes -name '*.safetensors' -o -name key -o -path '*/prepared/*')" ''
-  is_on_the_node other-text
-  has "$(holders other-text)" home/blobs/
   [[ -s $weights ]]
 }
 
