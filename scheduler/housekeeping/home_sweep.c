@@ -180,7 +180,8 @@ bool home_sweep_run(HomeSweep *taken, SweepResult *result, GError **error)
     g_autoptr(GPtrArray) gone = find_folders_of_gone_jobs(sweep);
     g_autoptr(GError) no_room = NULL;
 
-    *(sweep->result = result) = (SweepResult){0};
+    *result = (SweepResult){0};
+    sweep->result = result;
     /* The folders go last, so they tell the next controller of a `delete` that this one did not finish. */
     sweep->options.is_thorough |= gone->len > 0;
 

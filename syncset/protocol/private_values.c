@@ -17,13 +17,13 @@ static const char *const for_this_machine[] = {
 
 static const char *const not_the_callers[] = {
     /* A machine's. */
-    "HOST", "HOSTNAME", "TMPDIR", "TMP", "TEMP", "*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
+    "HOST", "HOSTNAME", "TMPDIR", "TMP", "TEMP", "*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "SPIN_HOME",
     /* A login's, or its shell's. */
     "HOME", "USER", "LOGNAME", "SHELL", "MAIL", "SSH_*", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR",
     "XDG_SESSION_*", "DBUS_*", "KRB5CCNAME", "TMUX", "TMUX_PANE", "STY", "PWD", "OLDPWD", "SHLVL", "_",
     /* A launcher's. Spin sets some of them itself. */
     "RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_*", "TORCHELASTIC_*", "PET_*", "SLURM_*", "SLURMD_*", "SRUN_*",
-    "PBS_*", "LSB_*", "OMPI_COMM_WORLD_*", "PMI_*", "PMIX_*", "SPIN_*", NULL};
+    "PBS_*", "LSB_*", "OMPI_COMM_WORLD_*", "PMI_*", "PMIX_*", NULL};
 /* clang-format on */
 
 static bool matches(const char *name, const char *const *patterns)
