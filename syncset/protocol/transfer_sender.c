@@ -9,6 +9,7 @@
 enum {
     FRAME_OVERHEAD_BYTES = 64,
     ACK_BYTES = 32 << 10, /* Less than this is not worth an acknowledgement, and counts as an empty link. */
+    ACKS_PER_WINDOW = 4,
     LEAST_WINDOW_BYTES = WIRE_MAX_PAYLOAD_BYTES,
     MOST_WINDOW_BYTES = 8 << 20,
     TARGET_DELAY_US = 100000,
@@ -115,11 +116,11 @@ static void send_piece(TransferSender *sender, const Piece *piece)
 {
     TransferMessage message = {TRANSFER_PIECE, .piece = {piece->id, (char *)piece->fault}};
     int64_t bytes = piece->fault ? 0 : piece->bytes;
-    bool is_alone = sender->marked == sender->acknowledged;
+    bool is_alone = sender->sent - sender->acknowledged < ACK_BYTES;
 
     if (sender->peer_acknowledges)
         sender->sent += bytes + FRAME_OVERHEAD_BYTES;
-    if (sender->sent - sender->marked >= ACK_BYTES) {
+    if (sender->sent - sender->marked >= MAX(ACK_BYTES, sender->window_bytes / ACKS_PER_WINDOW)) {
         message.piece.sent_bytes = sender->marked = sender->sent;
         message.piece.sent_us = g_get_monotonic_time();
         if (is_alone)
@@ -128,9 +129,15 @@ static void send_piece(TransferSender *sender, const Piece *piece)
     wire_send_payload(sender->wire, transfer_message_encode(&message), piece->data, bytes);
 }
 
+/* A window that has shrunk may be full of pieces that asked for no ack. */
+static bool has_room(const TransferSender *sender)
+{
+    return sender->sent - sender->acknowledged < sender->window_bytes || sender->marked == sender->acknowledged;
+}
+
 static void send_what_fits(TransferSender *sender)
 {
-    while (sender->ready.length && sender->sent - sender->acknowledged < sender->window_bytes) {
+    while (sender->ready.length && has_room(sender)) {
         Flow *flow = g_queue_pop_head(&sender->ready);
         Piece *piece = g_queue_pop_head(&flow->pieces);
 

@@ -461,19 +461,24 @@ static void test_flight_is_bounded_over_all_jobs(void)
     g_assert_cmpint(near.payload_bytes, <=, 4 * PIECE);
 }
 
+static int64_t pieces_in_flight(void)
+{
+    settle();
+    return (near.payload_bytes - json_integer_value(json_object_get(g_queue_peek_head(&far.acks), "sent_bytes"))) /
+           PIECE;
+}
+
 static void test_window_follows_the_delay(void)
 {
     const int64_t clock_ms = -5000000;
 
     connect_slowly();
-    fetch_for(1, TRAFFIC_FILES, 0, "a", 80 * PIECE);
-    for (int i = 0; i < 15; i++)
-        pass_ack(clock_ms);
-    settle();
-    g_assert_cmpuint(far.acks.length, >=, 15);
-    for (int i = 0; i < 24; i++)
-        pass_ack(clock_ms + 500);
-    g_assert_cmpuint(far.acks.length, <=, 15 / 2);
+    fetch_for(1, TRAFFIC_FILES, 0, "a", 160 * PIECE);
+    while (pieces_in_flight() < 12)
+        g_assert_true(pass_ack(clock_ms));
+    while (pieces_in_flight() > 0)
+        g_assert_true(pass_ack(clock_ms + 500));
+    g_assert_cmpstr(fetched->str, ==, "");
 }
 
 static void test_cancel_drops_what_is_queued(void)
