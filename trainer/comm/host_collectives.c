@@ -80,6 +80,8 @@ static void *work(void *data)
     /* Signals are for the rank's own thread. */
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
+    /* On a busy core it then takes many packets at a time, instead of preempting the kernels for each. */
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
 
     g_mutex_lock(&self->lock);
     for (Operation operation = {CONNECT}; operation.kind != LEAVE && !self->failure;) {
