@@ -108,7 +108,7 @@ int64_t cache_store_sweep(CacheStore *store, GHashTable *needed, bool dry_run, b
         if (!file->is_passing && g_hash_table_contains(needed, strchr(file->name, '/') + 1))
             continue;
 
-        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
+        G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
         forget_past_uses(store);
         if (!g_hash_table_contains(store->in_use, file->name)) {
             bytes += dry_run || g_unlink(file->path) == 0 ? file->bytes : 0;
@@ -129,7 +129,7 @@ static int newest_first(const void *a, const void *b)
 
 void cache_store_trim(CacheStore *store)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->lock);
     int64_t now = g_get_real_time() / G_USEC_PER_SEC, kept_bytes = 0;
 
     if (!forget_past_uses(store))

@@ -101,12 +101,13 @@ static char *binary_fault(const char *path, Fd fd, const Head *head, int exit_co
                                              : g_strdup_printf("\"%s\" is built for %s, but this node runs Linux on %s",
                                                                path, processor ?: "another system", here.machine);
     }
-    for (int i = 0; i < elf->e_phnum; i++) {
-        ElfW(Phdr) segment;
+
+    ElfW(Phdr) segment;
+    lseek(fd, (off_t)elf->e_phoff, SEEK_SET);
+    for (int i = 0; i < elf->e_phnum && read(fd, &segment, sizeof segment) == sizeof segment; i++) {
         char loader[PATH_MAX] = "";
 
-        if (pread(fd, &segment, sizeof segment, (off_t)(elf->e_phoff + i * sizeof segment)) == sizeof segment &&
-            segment.p_type == PT_INTERP && pread(fd, loader, sizeof loader - 1, (off_t)segment.p_offset) > 0 &&
+        if (segment.p_type == PT_INTERP && pread(fd, loader, sizeof loader - 1, (off_t)segment.p_offset) > 0 &&
             file_size(loader) < 0)
             return g_strdup_printf("\"%s\" needs the loader %s, which this node lacks; it was built for another system",
                                    path, loader);

@@ -36,7 +36,7 @@ static bool write_private(const char *path, const char *text, const char *twin, 
     g_autofree char *folder = g_path_get_dirname(path), *known = twin ? read_text(twin) : NULL;
 
     return make_folder(folder, error) &&
-           ((g_strcmp0(known, text) == 0 && (g_str_equal(twin, path) || link(twin, path) == 0)) ||
+           ((known && g_str_equal(known, text) && (g_str_equal(twin, path) || link(twin, path) == 0)) ||
             g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600,
                                      error));
 }

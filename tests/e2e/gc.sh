@@ -11,6 +11,8 @@ add_far_node() {
 # Lists the files of Spin's own that hold the text.
 holders() { grep -rlF --exclude-dir=spin-agents -- "$1" home nodes || true; }
 is_nowhere() { [[ -z $(holders "$1") ]]; }
+# A gang's folder is removed in the background when its attempt ends.
+no_gangs_left() { ! compgen -G 'nodes/*/gangs/*' >/dev/null; }
 is_on_the_node() { [[ $(holders "$1") == *nodes/* ]]; }
 
 # job_with_file NAME TEXT [SCRIPT]
@@ -31,6 +33,7 @@ test_a_token_in_env_is_gone_after_delete() {
   is_on_the_node first-token
 
   spinctl delete job
+  eventually no_gangs_left
   same "$(holders first-token)$(holders second-token)" ''
   is_on_the_node other-text
   has "$(holders other-text)" home/blobs/
@@ -46,6 +49,7 @@ test_delete_leaves_no_secret_and_no_weights() {
   run_job tuned
   local weights=runs/base/model.safetensors
   copies() { find home nodes -type f -size "$(stat -c %s $weights)c" | wc -l; }
+  eventually no_gangs_left
   (($(copies) >= 2))
   [[ $(holders the-secret) == home/jobs/2/private.json ]]
 
@@ -89,6 +93,7 @@ test_gc_frees_copies_and_keeps_what_a_job_needs() {
   spinctl apply paused.yaml
   await paused '.phase == "Running"'
   spinctl suspend paused
+  eventually no_gangs_left
   spinctl apply tried.yaml --dry-run
   [[ -n $(holders tried-text) ]]
 
