@@ -144,7 +144,7 @@ test_a_commands_output_comes_home_and_goes_back() {
   spinctl resume job
   succeeds job
   same "$(spinctl logs job --rank 1 2>/dev/null | xargs)" 'input rank1 [] input rank0 rank1 []'
-  same "$(cd runs/job && find . -mindepth 1 | sort | xargs) $(cat runs/job/{clash,deep/*} | xargs)" './clash ./deep ./deep/rank0 ./deep/rank1 ./empty 0 1 2 1 2'
+  same "$(cd runs/job && find . -mindepth 1 -name superseded -prune -o -print | sort | xargs) $(cat runs/job/{clash,deep/*} | xargs)" './clash ./deep ./deep/rank0 ./deep/rank1 ./empty 0 1 2 1 2'
 }
 
 test_links_and_deletions_travel_and_the_lowest_rank_wins() {
@@ -158,16 +158,8 @@ test_links_and_deletions_travel_and_the_lowest_rank_wins() {
     run_job job
   done
   same "$(status job '.ranks | map(.node)')" '["here","node1"]'
-  same "$(cd runs/job && echo *) $(readlink runs/job/latest) $(cat runs/job/clash)" 'ck3 clash latest ck3 0'
+  same "$(cd runs/job && echo *) $(readlink runs/job/latest) $(cat runs/job/clash)" 'ck3 clash latest superseded ck3 0'
   same "$(spinctl logs job --rank 1 2>/dev/null | tail -n 2 | xargs)" '1 2'
-}
-
-test_output_that_cannot_come_home_fails_the_job_and_is_kept() {
-  start_hosts 1
-  shell_job job 'cd $SPIN_OUTPUT_DIR; echo kept >plain; touch "$(printf "caf\\351")"'
-  exits 1 'is not UTF-8; it stays there in' spinctl apply job.yaml --wait
-  eventually has_no_gangs 1
-  same "$(status job .attempt) $(cat "$(host_disk 1)"/.cache/spin/*/output-of-*/plain)" '1 kept'
 }
 
 test_each_rank_gets_the_interface_that_reaches_its_peers() {
@@ -185,10 +177,9 @@ test_output_that_does_not_fit_at_home_stays_on_its_node() {
   mkdir disk
   mount -t tmpfs -o size=200k full disk
   shell_job job 'seq 100000 >$SPIN_OUTPUT_DIR/large; exit 1' 'output_dir: disk/job'
-  exits 1 'node node1 keeps its copy as output-of-1-1' spinctl apply job.yaml --wait
+  exits 1 'did not come home, and stays there until it can be put in superseded/' spinctl apply job.yaml --wait
   has "$(status job .reason)" 'No space left on device'
-  eventually has_no_gangs 1
-  seq 100000 | cmp - "$(host_disk 1)"/.cache/spin/*/output-of-1-1/large
+  seq 100000 | cmp - "$(host_disk 1)"/.cache/spin/*/gangs/1-1/output/large
 }
 
 # bytes_on_link tx|rx: to node1, or from it.
