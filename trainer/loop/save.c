@@ -1,5 +1,6 @@
 #include "trainer/loop/save.h"
 
+#include <errno.h>
 #include <glob.h>
 #include <sys/statvfs.h>
 
@@ -80,26 +81,27 @@ static bool lacks_room(const Save *save)
            disk.f_bavail * disk.f_frsize < save->needed_bytes + MIN(disk.f_blocks * disk.f_frsize / 20, 1 << 30);
 }
 
-/*
- * While earlier saves are on their way, a lack of room passes, and so may a failure: a quota shows only as that. Once
- * they are gone it has two tries, since the user may have deleted the folder under the first.
- */
+/* Cleaning up after a failed write changes errno, but its text ends the message. */
+static bool is_disk_full(const GError *error)
+{
+    return g_str_has_suffix(error->message, g_strerror(ENOSPC)) || g_str_has_suffix(error->message, g_strerror(EDQUOT));
+}
+
+/* Any other failure has a second try, since the user may have deleted the folder under the first. */
 static bool write_when_there_is_room(Save *save, GError **error)
 {
-    for (int last_tries = 2;;) {
+    for (int tries = 2;;) {
         g_autoptr(GError) fault = NULL;
         bool may_wait = save->setup->order() != ORDER_LEAVE && has_earlier_saves(save);
 
-        if (!(may_wait && lacks_room(save))) {
-            g_atomic_int_set(&save->waits_for_disk, false);
-            if (write_files(save, &fault))
-                return true;
-            if (!may_wait && --last_tries == 0)
-                return fail(error, fault->code, "%s", fault->message);
-        }
-        if (may_wait) {
+        if (!(may_wait && lacks_room(save)) && write_files(save, &fault))
+            return true;
+        if (may_wait && (!fault || is_disk_full(fault))) {
             g_atomic_int_set(&save->waits_for_disk, true);
             g_usleep(fault ? RETRY_US : DISK_POLL_US);
+            g_atomic_int_set(&save->waits_for_disk, false);
+        } else if (--tries == 0) {
+            return fail(error, fault->code, "%s", fault->message);
         }
     }
 }

@@ -127,6 +127,19 @@ static void test_every_rank_reports_a_best_save_as_such(void)
     }
 }
 
+/* The loss falls, so the first saved step stays the best. */
+static void test_saves_name_the_best_so_far(void)
+{
+    g_autoptr(Trial) trial = new_trial("'max_steps': 4, 'eval_steps': 1, 'save_steps': 2, 'learning_rate': 0.001,"
+                                       "'metric_for_best_model': 'loss', 'greater_is_better': true");
+    g_autoptr(Outcome) o = trial_run_to(trial, (Attempt){1}, RANK_FINISHED);
+    g_autoptr(json_t) saves = outcome_reports(o, 0, "saved");
+
+    g_assert_true(json_get_bool(json_array_get(saves, 0), "best"));
+    g_assert_false(json_get_bool(json_array_get(saves, 1), "best"));
+    assert_column(json_object_get(json_array_get(saves, 1), "evaluations"), "step", "4 2");
+}
+
 static double first_loss(const char *edit)
 {
     g_autoptr(Trial) trial = new_trial("'max_steps': 1");
@@ -325,6 +338,7 @@ int main(int argc, char **argv)
     g_test_add_func("/loop/resume-at-or-beyond-the-end", test_resume_at_or_beyond_the_end);
     g_test_add_func("/loop/another-model-is-refused", test_another_model_is_refused);
     g_test_add_func("/loop/unlike-ranks-stay-equal", test_unlike_ranks_stay_equal);
+    g_test_add_func("/loop/best-so-far", test_saves_name_the_best_so_far);
     g_test_add_func("/loop/best-save", test_every_rank_reports_a_best_save_as_such);
     return g_test_run();
 }
