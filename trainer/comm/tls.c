@@ -75,7 +75,8 @@ static int offer_psk(SSL *ssl, const EVP_MD *digest, const unsigned char **ident
 
 static void *set_up_openssl(void *unused)
 {
-    /* A node's openssl.cnf is for its own OpenSSL, whose modules it names. A rank may exit while a thread is in here. */
+    /* A node's openssl.cnf is for its own OpenSSL, whose modules it names. A rank may exit while a thread is in here.
+     */
     OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, NULL);
     context = SSL_CTX_new(TLS_method());
     socket_method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "socket");
@@ -85,7 +86,7 @@ static void *set_up_openssl(void *unused)
     SSL_CTX_set_psk_use_session_callback(context, offer_psk);
     SSL_CTX_set_psk_find_session_callback(context, find_psk);
     SSL_CTX_set_num_tickets(context, 0);
-    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE);
+    SSL_CTX_set_mode(context, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     BIO_meth_set_read(socket_method, bio_read);
     BIO_meth_set_write(socket_method, bio_write);
     BIO_meth_set_ctrl(socket_method, bio_control);
@@ -126,7 +127,8 @@ Tls *tls_new(int socket, TlsRole role, const char *key, GError **error)
     if (!key || !*key)
         fail(error, SPIN_ERROR_SYSTEM, "this rank was not given its gang's key");
     else if (!set_up(tls, role, key))
-        fail(error, SPIN_ERROR_SYSTEM, "cannot set up TLS: %s", ERR_reason_error_string(ERR_get_error()) ?: "no reason");
+        fail(error, SPIN_ERROR_SYSTEM, "cannot set up TLS: %s",
+             ERR_reason_error_string(ERR_get_error()) ?: "no reason");
     else
         return g_steal_pointer(&tls);
     return NULL;
@@ -178,7 +180,8 @@ ssize_t tls_read(Tls *tls, void *data, size_t bytes)
 static void update_key_if_due(Tls *tls)
 {
     if (tls->records >= tls_records_per_key && !tls->is_mid_record &&
-        poll(&(struct pollfd){tls->socket, POLLOUT}, 1, 0) > 0 && SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
+        poll(&(struct pollfd){tls->socket, POLLOUT}, 1, 0) > 0 &&
+        SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
         tls->records = 0;
 }
 
