@@ -23,6 +23,8 @@ target_link_libraries(spind PRIVATE scheduler)
 
 add_executable(spin-agent spin-agent/main.c)
 target_link_libraries(spin-agent PRIVATE agent)
+# Each supervisor is a fork, and would otherwise bind its symbols again.
+target_link_options(spin-agent PRIVATE -Wl,-z,now)
 
 file(GLOB standalone CONFIGURE_DEPENDS spin-train/*.c)
 list(FILTER standalone EXCLUDE REGEX /main.c$)
