@@ -11,6 +11,23 @@ enum {
     LEAVE_MS = 2000
 };
 
+void attempt_tell(Cluster *cluster, Job *job, const Member *member)
+{
+    if (job->desired > DESIRED_RUN && member->state < GANG_ENDED && cluster_node(cluster, member->node)->connected) {
+        job->is_disturbed = true;
+        job_touch(cluster, job);
+    }
+    command(cluster, COMMAND_TELL, job->id, job->attempt, member->node);
+}
+
+/* The final model may be the best of any checkpoint, so a finished job waits for them all. */
+static void ask_to_close(Cluster *cluster, Job *job)
+{
+    job->awaits_older_saves = job_all_ranks_finished(job) && leftovers_bring_older_saves(cluster, job);
+    if (!job->awaits_older_saves)
+        command(cluster, COMMAND_CLOSE, job->id, job->attempt, NULL);
+}
+
 static void repeat_commands(Cluster *cluster, Job *job)
 {
     if (job->stage == STAGE_OPENING) {
@@ -19,9 +36,9 @@ static void repeat_commands(Cluster *cluster, Job *job)
     }
     FOR_EACH (Member, member, job->members)
         if (member->state != GANG_MISSING)
-            command(cluster, COMMAND_TELL, job->id, job->attempt, member->node);
+            attempt_tell(cluster, job, member);
     if (job->stage == STAGE_CLOSING)
-        command(cluster, COMMAND_CLOSE, job->id, job->attempt, NULL);
+        ask_to_close(cluster, job);
 }
 
 void attempt_wake(Cluster *cluster, Job *job)
@@ -51,7 +68,10 @@ void attempt_begin(Cluster *cluster, Job *job)
 {
     g_autoptr(GString) nodes = g_string_new(NULL);
 
-    job->attempt++;
+    job->attempt = MAX(job->attempt, unknown_gangs_last_attempt(cluster, job)) + 1;
+    g_autofree char *key = gang_key(job->id, job->attempt);
+    replace_text(&job->token, g_strdup_printf("%016" G_GINT64_MODIFIER "x-%s", cluster->epoch, key));
+    job->is_disturbed = false;
     dependency_note_met(job);
     job->ending = ENDING_NONE;
     job->culprit = job->rescuer = job->hung = UNSET;
@@ -64,6 +84,40 @@ void attempt_begin(Cluster *cluster, Job *job)
     enter(cluster, job, STAGE_OPENING, DESIRED_PREPARE);
 }
 
+void attempt_adopt(Cluster *cluster, Job *job)
+{
+    g_autofree char *key = gang_key(job->id, job->attempt);
+
+    FOR_EACH (Member, member, job->members) {
+        member->state = member->state == GANG_MISSING ? GANG_READY : member->state;
+        member->holding = HOLDS_COPIES;
+        member->is_kept = false;
+        member->is_returning = job->is_disturbed || job->members->len > 1;
+        g_hash_table_remove(cluster_node(cluster, member->node)->stale, key);
+    }
+    /* The ranks report their totals. */
+    FOR_EACH (Rank, rank, job->ranks)
+        job->usage.used_cpu_ms -= rank->cpu_ms;
+    job->not_before_ms = 0;
+    job_event(cluster, job, "Adopted", "its gang is back%s",
+              job->is_disturbed ? ", and ends once its files are home" : "");
+    if (job->phase == PHASE_SUSPENDED)
+        job_move(cluster, job, PHASE_PENDING);
+    if (job->is_disturbed) {
+        job->ending = ENDING_LOST;
+        enter(cluster, job, STAGE_ENDING, DESIRED_KILL);
+        return;
+    }
+    job->ending = ENDING_NONE;
+    replace_text(&job->cause, NULL);
+    enter(cluster, job, STAGE_RUNNING, DESIRED_RUN);
+    if (job->goal != GOAL_RUN)
+        attempt_end_to_rest(cluster, job, "it is suspended");
+    FOR_EACH (Member, member, job->members)
+        if (cluster_node(cluster, member->node)->draining)
+            attempt_end(cluster, job, ENDING_MOVED, "node %s is draining", member->node);
+}
+
 void core_attempt_opened(Cluster *cluster, Job *job, const Opening *opening)
 {
     if (job->stage != STAGE_OPENING)
@@ -73,7 +127,6 @@ void core_attempt_opened(Cluster *cluster, Job *job, const Opening *opening)
     job->step = MAX(opening->resume_step, 0);
     usage_resume_from(job, job->step);
     job->checkpoint_step = opening->latest_step;
-    job->metrics_bytes = opening->metrics_bytes;
     job->redefined |= job->now.plan->fresh;
     job->now.plan->fresh = false;
     if (opening->resume_path)
@@ -116,9 +169,13 @@ bool attempt_end(Cluster *cluster, Job *job, Ending ending, const char *format, 
                            : ending == ENDING_NOT_RETRYABLE                ? DESIRED_LEAVE
                                                                            : DESIRED_HALT;
     if (job->stage == STAGE_OPENING) {
-        FOR_EACH (Member, member, job->members)
+        FOR_EACH (Member, member, job->members) {
             member->state = GANG_MISSING;
+            member->holding = HOLDS_NO_GANG;
+        }
     }
+    job->is_disturbed |= ending != ENDING_LOST || job->stage < STAGE_RUNNING;
+    job_touch(cluster, job);
     if (desired > job->desired)
         enter(cluster, job, STAGE_ENDING, desired);
     return recorded;
@@ -139,19 +196,21 @@ void core_attempt_failed(Cluster *cluster, Job *job, const GError *error)
     attempt_end(cluster, job, ending, "%s", error->message);
 }
 
-void attempt_lose_member(Cluster *cluster, Job *job, Member *member, const char *how)
+void attempt_lose_member(Cluster *cluster, Job *job, Member *member, Holding holding, const char *how)
 {
     /* A short grace period can bring a broken gang to its kill before the lost node's timeout names the cause. */
     bool was_needed = member->state < GANG_ENDED && (job->desired < DESIRED_KILL || job->ending == ENDING_BROKEN);
 
+    member->holding = holding;
+    job->is_disturbed |= holding == HOLDS_NO_GANG;
+    job_touch(cluster, job);
     if (member->state == GANG_MISSING)
         return;
     member->state = GANG_MISSING;
-    job_touch(cluster, job);
     if (was_needed)
         attempt_end(cluster, job, ENDING_LOST, "node %s %s", member->node, how);
     if (job->stage == STAGE_CLOSING)
-        command(cluster, COMMAND_CLOSE, job->id, job->attempt, NULL);
+        ask_to_close(cluster, job);
 }
 
 static bool all_members_reached(const Job *job, GangState state)
@@ -184,10 +243,36 @@ static RankHealth *health_of_ranks(const Cluster *cluster, const Job *job)
     return health;
 }
 
+static const Rank *rank_waiting_for_disk(const Job *job)
+{
+    FOR_EACH (Rank, rank, job->ranks)
+        if (rank->waits_for_disk && rank->exit_code == UNSET && !rank->frozen && rank->member->state < GANG_ENDED)
+            return rank;
+    return NULL;
+}
+
+char *core_explain_attempt(const Cluster *cluster, const Job *job)
+{
+    const Rank *rank = rank_waiting_for_disk(job);
+
+    if (job->stage == STAGE_NONE)
+        return NULL;
+    if (rank)
+        return g_strdup_printf("it is waiting for disk space on %s", rank->member->node);
+    if (job->stage == STAGE_CLOSING && job->awaits_older_saves)
+        return g_strdup("it is waiting for the saves of an earlier attempt to come home");
+    FOR_EACH (Member, member, job->members)
+        if (member->waiting && member->state == GANG_PREPARING)
+            return g_strdup_printf("node %s: %s", member->node, member->waiting);
+    return NULL;
+}
+
 static void check_hang(Cluster *cluster, Job *job)
 {
     int64_t timeout_ms = job->now.spec->restart.hang_timeout_ms;
 
+    if (rank_waiting_for_disk(job))
+        job->progress_at_ms = cluster->now_ms;
     if (!hang_is_overdue(cluster->now_ms - job->progress_at_ms, timeout_ms))
         return;
 
@@ -232,6 +317,8 @@ static void check_time_limit(Cluster *cluster, Job *job)
 void attempt_advance(Cluster *cluster, Job *job)
 {
     check_time_limit(cluster, job);
+    if (job->stage == STAGE_CLOSING && job->awaits_older_saves)
+        ask_to_close(cluster, job);
     if (job->stage == STAGE_PREPARING && all_members_reached(job, GANG_READY)) {
         job_event(cluster, job, "Started", "every node is ready");
         enter(cluster, job, STAGE_RUNNING, DESIRED_RUN);
@@ -296,10 +383,13 @@ void core_attempt_closed(Cluster *cluster, Job *job, const GError *error)
 
     if (job->stage != STAGE_CLOSING)
         return;
-    FOR_EACH (Member, member, job->members) {
-        lost_member |= member->state == GANG_MISSING;
-        command(cluster, COMMAND_FORGET, job->id, job->attempt, member->node);
+    if (job->aside) {
+        leftover_collected(cluster, job, error);
+        return;
     }
+    FOR_EACH (Member, member, job->members)
+        lost_member |= member->state == GANG_MISSING;
+    leftovers_take_attempt(cluster, job);
     if (error)
         record_ending(cluster, job,
                       g_error_matches(error, SPIN_ERROR, SPIN_ERROR_INPUT) ? ENDING_NOT_RETRYABLE

@@ -4,7 +4,6 @@
 enum {
     /* Nodes get this long to connect, so that a gang is not crowded onto the first that does. */
     SETTLE_MS = 3000,
-    BATCH_MS = 1000,
 };
 
 void core_set_time(Cluster *cluster, int64_t now_ms)
@@ -22,6 +21,7 @@ void check_deadlines(Cluster *cluster)
 {
     nodes_check_silence(cluster);
     nodes_forgive(cluster);
+    leftovers_advance(cluster);
     FOR_EACH (Job, job, cluster->live)
         attempt_advance(cluster, job);
     FOR_EACH (Job, job, cluster->queue) {
@@ -31,11 +31,6 @@ void check_deadlines(Cluster *cluster)
             cluster->replan = true;
         }
     }
-}
-
-void core_expect_more(Cluster *cluster, bool more)
-{
-    cluster->batch_until_ms = more ? cluster->now_ms + BATCH_MS : 0;
 }
 
 void core_discount_stall(Cluster *cluster, int64_t stall_ms)
@@ -51,10 +46,12 @@ void core_discount_stall(Cluster *cluster, int64_t stall_ms)
 void core_wake(Cluster *cluster)
 {
     cluster->settled_at_ms = cluster->now_ms + SETTLE_MS;
-    cluster->batch_until_ms = 0;
+    cluster->returned_at_ms = 0;
     cluster->replan = true;
-    FOR_EACH (Node, node, cluster->nodes)
+    FOR_EACH (Node, node, cluster->nodes) {
         node->heard_at_ms = cluster->now_ms;
+        node->was_away = true;
+    }
     FOR_EACH (Job, job, cluster->live)
         attempt_wake(cluster, job);
 }

@@ -164,11 +164,16 @@ Node *cluster_add_node(Cluster *cluster, NodeSpec *spec)
     return node;
 }
 
-void cluster_remove_node(Cluster *cluster, Node *node)
+void cluster_drop_unknown_gangs(Cluster *cluster, const Node *node)
 {
     for (guint i = cluster->unknown_gangs->len; i-- > 0;)
         if (((UnknownGang *)cluster->unknown_gangs->pdata[i])->node == node)
             g_ptr_array_remove_index(cluster->unknown_gangs, i);
+}
+
+void cluster_remove_node(Cluster *cluster, Node *node)
+{
+    cluster_drop_unknown_gangs(cluster, node);
     g_ptr_array_remove(cluster->nodes, node);
     g_ptr_array_remove(cluster->changes->nodes, node);
     g_hash_table_steal(cluster->nodes_by_name, node->name);
@@ -368,6 +373,9 @@ GStrv cluster_staging_tokens(const Cluster *cluster, const char *output_dir)
     FOR_EACH (Job, leftover, cluster->leftovers)
         if (leftover->token && g_str_equal(leftover->now.spec->output_dir, output_dir))
             g_strv_builder_add(tokens, leftover->token);
+    FOR_EACH (UnknownGang, unknown, cluster->unknown_gangs)
+        if (unknown->gang->token && unknown->gang->state < GANG_ENDED)
+            g_strv_builder_add(tokens, unknown->gang->token);
     return g_strv_builder_end(tokens);
 }
 

@@ -163,7 +163,6 @@ typedef struct {
     GPtrArray *members, *ranks;
     char *resume_path;
     int64_t resumed_from_step; /* It is UNSET if the attempt began anew. */
-    int64_t metrics_bytes;     /* This was the size of metrics.jsonl when the attempt began. */
     int64_t master_port;
     int64_t culprit, rescuer; /* These are ranks, or UNSET. */
     int64_t hung;             /* This rank is killed without waiting. It may be UNSET. */
@@ -180,6 +179,7 @@ typedef struct {
 
     /* The rest is not stored. */
     Behind behind;
+    bool is_awaited;         /* A leftover's nodes may be about to return. */
     bool awaits_older_saves; /* It closes once its leftovers have been collected. */
     int64_t priority;        /* This and `sweep` say where it is in the cluster's lists. */
     GPtrArray *sweep;
@@ -243,7 +243,6 @@ typedef struct Cluster {
 
     int64_t now_ms;
     int64_t settled_at_ms;  /* Until then, placement waits for nodes that are connecting for the first time. */
-    int64_t batch_until_ms; /* Until then, placement waits for the rest of an `apply`. */
     int64_t returned_at_ms; /* A node last came back at this time, so others may be about to. */
     bool replan;
     /* Where the next pass takes up the back of a queue that is too long for one, or 0. */
@@ -260,6 +259,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Cluster, cluster_free)
 Node *cluster_add_node(Cluster *cluster, NodeSpec *spec);
 Job *cluster_add_job(Cluster *cluster, int64_t id, Definition definition);
 void cluster_remove_node(Cluster *cluster, Node *node);
+void cluster_drop_unknown_gangs(Cluster *cluster, const Node *node);
 void cluster_remove_job(Cluster *cluster, Job *job);
 /* Frees a job that is at rest, between commits. It stays in the store. */
 void cluster_unload_job(Cluster *cluster, Job *job);
@@ -279,7 +279,7 @@ Job *cluster_live_job(const Cluster *cluster, int64_t id, int64_t attempt);
 Job *cluster_leftover(const Cluster *cluster, int64_t id, int64_t attempt);
 /* Returns the live job, or else the leftover while it is being collected, or else NULL. */
 Job *cluster_attempt(const Cluster *cluster, int64_t id, int64_t attempt);
-/* Returns the tokens of the attempts that are over, but may still have files in that output_dir's staging folders. */
+/* Returns the tokens of the attempts that are not live, but may still need that output_dir's staging folders. */
 GStrv cluster_staging_tokens(const Cluster *cluster, const char *output_dir);
 
 Changes *cluster_take_changes(Cluster *cluster);

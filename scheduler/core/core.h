@@ -24,8 +24,6 @@ PriorJob core_prior_job(const Job *job);
 bool core_admit(const Cluster *cluster, const SyncSet *spec, ApplyMode mode, EditKind edit, GError **error);
 /* Creates the job or, as `edit` says, moves it to the definition. */
 Job *core_apply(Cluster *cluster, Definition definition, EditKind edit, const char *summary);
-/* While more jobs of one `apply` follow, none is placed, so that their order in the files does not matter. */
-void core_expect_more(Cluster *cluster, bool more);
 /* Refuses a cycle. `proposed` has, by name, each job's `after` and each sweep's members. */
 bool core_check_order(const Cluster *cluster, const json_t *proposed, GError **error);
 /* After GOAL_DELETE, `job` may be gone. */
@@ -49,6 +47,12 @@ typedef enum {
 } GpuOffer;
 /* Says whether a `train` job that leaves `gpus` out gets one. A job that exists keeps what it has. */
 GpuOffer core_gpu_offer(const Cluster *cluster, const char *job_name, const json_t *node_selector);
+/* This counts the saves of its leftovers too. */
+Behind core_behind(const Cluster *cluster, const Job *job);
+/* Says what its live attempt waits for, if that is not plain, for g_free. It may return NULL. */
+char *core_explain_attempt(const Cluster *cluster, const Job *job);
+/* Names the node's unknown gangs, and the files that wait there, for g_free. It may return NULL. */
+char *core_node_notes(const Cluster *cluster, const Node *node);
 /* Returns the job's usage up to the present. */
 Usage core_usage(const Cluster *cluster, const Job *job);
 
@@ -64,13 +68,12 @@ void core_node_twin(Cluster *cluster, Node *node, const char *twin);
 void core_node_being_checked(Cluster *cluster, Node *node, bool is_so);
 void core_node_disconnected(Cluster *cluster, Node *node, const char *last_error);
 
-/* From the file sync, about a job's live attempt. */
+/* From the file sync, about a job's live attempt or a leftover that is being collected. */
 
 typedef struct {
     const char *resume_path; /* It is NULL if the attempt begins anew. */
     int64_t resume_step;
     int64_t latest_step; /* This is the latest checkpoint in output_dir. Both steps may be UNSET. */
-    int64_t metrics_bytes;
 } Opening;
 
 void core_attempt_opened(Cluster *cluster, Job *job, const Opening *opening);

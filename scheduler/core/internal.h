@@ -36,7 +36,11 @@ void attempt_begin(Cluster *cluster, Job *job);
 bool attempt_end(Cluster *cluster, Job *job, Ending ending, const char *format, ...) G_GNUC_PRINTF(4, 5);
 /* Ends it with none to follow. That replaces a reason why it was only moving, but not a failure's. */
 void attempt_end_to_rest(Cluster *cluster, Job *job, const char *why);
-void attempt_lose_member(Cluster *cluster, Job *job, Member *member, const char *how);
+/* `holding` is HOLDS_UNSEEN or HOLDS_NO_GANG. */
+void attempt_lose_member(Cluster *cluster, Job *job, Member *member, Holding holding, const char *how);
+/* Makes the job's last attempt live again, now that all its nodes are back. */
+void attempt_adopt(Cluster *cluster, Job *job);
+void attempt_tell(Cluster *cluster, Job *job, const Member *member);
 /* Moves it on if what it waits for has happened, or is overdue. */
 void attempt_advance(Cluster *cluster, Job *job);
 /* Starts its timeouts anew, and repeats its commands. */
@@ -45,11 +49,40 @@ void attempt_wake(Cluster *cluster, Job *job);
 /* reports.c */
 void attempt_take_report(Cluster *cluster, Job *job, Member *member, const GangReport *gang);
 
+/* leftovers.c */
+/* Lets the nodes of an attempt that is closing forget it, or else makes it a leftover. */
+void leftovers_take_attempt(Cluster *cluster, Job *job);
+enum {
+    JOB_MOVED_ON = 1, /* Its last attempt can no longer be adopted. */
+    JOB_EDITED = 2,
+    JOB_DELETED = 4,
+};
+/* `news` has those flags. */
+void leftovers_note(Cluster *cluster, const Job *job, unsigned news);
+void leftovers_advance(Cluster *cluster);
+void leftover_collected(Cluster *cluster, Job *leftover, const GError *error);
+/* Whether the job is not to be placed yet, since its last gang may be about to return. */
+bool leftovers_hold_back(const Cluster *cluster, const Job *job);
+/* Whether saves of the job's earlier attempts are on their way. */
+bool leftovers_bring_older_saves(const Cluster *cluster, const Job *job);
+/* Whether something is being collected from it, or is about to be. */
+bool leftovers_need_node(const Cluster *cluster, const Node *node);
+void leftovers_describe_node(const Cluster *cluster, const Node *node, GPtrArray *notes);
+
+/* node_gangs.c */
+/* `gangs` are the HeldGangs of its hello. */
+void node_take_gangs(Cluster *cluster, Node *node, const GPtrArray *gangs);
+void node_forget_gang(Cluster *cluster, Node *node, int64_t job, int64_t attempt, const char *token);
+/* Returns the highest number that an unknown gang with the job's id has, or 0. */
+int64_t unknown_gangs_last_attempt(const Cluster *cluster, const Job *job);
+/* Says which one is running in the job's output_dir, for g_free. Returns NULL if none is. */
+char *unknown_gangs_explain(const Cluster *cluster, const Job *job);
+
 /* node.c */
+void node_touch(Cluster *cluster, Node *node);
 void nodes_check_silence(Cluster *cluster);
 /* Gives avoided nodes one more chance once their time is up. */
 void nodes_forgive(Cluster *cluster);
-void nodes_remove_leaving(Cluster *cluster);
 /* Whether placing should wait for nodes that are on their first try. */
 bool nodes_are_settling(const Cluster *cluster);
 

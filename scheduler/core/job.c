@@ -25,7 +25,7 @@ static const bool may_move[N_PHASES][N_PHASES] = {
 void job_touch(Cluster *cluster, Job *job)
 {
     if (!job->changed)
-        g_ptr_array_add(cluster->changes->jobs, job);
+        g_ptr_array_add(job->aside ? cluster->changes->leftovers : cluster->changes->jobs, job);
     job->changed = true;
 }
 
@@ -34,6 +34,8 @@ void job_move(Cluster *cluster, Job *job, Phase phase)
     g_assert(may_move[job->phase][phase]);
     if (!phase_is_live(job->phase) || !phase_is_live(phase))
         usage_close_period(cluster, job);
+    if (phase == PHASE_STARTING || phase > PHASE_SUSPENDED)
+        leftovers_note(cluster, job, JOB_MOVED_ON);
     job->phase = phase;
     job->wait = (Wait){0};
     cluster_file_job(cluster, job);
@@ -105,6 +107,7 @@ void job_rest(Cluster *cluster, Job *job)
 
     cluster->replan = true;
     if (job->goal == GOAL_DELETE) {
+        leftovers_note(cluster, job, JOB_MOVED_ON | JOB_DELETED);
         cluster_remove_job(cluster, job);
         return;
     }

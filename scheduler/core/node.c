@@ -2,7 +2,7 @@
 #include "scheduler/core/internal.h"
 #include "syncset/base/units.h"
 
-static void touch(Cluster *cluster, Node *node)
+void node_touch(Cluster *cluster, Node *node)
 {
     if (!node->changed)
         g_ptr_array_add(cluster->changes->nodes, node);
@@ -22,7 +22,7 @@ void core_drain_node(Cluster *cluster, Node *node, bool draining)
 {
     node->draining = draining;
     node->leaving &= draining;
-    touch(cluster, node);
+    node_touch(cluster, node);
     FOR_EACH (Job, job, cluster->live)
         if (draining && live_member(job, node))
             attempt_end(cluster, job, ENDING_MOVED, "node %s is draining", node->name);
@@ -36,7 +36,7 @@ void core_remove_node(Cluster *cluster, Node *node)
 
 bool core_node_is_vacated(const Cluster *cluster, const Node *node)
 {
-    if (!node->leaving)
+    if (!node->leaving || leftovers_need_node(cluster, node) || (node->connected && json_object_size(node->to_forget)))
         return false;
     FOR_EACH (Job, job, cluster->live)
         if (job_member(job, node->name))
@@ -48,13 +48,6 @@ void core_forget_node(Cluster *cluster, Node *node)
 {
     cluster_remove_node(cluster, node);
     cluster->replan = true;
-}
-
-void nodes_remove_leaving(Cluster *cluster)
-{
-    for (guint i = cluster->nodes->len; i-- > 0;)
-        if (core_node_is_vacated(cluster, cluster->nodes->pdata[i]))
-            cluster_remove_node(cluster, cluster->nodes->pdata[i]);
 }
 
 bool core_apply_node(Cluster *cluster, NodeSpec *spec)
@@ -76,7 +69,7 @@ bool core_apply_node(Cluster *cluster, NodeSpec *spec)
     if (node->leaving)
         core_drain_node(cluster, node, false);
     node->implicit = false;
-    touch(cluster, node);
+    node_touch(cluster, node);
     FOR_EACH (Node, other, cluster->nodes)
         if (other->implicit && !other->leaving)
             core_remove_node(cluster, other);
@@ -93,12 +86,6 @@ void core_node_heard(Cluster *cluster, Node *node)
     node->heard_at_ms = cluster->now_ms;
 }
 
-static void forget_stale(Cluster *cluster, Node *node, int64_t job, int64_t attempt)
-{
-    if (g_hash_table_add(node->stale, gang_key(job, attempt)))
-        command(cluster, COMMAND_FORGET, job, attempt, node->name);
-}
-
 static void take_gpu_use(Node *node, const GpuUseReport *use)
 {
     g_autofree GpuUseReport *copy = codec_copy(&gpu_use_codec, use);
@@ -110,7 +97,6 @@ static void take_gpu_use(Node *node, const GpuUseReport *use)
 void core_node_hello(Cluster *cluster, Node *node, const AgentHello *hello, const char *address,
                      const char *controller_address)
 {
-    g_autoptr(GHashTable) held = g_hash_table_new(NULL, NULL);
     int gpus = CLAMP(hello->gpus, 0, MAX_GPUS);
     const GArray *sizes = hello->gpu_memory_bytes;
 
@@ -122,33 +108,15 @@ void core_node_hello(Cluster *cluster, Node *node, const AgentHello *hello, cons
     replace_text(&node->gpu_model, g_strdup(hello->gpu_model));
     node->outdated = !g_str_equal(hello->release, SPIN_VERSION);
     node->connected = true;
-    node->trying = node->silent = false;
+    cluster->returned_at_ms = node->was_away ? cluster->now_ms : cluster->returned_at_ms;
+    node->trying = node->silent = node->was_away = false;
     replace_text(&node->last_error, NULL);
     replace_text(&node->address, g_strdup(address));
     replace_text(&node->controller_address, g_strdup(controller_address));
     core_node_heard(cluster, node);
-    touch(cluster, node);
+    node_touch(cluster, node);
 
-    g_hash_table_remove_all(node->stale);
-    FOR_EACH (GangId, gang, hello->gangs) {
-        Member *member = live_member(cluster_live_job(cluster, gang->job, gang->attempt), node);
-
-        if (member)
-            g_hash_table_add(held, member);
-        else
-            forget_stale(cluster, node, gang->job, gang->attempt);
-    }
-    FOR_EACH (Job, job, cluster->live) {
-        Member *member = live_member(job, node);
-
-        if (!member || job->stage == STAGE_OPENING)
-            continue;
-        job->progress_at_ms = cluster->now_ms;
-        if (g_hash_table_contains(held, member) || member->state == GANG_PREPARING)
-            command(cluster, COMMAND_TELL, job->id, job->attempt, node->name);
-        else
-            attempt_lose_member(cluster, job, member, "came back without the gang");
-    }
+    node_take_gangs(cluster, node, hello->gangs);
 }
 
 void core_node_twin(Cluster *cluster, Node *node, const char *twin)
@@ -203,22 +171,37 @@ GpuOffer core_gpu_offer(const Cluster *cluster, const char *job_name, const json
     return offer;
 }
 
+static char *describe_silence(const Node *node)
+{
+    g_autofree char *timeout = format_duration(node->spec->timeout_ms);
+
+    return g_strconcat("was silent for ", timeout, NULL);
+}
+
+/* All silent nodes are disconnected first, so that none is told that another is lost. */
 void nodes_check_silence(Cluster *cluster)
 {
+    g_autoptr(GPtrArray) silent = g_ptr_array_new();
+
     FOR_EACH (Node, node, cluster->nodes) {
         if (cluster->now_ms - node->heard_at_ms < node->spec->timeout_ms)
             continue;
+        if (node->connected) {
+            g_autofree char *how = describe_silence(node);
 
-        g_autofree char *timeout = format_duration(node->spec->timeout_ms);
-        g_autofree char *how = g_strconcat("was silent for ", timeout, NULL);
-        if (node->connected)
             core_node_disconnected(cluster, node, how);
-        node->silent = true;
+        }
+        node->silent = node->was_away = true;
+        g_ptr_array_add(silent, node);
+    }
+    FOR_EACH (Node, node, silent) {
+        g_autofree char *how = describe_silence(node);
+
         FOR_EACH (Job, job, cluster->live) {
             Member *member = live_member(job, node);
 
             if (member)
-                attempt_lose_member(cluster, job, member, how);
+                attempt_lose_member(cluster, job, member, HOLDS_UNSEEN, how);
         }
     }
 }
@@ -231,18 +214,4 @@ void nodes_forgive(Cluster *cluster)
             cluster->replan = true;
         }
     }
-}
-
-void core_gang_report(Cluster *cluster, Node *node, const GangReport *report)
-{
-    Job *job = cluster_live_job(cluster, report->job, report->attempt);
-    Member *member = live_member(job, node);
-    g_autofree char *key = gang_key(report->job, report->attempt);
-
-    if (member)
-        attempt_take_report(cluster, job, member, report);
-    else if (report->state == GANG_MISSING)
-        cluster->replan |= g_hash_table_remove(node->stale, key);
-    else if (report->state != GANG_ENDED)
-        forget_stale(cluster, node, report->job, report->attempt);
 }

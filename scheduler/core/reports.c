@@ -3,6 +3,17 @@
 
 #include "scheduler/core/internal.h"
 
+/* Placement avoids the GPU once its node has said who holds it. This spaces the tries if that is not enough. */
+enum {
+    AFTER_REFUSAL_MS = 250
+};
+
+/* A gang that was cut apart is bound to fail, and that spends no restart. */
+static Ending blame(const Member *member, Ending ending)
+{
+    return member->is_returning ? ENDING_LOST : ending;
+}
+
 static void take_exit(Cluster *cluster, Job *job, int64_t index, const RankReport *report)
 {
     Rank *rank = job->ranks->pdata[index];
@@ -14,9 +25,10 @@ static void take_exit(Cluster *cluster, Job *job, int64_t index, const RankRepor
     job_touch(cluster, job);
     if (rank->finished || report->ordered)
         return;
-    /* Every rank saves and stops when any one gets a SIGTERM. */
+    job->is_disturbed = true;
+    /* Every rank saves and stops when any one gets a signal such as SIGTERM. */
     if (job_is_engine(job) && code == RANK_EXIT_STOPPED) {
-        attempt_end(cluster, job, ENDING_MOVED, "a rank got SIGTERM from outside Spin");
+        attempt_end(cluster, job, ENDING_MOVED, "a rank got a signal from outside Spin");
         return;
     }
 
@@ -25,7 +37,7 @@ static void take_exit(Cluster *cluster, Job *job, int64_t index, const RankRepor
                                     : g_strdup_printf("exited with code %d", code);
     bool show_tail = !error && tail && *tail;
     if (attempt_end(cluster, job,
-                    job_is_engine(job) && code == RANK_EXIT_NOT_RETRYABLE ? ENDING_NOT_RETRYABLE : ENDING_FAILED,
+                    blame(rank->member, job_is_engine(job) && code == RANK_EXIT_NOT_RETRYABLE ? ENDING_NOT_RETRYABLE : ENDING_FAILED),
                     "rank %" G_GINT64_FORMAT " on %s %s%s%s", index, rank->member->node, how,
                     show_tail ? "; its last output:\n" : "", show_tail ? tail : ""))
         job->culprit = index;
@@ -71,6 +83,7 @@ static void take_rank_report(Cluster *cluster, Job *job, const Member *member, c
     rank->cpu_ms = MAX(rank->cpu_ms, report->cpu_ms);
     job->usage.peak_memory_bytes = MAX(job->usage.peak_memory_bytes, report->peak_memory_bytes);
     rank->frozen = report->frozen;
+    rank->waits_for_disk = report->waits_for_disk;
     if (report->exit_code != UNSET && rank->exit_code == UNSET)
         take_exit(cluster, job, index, report);
     if (report->halted_step != NOT_HALTED && !rank->halted) {
@@ -78,7 +91,7 @@ static void take_rank_report(Cluster *cluster, Job *job, const Member *member, c
         rank->halted_step = report->halted_step;
         /* Once the ranks are being killed, losing a peer is expected. */
         if (job->desired < DESIRED_KILL)
-            attempt_end(cluster, job, ENDING_BROKEN, "rank %" G_GINT64_FORMAT " on %s lost the connection to its peers",
+            attempt_end(cluster, job, blame(member, ENDING_BROKEN), "rank %" G_GINT64_FORMAT " on %s lost the connection to its peers",
                         index, member->node);
     }
 }
@@ -89,13 +102,15 @@ void attempt_take_report(Cluster *cluster, Job *job, Member *member, const GangR
 
     if (state < member->state)
         return;
-    if (state == GANG_MISSING) {
-        attempt_lose_member(cluster, job, member, "no longer has the gang");
-        return;
-    }
-    if (gang->interrupted && member->state < GANG_ENDED)
+    replace_text(&member->waiting, g_strdup(gang->waiting));
+    if (gang->interrupted && member->state < GANG_ENDED) {
+        job->is_disturbed = true;
         attempt_end(cluster, job, ENDING_LOST, "node %s was rebooted, or its agent killed", member->node);
-    if (gang->error && attempt_end(cluster, job, ENDING_FAILED, "node %s: %s", member->node, gang->error)) {
+    }
+    if (gang->refused) {
+        if (attempt_end(cluster, job, ENDING_MOVED, "node %s: %s", member->node, gang->error ?: "a GPU is taken"))
+            job->not_before_ms = cluster->now_ms + AFTER_REFUSAL_MS;
+    } else if (gang->error && attempt_end(cluster, job, ENDING_FAILED, "node %s: %s", member->node, gang->error)) {
         for (guint i = job->ranks->len; i-- > 0;)
             if (((Rank *)job->ranks->pdata[i])->member == member)
                 job->culprit = i;
@@ -107,4 +122,6 @@ void attempt_take_report(Cluster *cluster, Job *job, Member *member, const GangR
     if (state != member->state)
         job_touch(cluster, job);
     member->state = state;
+    /* Ranks that are being killed may still fail of their own accord. */
+    member->is_returning &= job->desired == DESIRED_KILL;
 }

@@ -117,7 +117,10 @@ static void make_wait(Pass *pass, const ResourceRequest *request)
 static bool consider(Pass *pass, Job *job)
 {
     ResourceView *view = &pass->view;
-    Readiness readiness = job->not_before_ms ? NOT_READY : dependency_readiness(view->cluster, job);
+    g_autofree char *rival = unknown_gangs_explain(view->cluster, job);
+    Readiness readiness = job->not_before_ms || rival || leftovers_hold_back(view->cluster, job)
+                              ? NOT_READY
+                              : dependency_readiness(view->cluster, job);
 
     job->wait = (Wait){0};
     if (readiness == NOT_READY)
@@ -182,11 +185,9 @@ static void queue_pass(Cluster *cluster)
 void queue_settle(Cluster *cluster)
 {
     check_deadlines(cluster);
-    if ((cluster->replan || cluster->queue_cursor) && !nodes_are_settling(cluster) &&
-        cluster->now_ms >= cluster->batch_until_ms) {
+    if ((cluster->replan || cluster->queue_cursor) && !nodes_are_settling(cluster)) {
         cluster->replan_after_lap = cluster->queue_cursor && (cluster->replan || cluster->replan_after_lap);
         cluster->replan = false;
-        nodes_remove_leaving(cluster);
         queue_pass(cluster);
     }
 }

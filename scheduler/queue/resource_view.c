@@ -82,6 +82,8 @@ ResourceView view_new(const Cluster *cluster)
 
         Resources capacity = node_capacity(node);
         NodeAvailability *available = g_new(NodeAvailability, 1);
+        capacity.millicpus = MAX(capacity.millicpus - node->unknown_use.millicpus, 0);
+        capacity.memory_bytes = MAX(capacity.memory_bytes - node->unknown_use.memory_bytes, 0);
         *available = (NodeAvailability){node, .free_gpus = capacity.gpus & ~node_busy_gpus(node)};
         sort_gpus_by_size(available);
         available->capacity = amount_of(available, capacity);
@@ -208,7 +210,7 @@ void view_book_live_jobs(ResourceView *view)
     FOR_EACH (Job, job, view->cluster->live)
         if (job_holds_room(job))
             view_book(view, job);
-    /* What stale ranks hold is unknown, but they are being killed. A check is soon over too. */
+    /* What stale ranks hold is unknown, but they are soon killed or adopted. A check is soon over too. */
     FOR_EACH (NodeAvailability, available, view->everywhere->nodes) {
         bool is_stale = g_hash_table_size(available->node->stale);
 

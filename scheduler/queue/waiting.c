@@ -48,10 +48,12 @@ static void add_busy_gpus(GString *text, const ResourceRequest *request)
         return;
 
     int id = __builtin_ctzll(node_busy_gpus(first));
-    g_string_append_printf(text,
-                           first->gpu_use.lost >> id & 1 ? "; GPU %d of %s is lost or closed to you"
-                                                         : "; someone else is using GPU %d of %s",
-                           id, first->name);
+    const char *holder = gpu_holder(&first->gpu_use, id);
+    if (first->gpu_use.lost >> id & 1)
+        g_string_append_printf(text, "; GPU %d of %s is lost or closed to you", id, first->name);
+    else
+        g_string_append_printf(text, "; %s %s GPU %d of %s", holder ?: "someone else", holder ? "holds" : "is using", id,
+                               first->name);
     if (count > 1)
         g_string_append_printf(text, ", and %d more cannot be used", count - 1);
 }
@@ -120,12 +122,17 @@ static char *explain_impossible(ResourceView *view, const ResourceRequest *reque
     g_autofree char *need = describe_need(request);
     GString *text = g_string_new(NULL);
     g_string_printf(text, "it needs %s, and the Ready nodes could hold %" G_GINT64_FORMAT, need, would_fit);
-    if (absent)
+    if (absent && absent->twin)
+        g_string_append_printf(text, "; %s is the same machine as %s", absent->name, absent->twin);
+    else if (absent)
         g_string_append_printf(text, "; %s %s", absent->name,
                                absent->draining    ? "is draining"
                                : absent->connected ? "has an agent of another release"
                                                    : "is not connected");
     add_busy_gpus(text, request);
+    FOR_EACH (NodeAvailability, available, request->pool->nodes)
+        if (available->node->unknown_use.millicpus)
+            g_string_append_printf(text, "; %s runs a job that this controller has no record of", available->node->name);
 
     bool needs_larger_gpus = add_largest_gpu(text, request);
     if (!add_lighter_settings(text, view, request) && needs_larger_gpus && job_is_engine(request->job))
@@ -164,6 +171,12 @@ char *queue_explain_wait(const Cluster *cluster, const Job *job)
 
         return g_strconcat("it restarts in ", wait, NULL);
     }
+
+    g_autofree char *rival = unknown_gangs_explain(cluster, job);
+    if (rival)
+        return g_strconcat("its output_dir is in use: ", rival, NULL);
+    if (leftovers_hold_back(cluster, job))
+        return g_strdup("a node has come back, so it waits for the nodes of its last attempt");
     if (dependency_readiness(cluster, job) != READY)
         return dependency_explain(cluster, job);
     if (job->wait.kind == WAIT_UNKNOWN && nodes_are_settling(cluster))

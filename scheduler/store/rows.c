@@ -34,7 +34,6 @@ static CODEC(job_codec, Job, MEMBERS(
     REQUIRED(Job, ending, .names = ending_names),
     NULLABLE(Job, resume_path),
     REQUIRED(Job, resumed_from_step),
-    REQUIRED(Job, metrics_bytes),
     REQUIRED(Job, master_port),
     REQUIRED(Job, culprit),
     REQUIRED(Job, rescuer),

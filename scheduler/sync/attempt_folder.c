@@ -5,7 +5,6 @@
 #include "scheduler/sync/earlier_output.h"
 #include "syncset/base/snapshot.h"
 #include "syncset/checkpoint/checkpoint.h"
-#include "syncset/protocol/home.h"
 #include "syncset/run/commit_task.h"
 
 struct AttemptFolder {
@@ -17,9 +16,8 @@ struct AttemptFolder {
     bool has_staging; /* A command that runs on this machine alone makes one only when it needs it. */
 };
 
-static OutputPlace place_of(const AttemptFolder *folder, const Job *job)
+static OutputPlace place_of(const AttemptFolder *folder, const Job *job, const char *blobs)
 {
-    g_autofree char *home = g_canonicalize_filename("../../..", folder->logs), *blobs = home_blobs(home);
     OutputPlace place = {
         .output_dir = g_strdup(job->now.spec->output_dir),
         .aside =
@@ -47,7 +45,8 @@ static void place_clear(OutputPlace *place)
     g_strfreev(place->nodes);
 }
 
-AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const char *controller_id, const char *logs)
+AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const char *controller_id, const char *logs,
+                                  const char *blobs)
 {
     AttemptFolder *folder = g_new(AttemptFolder, 1);
     g_autofree char *key = gang_key(job->id, job->attempt);
@@ -66,12 +65,11 @@ AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const 
     output_dir_init(&folder->output, &job->now, token, is_remote);
     folder->contents = (FolderContents){folder->output.token, folder->output.staging};
     if (job->stage != STAGE_OPENING) {
-        folder->output.metrics_bytes = job->metrics_bytes;
         folder->output.resume_path = g_strdup(job->resume_path);
         folder->output.resume_step = job->resumed_from_step;
     }
     if (!job_is_engine(job)) {
-        folder->place = place_of(folder, job);
+        folder->place = place_of(folder, job, blobs);
     } else if (job->aside) {
         output_dir_leave(&folder->output, job->history_until_step);
         replace_text(&folder->output.aside, g_strdup(job->aside));
@@ -122,7 +120,7 @@ static bool open_folder(AttemptFolder *folder, SyncTask *task, GError **error)
     bool is_open = make_folder(folder->logs, error) && output_dir_open(output, error);
 
     task->notes = output->notes;
-    task->opening = (Opening){output->resume_path, output->resume_step, output->latest_step, output->metrics_bytes};
+    task->opening = (Opening){output->resume_path, output->resume_step, output->latest_step};
     return is_open && (output->spec->train ? list_resume_files : prepare_earlier_output)(folder, error);
 }
 
@@ -173,9 +171,9 @@ void attempt_folder_release(AttemptFolder *folder)
         g_rmdir(private);
 }
 
-void attempt_folder_free(AttemptFolder *folder)
+void attempt_folder_free(AttemptFolder *folder, bool keeps_staging)
 {
-    if (folder->output.spec->train)
+    if (folder->output.spec->train && !keeps_staging)
         output_dir_remove_staging(&folder->output);
     place_clear(&folder->place);
     output_dir_clear(&folder->output);

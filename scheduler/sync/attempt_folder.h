@@ -13,7 +13,8 @@ typedef struct {
 } FolderContents;
 
 /* It touches no file, and keeps no pointer to `job`. `logs` is the attempt's folder in $SPIN_HOME. */
-AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const char *controller_id, const char *logs);
+AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const char *controller_id, const char *logs,
+                                  const char *blobs);
 /* The file sets may be read only once the folder has been opened or reopened. From then on nothing here changes. */
 const FolderContents *attempt_folder_contents(const AttemptFolder *folder);
 
@@ -24,6 +25,8 @@ bool attempt_folder_needs_release(const AttemptFolder *folder);
 bool attempt_folder_run(AttemptFolder *folder, SyncTask *task, GError **error);
 /* Leaves output_dir to the user: it unlocks an engine's, or deletes a command's staging folder. */
 void attempt_folder_release(AttemptFolder *folder);
-/* The attempt's end must be on record, since until then a restart needs the engine's staging folder, which this
- * deletes. */
-void attempt_folder_free(AttemptFolder *folder);
+/*
+ * It removes an engine's staging folder, unless a leftover needs that. So the attempt's end must be on record, since
+ * until then a restart needs it too.
+ */
+void attempt_folder_free(AttemptFolder *folder, bool keeps_staging);

@@ -40,6 +40,7 @@ struct AttemptSync {
     /* Only the engine has a queue, and only while output_dir is the attempt's to write in. */
     CommitQueue *queue;
     CommitTask *fetching; /* This commit waits for its spooled files. */
+    Behind behind;        /* The core was last told this. */
     GError *last_error;   /* This is the last reason why a result did not come home. */
 };
 
@@ -88,61 +89,132 @@ static void note_error(AttemptSync *sync, const GError *error)
 
 /* Checkpoints. */
 
-static void release_spools(AttemptSync *sync, const StagedSave *save)
+static Member *member_at(const AttemptSync *sync, int node)
+{
+    return sync->job->members->pdata[node];
+}
+
+static void forget_fetches(AttemptSync *sync, const StagedSave *save)
 {
     g_autofree char *spool = g_build_filename("spool", save->folder, NULL);
 
+    FOR_EACH (NodeSync, node, sync->nodes)
+        node_sync_forget_folder(node, spool);
+}
+
+static void release_spools(AttemptSync *sync, const StagedSave *save)
+{
     for (guint i = 0; i < sync->nodes->len; i++) {
         ReleaseRequest release = {sync->job->id, sync->job->attempt, g_strdup(save->folder)};
 
-        node_sync_forget_folder(sync->nodes->pdata[i], spool);
-        outbox_add(&sync->outbox,
-                   (SyncCommand){SYNC_SEND, .node = (int)i, .message = {TO_AGENT_RELEASE, .release = release}});
+        if (member_at(sync, (int)i)->holding != HOLDS_NO_GANG)
+            outbox_add(&sync->outbox,
+                       (SyncCommand){SYNC_SEND, .node = (int)i, .message = {TO_AGENT_RELEASE, .release = release}});
+        else
+            g_free(release.folder);
     }
 }
 
-static FetchState fetch_spooled(AttemptSync *sync, const StagedSave *save, GError **error)
+static void put_back(AttemptSync *sync, bool has_failed)
 {
-    FetchState worst = FETCH_DONE;
+    forget_fetches(sync, sync->fetching->save);
+    commit_queue_put_back(sync->queue, g_steal_pointer(&sync->fetching), has_failed);
+}
 
-    FOR_EACH (SpooledFile, file, save->spooled) {
-        g_autofree char *staged = g_build_filename(save->folder, file->name, NULL);
+/* Whether the save that is being fetched is one that no attempt will resume from. */
+static bool is_fetching_older_save(const AttemptSync *sync)
+{
+    return sync->fetching->save->step < commit_queue_latest_step(sync->queue);
+}
+
+/* Whether another attempt may be waiting for this one's newest save, and needs no other. */
+static bool is_in_a_hurry(const AttemptSync *sync)
+{
+    return sync->state == STATE_DRAINING && !sync->job->aside && !job_all_ranks_finished(sync->job);
+}
+
+/* While ranks run, a save that would be the latest keeps its turn, or else none might ever arrive. */
+static bool should_give_way(const AttemptSync *sync)
+{
+    int64_t newest = commit_queue_newest_step(sync->queue);
+
+    return newest > MAX(sync->fetching->save->step, commit_queue_latest_step(sync->queue)) &&
+           (is_fetching_older_save(sync) || is_in_a_hurry(sync));
+}
+
+/* Returns whether the save still waits for its files. */
+static bool fetch_save(AttemptSync *sync)
+{
+    CommitTask *task = sync->fetching;
+    bool is_background = sync->job->aside || is_fetching_older_save(sync), waits = false;
+
+    FOR_EACH (SpooledFile, file, task->save->spooled) {
+        g_autofree char *staged = g_build_filename(task->save->folder, file->name, NULL);
         g_autofree char *name = g_build_filename("spool", staged, NULL);
-        FetchState state = node_sync_fetch(sync->nodes->pdata[file->source], name, staged, file->bytes, error);
+        g_autoptr(GError) error = NULL;
+        NodeSync *node = sync->nodes->pdata[file->source];
 
-        worst = MAX(worst, state);
-        if (worst == FETCH_FAILED)
+        node_sync_set_background(node, is_background);
+        waits |= node_sync_fetch(node, name, staged, file->bytes, &error) == FETCH_PENDING;
+        if (!error)
+            continue;
+        if (error->code == SPIN_ERROR_DAMAGED || member_at(sync, file->source)->holding == HOLDS_NO_GANG) {
+            /* It runs even so, since an earlier controller may have committed it and released its files. */
+            task->why_lost = g_strdup(error->message);
+            waits = false;
             break;
+        }
+        if (member_at(sync, file->source)->state != GANG_MISSING)
+            outbox_warn(&sync->outbox, "its saves wait on node %s: %s", member_at(sync, file->source)->node,
+                        error->message);
+        note_error(sync, error);
+        put_back(sync, true);
+        return false;
     }
-    return worst;
+    if (waits)
+        return true;
+    forget_fetches(sync, task->save);
+    task->keeps_all = sync->job->is_edited;
+    outbox_run(&sync->outbox, (SyncTask){SYNC_TASK_COMMIT, g_steal_pointer(&sync->fetching)});
+    return false;
+}
+
+static void tell_how_far_behind(AttemptSync *sync)
+{
+    int64_t steps = commit_queue_newest_step(sync->queue) - MAX(commit_queue_latest_step(sync->queue), 0);
+    Behind behind = {commit_queue_count_waiting(sync->queue), commit_queue_waiting_bytes(sync->queue), MAX(steps, 0)};
+
+    if (memcmp(&behind, &sync->behind, sizeof behind) != 0)
+        outbox_add(&sync->outbox, (SyncCommand){SYNC_BEHIND, .behind = behind});
+    sync->behind = behind;
 }
 
 static void advance_queue(AttemptSync *sync)
 {
-    g_autoptr(GError) error = NULL;
-
-    for (CommitTask *task; (task = commit_queue_next(sync->queue));) {
-        if (task->kind == TASK_DISCARD_SAVE)
-            release_spools(sync, task->save);
-        if (task->kind == TASK_COMMIT_SAVE)
-            sync->fetching = task;
-        else
-            outbox_run(&sync->outbox, (SyncTask){SYNC_TASK_COMMIT, task});
-    }
-    if (!sync->fetching || fetch_spooled(sync, sync->fetching->save, &error) == FETCH_PENDING)
-        return;
-    /* It runs even without its files, since an earlier controller may have committed it and released them. */
-    sync->fetching->why_lost = error ? g_strdup(error->message) : NULL;
-    outbox_run(&sync->outbox, (SyncTask){SYNC_TASK_COMMIT, g_steal_pointer(&sync->fetching)});
+    if (sync->fetching && should_give_way(sync))
+        put_back(sync, false);
+    do {
+        for (CommitTask *task; (task = commit_queue_next(sync->queue));) {
+            if (task->kind == TASK_DISCARD_SAVE)
+                release_spools(sync, task->save);
+            if (task->kind == TASK_COMMIT_SAVE)
+                sync->fetching = task;
+            else
+                outbox_run(&sync->outbox, (SyncTask){SYNC_TASK_COMMIT, task});
+        }
+    } while (sync->fetching && !fetch_save(sync));
+    tell_how_far_behind(sync);
 }
 
 static void take_commit_end(AttemptSync *sync, CommitTask *task, const GError *error)
 {
-    if (task->is_committed)
+    if (task->is_committed && !task->is_superseded)
         outbox_add(&sync->outbox, (SyncCommand){SYNC_COMMITTED, .step = task->save->step});
     else if (task->kind == TASK_COMMIT_SAVE && error)
         note_error(sync, error);
-    if (error)
+    if (task->has_lost_folder && error)
+        outbox_add(&sync->outbox, (SyncCommand){SYNC_FAILED, .error = g_error_copy(error)});
+    else if (error)
         outbox_warn(&sync->outbox, "%s", error->message);
     commit_queue_end(sync->queue, task);
 }
@@ -151,8 +223,6 @@ static void take_commit_end(AttemptSync *sync, CommitTask *task, const GError *e
 
 static void take_open_end(AttemptSync *sync, const SyncTask *task, const GError *error)
 {
-    for (guint i = 0; task->notes && i < task->notes->len; i++)
-        outbox_warn(&sync->outbox, "%s", (char *)task->notes->pdata[i]);
     if (error) {
         outbox_add(&sync->outbox, (SyncCommand){SYNC_FAILED, .error = g_error_copy(error)});
     } else {
@@ -187,17 +257,38 @@ static void close_attempt(AttemptSync *sync, GError *shortfall)
     fire(sync, ON_FINISHED);
 }
 
+/* Returns whether every save is home. Otherwise all nodes keep theirs, and the attempt's leftover goes on with them. */
+static bool keep_waiting_saves(AttemptSync *sync)
+{
+    bool is_all_home = sync->queue && commit_queue_count_waiting(sync->queue) == 0, is_all_known = true;
+
+    if (sync->fetching)
+        put_back(sync, false);
+    FOR_EACH (NodeSync, node, sync->nodes)
+        is_all_known &= !node_sync_journal_error(node);
+    for (guint i = 0; i < sync->nodes->len && !(is_all_home && is_all_known); i++)
+        outbox_add(&sync->outbox, (SyncCommand){SYNC_KEEP, .node = (int)i});
+    return is_all_home;
+}
+
 static void finish(AttemptSync *sync)
 {
     GError *shortfall = NULL;
 
+    for (guint i = 0; sync->job->aside && i < sync->nodes->len; i++)
+        if (node_sync_lacks_logs(sync->nodes->pdata[i]))
+            outbox_add(&sync->outbox, (SyncCommand){SYNC_KEEP, .node = (int)i});
     if (sync->outputs) {
-        if (output_sync_finish(sync->outputs, &shortfall))
-            close_attempt(sync, shortfall);
-    } else if (!job_all_ranks_finished(sync->job)) {
+        output_sync_finish(sync->outputs, &shortfall);
+        close_attempt(sync, shortfall);
+        return;
+    }
+
+    bool is_all_home = keep_waiting_saves(sync);
+    if (!job_all_ranks_finished(sync->job)) {
         close_attempt(sync, NULL);
-    } else if (!sync->queue) {
-        close_attempt(sync, g_error_new(SPIN_ERROR, SPIN_ERROR_SYSTEM, "the results were not taken"));
+    } else if (!is_all_home) {
+        close_attempt(sync, g_error_new(SPIN_ERROR, SPIN_ERROR_SYSTEM, "not all its checkpoints reached output_dir"));
     } else {
         outbox_run(&sync->outbox, (SyncTask){SYNC_TASK_EXPORT});
         fire(sync, ON_EXPORT);
@@ -209,6 +300,8 @@ static void finish(AttemptSync *sync)
 static void take_task_end(AttemptSync *sync, SyncTask *task, const GError *error)
 {
     sync->outbox.open_tasks--;
+    for (guint i = 0; task->notes && i < task->notes->len; i++)
+        outbox_warn(&sync->outbox, "%s", (char *)task->notes->pdata[i]);
     if (task->kind == SYNC_TASK_OPEN)
         take_open_end(sync, task, error);
     else if (task->kind == SYNC_TASK_REOPEN)
@@ -223,7 +316,9 @@ static void take_task_end(AttemptSync *sync, SyncTask *task, const GError *error
 
 static void take_entry(AttemptSync *sync, int node, const JournalEntry *entry)
 {
-    if (entry->type == JOURNAL_METRIC && sync->queue)
+    /* A leftover's metrics are home already, unless its node was silent. */
+    if (entry->type == JOURNAL_METRIC && sync->queue &&
+        (!sync->job->aside || member_at(sync, node)->holding == HOLDS_UNSEEN))
         commit_queue_add_metric(sync->queue, &entry->metric);
     else if (entry->type == JOURNAL_SAVED && sync->queue)
         commit_queue_add_part(sync->queue, &entry->saved, node);
@@ -235,7 +330,7 @@ static void take_entry(AttemptSync *sync, int node, const JournalEntry *entry)
 
 static void take_report(AttemptSync *sync, int node, const GangReport *report)
 {
-    if (((Member *)sync->job->members->pdata[node])->state == GANG_MISSING)
+    if (member_at(sync, node)->state == GANG_MISSING)
         return;
     node_sync_take_report(sync->nodes->pdata[node], report);
     if (sync->outputs)
@@ -250,6 +345,10 @@ static void take_event(AttemptSync *sync, const SyncEvent *event)
     case SYNC_CLOSE:
         fire(sync, ON_CLOSE);
         break;
+    case SYNC_RETRY:
+        if (sync->queue)
+            commit_queue_retry(sync->queue);
+        break;
     case SYNC_REPORTED:
         take_report(sync, event->node, event->report);
         break;
@@ -259,6 +358,7 @@ static void take_event(AttemptSync *sync, const SyncEvent *event)
     case SYNC_JOURNAL:
         for (guint i = 0; i < event->n_entries; i++)
             take_entry(sync, event->node, &event->entries[i]);
+        node_sync_take_journal_rest(node, event->has_more);
         if (event->error)
             node_sync_take_journal_error(node, event->error);
         break;
@@ -283,7 +383,8 @@ static void advance(AttemptSync *sync)
     if (sync->queue)
         advance_queue(sync);
 
-    bool waits = sync->outputs ? output_sync_advance(sync->outputs, is_all_announced) : sync->fetching != NULL;
+    bool waits = sync->outputs ? output_sync_advance(sync->outputs, is_all_announced)
+                               : sync->fetching && !(is_in_a_hurry(sync) && is_fetching_older_save(sync));
     if (is_all_announced && !waits && sync->outbox.open_tasks == 0)
         finish(sync);
 }

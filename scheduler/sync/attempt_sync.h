@@ -1,5 +1,5 @@
 /*
- * Decides how the files of one live attempt come home: its logs, and its metrics and checkpoints or a command's
+ * Decides how the files of one attempt, live or left over, come home: its logs, and its metrics and checkpoints or a command's
  * outputs. It is a state machine: events go in and commands (commands.h) come out. It touches no file, socket or clock,
  * so the simulation drives it just as file_sync.c does.
  *
@@ -15,16 +15,18 @@ typedef struct AttemptSync AttemptSync;
 typedef struct {
     enum {
         SYNC_CLOSE,        /* The core has given COMMAND_CLOSE, which it repeats whenever it then loses a node. */
+        SYNC_RETRY,        /* Some seconds have passed, so what has failed is worth another try. */
         SYNC_REPORTED,     /* `node` has sent `report`, and the core has taken it. */
         SYNC_DISCONNECTED, /* The connection to `node` has ended, and its fetches with it. */
         SYNC_JOURNAL,      /* Here are the next `entries` of `node`'s journal, and an `error` if one was malformed. */
-        SYNC_FETCHED,      /* The fetch of `node`'s file `name` has ended. A journal's entries come before this. */
+        SYNC_FETCHED,      /* The fetch of `node`'s file `name` has ended. A journal's SYNC_JOURNAL comes first. */
         SYNC_TASK_ENDED,   /* `task` has run. The caller frees it after the commands that follow. */
     } kind;
     int node;
     const GangReport *report;
     const JournalEntry *entries;
     guint n_entries;
+    bool has_more; /* Another SYNC_JOURNAL follows. */
     const char *name;
     SyncTask *task;
     const GError *error; /* It is NULL for success. */

@@ -7,13 +7,20 @@
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 #include "syncset/protocol/home.h"
+#include "syncset/protocol/log_file.h"
+
+enum {
+    RETRY_SECONDS = 10
+};
 
 struct FileSync {
     State *state;
     Links *links;
     char *blob_folder;
+    char *scratch; /* Leftovers' journals pass through this folder, since their jobs' own may be gone. */
+    int64_t n_collections;
     Worker *home_worker;        /* It reads and writes $SPIN_HOME. */
-    GHashTable *attempts;       /* These are by job id. */
+    GHashTable *attempts;       /* These are by gang_key. */
     GHashTable *folder_workers; /* These are by output_dir. */
 };
 
@@ -31,13 +38,16 @@ typedef struct {
     int index;
     char *name, *journal_path;
     int64_t journal_offset;
+    bool is_reading; /* The journal's next piece waits for the worker. */
 } AttemptNode;
 
 struct Attempt {
     FileSync *sync;
     int64_t job, number;
     char *prefix; /* The names of its files on a node start with this. */
-    char *logs;
+    char *home;   /* Its journals go to this folder in $SPIN_HOME. */
+    char *logs;   /* This is the same, except that a leftover's logs go to superseded/. */
+    bool is_leftover, is_closed, keeps_staging;
     AttemptSync *machine;
     GPtrArray *nodes;
     AttemptFolder *folder;
@@ -52,7 +62,7 @@ static void handle(Attempt *attempt, const SyncEvent *event);
 /* Returns NULL once the attempt has closed. */
 static Job *job_of(const Attempt *attempt)
 {
-    return cluster_live_job(state_cluster(attempt->sync->state), attempt->job, attempt->number);
+    return cluster_attempt(state_cluster(attempt->sync->state), attempt->job, attempt->number);
 }
 
 /* Telling nodes, and serving their inputs. */
@@ -156,13 +166,32 @@ static void on_task_ended(void *data, const GError *error)
 
 /* Fetches. */
 
+static void read_journal(AttemptNode *node);
+
+static bool do_nothing(void *data, GError **error)
+{
+    return true;
+}
+
+static void read_next_piece(void *node, const GError *error)
+{
+    ((AttemptNode *)node)->is_reading = false;
+    read_journal(node);
+}
+
+/* Each piece waits for the tasks that the last one led to, so that a long journal is never in memory at once. */
 static void read_journal(AttemptNode *node)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(GArray) entries = journal_read(node->journal_path, &node->journal_offset, &error);
 
+    if (node->is_reading)
+        return;
+
+    g_autoptr(GArray) entries = journal_read(node->journal_path, &node->journal_offset, &node->is_reading, &error);
     handle(node->attempt, &(SyncEvent){SYNC_JOURNAL, node->index, .entries = (JournalEntry *)entries->data,
-                                       .n_entries = entries->len, .error = error});
+                                       .n_entries = entries->len, .has_more = node->is_reading, .error = error});
+    if (node->is_reading)
+        worker_run(node->attempt->folder_worker->worker, do_nothing, read_next_piece, node);
 }
 
 static void on_fetched(const char *full_name, const GError *error, void *owner)
@@ -172,6 +201,11 @@ static void on_fetched(const char *full_name, const GError *error, void *owner)
 
     if (g_str_equal(name, JOURNAL_FILE))
         read_journal(node);
+    if (!error && !node->attempt->is_leftover && name_is_valid(name) && log_is_segment(name)) {
+        g_autofree char *path = g_build_filename(node->attempt->logs, name, NULL);
+
+        log_trim(path);
+    }
     handle(node->attempt, &(SyncEvent){SYNC_FETCHED, node->index, .name = name, .error = error});
 }
 
@@ -203,22 +237,25 @@ static void fetch(AttemptNode *node, const SyncCommand *command)
 {
     const Attempt *attempt = node->attempt;
     const char *staging = attempt_folder_contents(attempt->folder)->staging;
-    Worker *worker = command->staged ? attempt->folder_worker->worker : attempt->sync->home_worker;
+    TrafficKind kind = !command->staged ? g_str_equal(command->name, JOURNAL_FILE) ? TRAFFIC_JOURNAL : TRAFFIC_LOGS
+                       : g_str_has_prefix(command->name, "spool/") ? TRAFFIC_SAVES
+                                                                   : TRAFFIC_FILES;
+    bool is_in_output_dir = command->staged || (kind == TRAFFIC_LOGS && attempt->is_leftover);
+    Worker *worker = is_in_output_dir ? attempt->folder_worker->worker : attempt->sync->home_worker;
     Transfers *transfers = links_transfers(attempt->sync->links, node->name);
     g_autofree char *name = g_strconcat(attempt->prefix, command->name, NULL);
-    g_autofree char *path = command->staged ? g_build_filename(staging, command->staged, NULL)
-                            : g_str_equal(command->name, JOURNAL_FILE)
-                                ? g_strdup(node->journal_path)
-                                : g_build_filename(attempt->logs, command->name, NULL);
+    g_autofree char *path = command->staged           ? g_build_filename(staging, command->staged, NULL)
+                            : kind == TRAFFIC_JOURNAL ? g_strdup(node->journal_path)
+                                                      : g_build_filename(attempt->logs, command->name, NULL);
 
     if (command->is_node_lost) {
         Lookup lookup = {node, g_steal_pointer(&name), g_steal_pointer(&path), command->bytes};
 
         worker_run(worker, look_up, on_looked_up, g_memdup2(&lookup, sizeof lookup));
     } else if (transfers) {
-        /* The newest request goes first, so that one long log does not hold up the others and the journals. */
-        transfers_request(transfers, &(FetchRequest){name, path, command->bytes, .urgent = !command->staged, on_fetched,
-                                                     node, worker});
+        transfers_request(transfers, &(FetchRequest){name, path, command->bytes, .done = on_fetched, .owner = node,
+                                                     .worker = worker, .job = attempt->job, .kind = kind,
+                                                     .priority = command->staged && command->is_background ? -1 : 0});
     }
 }
 
@@ -244,6 +281,7 @@ static void on_released(void *data, const GError *error)
 {
     Attempt *attempt = data;
 
+    attempt->is_closed = true;
     core_attempt_closed(state_cluster(attempt->sync->state), job_of(attempt), attempt->shortfall);
     g_clear_error(&attempt->shortfall);
     state_commit_soon(attempt->sync->state);
@@ -307,11 +345,18 @@ static void handle_from(Attempt *attempt, const char *name, SyncEvent event)
     }
 }
 
+static Attempt *find_attempt(const FileSync *sync, int64_t job, int64_t attempt)
+{
+    g_autofree char *key = gang_key(job, attempt);
+
+    return g_hash_table_lookup(sync->attempts, key);
+}
+
 static void on_gang_reported(const char *node, const GangReport *report, void *data)
 {
-    Attempt *attempt = g_hash_table_lookup(((FileSync *)data)->attempts, &report->job);
+    Attempt *attempt = find_attempt(data, report->job, report->attempt);
 
-    if (attempt && attempt->number == report->attempt)
+    if (attempt)
         handle_from(attempt, node, (SyncEvent){SYNC_REPORTED, .report = report});
 }
 
@@ -321,6 +366,15 @@ static void on_disconnected(const char *node, void *data)
 
     for (const GList *item = attempts; item; item = item->next)
         handle_from(item->data, node, (SyncEvent){SYNC_DISCONNECTED});
+}
+
+static gboolean retry(void *data)
+{
+    g_autoptr(GList) attempts = g_hash_table_get_values(((FileSync *)data)->attempts);
+
+    for (const GList *item = attempts; item; item = item->next)
+        handle(item->data, &(SyncEvent){SYNC_RETRY});
+    return G_SOURCE_CONTINUE;
 }
 
 /* An attempt's life. */
@@ -356,29 +410,32 @@ static void attempt_node_free(void *pointer)
 static Attempt *start_attempt(FileSync *sync, const Job *job)
 {
     Attempt *attempt = g_new(Attempt, 1);
-    g_autofree char *key = gang_key(job->id, job->attempt);
-    char *logs = home_attempt(state_home(sync->state), job->id, job->attempt);
+    char *key = gang_key(job->id, job->attempt);
+    char *home = job->aside ? g_strdup_printf("%s/%" G_GINT64_FORMAT, sync->scratch, ++sync->n_collections)
+                            : home_attempt(state_home(sync->state), job->id, job->attempt);
 
     *attempt = (Attempt){
         sync,
         job->id,
         job->attempt,
         .prefix = g_strconcat(key, "/", NULL),
-        .logs = logs,
+        .home = home,
+        .logs = job->aside ? g_build_filename(job->aside, "spin-logs", NULL) : g_strdup(home),
+        .is_leftover = job->aside,
         .machine = attempt_sync_new(job),
         .nodes = g_ptr_array_new_with_free_func(attempt_node_free),
-        .folder =
-            attempt_folder_new(state_cluster(sync->state), job, store_controller_id(state_store(sync->state)), logs),
+        .folder = attempt_folder_new(state_cluster(sync->state), job, store_controller_id(state_store(sync->state)),
+                                     home, sync->blob_folder),
         .folder_worker = join_folder_worker(sync, job->now.spec->output_dir),
         .offers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
     };
     FOR_EACH (Member, member, job->members) {
         AttemptNode node = {attempt, (int)attempt->nodes->len, g_strdup(member->node),
-                            g_strconcat(logs, "/", member->node, ".journal", NULL)};
+                            g_strconcat(home, "/", member->node, ".journal", NULL)};
 
         g_ptr_array_add(attempt->nodes, g_memdup2(&node, sizeof node));
     }
-    g_hash_table_insert(sync->attempts, &attempt->job, attempt);
+    g_hash_table_insert(sync->attempts, key, attempt);
     carry_out_all(attempt);
     if (job->stage != STAGE_OPENING)
         FOR_EACH (AttemptNode, node, attempt->nodes)
@@ -386,9 +443,13 @@ static Attempt *start_attempt(FileSync *sync, const Job *job)
     return attempt;
 }
 
-static bool clean_up(void *attempt, GError **error)
+static bool clean_up(void *data, GError **error)
 {
-    attempt_folder_free(((Attempt *)attempt)->folder);
+    const Attempt *attempt = data;
+
+    attempt_folder_free(attempt->folder, attempt->keeps_staging);
+    if (attempt->is_leftover)
+        remove_in_background(attempt->home);
     return true;
 }
 
@@ -401,6 +462,7 @@ static void on_cleaned_up(void *data, const GError *error)
     attempt_sync_free(attempt->machine);
     g_ptr_array_unref(attempt->nodes);
     g_hash_table_unref(attempt->offers);
+    g_free(attempt->home);
     g_free(attempt->logs);
     g_free(attempt->prefix);
 }
@@ -409,25 +471,29 @@ static gboolean retire_if_closed(void *key, void *value, void *cluster)
 {
     Attempt *attempt = value;
 
-    if (cluster_live_job(cluster, attempt->job, attempt->number))
+    if (!attempt->is_closed)
         return false;
+    /* It may have been adopted at once. */
+    attempt->keeps_staging = cluster_leftover(cluster, attempt->job, attempt->number) ||
+                             cluster_live_job(cluster, attempt->job, attempt->number);
     worker_run(attempt->folder_worker->worker, clean_up, on_cleaned_up, attempt);
     return true;
 }
 
 static void take_command(FileSync *sync, const Command *command, Job *job)
 {
-    if (command->kind == COMMAND_FORGET) {
-        Want want = {command->job, command->attempt, DESIRED_FORGET, .rescuer = UNSET, .hung = UNSET};
+    if (command->kind == COMMAND_FORGET || command->kind == COMMAND_KILL) {
+        Want want = {command->job, command->attempt, command->kind == COMMAND_KILL ? DESIRED_KILL : DESIRED_FORGET,
+                     .rescuer = UNSET, .hung = UNSET};
 
         links_send(sync->links, command->node, &(ToAgent){TO_AGENT_WANT, .want = want});
     } else if (job) {
         /* Starting it is all that COMMAND_OPEN asks for. */
-        Attempt *attempt = g_hash_table_lookup(sync->attempts, &job->id) ?: start_attempt(sync, job);
+        Attempt *attempt = find_attempt(sync, job->id, job->attempt) ?: start_attempt(sync, job);
 
         if (command->kind == COMMAND_TELL)
             tell(attempt, job, command->node);
-        else if (command->kind == COMMAND_CLOSE)
+        else if (command->kind == COMMAND_CLOSE && job->stage == STAGE_CLOSING && !job->awaits_older_saves)
             handle(attempt, &(SyncEvent){SYNC_CLOSE});
     }
 }
@@ -438,7 +504,7 @@ void file_sync_act(FileSync *sync, const Changes *changes)
 
     g_hash_table_foreach_remove(sync->attempts, retire_if_closed, cluster);
     FOR_EACH (Command, command, changes->commands)
-        take_command(sync, command, cluster_live_job(cluster, command->job, command->attempt));
+        take_command(sync, command, cluster_attempt(cluster, command->job, command->attempt));
 }
 
 FileSync *file_sync_new(State *state, Links *links)
@@ -449,9 +515,12 @@ FileSync *file_sync_new(State *state, Links *links)
     *sync = (FileSync){state,
                        links,
                        .blob_folder = home_blobs(state_home(state)),
+                       .scratch = g_build_filename(state_home(state), "leftovers", NULL),
                        .home_worker = worker_new(),
-                       .attempts = g_hash_table_new(g_int64_hash, g_int64_equal),
+                       .attempts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
                        .folder_workers = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, folder_worker_free)};
+    remove_tree(sync->scratch, NULL);
+    g_timeout_add_seconds(RETRY_SECONDS, retry, sync);
     links_set_handlers(links, &handlers, sync);
     return sync;
 }

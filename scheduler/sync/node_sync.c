@@ -1,5 +1,7 @@
 #include "scheduler/sync/node_sync.h"
 
+#include "syncset/protocol/log_file.h"
+
 typedef struct {
     int64_t bytes_here; /* It is UNSET until the first fetch has ended. */
     int64_t bytes_asked;
@@ -17,11 +19,12 @@ struct NodeSync {
     Outbox *outbox;
     const Member *member;
     int index;
-    bool is_engine;
+    bool is_engine, is_background;
+    bool skips_logs; /* They came home with the attempt that this one is left over from. */
     NodeState state;
     GHashTable *fetches; /* These are by the file's name on the node. */
     json_t *log_sizes;   /* These are from its last report. */
-    bool has_ended;
+    bool has_ended, has_unread_journal, lacks_logs;
     GError *journal_error;
 };
 
@@ -33,7 +36,12 @@ static void fetch_free(void *fetch)
 
 NodeSync *node_sync_new(Outbox *outbox, const Job *job, int index)
 {
-    NodeSync node = {outbox, job->members->pdata[index], index, job_is_engine(job),
+    NodeSync node = {outbox,
+                     job->members->pdata[index],
+                     index,
+                     job_is_engine(job),
+                     job->aside,
+                     job->aside && ((Member *)job->members->pdata[index])->holding != HOLDS_UNSEEN,
                      .fetches = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, fetch_free)};
 
     return g_memdup2(&node, sizeof node);
@@ -95,6 +103,16 @@ void node_sync_take_journal_error(NodeSync *node, const GError *error)
         outbox_add(node->outbox, (SyncCommand){SYNC_FAILED, .error = g_error_copy(error)});
 }
 
+void node_sync_take_journal_rest(NodeSync *node, bool has_more)
+{
+    node->has_unread_journal = has_more;
+}
+
+void node_sync_set_background(NodeSync *node, bool is_background)
+{
+    node->is_background = is_background;
+}
+
 static void notice_loss(NodeSync *node)
 {
     if (node->member->state != GANG_MISSING || node->state == NODE_LOST)
@@ -127,7 +145,8 @@ FetchState node_sync_fetch(NodeSync *node, const char *name, const char *staged,
         fetch->bytes_asked = MAX(bytes, 0);
         outbox_add(node->outbox,
                    (SyncCommand){SYNC_FETCH, .node = node->index, .name = g_strdup(name), .staged = g_strdup(staged),
-                                 .bytes = fetch->bytes_asked, .is_node_lost = node->state == NODE_LOST});
+                                 .bytes = fetch->bytes_asked, .is_background = node->is_background,
+                                 .is_node_lost = node->state == NODE_LOST});
     }
     return FETCH_PENDING;
 }
@@ -147,14 +166,27 @@ void node_sync_forget_folder(NodeSync *node, const char *folder)
 
 bool node_sync_follow_logs(NodeSync *node)
 {
-    bool more = !node->has_ended && node->member->state != GANG_MISSING;
+    bool more = node->has_unread_journal || (!node->has_ended && node->member->state != GANG_MISSING), waits = false;
     const char *name;
     json_t *size;
 
-    json_object_foreach (node->log_sizes, name, size)
-        if (name_is_valid(name) && json_integer_value(size) > 0)
-            more |= node_sync_fetch(node, name, NULL, json_integer_value(size), NULL) == FETCH_PENDING;
+    json_object_foreach (node->log_sizes, name, size) {
+        g_autoptr(GError) error = NULL;
+
+        /* A log's segments come in order, and one that the node has dropped meanwhile is passed over. */
+        if ((waits && log_is_segment(name)) || (node->skips_logs && !g_str_equal(name, JOURNAL_FILE)))
+            continue;
+        waits = name_is_valid(name) && json_integer_value(size) > 0 &&
+                node_sync_fetch(node, name, NULL, json_integer_value(size), &error) == FETCH_PENDING;
+        more |= waits;
+        node->lacks_logs |= error && error->code != SPIN_ERROR_DAMAGED;
+    }
     return more;
+}
+
+bool node_sync_lacks_logs(const NodeSync *node)
+{
+    return node->lacks_logs;
 }
 
 bool node_sync_has_reported(const NodeSync *node)
@@ -165,11 +197,6 @@ bool node_sync_has_reported(const NodeSync *node)
 bool node_sync_has_ended(const NodeSync *node)
 {
     return node->has_ended;
-}
-
-bool node_sync_is_reachable(const NodeSync *node)
-{
-    return node->state == NODE_REACHABLE;
 }
 
 const GError *node_sync_journal_error(const NodeSync *node)

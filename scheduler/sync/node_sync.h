@@ -23,7 +23,11 @@ void node_sync_take_fetch_end(NodeSync *node, const char *name, const GError *er
 void node_sync_take_disconnection(NodeSync *node);
 /* Some of the journal cannot be had or understood. This fails the attempt, unless the node is lost anyway. */
 void node_sync_take_journal_error(NodeSync *node, const GError *error);
+/* Notes whether some of the journal has come, and has yet to be read. */
+void node_sync_take_journal_rest(NodeSync *node, bool has_more);
 
+/* Says whether the fetches that follow get only what others leave of the link. */
+void node_sync_set_background(NodeSync *node, bool is_background);
 /* `staged` is the file's place in the staging folder. FETCH_FAILED is final, and sets `error`. */
 FetchState node_sync_fetch(NodeSync *node, const char *name, const char *staged, int64_t bytes, GError **error);
 /* Cancels and forgets the fetches from one of the node's folders. */
@@ -31,8 +35,8 @@ void node_sync_forget_folder(NodeSync *node, const char *folder);
 /* Returns whether more of the logs or the journal may come. */
 bool node_sync_follow_logs(NodeSync *node);
 
+/* Whether the node has a log that could not be brought home. */
+bool node_sync_lacks_logs(const NodeSync *node);
 bool node_sync_has_reported(const NodeSync *node);
 bool node_sync_has_ended(const NodeSync *node);
-/* Whether it has reported over its present connection. */
-bool node_sync_is_reachable(const NodeSync *node);
 const GError *node_sync_journal_error(const NodeSync *node);

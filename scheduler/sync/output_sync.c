@@ -300,7 +300,7 @@ static const GError *why_not_home(const NodeOutput *node)
     return node->has_last || node->is_silent ? node->last_error : node_sync_journal_error(node->sync) ?: node->gang_error;
 }
 
-bool output_sync_finish(OutputSync *outputs, GError **shortfall)
+void output_sync_finish(OutputSync *outputs, GError **shortfall)
 {
     bool finished = job_all_ranks_finished(outputs->job);
 
@@ -318,5 +318,4 @@ bool output_sync_finish(OutputSync *outputs, GError **shortfall)
              "%s%swhat it wrote on node %s did not come home%s", cause ? cause->message : "", cause ? "; " : "",
              node->member->node, keeps ? ", and stays there until it can be put in superseded/" : "");
     }
-    return true;
 }

@@ -25,4 +25,4 @@ void output_sync_take_task_end(OutputSync *outputs, const SyncTask *task, const 
 bool output_sync_advance(OutputSync *outputs, bool is_all_announced);
 /* Call this once nothing is left to wait for. If some output did not come home, it sets `shortfall` and keeps the gang.
  */
-bool output_sync_finish(OutputSync *outputs, GError **shortfall);
+void output_sync_finish(OutputSync *outputs, GError **shortfall);

@@ -14,6 +14,14 @@ NodeGang *agent_find_gang(const Machine *machine, const Run *run)
     return NULL;
 }
 
+static NodeGang *find_by_numbers(const Machine *machine, int64_t job, int64_t attempt)
+{
+    FOR_EACH (NodeGang, gang, machine->gangs)
+        if (gang->run->job == job && gang->run->attempt == attempt)
+            return gang;
+    return NULL;
+}
+
 bool node_gang_has_living_ranks(const NodeGang *gang)
 {
     for (int rank = 0; rank < gang->run->world_size; rank++)
@@ -76,7 +84,9 @@ static void make_real_gang(NodeGang *gang)
     for (int rank = 0; rank < run->world_size; rank++)
         if (run->machine_of[rank] == gang->machine->index)
             g_ptr_array_add(launch->ranks, g_memdup2(&(RankBooking){rank}, sizeof(RankBooking)));
+    launch->spec = run->spec;
     gang->gang = gang_new(launch, run->engine);
+    launch->spec = NULL;
     gang->is_connected = true;
     json_object_clear(gang->at_home);
 }
@@ -99,6 +109,22 @@ static void recover(World *world, NodeGang *gang)
     agent_give_event(world, gang, (GangEvent){GANG_RECOVERED, .bytes = length});
 }
 
+static HeldGang *describe(const NodeGang *gang)
+{
+    const Run *run = gang->run;
+    HeldGang *held = NEW(HeldGang, run->job, run->attempt, run->token, run->spec->name, run->spec->output_dir,
+                         .state = MIN(gang_state(gang->gang), GANG_ENDED));
+
+    for (int rank = 0; rank < run->world_size; rank++) {
+        if (run->machine_of[rank] != gang->machine->index)
+            continue;
+        held->millicpus += run->ranks[rank].booked.millicpus;
+        held->memory_bytes += run->ranks[rank].booked.memory_bytes;
+        held->gpus |= run->ranks[rank].booked.gpus;
+    }
+    return held;
+}
+
 static void greet(World *world, Machine *machine)
 {
     g_autoptr(GPtrArray) held = g_ptr_array_new_with_free_func(g_free);
@@ -111,7 +137,7 @@ static void greet(World *world, Machine *machine)
                         .gangs = held};
 
     FOR_EACH (NodeGang, gang, machine->gangs)
-        g_ptr_array_add(held, g_memdup2(&(GangId){gang->run->job, gang->run->attempt}, sizeof(GangId)));
+        g_ptr_array_add(held, describe(gang));
     machine->greeted = true;
     network_tell_controller(world, machine, &(ToController){TO_CONTROLLER_HELLO, .hello = hello});
 }
@@ -131,7 +157,7 @@ static void check_orders(const NodeGang *gang, const Want *want)
 static void take_want(World *world, Machine *machine, const Want *want)
 {
     Run *run = run_find(world, want->job, want->attempt);
-    NodeGang *gang = agent_find_gang(machine, run);
+    NodeGang *gang = find_by_numbers(machine, want->job, want->attempt);
 
     require(run, "a node was told of an attempt that was never saved");
     if (!gang && want->desired != DESIRED_PREPARE) {
@@ -145,6 +171,7 @@ static void take_want(World *world, Machine *machine, const Want *want)
         g_ptr_array_add(machine->gangs, gang);
         make_real_gang(gang);
     }
+    check_is_no_orphan(gang, want);
     agent_give_event(world, gang, (GangEvent){GANG_WANTED, .want = want});
     check_orders(gang, want);
 }
@@ -156,7 +183,7 @@ static void take_message(World *world, Machine *machine, const ToAgent *message)
     } else if (message->type == TO_AGENT_WANT) {
         take_want(world, machine, &message->want);
     } else if (message->type == TO_AGENT_RELEASE) {
-        NodeGang *gang = agent_find_gang(machine, run_find(world, message->release.job, message->release.attempt));
+        NodeGang *gang = find_by_numbers(machine, message->release.job, message->release.attempt);
 
         if (gang)
             agent_give_event(world, gang, (GangEvent){GANG_RELEASED, .release = &message->release});

@@ -1,5 +1,4 @@
 /* The promises. They are worked out here from the specs and the machines, without the core's own arithmetic. */
-#include "syncset/base/file_set.h"
 #include "tests/simulation/world.h"
 
 static void take(Resources *free, const Resources *booked, const char *where)
@@ -26,7 +25,8 @@ void check_machines(World *world)
 static void check_gang_is_whole(World *world, const Job *job, Resources *free)
 {
     const SyncSet *spec = job->now.spec;
-    int64_t on_machine[MOST_MACHINES] = {0};
+    const Run *run = run_of(world, job);
+    int64_t on_machine[MOST_MACHINES] = {0}, index = 0;
 
     require(job->ranks->len >= spec->ranks.min && job->ranks->len <= spec->ranks.max, "%s has %u ranks", job->name,
             job->ranks->len);
@@ -40,7 +40,9 @@ static void check_gang_is_whole(World *world, const Job *job, Resources *free)
                 "a rank of %s lacks what it asked for", job->name);
         require(spec->ranks_per_node == UNSET || ++on_machine[machine] <= spec->ranks_per_node,
                 "%s has too many ranks on a node", job->name);
-        take(&free[machine], &rank->booked, rank->member->node);
+        /* Other jobs may have been given the room of ranks that ended while their gang was given up. */
+        if (!run || !run->was_adopted || run->ranks[index++].alive)
+            take(&free[machine], &rank->booked, rank->member->node);
     }
 }
 
@@ -52,7 +54,7 @@ static void check_old_ranks_are_disowned(World *world, Machine *machine)
     FOR_EACH (NodeGang, gang, machine->gangs) {
         const Run *run = gang->run;
 
-        if (!node_gang_has_living_ranks(gang) || !node || !node->connected ||
+        if (!node_gang_has_living_ranks(gang) || !node || !node->connected || run->is_orphan ||
             cluster_live_job(world->cluster, run->job, run->attempt))
             continue;
 
@@ -69,14 +71,14 @@ static void check_job(World *world, const Job *job, Resources *free)
             phase_names[job->phase], stage_names[job->stage]);
     require(job->phase > PHASE_RUNNING || job->goal == GOAL_RUN, "%s runs against its user's will", job->name);
     require(is_live || !job->next.spec, "an edit of %s waits for nothing", job->name);
-    require(job->checkpoint_step <= slot_of(world, job)->latest_step, "%s counts on a checkpoint that is not there",
+    require(job->checkpoint_step <= slot_of(world, job)->latest_step || world->was_restored, "%s counts on a checkpoint that is not there",
             job->name);
     if (is_live && job->stage != STAGE_CLOSING)
         check_gang_is_whole(world, job, free);
     if (job->phase != PHASE_SUCCEEDED)
         return;
 
-    const Run *run = run_find(world, job->id, job->attempt);
+    const Run *run = run_of(world, job);
     for (int rank = 0; rank < run->world_size; rank++)
         require(run->ranks[rank].did_its_work, "%s has succeeded, but rank %d did not finish", job->name, rank);
     require(run->engine ? run->exported : json_equal(run->output, run->written), "%s has succeeded without its results",
@@ -122,23 +124,13 @@ void check_cluster(World *world)
     }
 }
 
-static void check_outputs_are_safe(World *world, const Run *run, const Machine *machine, const GError *shortfall)
+void check_files_are_home(World *world, const Job *job)
 {
-    const NodeGang *gang = agent_find_gang(machine, run);
-
-    if (shortfall && run->kept_machines >> machine->index & 1)
-        return;
-    FOR_FILES (file, gang ? gang->files : NULL)
-        require(!g_str_has_prefix(file.name, "output/") ||
-                    file_set_get(run->output, file.name + strlen("output/")).bytes == file.bytes,
-                "the only copy of %s, on %s, is about to be deleted", file.name, machine->name);
-}
-
-void check_files_are_home(World *world, const Job *job, const GError *shortfall)
-{
-    const Run *run = run_find(world, job->id, job->attempt);
+    const Run *run = run_of(world, job);
     bool has_all_nodes = true;
 
+    if (job->aside)
+        return;
     for (int rank = 0; rank < run->world_size; rank++) {
         const Member *member = ((Rank *)job->ranks->pdata[rank])->member;
 
@@ -146,10 +138,9 @@ void check_files_are_home(World *world, const Job *job, const GError *shortfall)
         if (member->state == GANG_MISSING)
             continue;
         require(run->ranks[rank].log_bytes_home == run->ranks[rank].log_bytes, "a log of %s is cut short", job->name);
-        check_outputs_are_safe(world, run, machine_named(world, member->node), shortfall);
     }
     for (int step = LAST_STEP; has_all_nodes && !run->met_bad_disk && step > slot_of(world, job)->latest_step; step--)
-        require(run->parts[step] != (1U << run->world_size) - 1, "%s loses its checkpoint of step %d", job->name, step);
+        require(!((run->whole | run->rescued) >> step & 1), "%s loses its checkpoint of step %d", job->name, step);
 }
 
 static guint64 mix_all(guint64 hash, const int64_t *values, size_t count)
@@ -172,15 +163,27 @@ static guint64 fingerprint(const Job *job)
     guint64 print = MIX(0, job->id, job->created_ms, job->phase, job->goal, job->restarts, job->not_before_ms,
                         job->threads, job->checkpoint_step, text_hash(job->cause), text_hash(job->warning),
                         job->attempt, job->stage, job->desired, job->ending, text_hash(job->resume_path),
-                        job->resumed_from_step, job->metrics_bytes, job->master_port, job->culprit, job->rescuer,
+                        job->resumed_from_step, job->is_disturbed, text_hash(job->token), job->master_port, job->culprit, job->rescuer,
                         job->hung, job->now.plan->fresh, job->next.spec != NULL, job->priority, job->preempted,
                         job->is_new_work, job->out_of_time, job->limit_spent_ms, job->counted_until_ms,
                         job->usage.waiting_ms, job->usage.running_ms, job->usage.kept_ms, job->usage.kept_until_step);
 
     FOR_EACH (Rank, rank, job->ranks)
-        print = MIX(print, text_hash(rank->member->node), rank->member->state, rank->booked.millicpus,
+        print = MIX(print, text_hash(rank->member->node), rank->member->state, rank->member->holding, rank->booked.millicpus,
                     rank->booked.memory_bytes, rank->booked.gpus, rank->pid, rank->exit_code, rank->finished);
     return print;
+}
+
+void check_from_here(World *world, const Cluster *cluster)
+{
+    for (int i = 0; i < MOST_JOBS; i++) {
+        const Job *job = job_in_slot(cluster, i);
+        Slot *slot = &world->slots[i];
+
+        json_decref(slot->acknowledged);
+        slot->acknowledged = job && job->goal != GOAL_DELETE ? json_incref(job_latest_definition(job)->spec->json) : NULL;
+        slot->stored_print = job ? fingerprint(job) : 0;
+    }
 }
 
 void check_saved(World *world, const Changes *changes)
@@ -196,6 +199,16 @@ void check_saved(World *world, const Changes *changes)
         if (g_str_equal(event->type, "Restarting") || g_str_equal(event->type, "Failed"))
             require(run_find(world, event->job, event->attempt)->sabotaged,
                     "job %" G_GINT64_FORMAT " pays a restart for a fault that is not its own", event->job);
+}
+
+static guint64 leftover_fingerprint(const Job *leftover)
+{
+    guint64 print = MIX(0, text_hash(leftover->token), text_hash(leftover->aside), leftover->history_until_step,
+                        leftover->checkpoint_step, leftover->is_adoptable, leftover->is_edited, leftover->is_disturbed);
+
+    FOR_EACH (Member, member, leftover->members)
+        print = MIX(print, text_hash(member->node), member->holding);
+    return print;
 }
 
 static bool same_definition(const Definition *a, const Definition *b)
@@ -221,8 +234,13 @@ void check_store_equals_memory(World *world)
 
     require(stored, "%s", error->message);
     require(stored->last_job_id == cluster->last_job_id && stored->active->len == cluster->active->len &&
-                stored->nodes->len == cluster->nodes->len,
+                stored->nodes->len == cluster->nodes->len && stored->leftovers->len == cluster->leftovers->len,
             "the store has other jobs or nodes than the memory");
+    FOR_EACH (Job, a, cluster->leftovers) {
+        const Job *b = cluster_leftover(stored, a->id, a->attempt);
+
+        require(b && leftover_fingerprint(a) == leftover_fingerprint(b), "the leftover %s is stored wrongly", a->token);
+    }
     for (guint i = 0; i < cluster->nodes->len; i++)
         require(same_node(cluster->nodes->pdata[i], stored->nodes->pdata[i]), "node %u is stored wrongly", i);
     for (int i = 0; i < MOST_JOBS; i++) {
@@ -275,6 +293,19 @@ static bool waits_for_another(World *world, const Job *job)
     return after && job->is_new_work && (!other || other->phase != PHASE_SUCCEEDED);
 }
 
+/* An unknown gang stays for its user, and so does a command's output that its node could not list. */
+static bool has_gang_to_collect(World *world, const Machine *machine)
+{
+    FOR_EACH (NodeGang, gang, machine->gangs) {
+        const Job *leftover = cluster_leftover(world->cluster, gang->run->job, gang->run->attempt);
+
+        if (leftover ? !(leftover->restarts && gang->run->met_bad_disk && !gang->run->engine) && !gang->run->is_orphan
+ : !gang->run->is_orphan && !gang->was_abandoned)
+            return true;
+    }
+    return false;
+}
+
 const char *unfinished_business(World *world)
 {
     if (!shell_is_awake(world))
@@ -286,7 +317,7 @@ const char *unfinished_business(World *world)
             return "a node has not left";
         if (!node->connected)
             return "a node is not connected";
-        if (machine_named(world, node->name)->gangs->len || g_hash_table_size(node->stale))
+        if (has_gang_to_collect(world, machine_named(world, node->name)) || g_hash_table_size(node->stale))
             return "a gang is left on a node";
     }
     FOR_EACH (Job, job, world->cluster->active)

@@ -30,6 +30,8 @@ static void reboot(World *world, Machine *machine)
 static void wipe(World *world, Machine *machine)
 {
     reboot(world, machine);
+    FOR_EACH (NodeGang, gang, machine->gangs)
+        gang->run->is_beyond_saving = true;
     g_ptr_array_set_size(machine->gangs, 0);
 }
 
@@ -41,6 +43,27 @@ static void crash_controller(World *world, Machine *machine)
 static void put_controller_to_sleep(World *world, Machine *machine)
 {
     world->away_until_ms = world->now_ms + between(world, 0, 30000);
+}
+
+/* A laptop wakes, and its network only later. The links to its nodes do not all come back at once. */
+static void return_before_the_network(World *world, Machine *unused)
+{
+    if (chance(world, 0.5))
+        shell_crash(world);
+    put_controller_to_sleep(world, NULL);
+
+    int64_t network_ms = world->away_until_ms + between(world, 0, 25000);
+    FOR_MACHINES (machine, world)
+        if (machine->index)
+            machine->cut_until_ms = network_ms + between(world, 0, 3000);
+}
+
+static void back_up_or_restore(World *world, Machine *machine)
+{
+    if (world->backup.store)
+        backup_restore(world);
+    else if (!world->was_restored)
+        backup_take(world);
 }
 
 static void freeze_work_dir(World *world, Machine *machine)
@@ -100,6 +123,9 @@ void inject_fault(World *world)
         {"a frozen output_dir", freeze_output_dir},
         {"a crash of the controller", crash_controller},
         {"the controller's sleep", put_controller_to_sleep},
+        {"a controller that returns before its network", return_before_the_network},
+        {"a backup, or its restoring", back_up_or_restore},
+        {"a backup, or its restoring", back_up_or_restore},
     };
     Machine *machine = &world->machines[between(world, 0, world->n_machines - 1)];
     int fault = between(world, 0, G_N_ELEMENTS(faults) - 1);

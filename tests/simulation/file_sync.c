@@ -9,8 +9,10 @@ struct Attempt {
     Machine *machines[MOST_MACHINES]; /* These are in the order of the job's members. */
     int n_machines;
     size_t journal_read[MOST_MACHINES];
-    int64_t metrics_offset;
-    bool is_open;
+    json_t **journals; /* These are the run's copies, but a leftover has its own. */
+    json_t *own_journals[MOST_MACHINES];
+    int64_t metrics_offset, retry_at_ms;
+    bool is_open, is_closed;
 
     GQueue tasks;
     bool has_run_task; /* The first has run, and its answer is on its way. */
@@ -20,7 +22,7 @@ struct Attempt {
 
 static Job *job_of(World *world, const Attempt *attempt)
 {
-    return cluster_live_job(world->cluster, attempt->run->job, attempt->run->attempt);
+    return cluster_attempt(world->cluster, attempt->run->job, attempt->run->attempt);
 }
 
 static void send_to(World *world, Machine *machine, const ToAgent *message)
@@ -68,12 +70,13 @@ static void carry_out(World *world, Attempt *attempt, SyncCommand *taken)
     } else if (command->kind == SYNC_CANCEL) {
         cancel(attempt, command->node, command->name, true);
     } else if (command->kind == SYNC_SEND) {
-        attempt->run->kept_machines |= (command->message.type == TO_AGENT_KEEP && machine->linked) << machine->index;
         send_to(world, machine, &command->message);
     } else {
         if (command->kind == SYNC_CLOSED) {
             require(!attempt->tasks.length, "an attempt closes while it uses its folder");
-            check_files_are_home(world, job_of(world, attempt), command->error);
+            check_files_are_home(world, job_of(world, attempt));
+            attempt->is_closed = true;
+            g_ptr_array_set_size(attempt->fetches, 0);
         }
         sync_command_tell_core(command, world->cluster, job_of(world, attempt));
     }
@@ -93,7 +96,7 @@ static void handle(World *world, Attempt *attempt, SyncEvent event)
 
 static void read_journal(World *world, Attempt *attempt, int node)
 {
-    const json_t *journal = attempt->run->journals[attempt->machines[node]->index];
+    const json_t *journal = attempt->journals[attempt->machines[node]->index];
     guint count = json_array_size(journal) - attempt->journal_read[node];
     g_autofree JournalEntry *entries = g_new(JournalEntry, count);
 
@@ -104,13 +107,18 @@ static void read_journal(World *world, Attempt *attempt, int node)
         journal_entry_clear(&entries[i]);
 }
 
-static Attempt *start_attempt(World *world, Slot *slot, const Job *job)
+static Attempt *find_or_start(World *world, const Job *job)
 {
-    Attempt *attempt = slot->attempt = g_new(Attempt, 1);
+    Run *run = run_of(world, job);
 
-    *attempt = (Attempt){run_find(world, job->id, job->attempt), slot, attempt_sync_new(job),
-                         .metrics_offset = job->metrics_bytes,
-                         .fetches = g_ptr_array_new_with_free_func((GDestroyNotify)sync_command_free)};
+    FOR_EACH (Attempt, attempt, world->attempts)
+        if (attempt->run == run)
+            return attempt;
+
+    Attempt *attempt = NEW(Attempt, run, slot_of(world, job), attempt_sync_new(job), .metrics_offset = run->first_metric,
+                           .fetches = g_ptr_array_new_with_free_func((GDestroyNotify)sync_command_free));
+    attempt->journals = job->aside ? attempt->own_journals : run->journals;
+    g_ptr_array_add(world->attempts, attempt);
     FOR_EACH (Member, member, job->members)
         attempt->machines[attempt->n_machines++] = machine_named(world, member->node);
     carry_out_all(world, attempt);
@@ -119,36 +127,54 @@ static Attempt *start_attempt(World *world, Slot *slot, const Job *job)
     return attempt;
 }
 
-void files_forget(Slot *slot)
+void attempt_free(void *pointer)
 {
-    g_autofree Attempt *attempt = g_steal_pointer(&slot->attempt);
+    g_autofree Attempt *attempt = pointer;
 
-    if (!attempt)
-        return;
     attempt_sync_free(attempt->sync);
     g_queue_clear_full(&attempt->tasks, (GDestroyNotify)sync_task_free);
     g_clear_error(&attempt->task_error);
     g_ptr_array_unref(attempt->fetches);
+    for (int i = 0; i < MOST_MACHINES; i++)
+        json_decref(attempt->own_journals[i]);
+}
+
+static void retire_closed_attempts(World *world)
+{
+    for (guint i = world->attempts->len; i-- > 0;) {
+        const Attempt *attempt = world->attempts->pdata[i];
+        Run *run = attempt->run;
+
+        if (!attempt->is_closed)
+            continue;
+        if (!run->engine || !(cluster_leftover(world->cluster, run->job, run->attempt) ||
+                              cluster_live_job(world->cluster, run->job, run->attempt))) {
+            json_object_clear(run->staging);
+            run->has_staging = false;
+            check_no_last_copy_is_gone(world, run);
+        }
+        g_ptr_array_remove_index(world->attempts, i);
+    }
 }
 
 void files_act(World *world, const Changes *changes)
 {
-    for (Slot *slot = world->slots; slot < world->slots + MOST_JOBS; slot++)
-        if (slot->attempt && !job_of(world, slot->attempt))
-            files_forget(slot);
+    retire_closed_attempts(world);
     FOR_EACH (Command, command, changes->commands) {
-        Job *job = cluster_live_job(world->cluster, command->job, command->attempt);
+        Job *job = cluster_attempt(world->cluster, command->job, command->attempt);
         Machine *machine = command->node ? machine_named(world, command->node) : NULL;
 
         world->digest = mix(mix(world->digest, command->kind), command->job);
-        if (command->kind == COMMAND_FORGET) {
-            send_want(world, machine, (Want){command->job, command->attempt, DESIRED_FORGET, 0, UNSET, UNSET});
+        if (command->kind == COMMAND_FORGET || command->kind == COMMAND_KILL) {
+            send_want(world, machine,
+                      (Want){command->job, command->attempt,
+                             command->kind == COMMAND_KILL ? DESIRED_KILL : DESIRED_FORGET, 0, UNSET, UNSET});
         } else if (job) {
-            Attempt *attempt = slot_of(world, job)->attempt ?: start_attempt(world, slot_of(world, job), job);
+            Attempt *attempt = find_or_start(world, job);
 
             if (command->kind == COMMAND_TELL)
                 tell(world, attempt, job, machine);
-            else if (command->kind == COMMAND_CLOSE)
+            else if (command->kind == COMMAND_CLOSE && job->stage == STAGE_CLOSING && !job->awaits_older_saves)
                 handle(world, attempt, (SyncEvent){SYNC_CLOSE});
         }
     }
@@ -156,11 +182,8 @@ void files_act(World *world, const Changes *changes)
 
 void files_take_event(World *world, const Machine *machine, SyncEvent event)
 {
-    for (Slot *slot = world->slots; slot < world->slots + MOST_JOBS; slot++) {
-        Attempt *attempt = slot->attempt;
-
-        if (!attempt || (event.report &&
-                         (event.report->job != attempt->run->job || event.report->attempt != attempt->run->attempt)))
+    FOR_EACH (Attempt, attempt, world->attempts) {
+        if (event.report && (event.report->job != attempt->run->job || event.report->attempt != attempt->run->attempt))
             continue;
         for (event.node = 0; event.node < attempt->n_machines; event.node++) {
             if (attempt->machines[event.node] != machine)
@@ -181,6 +204,7 @@ static bool task_tick(World *world, Attempt *attempt)
     if (!attempt->has_run_task) {
         output_dir_run_task(world, attempt->slot, job, g_queue_peek_head(&attempt->tasks), &attempt->metrics_offset,
                             &attempt->task_error);
+        check_no_last_copy_is_gone(world, attempt->run);
         return attempt->has_run_task = true;
     }
 
@@ -203,7 +227,7 @@ static int64_t bytes_home(const Attempt *attempt, const SyncCommand *fetch)
     if (fetch->staged)
         return file_set_get(run->staging, fetch->staged).bytes;
     if (g_str_equal(fetch->name, JOURNAL_FILE))
-        return (int64_t)json_array_size(run->journals[attempt->machines[fetch->node]->index]);
+        return (int64_t)json_array_size(attempt->journals[attempt->machines[fetch->node]->index]);
     return run->ranks[fetch->name[strlen("rank-")] - '0'].log_bytes_home;
 }
 
@@ -215,7 +239,7 @@ static void copy_home(World *world, Attempt *attempt, const SyncCommand *fetch, 
     if (!gang || !gang->gang)
         return;
     if (g_str_equal(fetch->name, JOURNAL_FILE)) {
-        json_t **copy = &run->journals[gang->machine->index];
+        json_t **copy = &attempt->journals[gang->machine->index];
 
         *copy = *copy ?: json_array();
         while (json_array_size(*copy) < MIN((size_t)bytes, json_array_size(gang->journal)))
@@ -238,6 +262,8 @@ static bool can_end(World *world, const Attempt *attempt, const SyncCommand *fet
     /* A staged file is written by the worker that runs the tasks. */
     if (fetch->staged && (world->now_ms < attempt->slot->frozen_until_ms || attempt->tasks.length))
         return false;
+    if (fetch->staged && !fetch->is_node_lost && machine->is_slow && chance(world, 0.8))
+        return false;
     return fetch->is_node_lost ||
            (network_is_flowing(world, machine) && world->now_ms >= machine->disk_frozen_until_ms);
 }
@@ -259,18 +285,24 @@ static bool fetch_tick(World *world, Attempt *attempt)
     g_autoptr(SyncCommand) fetch = g_ptr_array_steal_index(attempt->fetches, index);
     g_autoptr(GError) error = NULL;
     if (bytes_home(attempt, fetch) < bytes)
-        fail(&error, SPIN_ERROR_SYSTEM, "%s is gone", fetch->name);
+        fail(&error, fetch->is_node_lost ? SPIN_ERROR_UNREACHABLE : SPIN_ERROR_DAMAGED, "%s is gone", fetch->name);
     if (g_str_equal(fetch->name, JOURNAL_FILE))
         read_journal(world, attempt, fetch->node);
     handle(world, attempt, (SyncEvent){SYNC_FETCHED, fetch->node, .name = fetch->name, .error = error});
     return true;
 }
 
-bool files_tick(World *world, Slot *slot)
+bool files_tick(World *world)
 {
     bool any = false;
 
-    while (slot->attempt && (task_tick(world, slot->attempt) || fetch_tick(world, slot->attempt)))
-        any = true;
+    FOR_EACH (Attempt, attempt, world->attempts) {
+        if (world->now_ms >= attempt->retry_at_ms) {
+            attempt->retry_at_ms = world->now_ms + 10000;
+            handle(world, attempt, (SyncEvent){SYNC_RETRY});
+        }
+        while (task_tick(world, attempt) || fetch_tick(world, attempt))
+            any = true;
+    }
     return any;
 }

@@ -60,6 +60,8 @@ static void prepare(World *world, NodeGang *gang)
     gang->has_folder = true;
     if (disk_fails(world, run, 0.01)) {
         agent_give_event(world, gang, (GangEvent){GANG_FAILED, .error = "the disk is full"});
+    } else if (!world->calm && chance(world, 0.01)) {
+        agent_give_event(world, gang, (GangEvent){GANG_REFUSED, .error = "ada holds GPU 0"});
     } else if (!gang->has_inputs && chance(world, 0.3)) {
         agent_give_event(world, gang, (GangEvent){GANG_LACKS_INPUTS});
     } else {
@@ -68,6 +70,16 @@ static void prepare(World *world, NodeGang *gang)
                          (GangEvent){GANG_PREPARED, .shared = machine->sees_output_dirs,
                                      .port = run->machine_of[0] == machine->index ? MASTER_PORT : 0});
     }
+}
+
+static void note_part(Run *run, const SavedReport *part)
+{
+    guint64 bit = UINT64_C(1) << part->step;
+
+    if (g_str_has_prefix(part->folder, "rescue"))
+        run->rescued |= bit;
+    else if ((run->parts[part->step] |= 1U << part->part) == (1U << run->world_size) - 1)
+        run->whole |= bit;
 }
 
 static void append_to_journal(World *world, NodeGang *gang, json_t *json)
@@ -79,8 +91,7 @@ static void append_to_journal(World *world, NodeGang *gang, json_t *json)
     if (!fails)
         json_array_append(gang->journal, json);
     if (!fails && entry.type == JOURNAL_SAVED)
-        gang->run->parts[entry.saved.step] |=
-            entry.saved.parts == 1 ? (1U << gang->run->world_size) - 1 : 1U << entry.saved.part;
+        note_part(gang->run, &entry.saved);
     agent_give_event(world, gang,
                      (GangEvent){GANG_JOURNALED, .entry = &entry, .bytes = (int64_t)json_array_size(gang->journal),
                                  .error = fails ? "the disk is full" : NULL});
@@ -156,6 +167,7 @@ static void run_command(World *world, NodeGang *gang, const GangCommand *command
         break;
     case GANG_DO_DELETE_SAVE:
         delete_save(gang, command->folder);
+        check_no_last_copy_is_gone(world, gang->run);
         break;
     case GANG_DO_PACK_DELTA:
         pack_delta(world, gang, command->number);
@@ -170,6 +182,7 @@ static void run_command(World *world, NodeGang *gang, const GangCommand *command
     default:
         require(command->type == GANG_DO_REMOVE && !node_gang_has_living_ranks(gang), "a living rank loses its folder");
         gang->is_removed = true;
+        check_no_last_copy_is_gone(world, gang->run);
         agent_give_event(world, gang, (GangEvent){GANG_REMOVED});
     }
 }

@@ -22,9 +22,10 @@ static void open_folder(Slot *slot, const Job *job, Run *run, Opening *opening)
     while (slot->metrics->len && metric_step(slot, slot->metrics->len - 1) > slot->latest_step)
         g_array_set_size(slot->metrics, slot->metrics->len - 1);
     slot->opened_by = run;
+    run->has_staging = true;
     run->first_step = MAX(slot->latest_step, 0);
-    *opening = (Opening){slot->latest_step == UNSET ? NULL : "a checkpoint", slot->latest_step, slot->latest_step,
-                         slot->metrics->len};
+    run->first_metric = slot->metrics->len;
+    *opening = (Opening){slot->latest_step == UNSET ? NULL : "a checkpoint", slot->latest_step, slot->latest_step};
 }
 
 static void write_metrics(Slot *slot, const json_t *records, int64_t *offset)
@@ -60,11 +61,11 @@ static bool are_staged(const Run *run, const char *folder, const json_t *files)
     return true;
 }
 
-static bool commit_save(World *world, Slot *slot, Run *run, CommitTask *task, GError **error)
+static bool commit_save(World *world, Slot *slot, const Job *job, Run *run, CommitTask *task, GError **error)
 {
     const StagedSave *save = task->save;
 
-    require(run->parts[save->step] == (1U << run->world_size) - 1 &&
+    require((run->whole | run->rescued) >> save->step & 1 &&
                 (int)json_object_size(save->files) == (g_str_has_prefix(save->folder, "rescue") ? 1 : run->world_size),
             "a checkpoint is committed without all its parts");
     if (!(run->committed >> save->step & 1)) {
@@ -72,24 +73,27 @@ static bool commit_save(World *world, Slot *slot, Run *run, CommitTask *task, GE
             require(task->why_lost || run->may_lack_save, "a checkpoint is committed before its parts are home");
             return fail(error, SPIN_ERROR_SYSTEM, "a checkpoint is lost");
         }
-        if (disk_fails(world, run, error))
+        if ((task->may_retry = disk_fails(world, run, error)))
             return false;
-        check_metrics_precede(slot, run, save);
+        if (!job->aside)
+            check_metrics_precede(slot, run, save);
     }
     folder_remove(run->staging, save->folder);
     run->committed |= UINT64_C(1) << save->step;
-    slot->latest_step = MAX(slot->latest_step, save->step);
+    task->is_superseded = job->aside && save->step > job->history_until_step;
+    if (!job->aside)
+        slot->latest_step = MAX(slot->latest_step, save->step);
     return task->is_committed = true;
 }
 
-static bool merge(World *world, Run *run, const SyncTask *task, GError **error)
+static bool merge(World *world, Run *run, Folder *into, const SyncTask *task, GError **error)
 {
     require(are_staged(run, task->staged, task->files), "outputs are merged before they are home");
     if (disk_fails(world, run, error))
         return false;
     FOR_FILES (file, task->files) {
-        require(file_set_get(run->output, file.name).bytes <= file.bytes, "an output replaces a newer one");
-        folder_write(run->output, file.name, file.bytes);
+        require(file_set_get(into, file.name).bytes <= file.bytes, "an output replaces a newer one");
+        folder_write(into, file.name, file.bytes);
     }
     folder_remove(run->staging, task->staged);
     return true;
@@ -98,34 +102,35 @@ static bool merge(World *world, Run *run, const SyncTask *task, GError **error)
 bool output_dir_run_task(World *world, Slot *slot, const Job *job, SyncTask *task, int64_t *metrics_offset,
                          GError **error)
 {
-    Run *run = run_find(world, job->id, job->attempt);
+    Run *run = run_of(world, job);
 
-    require(task->kind <= SYNC_TASK_REOPEN || slot->opened_by == run, "%s writes in a folder that it has not opened",
+    require(task->kind <= SYNC_TASK_REOPEN || slot->opened_by == run || job->aside || (world->was_restored && !run->engine), "%s writes in a folder that it has not opened",
             job->name);
     switch (task->kind) {
     case SYNC_TASK_OPEN:
         if (disk_fails(world, run, error))
             return false;
         open_folder(slot, job, run, &task->opening);
-        *metrics_offset = task->opening.metrics_bytes;
+        *metrics_offset = run->first_metric;
         return true;
     case SYNC_TASK_REOPEN:
         run->may_lack_save = true;
-        return slot->opened_by == run || !run->engine ||
+        return (slot->opened_by == run && run->has_staging) || !run->engine || job->aside ||
                fail(error, SPIN_ERROR_INPUT, "it is not this attempt's folder");
     case SYNC_TASK_COMMIT:
         if (task->commit->kind == TASK_COMMIT_SAVE)
-            return commit_save(world, slot, run, task->commit, error);
-        if (task->commit->kind == TASK_WRITE_METRICS)
-            write_metrics(slot, task->commit->records, metrics_offset);
-        else
+            return commit_save(world, slot, job, run, task->commit, error);
+        if (task->commit->kind == TASK_DISCARD_SAVE)
             folder_remove(run->staging, task->commit->save->folder);
+        else if (!job->aside)
+            write_metrics(slot, task->commit->records, metrics_offset);
         return true;
     case SYNC_TASK_EXPORT:
-        run->exported = slot->latest_step >= run->last_step;
+        if ((run->exported = slot->latest_step >= run->last_step))
+            check_all_saves_are_home(run);
         return run->exported || fail(error, SPIN_ERROR_SYSTEM, "the last checkpoint did not come home");
     case SYNC_TASK_MERGE:
-        return merge(world, run, task, error);
+        return merge(world, run, job->aside ? run->aside : run->output, task, error);
     case SYNC_TASK_REMOVE:
         folder_remove(run->staging, task->staged);
         return true;

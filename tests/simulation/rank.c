@@ -92,6 +92,7 @@ static void save(World *world, NodeGang *gang, int rank, bool is_rescue)
     g_autoptr(json_t) files = json_object();
 
     process->saved_step = process->step;
+    gang->run->begun |= UINT64_C(1) << process->step;
     folder_write(files, name, 1);
     if (gang->machine->sees_output_dirs)
         folder_write(gang->run->staging, path + strlen("spool/"), 1);
@@ -179,8 +180,11 @@ static void engine_tick(World *world, NodeGang *gang, int rank)
 
 void rank_tick(World *world, NodeGang *gang, int rank)
 {
-    const Process *process = &gang->run->ranks[rank];
+    Process *process = &gang->run->ranks[rank];
 
+    /* No controller ends an orphan that cannot go on, so in time its user does. */
+    if (gang->run->is_orphan && world->calm && chance(world, 0.02))
+        process->order = ORDER_KILL;
     if (process->order == ORDER_KILL) {
         if (chance(world, process->slow_to_die ? 0.05 : 0.5))
             rank_exit(world, gang, rank, 128 + SIGKILL);

@@ -16,8 +16,7 @@ void shell_crash(World *world)
     g_clear_pointer(&world->cluster, cluster_free);
     FOR_MACHINES (machine, world)
         network_hang_up(machine);
-    for (int i = 0; i < MOST_JOBS; i++)
-        files_forget(&world->slots[i]);
+    g_ptr_array_set_size(world->attempts, 0);
     world->away_until_ms = world->now_ms + (chance(world, 0.8) ? 0 : between(world, 0, 15000));
 }
 
@@ -46,6 +45,8 @@ static void record_run(World *world, const Job *job)
 
     *run = (Run){job->id,
                  job->attempt,
+                 g_strdup(job->token),
+                 syncset_from_json(spec->json),
                  spec->train,
                  spec->restart.hang_timeout_ms != UNSET,
                  (int)job->ranks->len,
@@ -53,6 +54,7 @@ static void record_run(World *world, const Job *job)
                  .stop_at = UNSET,
                  .written = json_object(),
                  .output = json_object(),
+                 .aside = json_object(),
                  .staging = json_object()};
     require(run->world_size <= MOST_RANKS, "%s has more ranks than any job asks for", job->name);
     for (int i = 0; i < run->world_size; i++) {
@@ -68,11 +70,13 @@ static void record_run(World *world, const Job *job)
 static void record_changes(World *world, const Changes *changes)
 {
     FOR_EACH (Job, job, changes->jobs)
-        if (job->stage != STAGE_NONE && !run_find(world, job->id, job->attempt))
+        if (job->stage != STAGE_NONE && !run_of(world, job))
             record_run(world, job);
     FOR_EACH (Event, event, changes->events) {
         int count = GPOINTER_TO_INT(g_hash_table_lookup(world->tally, event->type));
 
+        if (g_str_equal(event->type, "Adopted"))
+            run_find(world, event->job, event->attempt)->was_adopted = true;
         g_hash_table_insert(world->tally, (char *)event->type, GINT_TO_POINTER(count + 1));
         world->digest = mix(mix(mix(world->digest, event->time_ms), event->job), g_str_hash(event->message));
         trace(world, "job %" G_GINT64_FORMAT ".%" G_GINT64_FORMAT " %s: %s", event->job, event->attempt, event->type,
@@ -80,14 +84,30 @@ static void record_changes(World *world, const Changes *changes)
     }
 }
 
+/* It does not wait for a node that is away, as with `node remove --force`. */
+static void remove_if_vacated(World *world, Node *node)
+{
+    if (!core_node_is_vacated(world->cluster, node))
+        return;
+    FOR_EACH (Job, leftover, world->cluster->leftovers)
+        if (job_is_engine(leftover) && leftover->members->len > 1 && job_member(leftover, node->name))
+            run_of(world, leftover)->is_beyond_saving = true;
+    FOR_EACH (NodeGang, gang, machine_named(world, node->name)->gangs)
+        gang->was_abandoned = true;
+    core_forget_node(world->cluster, node);
+}
+
 Changes *shell_save(World *world)
 {
     g_autoptr(GError) error = NULL;
 
+    for (guint i = world->cluster->nodes->len; i-- > 0;)
+        remove_if_vacated(world, world->cluster->nodes->pdata[i]);
     queue_settle(world->cluster);
 
     g_autoptr(Changes) changes = cluster_take_changes(world->cluster);
-    if (changes->jobs->len + changes->nodes->len + changes->removed_jobs->len && chance(world, world->crash_chance)) {
+    if (changes->jobs->len + changes->nodes->len + changes->removed_jobs->len + changes->leftovers->len +
+ changes->removed_leftovers->len && chance(world, world->crash_chance)) {
         shell_crash(world);
         return NULL;
     }
@@ -188,6 +208,11 @@ void shell_tick(World *world)
         trace(world, "the controller starts");
         world->cluster = store_load(world->store, &error);
         require(world->cluster, "%s", error->message);
+        world->cluster->epoch = ++world->n_starts;
+        /* The checks look up every name after every event, which must not cost a query each. */
+        for (char name[] = "a"; *name < 'a' + MOST_JOBS; ++*name)
+            cluster_job(world->cluster, name);
+        world->cluster->load = NULL;
     }
 
     int64_t gap_ms = world->now_ms - world->cluster->now_ms;
@@ -199,9 +224,8 @@ void shell_tick(World *world)
         shell_act(world, shell_save(world));
     FOR_MACHINES (machine, world)
         link_tick(world, machine);
-    for (int i = 0; i < MOST_JOBS && world->cluster; i++)
-        if (files_tick(world, &world->slots[i]))
-            commit_soon(world);
+    if (world->cluster && files_tick(world))
+        commit_soon(world);
     if (world->cluster)
         shell_act(world, shell_save(world));
 }

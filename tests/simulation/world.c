@@ -68,11 +68,22 @@ Run *run_find(const World *world, int64_t job, int64_t attempt)
     return NULL;
 }
 
+Run *run_of(const World *world, const Job *job)
+{
+    for (guint i = world->runs->len; i-- > 0;)
+        if (g_str_equal(((Run *)world->runs->pdata[i])->token, job->token))
+            return world->runs->pdata[i];
+    return NULL;
+}
+
 static void run_free(void *pointer)
 {
     g_autofree Run *run = pointer;
 
+    g_free(run->token);
+    syncset_free(run->spec);
     json_decref(run->written);
+    json_decref(run->aside);
     json_decref(run->output);
     json_decref(run->staging);
     for (int i = 0; i < MOST_MACHINES; i++)
@@ -109,6 +120,7 @@ static void build_machines(World *world)
         machine->offered.gpus = machine->index ? between(world, 0, 15) : (1 << between(world, 0, 3)) - 1;
         machine->timeout_ms = 1000 * between(world, 4, 10);
         machine->sees_output_dirs = machine->index == 0 || chance(world, 0.3);
+        machine->is_slow = chance(world, 0.2);
         machine->gangs = g_ptr_array_new_with_free_func(node_gang_free);
     }
 }
@@ -158,18 +170,22 @@ guint64 simulate(guint32 seed, bool tracing, GHashTable *tally)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(GRand) rand = g_rand_new_with_seed(seed);
-    g_autoptr(Store) store = store_open(":memory:", &error);
+    g_autoptr(GPtrArray) attempts = g_ptr_array_new_with_free_func(attempt_free);
     g_autoptr(GPtrArray) runs = g_ptr_array_new_with_free_func(run_free);
-    World world = {rand, tracing, .now_ms = START_MS, .tally = tally, .store = store, .runs = runs};
+    World world = {rand, tracing, .now_ms = START_MS, .tally = tally, .store = store_open(":memory:", &error), .attempts = attempts, .runs = runs};
 
-    require(store, "%s", error->message);
+    require(world.store, "%s", error->message);
     for (int i = 0; i < MOST_JOBS; i++)
         world.slots[i] = (Slot){.latest_step = UNSET, .metrics = g_array_new(false, false, sizeof(int64_t))};
     build_machines(&world);
     live_through_faults(&world);
     come_to_rest(&world);
 
+    FOR_EACH (Run, run, runs)
+        check_no_last_copy_is_gone(&world, run);
     shell_crash(&world);
+    store_close(world.store);
+    g_clear_pointer(&world.backup.store, store_close);
     FOR_MACHINES (machine, &world)
         g_ptr_array_unref(machine->gangs);
     for (int i = 0; i < MOST_JOBS; i++) {

@@ -33,23 +33,30 @@ typedef struct {
 /* What really became of an attempt, whatever the controller believes. */
 typedef struct {
     int64_t job, attempt;
+    char *token;
+    SyncSet *spec;
     bool engine, has_hang_timeout;
     int world_size;
     int64_t first_step, last_step, stop_at;
     unsigned machines, ready_machines; /* These have a bit for each machine. */
     int machine_of[MOST_RANKS];
     Process ranks[MOST_RANKS];
+    bool was_adopted;
+    bool is_orphan;         /* The controller has been restored from a backup that is older. */
+    bool is_beyond_saving;  /* A node of it was wiped, or removed with a part that the others' saves need. */
+    bool has_staging;
+    int64_t first_metric;
     bool sabotaged;     /* It met a fault that may cost a restart. */
     bool met_bad_disk;  /* A write failed, so its results may be incomplete. */
     bool may_lack_save; /* A save may have been deleted before its turn, which only costs a warning. */
 
     uint8_t parts[LAST_STEP + 1]; /* For each step, a bit for each rank whose part is in a journal. */
-    guint64 committed;            /* This has a bit for each step. */
+    /* These have a bit for each step: some rank saved it; its regular save, or a rescue, is whole; it is home. */
+    guint64 begun, whole, rescued, committed;
     bool exported;
     Folder *written;                 /* This is all that a command's ranks have written, wherever it is. */
-    Folder *output, *staging;        /* These are its files in output_dir. */
+    Folder *output, *aside, *staging; /* These are its files in output_dir. */
     json_t *journals[MOST_MACHINES]; /* These are the controller's copies. */
-    unsigned kept_machines;          /* These were told to keep their output. */
 } Run;
 
 typedef struct Machine Machine;
@@ -62,6 +69,7 @@ typedef struct {
     int64_t tick_at_ms;
     GQueue tasks; /* These wait for the disk. */
     bool is_connected, is_removed;
+    bool was_abandoned; /* Its node was removed before it could be told to forget it. */
 
     bool has_folder, has_inputs;
     Folder *files;
@@ -82,7 +90,7 @@ struct Machine {
     Resources offered;
     int64_t timeout_ms;
     GPtrArray *gangs;
-    bool sees_output_dirs;
+    bool sees_output_dirs, is_slow;
     int64_t down_until_ms, cut_until_ms, disk_frozen_until_ms;
 
     /* Its one connection, which delivers in order or not at all. */
@@ -92,7 +100,7 @@ struct Machine {
     int64_t beat_at_ms, heard_at_ms;
 };
 
-/* The controller's memory of a live attempt's files. */
+/* The controller's memory of the files of a live attempt, or of a leftover. */
 typedef struct Attempt Attempt;
 
 /* What a user writes in a spec. */
@@ -108,7 +116,6 @@ typedef struct {
 typedef struct {
     Wish wish;
     json_t *acknowledged; /* the spec that must not be lost, or NULL */
-    Attempt *attempt;
 
     /* Its output_dir. */
     const Run *opened_by;
@@ -117,6 +124,13 @@ typedef struct {
 
     guint64 stored_print; /* of the job when it was last saved */
 } Slot;
+
+/* What the controller had stored, and what users had been told by then. */
+typedef struct {
+    Store *store;
+    guint n_runs;
+    Wish wishes[MOST_JOBS];
+} Backup;
 
 typedef struct {
     GRand *rand;
@@ -129,6 +143,10 @@ typedef struct {
     Cluster *cluster; /* NULL while the controller is dead */
     int64_t away_until_ms;
     double crash_chance;
+    GPtrArray *attempts;
+    uint64_t n_starts;
+    Backup backup; /* A story has at most one. */
+    bool was_restored;
 
     Machine machines[MOST_MACHINES];
     int n_machines;
@@ -155,7 +173,9 @@ G_NORETURN void broken(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void print_trace(const World *world, const char *format, ...) G_GNUC_PRINTF(2, 3);
 Machine *machine_named(World *world, const char *name);
 Slot *slot_of(World *world, const Job *job);
+/* Returns the latest with those numbers. */
 Run *run_find(const World *world, int64_t job, int64_t attempt);
+Run *run_of(const World *world, const Job *job);
 void folder_write(Folder *folder, const char *name, int64_t bytes);
 /* Deletes all that is under `name`. */
 void folder_remove(Folder *folder, const char *name);
@@ -211,8 +231,8 @@ void files_act(World *world, const Changes *changes);
 /* Gives the event to each attempt that the machine has a part in, or to the one that it reports on. */
 void files_take_event(World *world, const Machine *machine, SyncEvent event);
 /* Returns whether anything happened. */
-bool files_tick(World *world, Slot *slot);
-void files_forget(Slot *slot);
+bool files_tick(World *world);
+void attempt_free(void *attempt);
 
 /* output_dir.c */
 /* `metrics_offset` is where the attempt's next record goes. */
@@ -226,6 +246,17 @@ void user_act(World *world);
 /* faults.c */
 void inject_fault(World *world);
 
+/* backup.c */
+void backup_take(World *world);
+void backup_restore(World *world);
+
+/* last_copy.c */
+/* All that the run has made is still somewhere. Call it after every event that removes or replaces a file of it. */
+void check_no_last_copy_is_gone(World *world, const Run *run);
+void check_all_saves_are_home(const Run *run);
+/* A gang that the controller has no record of is never given an order. */
+void check_is_no_orphan(const NodeGang *gang, const Want *want);
+
 /* checks.c */
 void check_machines(World *world);
 void check_cluster(World *world);
@@ -233,6 +264,8 @@ void check_cluster(World *world);
 void check_saved(World *world, const Changes *changes);
 void check_store_equals_memory(World *world);
 /* When the file sync closes an attempt: all that could come home has. */
-void check_files_are_home(World *world, const Job *job, const GError *shortfall);
+void check_files_are_home(World *world, const Job *job);
+/* Call it when the store has been replaced. */
+void check_from_here(World *world, const Cluster *cluster);
 /* What has yet to happen once faults have stopped, or NULL. */
 const char *unfinished_business(World *world);

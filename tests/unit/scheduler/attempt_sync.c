@@ -21,7 +21,7 @@ static GString *commands;
 
 static const char *task_name(const SyncTask *task)
 {
-    static const char *const names[] = {"open", "reopen", NULL, "export", "announce", "reclaim", "merge", "remove"};
+    static const char *const names[] = {"open", "reopen", NULL, "export", "stage", "merge", "remove"};
     static const char *const commit_names[] = {"metrics", "commit", "discard"};
 
     return task->commit ? commit_names[task->commit->kind] : names[task->kind];
@@ -29,18 +29,24 @@ static const char *task_name(const SyncTask *task)
 
 static void carry_out(SyncCommand *command)
 {
-    static const char *const names[] = {NULL,     "fetch",     "cancel", NULL,    "opened",
-                                        "warned", "committed", "failed", "closed"};
+    static const char *const names[] = {
+        [SYNC_FETCH] = "fetch",   [SYNC_CANCEL] = "cancel", [SYNC_SEND] = "release",
+        [SYNC_OPENED] = "opened", [SYNC_WARNED] = "warned", [SYNC_COMMITTED] = "committed",
+        [SYNC_KEEP] = "keep",     [SYNC_FAILED] = "failed", [SYNC_CLOSED] = "closed"};
 
+    if (command->kind == SYNC_BEHIND) {
+        sync_command_tell_core(command, cluster, job);
+        return;
+    }
     g_string_append(commands, commands->len ? ", " : "");
     if (command->kind == SYNC_RUN_TASK) {
         g_string_append(commands, task_name(command->task));
         if (command->task->commit && command->task->commit->save)
             g_string_append_printf(commands, " %s", command->task->commit->save->folder);
         g_queue_push_tail(&tasks, g_steal_pointer(&command->task));
-    } else if (command->kind == SYNC_SEND) {
-        g_string_append_printf(commands, "%s %d", command->message.type == TO_AGENT_KEEP ? "keep" : "release",
-                               command->node);
+    } else if (command->kind == SYNC_SEND || command->kind == SYNC_KEEP) {
+        g_string_append_printf(commands, "%s %d", names[command->kind], command->node);
+        sync_command_tell_core(command, cluster, job);
     } else if (command->name) {
         g_string_append_printf(commands, "%s %d:%s", command->is_node_lost ? "look" : names[command->kind],
                                command->node, command->name);
@@ -113,7 +119,7 @@ static void give_journal(int node, const char *lines)
 
     g_assert_true(g_file_set_contents(path, text, -1, NULL));
 
-    g_autoptr(GArray) entries = journal_read(path, &(int64_t){0}, &error);
+    g_autoptr(GArray) entries = journal_read(path, &(int64_t){0}, &(bool){false}, &error);
     handle((SyncEvent){SYNC_JOURNAL, node, .entries = (JournalEntry *)entries->data, .n_entries = entries->len,
                        .error = error});
 }
@@ -148,14 +154,28 @@ static void run(const char *spec)
     assert_phase(job, "Running");
 }
 
-static void finish_ranks(void)
+static void end_ranks(const char *how)
 {
     for (int node = 0; node < 2; node++) {
-        report_rank(job, node, "'exit_code': 0");
+        report_rank(job, node, how);
         report(job, node ? "b" : "a", GANG_ENDED, "");
         give_report(node, GANG_ENDED, 0, 0);
     }
     handle((SyncEvent){SYNC_CLOSE});
+}
+
+static void finish_ranks(void)
+{
+    end_ranks("'exit_code': 0");
+}
+
+static void fetch_whole(int step)
+{
+    for (int part = 0; part < 2; part++) {
+        g_autofree char *name = g_strdup_printf("spool/s%d/p%d", step, part);
+
+        end_fetch(0, name, NULL);
+    }
 }
 
 static void test_a_whole_save_follows_its_metrics(void)
@@ -170,9 +190,9 @@ static void test_a_whole_save_follows_its_metrics(void)
     end_tasks();
     expect("");
     end_fetch(1, "spool/s5/p1", NULL);
-    expect("commit s5");
+    expect("cancel 0:spool/s5/, cancel 1:spool/s5/, commit s5");
     end_task(NULL);
-    expect("committed, cancel 0:spool/s5/, release 0, cancel 1:spool/s5/, release 1, discard s5");
+    expect("committed, release 0, release 1, discard s5");
     g_assert_cmpint(job->checkpoint_step, ==, 5);
     end_tasks();
     expect("export, closed");
@@ -183,10 +203,41 @@ static void test_saves_that_rotation_would_delete_are_skipped(void)
 {
     run(TWO_NODES "train: {model: {config: {}}, data: {train: text}, args: {save_total_limit: 1}}");
     give_journal(0, WHOLE(5) WHOLE(10) PART(15, 0));
-    expect("release 0, release 1, discard s5, fetch 0:spool/s10/p0, fetch 0:spool/s10/p1");
+    expect("fetch 0:spool/s10/p0, fetch 0:spool/s10/p1");
     /* A save that is being fetched is finished, or a slow link would never commit one. */
     give_journal(0, PART(15, 1));
     expect("");
+    fetch_whole(10);
+    end_task(NULL);
+    expect("cancel 0:spool/s10/, commit s10, committed, release 0, release 1, discard s10, release 0, release 1, "
+           "discard s5, fetch 0:spool/s15/p0, fetch 0:spool/s15/p1");
+}
+
+static void test_a_restart_waits_only_for_the_newest_save(void)
+{
+    run(TWO_NODES ENGINE);
+    give_journal(0, WHOLE(5));
+    give_journal(0, WHOLE(10) WHOLE(15));
+    expect("fetch 0:spool/s5/p0, fetch 0:spool/s5/p1");
+    g_assert_cmpint(core_behind(cluster, job).steps, ==, 15);
+    end_ranks("'exit_code': 1");
+    expect("cancel 0:spool/s5/, fetch 0:spool/s15/p0, fetch 0:spool/s15/p1");
+    fetch_whole(15);
+    end_tasks();
+    expect("cancel 0:spool/s15/, commit s15, committed, release 0, release 1, discard s15, fetch 0:spool/s10/p0, "
+           "fetch 0:spool/s10/p1, cancel 0:spool/s10/, keep 0, keep 1, closed");
+    g_assert_cmpint(job->attempt, ==, 2);
+    g_assert_cmpint(core_behind(cluster, job).bytes, ==, 2 * 18);
+}
+
+static void test_a_save_that_cannot_be_written_at_home_stays_on_its_node(void)
+{
+    run(TWO_NODES ENGINE);
+    give_journal(0, WHOLE(5));
+    end_fetch(0, "spool/s5/p0", "the disk is full");
+    expect("fetch 0:spool/s5/p0, fetch 0:spool/s5/p1, warned, cancel 0:spool/s5/");
+    handle((SyncEvent){SYNC_RETRY});
+    expect("fetch 0:spool/s5/p0, fetch 0:spool/s5/p1");
 }
 
 static void test_a_fetch_goes_on_after_a_disconnection(void)
@@ -215,7 +266,7 @@ static void test_a_save_is_lost_with_its_node(void)
     expect("cancel 1:, look 1:spool/s5/p1");
     end_fetch(1, "spool/s5/p1", "it is gone");
     end_task(NULL);
-    expect("commit s5, warned, cancel 0:spool/s5/, release 0, cancel 1:spool/s5/, release 1, discard s5");
+    expect("cancel 0:spool/s5/, cancel 1:spool/s5/, commit s5, warned, release 0, discard s5");
     g_assert_cmpint(job->checkpoint_step, ==, UNSET);
 }
 
@@ -234,8 +285,8 @@ static void test_a_restart_writes_nothing_until_the_folder_is_known(void)
     give_journal(0, METRIC WHOLE(10));
     finish_ranks();
     end_task("another has used it");
-    expect("reopen, failed, closed");
-    g_assert_cmpstr(job->cause, ==, "another has used it; the results were not taken");
+    expect("reopen, failed, keep 0, keep 1, closed");
+    g_assert_cmpstr(job->cause, ==, "another has used it; not all its checkpoints reached output_dir");
 }
 
 static void test_closing_waits_for_the_opening(void)
@@ -256,19 +307,19 @@ static void test_a_delta_and_the_last_changes(void)
     give_report(1, GANG_RUNNING, 0, 1);
     end_fetch(1, "parcel-1/f", NULL);
     end_tasks();
-    expect("announce, fetch 1:parcel-1/f, merge, release 1, cancel 1:parcel-1/, remove");
+    expect("stage, fetch 1:parcel-1/f, merge, cancel 1:parcel-1/, remove, release 1");
     give_report(1, GANG_RUNNING, 0, 1);
     expect("release 1");
 
     give_journal(1, OUTPUTS);
     end_tasks();
-    expect("announce");
+    expect("");
     finish_ranks();
     end_tasks();
-    expect("reclaim, fetch 1:output/f");
+    expect("stage, fetch 1:output/f");
     end_fetch(1, "output/f", NULL);
     end_tasks();
-    expect("merge, closed");
+    expect("merge, cancel 1:output/, remove, closed");
     assert_phase(job, "Succeeded");
 }
 
@@ -278,12 +329,14 @@ static void test_a_node_keeps_what_did_not_come_home(void)
     give_journal(1, OUTPUTS);
     finish_ranks();
     end_tasks();
-    end_fetch(1, "output/f", NULL);
-    handle((SyncEvent){SYNC_DISCONNECTED, 1});
-    end_task("the disk is full");
-    expect("announce, reclaim, fetch 1:output/f, merge");
-    give_report(1, GANG_ENDED, 0, 0);
-    expect("keep 1, closed");
+    for (int try = 0; try < 2; try++) {
+        end_fetch(1, "output/f", NULL);
+        end_task("the disk is full");
+        end_tasks();
+    }
+    expect("stage, fetch 1:output/f, merge, cancel 1:output/, remove, "
+           "stage, fetch 1:output/f, merge, cancel 1:output/, remove, keep 1, closed");
+    g_assert_cmpuint(cluster->leftovers->len, ==, 1);
     assert_phase(job, "Failed");
 }
 
@@ -295,12 +348,13 @@ static void test_output_lost_with_its_node_costs_no_restart(void)
     finish_ranks();
     end_tasks();
     end_fetch(0, "output/f", NULL);
-    expect("announce, announce, reclaim, reclaim, fetch 0:output/f, fetch 1:output/f");
+    end_tasks();
+    expect("stage, fetch 0:output/f, merge, cancel 0:output/, remove, stage, fetch 1:output/f");
     report(job, "b", GANG_MISSING, "");
     handle((SyncEvent){SYNC_CLOSE});
     end_fetch(1, "output/f", "it is gone");
     end_tasks();
-    expect("cancel 1:, look 1:output/f, merge, closed");
+    expect("cancel 1:, look 1:output/f, cancel 1:output/, remove, closed");
     g_assert_true(phase_is_active(job->phase));
     g_assert_cmpint(job->restarts, ==, 0);
 }
@@ -333,6 +387,9 @@ int main(int argc, char **argv)
     add_test("/attempt-sync/a-whole-save-follows-its-metrics", test_a_whole_save_follows_its_metrics);
     add_test("/attempt-sync/saves-that-rotation-would-delete-are-skipped",
              test_saves_that_rotation_would_delete_are_skipped);
+    add_test("/attempt-sync/a-restart-waits-only-for-the-newest-save", test_a_restart_waits_only_for_the_newest_save);
+    add_test("/attempt-sync/a-save-that-cannot-be-written-at-home-stays-on-its-node",
+             test_a_save_that_cannot_be_written_at_home_stays_on_its_node);
     add_test("/attempt-sync/a-fetch-goes-on-after-a-disconnection", test_a_fetch_goes_on_after_a_disconnection);
     add_test("/attempt-sync/a-save-is-lost-with-its-node", test_a_save_is_lost_with_its_node);
     add_test("/attempt-sync/a-restart-writes-nothing-until-the-folder-is-known",

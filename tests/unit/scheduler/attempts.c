@@ -169,7 +169,7 @@ static void test_what_spends_no_restart(void)
     Job *job = run_three("restart: {max_restarts: 0}, " ENGINE);
 
     report_rank(job, 0, "'exit_code': 75");
-    assert_restarts_for_free(job, "a rank got SIGTERM from outside Spin");
+    assert_restarts_for_free(job, "a rank got a signal from outside Spin");
     start(job);
     report(job, "a2", GANG_ENDED, "'interrupted': true");
     assert_restarts_for_free(job, "node a2 was rebooted, or its agent killed");

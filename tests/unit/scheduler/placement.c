@@ -277,9 +277,11 @@ static void test_drain_and_remove(void)
     start(job);
     core_remove_node(cluster, second);
     queue_settle(cluster);
-    g_assert_nonnull(cluster_node(cluster, "a2"));
     wind_up(job);
-    g_assert_null(cluster_node(cluster, "a2"));
+    g_assert_false(core_node_is_vacated(cluster, second));
+    report(job, "a2", GANG_MISSING, "");
+    g_assert_true(core_node_is_vacated(cluster, second));
+    core_forget_node(cluster, second);
     g_assert_cmpstr(why_waiting(job), ==,
                     "it needs 1 rank on whole nodes, and the Ready nodes could hold 0; a1 is draining");
     core_drain_node(cluster, first, false);
@@ -297,11 +299,12 @@ static void test_stale_ranks_go_first(void)
     disconnect("a1");
     pass_ms(30000);
     wind_up(job);
+    try_apply("job", "command: [other]", NO_FILES, APPLY_FRESH);
     take_commands();
     reconnect("a1", "[{'job': 1, 'attempt': 1}]");
-    g_assert_cmpstr(take_commands(), ==, "forget a1");
+    g_assert_cmpstr(take_commands(), ==, "close, kill a1");
     g_assert_cmpstr(why_waiting(job), ==, "a node is ending the ranks of an earlier attempt");
-    report(job, "a1", GANG_MISSING, "");
+    report(job, "a1", GANG_ENDED, "");
     g_assert_cmpstr(nodes_of(job), ==, "a1");
 }
 

@@ -255,7 +255,7 @@ static void test_long_queue(void)
         add_node(name, 2, 8, 0);
     }
     running("everywhere", "ranks: 300, ranks_per_node: 1, time_limit: 1h, " COMMAND);
-    core_expect_more(cluster, true);
+    is_batching = true;
     for (int i = 0; i < 1000; i++) {
         g_autofree char *name = g_strdup_printf("wide%d", i);
         g_autofree char *spec = g_strdup_printf("ranks: 300, resources: {cpus: 2, memory: %dMi}, " COMMAND, 5000 - i);
@@ -264,7 +264,7 @@ static void test_long_queue(void)
     }
 
     Job *last = apply("last", "time_limit: 1m, " COMMAND);
-    core_expect_more(cluster, false);
+    is_batching = false;
     queue_settle(cluster);
     assert_phase(last, "Pending");
     pass_ms(1000);

@@ -6,6 +6,7 @@ enum {
 };
 
 Cluster *cluster;
+bool is_batching;
 
 static void run_test(const void *test)
 {
@@ -51,6 +52,9 @@ Node *add_node(const char *name, int cpus, int memory_gib, int gpus)
         "{'apiVersion': 'spin/v1', 'kind': 'Node', 'metadata': {'name': '%s', 'labels': {'rack': '%c'}}}", name, *name);
 
     core_apply_node(cluster, node_spec_from_json(spec));
+    for (guint i = cluster->nodes->len; i-- > 0;)
+        if (core_node_is_vacated(cluster, cluster->nodes->pdata[i]))
+            core_forget_node(cluster, cluster->nodes->pdata[i]);
     say_hello(cluster_node(cluster, name), cpus * 1000, (int64_t)memory_gib << 30, gpus, "[]");
     return cluster_node(cluster, name);
 }
@@ -110,7 +114,8 @@ const char *try_apply(const char *name, const char *spec, const char *found, App
     if (verdict.edit != EDIT_NONE)
         core_apply(cluster, (Definition){g_steal_pointer(&set), g_steal_pointer(&verdict.plan)}, verdict.edit,
                    verdict.summary);
-    queue_settle(cluster);
+    if (!is_batching)
+        queue_settle(cluster);
     return g_intern_string(verdict.summary);
 }
 
@@ -202,7 +207,7 @@ const char *why_waiting(const Job *job)
 
 const char *take_commands(void)
 {
-    static const char *const kinds[] = {"open", "tell ", "close", "forget "};
+    static const char *const kinds[] = {"open", "tell ", "close", "forget ", "kill "};
     g_autoptr(Changes) changes = cluster_take_changes(cluster);
     g_autoptr(GString) text = g_string_new(NULL);
 

@@ -12,6 +12,8 @@
 
 /* Each test gets a new one. */
 extern Cluster *cluster;
+/* While it is set, applying does not settle, as for the jobs of one `apply`. */
+extern bool is_batching;
 
 void add_test(const char *path, GTestFunc test);
 

@@ -1,0 +1,57 @@
+/* A user copies the controller's home, and later puts the copy back while nodes and output folders have moved on. */
+#include "tests/simulation/world.h"
+
+/* A copy through store_save would hand out the last id again if its job is gone. */
+static bool is_good_moment(const Cluster *cluster)
+{
+    /* The model of a run cannot start its ranks a second time. */
+    FOR_EACH (Job, job, cluster->live)
+        if (job->stage < STAGE_RUNNING)
+            return false;
+    return cluster_job_by_id(cluster, cluster->last_job_id) && cluster->nodes->len;
+}
+
+void backup_take(World *world)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Cluster) stored = store_load(world->store, &error);
+    Changes *all = stored->changes;
+
+    if (!is_good_moment(stored))
+        return;
+    trace(world, "a backup is taken");
+    world->backup = (Backup){store_open(":memory:", &error), world->runs->len};
+    for (int i = 0; i < MOST_JOBS; i++) {
+        Job *job = cluster_job(stored, (char[]){(char)('a' + i), '\0'});
+
+        world->backup.wishes[i] = world->slots[i].wish;
+        if (job) {
+            job->redefined = true;
+            g_ptr_array_add(all->jobs, job);
+        }
+    }
+    g_ptr_array_extend(all->nodes, stored->nodes, NULL, NULL);
+    g_ptr_array_extend(all->leftovers, stored->leftovers, NULL, NULL);
+    require(store_save(world->backup.store, all, OUTLASTS_POWER_CUT, &error), "%s", error->message);
+}
+
+void backup_restore(World *world)
+{
+    trace(world, "the backup is restored");
+    shell_crash(world);
+    store_close(world->store);
+    world->store = g_steal_pointer(&world->backup.store);
+    world->was_restored = true;
+    for (guint i = 0; i < world->runs->len; i++) {
+        Run *run = world->runs->pdata[i];
+
+        run->is_orphan = i >= world->backup.n_runs;
+        /* Its output_dir may have moved on, which it is told like a failure. */
+        run->sabotaged = run->met_bad_disk = true;
+    }
+    for (int i = 0; i < MOST_JOBS; i++)
+        world->slots[i].wish = world->backup.wishes[i];
+
+    g_autoptr(Cluster) restored = store_load(world->store, NULL);
+    check_from_here(world, restored);
+}
