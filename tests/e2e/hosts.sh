@@ -205,7 +205,7 @@ test_jobs_share_the_link_to_a_node_and_cancelling_ends_a_transfer() {
   spinctl cancel large
   start=$(bytes_on_link tx)
   run_job medium
-  if link_has_carried tx $((start + bytes / 20 * 3 / 2)); then die "the cancelled job's input is still being sent"; fi
+  if link_has_carried tx $((start + bytes * 3 / 40)); then die "the cancelled job's input is still being sent"; fi
 }
 
 # LINK_JOBS=300 is the full size.
