@@ -44,7 +44,6 @@ typedef struct {
     const char *name; /* This is the peer's name for the file. */
     const char *path; /* Its folders are created. */
     int64_t bytes;
-    bool urgent; /* It has no effect. */
     void (*done)(const char *name, const GError *error, void *owner);
     void *owner;
     Worker *worker; /* It must outlive the fetch. */
