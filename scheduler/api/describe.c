@@ -46,6 +46,10 @@ static char *explain_wait(const Cluster *cluster, const Job *job)
 
 static char *activity(const Cluster *cluster, const Job *job)
 {
+    char *unusual = core_explain_attempt(cluster, job);
+
+    if (unusual)
+        return unusual;
     if (job->phase == PHASE_PENDING)
         return explain_wait(cluster, job);
     if (job->stage == STAGE_OPENING)
@@ -129,6 +133,7 @@ JobStatus *describe_job(const Cluster *cluster, const Job *job)
     const SyncSet *spec = job_latest_definition(job)->spec;
     const Plan *plan = job_latest_definition(job)->plan;
     GPtrArray *ranks = describe_ranks(job);
+    Behind behind = core_behind(cluster, job);
     JobStatus *status = g_new(JobStatus, 1);
 
     *status = (JobStatus){
@@ -163,6 +168,7 @@ JobStatus *describe_job(const Cluster *cluster, const Job *job)
         .hub_commits = json_incref(plan->hub),
         .after_failed = spec->after && core_is_stranded(cluster, job),
         .usage = describe_usage(cluster, job),
+        .behind = behind.saves ? NEW(Backlog, behind.steps, behind.saves, behind.bytes) : NULL,
     };
     return status;
 }
@@ -220,6 +226,7 @@ NodeStatus *describe_node(const Cluster *cluster, const Node *node)
         .busy_gpus = __builtin_popcountll(node_busy_gpus(node)),
         .gpu_memory_bytes = gpu_sizes,
         .twin = g_strdup(node->twin),
+        .notes = core_node_notes(cluster, node),
     };
     return status;
 }

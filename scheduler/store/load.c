@@ -105,8 +105,6 @@ static bool load_jobs(Cluster *cluster, const char *sql, const Value *values, GE
 {
     Store *store = cluster->load_data;
 
-    if (store->is_loading)
-        return true;
     store->is_loading = true;
 
     bool is_loaded = database_query(store->database, sql, values, load_job, cluster, error);
@@ -118,11 +116,17 @@ static void load_on_demand(Cluster *cluster, int64_t id, const char *name)
 {
     Store *store = cluster->load_data;
 
-    if (!store->load_failure)
-        load_jobs(cluster,
-                  "WITH wanted AS (SELECT id, sweep FROM summaries"
-                  " WHERE id = ?1 OR id = (SELECT id FROM jobs WHERE name = ?2) OR sweep = ?2)" JOBS_WANTED,
-                  VALUES(INTEGER(id), TEXT(name)), &store->load_failure);
+    if (store->is_loading || store->load_failure)
+        return;
+    /* Most names that miss are those of new jobs, which this cheaper query settles. */
+    if (name)
+        database_query(
+            store->database,
+            "SELECT coalesce((SELECT id FROM jobs WHERE name = ?1), (SELECT id FROM summaries WHERE sweep = ?1), 0)",
+            VALUES(TEXT(name)), take_integer, &id, &store->load_failure);
+    if (id)
+        load_jobs(cluster, "WITH wanted AS (SELECT id, sweep FROM summaries WHERE id = ?)" JOBS_WANTED,
+                  VALUES(INTEGER(id)), &store->load_failure);
 }
 
 Cluster *store_load(Store *store, GError **error)

@@ -256,6 +256,14 @@ static void add_usage_fields(const JobUsage *usage, Page *page)
     add_field(page, "Used", "%s", text->str);
 }
 
+static void add_backlog_field(const Backlog *behind, Page *page)
+{
+    g_autofree char *size = g_format_size_full(behind->bytes, G_FORMAT_SIZE_IEC_UNITS);
+
+    add_field(page, "Behind", "%" PRId64 " step%s; %" PRId64 " save%s (%s) on the way", behind->steps,
+              behind->steps == 1 ? "" : "s", behind->saves, behind->saves == 1 ? "" : "s", size);
+}
+
 static void add_labels_field(json_t *labels, Page *page)
 {
     const char *key;
@@ -319,6 +327,8 @@ void draw_job(const JobStatus *status, const Losses *losses, Page *page)
         add_field(page, "Resumed", "from step %" PRId64, status->resumed_from_step);
     if (status->latest_checkpoint)
         add_field(page, "Checkpoint", "step %" PRId64, status->latest_checkpoint->step);
+    if (status->behind)
+        add_backlog_field(status->behind, page);
     if (status->usage.attempts)
         add_usage_fields(&status->usage, page);
     json_object_foreach (status->hub_commits, repository, commit)
