@@ -18,8 +18,8 @@ struct Save {
     SavedReport report; /* It gains its files as they are written. */
     char *path;
     const GPtrArray *assets;
-    int64_t needed_bytes; /* With less free space it waits, if earlier saves will make room. */
-    GArray *slices;       /* of TensorSlice */
+    size_t bytes;   /* This counts all the parts, since they may all be for this disk. */
+    GArray *slices; /* of TensorSlice */
     Parameters *parameters;
     ParamStore copy;  /* of the share, section after section; or empty */
     Streams *streams; /* that make the copy, into pinned memory; or NULL */
@@ -77,8 +77,8 @@ static bool lacks_room(const Save *save)
 {
     struct statvfs disk;
 
-    return save->needed_bytes && make_folder(save->setup->staging, NULL) && statvfs(save->setup->staging, &disk) == 0 &&
-           disk.f_bavail * disk.f_frsize < save->needed_bytes + MIN(disk.f_blocks * disk.f_frsize / 20, 1 << 30);
+    return make_folder(save->setup->staging, NULL) && statvfs(save->setup->staging, &disk) == 0 &&
+           disk.f_bavail * disk.f_frsize < save->bytes + MIN(disk.f_blocks * disk.f_frsize / 20, 1 << 30);
 }
 
 /* Cleaning up after a failed write changes errno, but its text ends the message. */
@@ -87,12 +87,15 @@ static bool is_disk_full(const GError *error)
     return g_str_has_suffix(error->message, g_strerror(ENOSPC)) || g_str_has_suffix(error->message, g_strerror(EDQUOT));
 }
 
-/* Any other failure has a second try, since the user may have deleted the folder under the first. */
+/*
+ * A broken gang does not wait, since its restart would. Any other failure has a second try, since the user may have
+ * deleted the folder under the first.
+ */
 static bool write_when_there_is_room(Save *save, GError **error)
 {
     for (int tries = 2;;) {
         g_autoptr(GError) fault = NULL;
-        bool may_wait = save->setup->order() != ORDER_LEAVE && has_earlier_saves(save);
+        bool may_wait = save->setup->order() < ORDER_HALT && has_earlier_saves(save);
 
         if (!(may_wait && lacks_room(save)) && write_files(save, &fault))
             return true;
@@ -241,8 +244,7 @@ Save *save_begin(const RankSetup *setup, Parameters *parameters, SaveContents co
         save->report.state = state_to_json(state);
         save->report.evaluations = json_incref(contents.evaluations);
     }
-    /* All the parts may be for this disk. A rescue has too little time to be careful. */
-    save->needed_bytes = alone ? 0 : (int64_t)share_bytes(save) * save->report.parts;
+    save->bytes = share_bytes(save) * save->report.parts;
     if (!save->streams)
         save_hurry(save);
     return g_steal_pointer(&save);
