@@ -55,11 +55,14 @@ static void complete_plans(Snapshots *snapshots, const ApplyJobs *request)
         for (guint i = 0; i < jobs->len; i++) {
             int64_t stamp = ((AppliedJob *)preview->jobs->pdata[i])->stamp;
             Definition *job = jobs->pdata[i];
-            g_autoptr(Plan) partial = stamp ? job->plan : NULL;
 
-            if (stamp)
-                job->plan = snapshots_complete(snapshots, job, stamp);
-            has_news |= stamp != 0;
+            if (!stamp)
+                continue;
+
+            Plan *whole = snapshots_complete(snapshots, job, stamp);
+            plan_free(job->plan);
+            job->plan = whole;
+            has_news = true;
         }
     }
 }

@@ -26,10 +26,12 @@ typedef struct {
     char *blob_folder;
 } Judging;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a name cannot be in parentheses. */
 #define FOR_JUDGEMENTS(judgement, judging)                                \
     for (Judgement *judgement = (Judgement *)(judging)->judgements->data, \
                    *end = (judgement) + (judging)->judgements->len;       \
          (judgement) < end; (judgement)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void judgement_clear(void *data)
 {

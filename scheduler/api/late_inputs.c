@@ -44,7 +44,8 @@ static void conclude(Reader *reader, Plan *plan, const char *message)
         if (g_strcmp0(key, reader->key) == 0)
             core_inputs_read(cluster, job, codec_copy(&plan_codec, plan), message);
     }
-    state_commit_soon(reader->state);
+    /* The hold lasts until the stored plans name the new blobs. */
+    state_commit(reader->state, NULL);
     g_hash_table_remove(running_keys, reader->key);
     fd_close(&reader->hold);
     g_free(reader);

@@ -3,6 +3,7 @@
 #include "syncset/base/file_set.h"
 #include "syncset/base/files.h"
 #include "syncset/checkpoint/checkpoint.h"
+#include "syncset/run/checkpoint_index.h"
 #include "syncset/run/identity.h"
 #include "syncset/run/output_dir.h"
 
@@ -91,14 +92,8 @@ static bool peek_at_checkpoints(const SyncSet *spec, Checkpoint **latest, GError
     const char *output_dir = spec->output_dir;
     g_autoptr(GArray) steps = checkpoints_list(output_dir);
 
-    for (guint i = steps->len; i-- > 0 && !*latest;) {
-        g_autofree char *path = checkpoint_path(output_dir, g_array_index(steps, int64_t, i));
-        g_autoptr(GError) fault = NULL;
-
-        *latest = checkpoint_open(path, &fault);
-        if (fault && !g_error_matches(fault, SPIN_ERROR, SPIN_ERROR_DAMAGED))
-            return fail(error, SPIN_ERROR_INPUT, "%s", fault->message);
-    }
+    if (!checkpoints_peek_latest(output_dir, latest, error))
+        return false;
 
     g_autofree char *private = g_build_filename(output_dir, PRIVATE_FOLDER, NULL);
     if (!*latest && steps->len && file_size(private) < 0)

@@ -135,7 +135,7 @@ test_a_job_reads_the_new_results_of_the_one_before() {
   touch go
   echo early >script
   shell_job train 'cat script runs/prepare/data.txt >$SPIN_OUTPUT_DIR/seen' 'after: [prepare]' 'files: [script, runs/prepare]'
-  shell_job report 'cat runs/train/seen' 'after: [train]' 'files: ["runs/train/s*"]'
+  shell_job report 'cat runs/train/seen' 'after: [train]' 'files: [runs/train/seen]'
   run_job prepare
   run_job train
   run_job report
@@ -169,7 +169,7 @@ test_a_job_applied_before_the_one_that_it_reads_from_waits_for_it() {
   mkdir -p runs/prepare && echo stale >runs/prepare/data.txt
   prepare new
   touch go
-  shell_job train 'cat runs/prepare/data.txt' 'after: [prepare]' 'files: [runs/prepare]'
+  shell_job train 'cat runs/prepare/data.txt' 'after: [prepare]' 'files: ["runs/prepare/*.txt"]'
   spinctl apply train.yaml
   run_job prepare
   succeeds train

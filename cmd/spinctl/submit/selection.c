@@ -181,12 +181,17 @@ static bool take(Search *search, const char *path, const char *name, const Ances
 
 static bool take_entries(Search *search, const char *path, const char *name, const Ancestor *self, GError **error)
 {
-    g_autoptr(GDir) folder = g_dir_open(path, 0, error);
-    guint n_rules = search->rules ? ignore_rules_count(search->rules) : 0;
+    g_autoptr(GError) fault = NULL;
+    g_autoptr(GDir) folder = g_dir_open(path, 0, &fault);
 
+    if (!folder)
+        return (self->parent && fault->code == G_FILE_ERROR_NOENT) ||
+               fail(error, SPIN_ERROR_INPUT, "%s", fault->message);
+
+    guint n_rules = search->rules ? ignore_rules_count(search->rules) : 0;
     if (search->rules)
         add_rules_of_folder(search->rules, path);
-    for (const char *entry; folder && (entry = g_dir_read_name(folder));) {
+    for (const char *entry; (entry = g_dir_read_name(folder));) {
         g_autofree char *inner_path = g_build_filename(path, entry, NULL);
         g_autofree char *inner_name = g_build_filename(name, entry, NULL);
         bool is_private = !self->parent && g_str_equal(entry, PRIVATE_FOLDER);
@@ -197,7 +202,7 @@ static bool take_entries(Search *search, const char *path, const char *name, con
     }
     if (search->rules)
         ignore_rules_truncate(search->rules, n_rules);
-    return folder;
+    return true;
 }
 
 static bool take(Search *search, const char *path, const char *name, const Ancestor *parent, GError **error)

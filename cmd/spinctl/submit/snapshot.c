@@ -114,7 +114,7 @@ static Plan *take_once(Snapshots *snapshots, SyncSet *spec, const Plan *partial)
         return plan;
     plan = partial ? read_late_inputs(spec, partial, snapshots->blob_folder, snapshots->specs->notes, &error)
                    : take(snapshots, spec, &error);
-    if (!plan)
+    if (error)
         die(exit_code_for(error), "%s: %s", spec->name, error->message);
     if (!spec->train)
         g_hash_table_insert(snapshots->plans, g_steal_pointer(&key), codec_copy(&plan_codec, plan));

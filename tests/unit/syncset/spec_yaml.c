@@ -65,12 +65,12 @@ static void test_awkward_values(void)
         "command: [a]\n  ranks: {min: 2, max: 3}\n  resources: {cpus: 0.007, memory: 1234567}\n  time_limit: 1001ms",
         "command: [a]\n  resources: {cpus: all, gpus: 1, gpu_memory: 4G}\n  restart: {grace_period: 0}",
         "command: [a]\n  files: [., 'c/*.y']\n  sweep: {env.LR: [1e-4, x], command: [[b, 'c, d']], setup: [a/b]}",
-        "train:\n    model: {config: {a: 1.0, b: '1', c: null, d: [1e-5, 1.0e+20, 0.30000000000000004, 'true']}}\n"
-        "    data: {train: t, validation: {dataset: a/b}}\n"
-        "    args: {eval_epochs: 2, save_epochs: 2, load_best_model_at_end: true, report_to: none}\n"
-        "    lora: {r: 2, init_lora_weights: true}",
-        "train:\n    model: {from: gpt2}\n    data: {train: t}\n    deepspeed: {train_batch_size: 16, fp16: {enabled: "
-        "true, hysteresis: 3}, zero_optimization: {stage: 2}, scheduler: {type: WarmupLR, params: {}}}",
+        ("train:\n    model: {config: {a: 1.0, b: '1', c: null, d: [1e-5, 1.0e+20, 0.30000000000000004, 'true']}}\n"
+         "    data: {train: t, validation: {dataset: a/b}}\n"
+         "    args: {eval_epochs: 2, save_epochs: 2, load_best_model_at_end: true, report_to: none}\n"
+         "    lora: {r: 2, init_lora_weights: true}"),
+        ("train:\n    model: {from: gpt2}\n    data: {train: t}\n    deepspeed: {train_batch_size: 16, fp16: {enabled: "
+         "true, hysteresis: 3}, zero_optimization: {stage: 2}, scheduler: {type: WarmupLR, params: {}}}"),
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
