@@ -92,6 +92,7 @@ test_a_sweep_shares_one_snapshot() {
 import resource, subprocess
 subprocess.run(["spinctl", "apply", "tune.yaml"], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)' >../client_kb
+  spinctl delete tune >/dev/null
   ldd "$(command -v spind)" | grep -q libasan && skip "the sanitizer has memory of its own"
   (($(<../client_kb) < 100000 && $(peak_kb "$(controller_pid)") < 100000)) ||
     die "the client took $(<../client_kb) kB, and the controller $(peak_kb "$(controller_pid)")"
