@@ -102,7 +102,6 @@ UNION(to_agent,
     [TO_AGENT_HELLO] = {"hello", &controller_hello_codec},
     [TO_AGENT_WANT] = {"want", &want_codec},
     [TO_AGENT_RELEASE] = {"release", &release_codec},
-    [TO_AGENT_KEEP] = {"keep", &gang_id_codec},
     [TO_AGENT_CHECK] = {"check", &check_request_codec},
     [TO_AGENT_SIGNAL] = {"signal", &signal_codec},
     [TO_AGENT_TIDY] = {"tidy", &tidy_request_codec});

@@ -101,7 +101,6 @@ typedef struct {
         TO_AGENT_HELLO,
         TO_AGENT_WANT,
         TO_AGENT_RELEASE,
-        TO_AGENT_KEEP, /* A command's output did not reach output_dir, so it must outlast its gang. */
         TO_AGENT_CHECK,
         TO_AGENT_SIGNAL,
         TO_AGENT_TIDY,
@@ -111,7 +110,6 @@ typedef struct {
         ControllerHello hello;
         Want want;
         ReleaseRequest release;
-        GangId keep;
         CheckRequest check;
         SignalRequest signal;
         TidyRequest tidy;

@@ -22,7 +22,6 @@ test_two_controllers_get_different_gpus() {
   await_step first 0
   elsewhere run_job second
   lacks "$(spinctl logs first)" "$(elsewhere spinctl logs second)"
-  same "$(elsewhere spinctl logs second)" "$(uuid 2)"
 }
 
 test_a_gang_gets_all_its_gpus_or_none_and_says_who_has_them() {

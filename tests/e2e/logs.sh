@@ -43,6 +43,6 @@ test_a_log_past_its_limit_keeps_its_start_and_its_end() {
   (($(mib_of_logs home/agents) <= 256))
   succeeds job
   (($(mib_of_logs home -path home/agents -prune -o) <= 256))
-  spinctl logs job | grep -v '^[0-9.]*$' >kept
+  spinctl logs job | LC_ALL=C grep '[a-z]' >kept
   same "$(sed 's/.*left out.*/left out/' kept | xargs)" 'first left out last'
 }
