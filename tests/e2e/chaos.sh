@@ -67,6 +67,15 @@ while_the_controller_sleeps() {
   unset 'helpers[-1]'
 }
 
+# Spin leaves the ranks that a backup does not know to their owner, and their jobs wait for them.
+restore() {
+  local ranks k pid
+  ranks=$(all_ranks | sort)
+  spinctl restore backup >/dev/null
+  spinctl node list >/dev/null
+  while read -r k pid; do signal_on "$k" KILL "$pid"; done < <(comm -23 <(echo "$ranks") <(all_ranks | sort))
+}
+
 # throw FAULT JOB
 throw() {
   local rank=$((RANDOM % 2)) pid k
@@ -85,10 +94,7 @@ throw() {
       sleep 2.5
       cluster rejoin
       ;;
-    restore)
-      unknown=$(all_ranks)
-      spinctl restore backup >/dev/null
-      ;;
+    restore) restore ;;
     cut)
       cluster cut "$k"
       pause
@@ -121,13 +127,6 @@ throw() {
   fi
 }
 
-# Spin leaves the ranks that a backup does not know to their owner.
-end_unknown_ranks() {
-  local k pid
-  while read -r k pid; do signal_on "$k" KILL "$pid"; done < <(comm -23 <(sort <<<"$unknown") <(all_ranks | sort))
-  unknown=
-}
-
 # both_run STEP
 both_run() {
   [[ $(spinctl status -o json | jq --argjson step "$1" 'all(.phase == "Running" and all(.ranks[]; .pid)) and
@@ -143,7 +142,7 @@ no_ranks_left() {
 
 test_faults_leave_no_trace() {
   local all='kill_rank slow kill_agent sleep freeze_output_dir wipe restore return_early freeze_work_dir cut stop_rank kill_controller'
-  local jobs=(engine script) faults count n step=0 last home='' unknown='' slow_node='' slowed
+  local jobs=(engine script) faults count n step=0 last home='' slow_node='' slowed
   # The rate does not depend on max_steps, so the job can be told where to end once the faults are over.
   local args='lr_scheduler_type: constant, save_total_limit: 3'
   local lines=('ranks_per_node: 1' 'restart: {hang_timeout: 3s, grace_period: 1s, max_restarts: 1000}')
@@ -157,7 +156,6 @@ test_faults_leave_no_trace() {
   spinctl apply engine.yaml script.yaml
   for ((n = 0; n <= count; n++)); do
     eventually both_run "$step"
-    [[ -z $unknown ]] || end_unknown_ranks
     # The command deletes no item, so none that has come home may vanish.
     same "$(comm -23 <(echo "$home") <(items_at_home) | xargs)" ''
     home=$(items_at_home)
