@@ -125,6 +125,11 @@ typedef struct {
     int64_t kept_ms, kept_until_step; /* This time went into steps that were not lost. */
 } Usage;
 
+/* The attempt that was last stopped so that its job could go on with more ranks. */
+typedef struct {
+    int64_t attempt, ranks, at_ms;
+} Growth;
+
 /* The whole saves that are on nodes, and not yet in output_dir. */
 typedef struct {
     int64_t saves, bytes;
@@ -187,6 +192,7 @@ typedef struct {
     int64_t deadline_ms, progress_at_ms;
     int64_t paced_step, paced_at_ms; /* This is the first step seen in this attempt, or 0. */
     int64_t stepped_at_ms;
+    Growth growth;
     bool changed, redefined;
 } Job;
 

@@ -11,6 +11,7 @@ enum {
     WORK_ON_RESERVATIONS = 70000,
     WORK_OF_A_RESERVATION = 100,
     WORK_ON_STARTS = 100000,
+    REGROW_MS = 10 * 60 * 1000,
 };
 
 typedef struct {
@@ -59,6 +60,13 @@ static void make_room(ResourceView *view, const ResourceRequest *request)
         job->wait.other_job = start.job->id;
 }
 
+/* Once a gang has stopped, the jobs before it may reserve other nodes, and so leave it no more room than it had. */
+static bool has_just_failed_to_grow(const Cluster *cluster, const Job *job, int64_t room)
+{
+    return job->attempt == job->growth.attempt + 1 && room <= job->growth.ranks &&
+           cluster->now_ms < job->growth.at_ms + REGROW_MS;
+}
+
 /* The gang's own room counts as free, as it will be when the gang restarts. Until then, the new room is reserved. */
 static void try_to_grow(ResourceView *view, Job *job)
 {
@@ -69,15 +77,17 @@ static void try_to_grow(ResourceView *view, Job *job)
         request.length_ms = job_gone_by_ms(view->cluster, job) - view->cluster->now_ms;
 
     int64_t room = placement_avoid_failing_nodes(&request, request_measure(view, &request, view->cluster->now_ms), 0);
-    if (room <= job->ranks->len || room < request.ranks.min) {
+    room = MIN(room, request.ranks.max);
+    if (room <= job->ranks->len || room < request.ranks.min || has_just_failed_to_grow(view->cluster, job, room)) {
         view_suppose(view, job, 1);
         return;
     }
-    room = MIN(room, request.ranks.max);
     placement_reserve(view, &request, room, view->cluster->now_ms);
-    if (job->stage == STAGE_RUNNING)
-        attempt_end(view->cluster, job, ENDING_MOVED, "growing from %u to %" G_GINT64_FORMAT " ranks", job->ranks->len,
-                    room);
+    if (job->stage != STAGE_RUNNING)
+        return;
+    job->growth = (Growth){job->attempt, room, view->cluster->now_ms};
+    attempt_end(view->cluster, job, ENDING_MOVED, "growing from %u to %" G_GINT64_FORMAT " ranks", job->ranks->len,
+                room);
 }
 
 /* Gangs that are about to restart will take what they can, so they come first. */

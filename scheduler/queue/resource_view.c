@@ -82,8 +82,6 @@ ResourceView view_new(const Cluster *cluster)
 
         Resources capacity = node_capacity(node);
         NodeAvailability *available = g_new(NodeAvailability, 1);
-        capacity.millicpus = MAX(capacity.millicpus - node->unknown_use.millicpus, 0);
-        capacity.memory_bytes = MAX(capacity.memory_bytes - node->unknown_use.memory_bytes, 0);
         *available = (NodeAvailability){node, .free_gpus = capacity.gpus & ~node_busy_gpus(node)};
         sort_gpus_by_size(available);
         available->capacity = amount_of(available, capacity);
@@ -214,6 +212,9 @@ void view_book_live_jobs(ResourceView *view)
     FOR_EACH (NodeAvailability, available, view->everywhere->nodes) {
         bool is_stale = g_hash_table_size(available->node->stale);
 
+        if (available->node->unknown_use.millicpus)
+            timeline_take(&available->timeline, window_of(view->cluster->now_ms, FOREVER),
+                          amount_of(available, available->node->unknown_use), 1);
         if (is_stale || available->node->is_being_checked) {
             timeline_take(&available->timeline, moment,
                           is_stale ? available->capacity : amount_of(available, (Resources){.gpus = UINT64_MAX}), 1);

@@ -52,8 +52,8 @@ static void add_busy_gpus(GString *text, const ResourceRequest *request)
     if (first->gpu_use.lost >> id & 1)
         g_string_append_printf(text, "; GPU %d of %s is lost or closed to you", id, first->name);
     else
-        g_string_append_printf(text, "; %s %s GPU %d of %s", holder ?: "someone else", holder ? "holds" : "is using", id,
-                               first->name);
+        g_string_append_printf(text, "; %s %s GPU %d of %s", holder ?: "someone else", holder ? "holds" : "is using",
+                               id, first->name);
     if (count > 1)
         g_string_append_printf(text, ", and %d more cannot be used", count - 1);
 }
@@ -130,9 +130,6 @@ static char *explain_impossible(ResourceView *view, const ResourceRequest *reque
                                : absent->connected ? "has an agent of another release"
                                                    : "is not connected");
     add_busy_gpus(text, request);
-    FOR_EACH (NodeAvailability, available, request->pool->nodes)
-        if (available->node->unknown_use.millicpus)
-            g_string_append_printf(text, "; %s runs a job that this controller has no record of", available->node->name);
 
     bool needs_larger_gpus = add_largest_gpu(text, request);
     if (!add_lighter_settings(text, view, request) && needs_larger_gpus && job_is_engine(request->job))
@@ -148,6 +145,9 @@ static char *explain_obstacle(const Cluster *cluster, const ResourceRequest *req
     FOR_EACH (NodeAvailability, available, request->pool->nodes)
         if (available->node->is_being_checked && request->each.gpus)
             return g_strdup_printf("`spinctl node check` is testing the GPUs of %s", available->node->name);
+    FOR_EACH (NodeAvailability, available, request->pool->nodes)
+        if (available->node->unknown_use.millicpus && wait->kind == WAIT_FOR_STALE_RANKS)
+            return g_strdup_printf("%s runs a job that this controller has no record of", available->node->name);
     if (wait->kind == WAIT_FOR_STALE_RANKS)
         return g_strdup("a node is ending the ranks of an earlier attempt");
     if (!other)

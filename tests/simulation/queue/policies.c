@@ -12,6 +12,7 @@ enum {
     LONGEST_GRACE_S = 10,
     ARRIVALS_S = 400,
     MOST_SECONDS = 20000,
+    MOST_ROUNDS = 10000, /* More decisions in one second are a livelock. */
     /* The test cluster answers once a second. */
     SLACK_MS = 1000,
 };
@@ -330,9 +331,10 @@ static void run_stream(guint32 seed, StepStats *tally)
         g_assert_cmpint(second, <, MOST_SECONDS);
         if (second < ARRIVALS_S && g_rand_double(rand) < arrivals)
             submit_one(&study, limited, ranked);
-        do
+        for (int round = 0; round == 0 || test_cluster_report(&study.test) || study.test.cluster->replan; round++) {
+            g_assert_cmpint(round, <, MOST_ROUNDS);
             decide(&study);
-        while (test_cluster_report(&study.test) || study.test.cluster->replan);
+        }
         test_cluster_pass_a_second(&study.test);
     }
     g_assert_null(next_blocked(&study.test, NULL));
@@ -372,9 +374,16 @@ static void test_streams(void)
                   tally.dependents);
 }
 
+/* In this stream, a gang that stops in order to grow gets the same room again. */
+static void test_growth_that_fails_is_not_repeated(void)
+{
+    run_stream(9250, &(StepStats){0});
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/policies/streams", test_streams);
+    g_test_add_func("/policies/growth-that-fails-is-not-repeated", test_growth_that_fails_is_not_repeated);
     return g_test_run();
 }
