@@ -5,7 +5,7 @@
  *     g_auto(ToAgent) message = {0};
  *     if (to_agent_decode(json, &message, error)) switch (message.type) ...
  *
- *     wire_send(wire, to_agent_encode(&(ToAgent){TO_AGENT_KEEP, .keep = {job, attempt}}));
+ *     wire_send(wire, to_agent_encode(&(ToAgent){TO_AGENT_SIGNAL, .signal = {job, attempt, SIGUSR1}}));
  */
 #pragma once
 
