@@ -25,6 +25,7 @@ goes_on_with_every_save() {
   await_step job $(($(saved_steps | tail -n 1) + 30))
   spinctl cancel job
   same "$(status job .attempt)" 1
+  await job '.behind.saves // 0 | . == 0'
   same "$(checkpoint_steps job | jq '.[:-1] | length > 5 and . == [range(1; length + 1) * 10]')" true
 }
 
