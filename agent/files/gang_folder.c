@@ -21,13 +21,15 @@ enum {
 GangFolder gang_folder_of(const char *agent_folder, Launch *launch)
 {
     g_autofree char *key = gang_key(launch->job, launch->attempt);
-    guint owner = g_str_hash(launch->blob_folder) * 31 + g_str_hash(launch->spec->output_dir);
+    /* An id alone may also be another controller's, or a job's that a restored backup does not know. */
+    g_autofree char *job = g_strjoin("\n", launch->blob_folder, launch->spec->output_dir, launch->spec->name, NULL);
+    g_autofree char *name = g_strdup_printf("%" G_GINT64_FORMAT "-%08x", launch->job, g_str_hash(job));
 
     return (GangFolder){launch,
                         agent_folder,
                         g_build_filename(agent_folder, "gangs", key, NULL),
-                        g_strdup_printf("%s/jobs/%" G_GINT64_FORMAT, agent_folder, launch->job),
-                        g_strdup_printf("/tmp/spin-%08x-%" G_GINT64_FORMAT, owner, launch->job),
+                        g_build_filename(agent_folder, "jobs", name, NULL),
+                        g_strconcat("/tmp/spin-", name, NULL),
                         .lock = -1};
 }
 

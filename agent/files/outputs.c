@@ -110,7 +110,7 @@ static bool unpack_earlier(const Outputs *outputs, GError **error)
             listing_add(writer, &entry);
     }
     return listing_check(listing, error) && listing_finish(writer, NULL, error) &&
-           tree_unpack(outputs->known, gang->job_folder, NULL, find_earlier, gang, error) && remove_tree(copies, error);
+           tree_unpack(outputs->known, gang->job_folder, find_earlier, gang, error) && remove_tree(copies, error);
 }
 
 bool outputs_restore(Outputs *outputs, GError **error)

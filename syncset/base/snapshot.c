@@ -277,8 +277,7 @@ bool snapshot_unpack(const char *store, const json_t *inputs, const char *folder
     g_autofree char *files = snapshot_listing_path(store, inputs, SNAPSHOT_FILES);
     g_autoptr(Listing) packs = open_listing(store, inputs, SNAPSHOT_PACKS);
 
-    return listing_check(packs, error) &&
-           tree_unpack(files, folder, NULL, locate_next, &(PackCursor){store, packs}, error);
+    return listing_check(packs, error) && tree_unpack(files, folder, locate_next, &(PackCursor){store, packs}, error);
 }
 
 bool snapshot_visit_blobs(const char *store, const json_t *inputs, BlobVisitor visit, void *data, GError **error)

@@ -213,8 +213,7 @@ static void clear_folder(void *entry)
     g_free((char *)((ListingEntry *)entry)->name);
 }
 
-bool tree_unpack(const char *listing_path, const char *folder, const char *skipped, TreeSource source, void *data,
-                 GError **error)
+bool tree_unpack(const char *listing_path, const char *folder, TreeSource source, void *data, GError **error)
 {
     g_autoptr(Listing) listing = listing_open(listing_path);
     g_autoptr(GHashTable) by_inode = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
@@ -227,7 +226,7 @@ bool tree_unpack(const char *listing_path, const char *folder, const char *skipp
     for (const ListingEntry *entry = listing_current(listing); entry && is_made; entry = listing_next(listing)) {
         g_autofree char *path = g_build_filename(folder, entry->name, NULL);
 
-        if (entry->kind != ENTRY_DELETED && !(skipped && path_is_within(entry->name, skipped)))
+        if (entry->kind != ENTRY_DELETED)
             is_made = make_entry(&unpacking, entry, path, error);
     }
     for (guint i = folders->len; is_made && i-- > 0;) {

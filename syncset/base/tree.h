@@ -39,7 +39,6 @@ typedef char *(*TreeSource)(const ListingEntry *entry, int64_t *offset, void *da
 
 /*
  * Makes the listing's entries in `folder`, over whatever is there; folders need not be listed. A folder that would
- * still hold something is neither deleted nor replaced. Entries under `skipped`, which may be NULL, are left out.
+ * still hold something is neither deleted nor replaced.
  */
-bool tree_unpack(const char *listing_path, const char *folder, const char *skipped, TreeSource source, void *data,
-                 GError **error);
+bool tree_unpack(const char *listing_path, const char *folder, TreeSource source, void *data, GError **error);

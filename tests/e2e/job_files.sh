@@ -111,6 +111,8 @@ node_is_clean() { [[ -z $(find "$(host_disk 1)" -path '*/gangs/*' -o -path '*/jo
 # SPIN_TEST_FILES sets the size of a batch.
 test_three_batches_of_files_and_a_restart() {
   local batch=${SPIN_TEST_FILES:-7000} k
+  unshare --mount true || skip "a disk in memory needs root"
+  mkdir disk && mount -t tmpfs quick disk && mkdir disk/{nodes,runs} && ln -s disk/{nodes,runs} .
   use_a_blind_node
   cat >script <<SCRIPT
 cd "\$SPIN_OUTPUT_DIR"

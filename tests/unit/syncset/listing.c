@@ -54,7 +54,7 @@ static void test_a_tree_is_unpacked_as_it_was_listed(void)
     g_assert_true(g_chmod("tree/a.b", 0600) == 0 && g_chmod("tree/a", 0555) == 0);
 
     Blob original = list("tree");
-    g_assert_true(tree_unpack("listing", "copy", NULL, find_original, NULL, NULL));
+    g_assert_true(tree_unpack("listing", "copy", find_original, NULL, NULL));
     g_assert_cmpstr(list("copy").checksum.hex, ==, original.checksum.hex);
 }
 
