@@ -41,7 +41,8 @@ struct AttemptSync {
     CommitQueue *queue;
     CommitTask *fetching; /* This commit waits for its spooled files. */
     Behind behind;        /* The core was last told this. */
-    GError *last_error;   /* This is the last reason why a result did not come home. */
+    GError *reopen_error;
+    GError *last_error; /* This is the last reason why a result did not come home. */
 };
 
 static void fire(AttemptSync *sync, Trigger trigger)
@@ -77,6 +78,7 @@ void attempt_sync_free(AttemptSync *sync)
     g_clear_pointer(&sync->queue, commit_queue_free);
     g_clear_pointer(&sync->fetching, commit_task_free);
     g_clear_error(&sync->last_error);
+    g_clear_error(&sync->reopen_error);
     g_ptr_array_unref(sync->nodes);
     g_free(sync);
 }
@@ -234,18 +236,30 @@ static void take_open_end(AttemptSync *sync, const SyncTask *task, const GError 
 
 static void take_reopen_end(AttemptSync *sync, const GError *error)
 {
-    bool has_members = false;
-
-    FOR_EACH (Member, member, sync->job->members)
-        has_members |= member->state != GANG_MISSING;
     if (error) {
         note_error(sync, error);
         g_clear_pointer(&sync->queue, commit_queue_free);
+        sync->reopen_error = g_error_copy(error);
     }
-    /* An attempt that was stopped before it had opened the folder has nothing there to miss. */
-    if (error && has_members)
-        outbox_add(&sync->outbox, (SyncCommand){SYNC_FAILED, .error = g_error_copy(error)});
     fire(sync, ON_OPENED);
+}
+
+/*
+ * Records that were restored from a backup may be of an attempt that is long over. So a folder that is no longer the
+ * attempt's is a failure only if a node has the gang, or has yet to get it.
+ */
+static void check_reopening(AttemptSync *sync)
+{
+    bool is_needed = sync->job->stage == STAGE_PREPARING;
+
+    if (!sync->reopen_error)
+        return;
+    if (is_needed)
+        sync->reopen_error->code = SPIN_ERROR_SYSTEM;
+    for (guint i = 0; i < sync->nodes->len; i++)
+        is_needed |= member_at(sync, (int)i)->state != GANG_MISSING && node_sync_has_reported(sync->nodes->pdata[i]);
+    if (is_needed)
+        outbox_add(&sync->outbox, (SyncCommand){SYNC_FAILED, .error = g_steal_pointer(&sync->reopen_error)});
 }
 
 /* Takes `shortfall`. */
@@ -380,6 +394,7 @@ static void advance(AttemptSync *sync)
         is_all_announced &= !node_sync_follow_logs(node);
     if (sync->state < STATE_SYNCING)
         return;
+    check_reopening(sync);
     if (sync->queue)
         advance_queue(sync);
 

@@ -289,6 +289,18 @@ static void test_a_restart_writes_nothing_until_the_folder_is_known(void)
     g_assert_cmpstr(job->cause, ==, "another has used it; not all its checkpoints reached output_dir");
 }
 
+static void test_an_attempt_that_only_a_backup_knows_is_lost(void)
+{
+    run(TWO_NODES ENGINE);
+    restart_controller();
+    end_task("another has used it");
+    reconnect("a", "[]");
+    reconnect("b", "[]");
+    handle((SyncEvent){SYNC_CLOSE});
+    g_assert_cmpint(job->attempt, ==, 2);
+    g_assert_cmpint(job->restarts, ==, 0);
+}
+
 static void test_closing_waits_for_the_opening(void)
 {
     place(TWO_NODES COMMAND);
@@ -394,6 +406,8 @@ int main(int argc, char **argv)
     add_test("/attempt-sync/a-save-is-lost-with-its-node", test_a_save_is_lost_with_its_node);
     add_test("/attempt-sync/a-restart-writes-nothing-until-the-folder-is-known",
              test_a_restart_writes_nothing_until_the_folder_is_known);
+    add_test("/attempt-sync/an-attempt-that-only-a-backup-knows-is-lost",
+             test_an_attempt_that_only_a_backup_knows_is_lost);
     add_test("/attempt-sync/closing-waits-for-the-opening", test_closing_waits_for_the_opening);
     add_test("/attempt-sync/a-delta-and-the-last-changes", test_a_delta_and_the_last_changes);
     add_test("/attempt-sync/a-node-keeps-what-did-not-come-home", test_a_node_keeps_what_did_not_come_home);
