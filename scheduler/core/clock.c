@@ -17,6 +17,19 @@ static bool backoff_is_over(const Cluster *cluster, const Job *job)
     return job->not_before_ms <= cluster->now_ms || job->not_before_ms - cluster->now_ms > LONGEST_BACKOFF_MS;
 }
 
+static void end_backoffs(Cluster *cluster)
+{
+    cluster->has_backoffs = false;
+    FOR_EACH (Job, job, cluster->queue) {
+        if (job->not_before_ms && backoff_is_over(cluster, job)) {
+            job->not_before_ms = 0;
+            job_touch(cluster, job);
+            cluster->replan = true;
+        }
+        cluster->has_backoffs |= job->not_before_ms != 0;
+    }
+}
+
 void check_deadlines(Cluster *cluster)
 {
     nodes_check_silence(cluster);
@@ -24,13 +37,8 @@ void check_deadlines(Cluster *cluster)
     leftovers_advance(cluster);
     FOR_EACH (Job, job, cluster->live)
         attempt_advance(cluster, job);
-    FOR_EACH (Job, job, cluster->queue) {
-        if (job->not_before_ms && backoff_is_over(cluster, job)) {
-            job->not_before_ms = 0;
-            job_touch(cluster, job);
-            cluster->replan = true;
-        }
-    }
+    if (cluster->has_backoffs)
+        end_backoffs(cluster);
 }
 
 void core_discount_stall(Cluster *cluster, int64_t stall_ms)

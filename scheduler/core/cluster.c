@@ -289,8 +289,12 @@ static void file_by_phase(Cluster *cluster, Job *job, Phase phase)
 void cluster_file_job(Cluster *cluster, Job *job)
 {
     const SyncSet *spec = job_latest_definition(job)->spec;
+    guint length = cluster->queue->len;
 
     set_listed(cluster->queue, is_ahead, job, false);
+    cluster->queue_version +=
+        job->phase == PHASE_PENDING || (cluster->queue->len < length && job->phase != PHASE_STARTING);
+    cluster->has_backoffs |= job->not_before_ms != 0;
     job->priority = spec->priority;
     file_by_phase(cluster, job, job->phase);
     file_in_sweep(cluster, job, syncset_sweep_name(spec));
@@ -298,6 +302,7 @@ void cluster_file_job(Cluster *cluster, Job *job)
 
 void cluster_remove_job(Cluster *cluster, Job *job)
 {
+    cluster->queue_version++;
     file_by_phase(cluster, job, PHASE_CANCELLED);
     file_in_sweep(cluster, job, NULL);
     g_ptr_array_remove(cluster->changes->jobs, job);

@@ -193,6 +193,8 @@ typedef struct {
     int64_t paced_step, paced_at_ms; /* This is the first step seen in this attempt, or 0. */
     int64_t stepped_at_ms;
     Growth growth;
+    /* While the queue has that version, the jobs from this one to the one with that id ask for the same. */
+    int64_t alike_version, last_alike_id;
     bool changed, redefined;
 } Job;
 
@@ -251,9 +253,12 @@ typedef struct Cluster {
     int64_t settled_at_ms;  /* Until then, placement waits for nodes that are connecting for the first time. */
     int64_t returned_at_ms; /* A node last came back at this time, so others may be about to. */
     bool replan;
+    bool has_backoffs;     /* Some job in the queue may have a `not_before_ms`. */
+    int64_t queue_version; /* It rises whenever the queue changes, other than by a job's start. */
     /* Where the next pass takes up the back of a queue that is too long for one, or 0. */
     guint queue_cursor;
     bool replan_after_lap;
+    int64_t jobs_considered; /* It counts over all passes, and is how their cost is tested. */
     Changes *changes;
 } Cluster;
 

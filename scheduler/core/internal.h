@@ -14,6 +14,8 @@ void job_touch(Cluster *cluster, Job *job);
 void job_move(Cluster *cluster, Job *job, Phase phase);
 void job_event(Cluster *cluster, Job *job, const char *type, const char *format, ...) G_GNUC_PRINTF(4, 5);
 void command(Cluster *cluster, CommandKind kind, int64_t job, int64_t attempt, const char *node);
+/* Whether they ask for the same ranks and CPUs, on the same nodes. */
+bool specs_have_same_layout(const SyncSet *a, const SyncSet *b);
 /* Gives a job that has no live attempt another definition, which it takes. */
 void job_redefine(Cluster *cluster, Job *job, Definition definition);
 /* Makes it Pending, with all its restarts. */

@@ -63,7 +63,7 @@ void command(Cluster *cluster, CommandKind kind, int64_t job, int64_t attempt, c
     g_ptr_array_add(cluster->changes->commands, made);
 }
 
-static bool same_layout(const SyncSet *a, const SyncSet *b)
+bool specs_have_same_layout(const SyncSet *a, const SyncSet *b)
 {
     return a->ranks.min == b->ranks.min && a->ranks.max == b->ranks.max && a->ranks_per_node == b->ranks_per_node &&
            a->resources.millicpus == b->resources.millicpus && (!a->train || a->resources.gpus == b->resources.gpus) &&
@@ -74,7 +74,7 @@ void job_redefine(Cluster *cluster, Job *job, Definition definition)
 {
     bool fresh = job->stage == STAGE_NONE && definition.plan->fresh;
 
-    if (fresh || !same_layout(job->now.spec, definition.spec))
+    if (fresh || !specs_have_same_layout(job->now.spec, definition.spec))
         job->threads = 0;
     if (fresh) {
         job->step = 0;
@@ -83,6 +83,7 @@ void job_redefine(Cluster *cluster, Job *job, Definition definition)
     definition_clear(&job->now);
     job->now = definition;
     job->redefined = true;
+    cluster->queue_version++;
     job_touch(cluster, job);
     cluster->replan = true;
 }

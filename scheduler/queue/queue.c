@@ -132,6 +132,7 @@ static bool consider(Pass *pass, Job *job)
                               ? NOT_READY
                               : dependency_readiness(view->cluster, job);
 
+    view->cluster->jobs_considered++;
     job->wait = (Wait){0};
     if (readiness == NOT_READY)
         return false;
@@ -169,6 +170,8 @@ static bool walk_queue(Pass *pass, Cluster *cluster)
 
         bool is_progress = consider(pass, job);
         started += is_progress;
+        if (job->wait.kind != WAIT_UNKNOWN && job != pass->last_blocked)
+            i = alike_skip(cluster, queue, i);
         if ((is_progress || i >= cursor) && pass->view.work - pass->work_on_reservations > WORK_ON_STARTS) {
             cluster->queue_cursor = MAX(MAX(i + 1, cursor) - started, 1);
             return false;

@@ -125,3 +125,7 @@ void backfill_hold(ResourceView *view, const ResourceRequest *request);
 /* preemption.c */
 /* Stops jobs of lower priority if that lets this one start before `start_ms`. Returns whether it stopped any. */
 bool preempt_for(ResourceView *view, const ResourceRequest *request, int64_t start_ms);
+
+/* alike.c */
+/* The job at `first` waits with no reservation. Returns the index of the last of those that therefore wait too. */
+guint alike_skip(const Cluster *cluster, const GPtrArray *queue, guint first);

@@ -272,6 +272,46 @@ static void test_long_queue(void)
     g_assert_false(cluster->queue_cursor || cluster->replan);
 }
 
+/* Returns what the passes cost while a sweep runs on 16 slots. */
+static int64_t work_of_a_sweep(int size)
+{
+    g_autoptr(Specs) specs = specs_new();
+    g_autoptr(GString) text = g_string_new(NULL);
+    int64_t before = cluster->jobs_considered;
+
+    g_string_printf(text,
+                    "{apiVersion: spin/v1, kind: SyncSet, metadata: {name: s%d}, spec: {" COMMAND
+                    ", resources: {cpus: 1}, sweep: {env.N: [0",
+                    size);
+    for (int i = 1; i < size; i++)
+        g_string_append_printf(text, ", %d", i);
+    g_string_append(text, "]}}}");
+    g_assert_true(specs_add_yaml(specs, "sweep.yaml", "/nowhere", text->str, text->len, NULL));
+    while (specs->syncsets->len)
+        core_apply(cluster, (Definition){g_ptr_array_steal_index(specs->syncsets, 0), plan_new(json_object())},
+                   EDIT_MODEL, "");
+    queue_settle(cluster);
+    g_assert_true(g_str_has_prefix(why_waiting(cluster->queue->pdata[cluster->queue->len - 1]), "it is behind"));
+    while (cluster->live->len) {
+        Job *job = cluster->live->pdata[0];
+
+        start(job);
+        report_rank(job, 0, "'exit_code': 0");
+        wind_up(job);
+        take_commands();
+    }
+    g_assert_cmpuint(cluster->active->len, ==, 0);
+    return cluster->jobs_considered - before;
+}
+
+static void test_a_sweep_costs_in_proportion_to_its_size(void)
+{
+    add_node("a", 16, 8, 0);
+
+    int64_t small = work_of_a_sweep(200), large = work_of_a_sweep(1000);
+    g_assert_cmpint(large, <, 7 * small);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -289,5 +329,6 @@ int main(int argc, char **argv)
     add_test("/queue/long-grace-periods", test_long_grace_periods);
     add_test("/queue/one-gang-grows-into-one-gap", test_one_gang_grows_into_one_gap);
     add_test("/queue/pipeline-keeps-its-turn", test_pipeline_keeps_its_turn);
+    add_test("/queue/a-sweep-costs-in-proportion-to-its-size", test_a_sweep_costs_in_proportion_to_its_size);
     return g_test_run();
 }

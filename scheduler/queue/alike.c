@@ -1,0 +1,59 @@
+/*
+ * The members of a sweep mostly ask for the same, so when one must wait, a pass skips those behind it. Where such a run
+ * ends is kept until the queue changes, so a pass costs no more for a long sweep than for a short one.
+ */
+#include "scheduler/queue/resource_view.h"
+
+static bool have_same_estimates(const Plan *a, const Plan *b)
+{
+    for (guint i = 0; a->gang_sizes->len == b->gang_sizes->len && i < a->gang_sizes->len; i++)
+        if (memcmp(a->gang_sizes->pdata[i], b->gang_sizes->pdata[i], sizeof(GangSize)) != 0)
+            return false;
+    return a->gang_sizes->len == b->gang_sizes->len && memcmp(&a->memory, &b->memory, sizeof a->memory) == 0;
+}
+
+static bool are_alike(const Job *a, const Job *b)
+{
+    const SyncSet *x = a->now.spec, *y = b->now.spec;
+
+    return a->sweep && a->sweep == b->sweep && a->priority == b->priority &&
+           job_longest_stay_ms(a) == job_longest_stay_ms(b) && specs_have_same_layout(x, y) &&
+           memcmp(&x->resources, &y->resources, sizeof x->resources) == 0 &&
+           have_same_estimates(a->now.plan, b->now.plan);
+}
+
+static guint find_anew(const Cluster *cluster, Job *const *queue, guint length, guint first)
+{
+    guint last = first;
+
+    while (last + 1 < length && are_alike(queue[first], queue[last + 1]))
+        last++;
+    for (guint i = first; i <= last; i++) {
+        queue[i]->alike_version = cluster->queue_version;
+        queue[i]->last_alike_id = queue[last]->id;
+        if (i > first)
+            queue[i]->wait = (Wait){queue[first]->wait.kind, queue[i - 1]->id};
+    }
+    return last;
+}
+
+guint alike_skip(const Cluster *cluster, const GPtrArray *queue, guint first)
+{
+    Job *const *jobs = (Job *const *)queue->pdata;
+    const Job *job = jobs[first];
+    guint low = first, high = queue->len;
+
+    /* The run's waits are of one kind, so if its second is out of date, all are. */
+    if (job->alike_version != cluster->queue_version ||
+        (first + 1 < high && jobs[first + 1]->wait.kind != job->wait.kind))
+        return find_anew(cluster, jobs, queue->len, first);
+    while (high - low > 1) {
+        guint middle = (low + high) / 2;
+
+        if (jobs[middle]->priority == job->priority && jobs[middle]->id <= job->last_alike_id)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
