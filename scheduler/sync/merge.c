@@ -160,6 +160,7 @@ static bool plan(Merge *merge, Clash *clash, bool is_news, GError **error)
     FoundFile *found = loses ? &clash->aside : &clash->home;
 
     if (entry->kind == ENTRY_DELETED) {
+        /* It has moved the file from its working folder to the same place in output_dir. */
         if (g_hash_table_contains(merge->output_in_work, entry->name))
             return true;
         if (!loses && (clash->home.entry.kind != ENTRY_FOLDER || other_owner(merge, clash) == UNSET))
@@ -193,18 +194,12 @@ static void note_changed_input(Merge *merge, const ListingEntry *entry)
     merge->has_changed_inputs = true;
 }
 
-/* With the last changes, it also looks again at what the node has delivered before. */
-static bool merge_entry(const ListingEntry *delivered, const ListingEntry *news, void *data, GError **error)
+static bool plan_entry(Merge *merge, const ListingEntry *delivered, const ListingEntry *news, GError **error)
 {
-    Merge *merge = data;
     const MergeRequest *request = merge->request;
     ListingEntry entry = *(news ?: delivered);
     Clash clash = {&entry, .name = output_home_name(entry.name)};
 
-    if (entry.kind != ENTRY_DELETED && path_is_within(entry.name, OUTPUT_TREE "/" WORK_TREE))
-        g_hash_table_add(merge->output_in_work, g_strdup(clash.name));
-    if ((!news && !request->is_last) || !*clash.name)
-        return true;
     clash.known = delivered ?: listing_find(merge->earlier, entry.name);
     clash.is_contested = request->higher_shares && path_is_within(entry.name, OUTPUT_TREE);
     for (int node = merge->n_nodes; node-- > 0;) {
@@ -228,6 +223,18 @@ static bool merge_entry(const ListingEntry *delivered, const ListingEntry *news,
     g_free(clash.home.path);
     g_free(clash.aside.path);
     return is_planned;
+}
+
+/* With the last changes, it also looks again at what the node has delivered before. */
+static bool merge_entry(const ListingEntry *delivered, const ListingEntry *news, void *data, GError **error)
+{
+    Merge *merge = data;
+    const ListingEntry *entry = news ?: delivered;
+    const char *name = output_home_name(entry->name);
+
+    if (entry->kind != ENTRY_DELETED && path_is_within(entry->name, OUTPUT_TREE "/" WORK_TREE))
+        g_hash_table_add(merge->output_in_work, g_strdup(name));
+    return (!news && !merge->request->is_last) || !*name || plan_entry(merge, delivered, news, error);
 }
 
 /* The records. */

@@ -175,6 +175,13 @@ static bool store_listing(const Packer *packer, ListingWriter *writer, const cha
            json_object_set_new(inputs, name, blob_to_json(&blob)) == 0;
 }
 
+/* What the user has removed since it was found is no longer one of the files. */
+static bool has_vanished(const Packer *packer, const SnapshotItem *item)
+{
+    return item->kind == ENTRY_FILE && !path_is_within(item->source, packer->blob_folder) &&
+           file_size(item->source) < 0 && errno == ENOENT;
+}
+
 static bool pack_items(Packer *packer, const GArray *items, StoredSnapshot *stored, GError **error)
 {
     const SnapshotItem *last = NULL;
@@ -188,8 +195,12 @@ static bool pack_items(Packer *packer, const GArray *items, StoredSnapshot *stor
             return fail(error, SPIN_ERROR_INPUT, "two files would both be %s in the working folder", last->name);
         if (next == '\0')
             continue;
-        if (!pack_item(packer, item, error))
-            return false;
+        if (!pack_item(packer, item, error)) {
+            if (!has_vanished(packer, item))
+                return false;
+            g_clear_error(error);
+            continue;
+        }
         stored->n_files += item->kind != ENTRY_FOLDER;
         stored->bytes += item->bytes;
         last = item;

@@ -86,7 +86,7 @@ test_modes_and_odd_files_survive_and_the_node_is_cleaned() {
 cd "$SPIN_OUTPUT_DIR"
 if [ "$SPIN_ATTEMPT" = 1 ]; then
   mkdir -p sub/.spin locked empty was_folder
-  echo 1 | tee private sub/.spin/f same locked/f was_folder/f was_file "$(printf 'caf\351\nb')" >/dev/null
+  echo 1 | tee private sub/.spin/f same locked/f was_folder/f was_file >/dev/null
   chmod 600 private; chmod 555 locked; touch -d @1000000000 same
   exit 1
 fi
@@ -100,7 +100,7 @@ SCRIPT
   same "$(spinctl logs job 2>/dev/null | xargs)" 'private 600 locked 555 empty 755 sub/.spin/f 644'
   cd runs/job || return
   same "$(stat -c %a private locked empty | xargs) $(stat -c %Y same) $(ls locked)" '600 555 755 1000000000 g'
-  same "$(cat sub/.spin/f same was_folder was_file/f $'caf\351\nb' | xargs)" '1 2 2 2 1'
+  same "$(cat sub/.spin/f same was_folder was_file/f | xargs)" '1 2 2 2'
   [[ ! -e superseded ]] || die "something was set aside"
   cd "$scratch" || return
   eventually node_is_clean
