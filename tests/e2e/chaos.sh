@@ -55,6 +55,9 @@ signal_on() { if cluster pids "$1" | grep -x "$3" >/dev/null; then kill "-$2" "$
 kill_controller() { controller_pid | xargs -r kill -KILL 2>/dev/null || true; }
 all_ranks() { spinctl status -o json | jq -r '.[].ranks[] | select(.pid) | "\(.node | ltrimstr("node")) \(.pid)"'; }
 
+# This keeps the engine's steps few, since they are all taken again undisturbed.
+usual_link() { cluster slow "$1" 24mbit 10gbit; }
+
 # Some of these are longer than the nodes' timeout.
 pause() { sleep "$((RANDOM % 3)).$((RANDOM % 10))"; }
 
@@ -101,7 +104,7 @@ throw() {
       cluster mend "$k"
       ;;
     slow)
-      cluster slow "$k" 16mbit
+      cluster slow "$k" 8mbit
       slow_node=$k
       ;;
     freeze_output_dir)
@@ -116,6 +119,7 @@ throw() {
       ;;
     wipe)
       cluster wipe "$k"
+      usual_link "$k"
       sleep $((RANDOM % 3))
       cluster boot "$k"
       ;;
@@ -142,7 +146,7 @@ no_ranks_left() {
 
 test_faults_leave_no_trace() {
   local all='kill_rank slow kill_agent sleep freeze_output_dir wipe restore return_early freeze_work_dir cut stop_rank kill_controller'
-  local jobs=(engine script) faults count n step=0 last home='' slow_node='' slowed
+  local jobs=(engine script) faults fault count n step=0 last home='' slow_node='' slowed
   # The rate does not depend on max_steps, so the job can be told where to end once the faults are over.
   local args='lr_scheduler_type: constant, save_total_limit: 3'
   local lines=('ranks_per_node: 1' 'restart: {hang_timeout: 3s, grace_period: 1s, max_restarts: 1000}')
@@ -150,27 +154,38 @@ test_faults_leave_no_trace() {
   count=${CHAOS_FAULTS:-${#faults[@]}} RANDOM=${CHAOS_SEED:-1}
   export FREEZABLE=1
   start_hosts 4 2s
+  for n in 1 2 3 4; do usual_link $n; done
   mount_file_server runs
-  training engine 3 "$args, save_steps: 25, max_steps: 1000000" "${lines[@]}"
+  training engine 3 "$args, save_steps: 10, max_steps: 1000000" "${lines[@]}"
   write_command script 1000000 3 "${lines[@]}"
   spinctl apply engine.yaml script.yaml
-  for ((n = 0; n <= count; n++)); do
-    eventually both_run "$step"
-    # The command deletes no item, so none that has come home may vanish.
-    same "$(comm -23 <(echo "$home") <(items_at_home) | xargs)" ''
-    home=$(items_at_home)
+  for ((n = 0; n < count; n++)); do
+    fault=${faults[n < ${#faults[@]} ? n : RANDOM % ${#faults[@]}]}
+    # Most faults come while the last is still being dealt with, but these need their process.
+    if [[ $fault == *_rank || $fault == kill_agent ]] || ((n % 4 == 0)); then
+      eventually both_run "$step"
+      # A command's pause between restarts would grow to a minute.
+      if holds script '.restarts >= 2'; then
+        spinctl suspend script >/dev/null && spinctl resume script >/dev/null
+        eventually both_run "$step"
+      fi
+    fi
     ((n % 5)) || { rm -f backup && spinctl backup backup >/dev/null; }
     # A link stays slow through the next fault.
     slowed=$slow_node slow_node=
-    ((n == count)) || throw "${faults[n < ${#faults[@]} ? n : RANDOM % ${#faults[@]}]}" "${jobs[RANDOM % 2]}"
-    [[ -z $slowed ]] || cluster slow "$slowed" 10gbit
+    throw "$fault" "${jobs[RANDOM % 2]}"
+    [[ -z $slowed ]] || usual_link "$slowed"
     sleep 0.2
     step=$(status engine .step)
+    # The command deletes no item, so none that has come home may vanish.
+    same "$(comm -23 <(echo "$home") <(items_at_home) | xargs)" ''
+    home=$(items_at_home)
   done
 
+  eventually both_run "$step"
   spinctl suspend engine script
   step=$(($(status engine .step) + 20)) last=$(($(items_at_home | sed 's/.*-//' | sort -n | tail -n 1) + 3))
-  training engine 3 "$args, save_steps: 25, max_steps: $step" "${lines[@]}"
+  training engine 3 "$args, save_steps: 10, max_steps: $step" "${lines[@]}"
   write_command script $last 3 "${lines[@]}"
   spinctl apply engine.yaml script.yaml
   spinctl resume engine script
