@@ -81,7 +81,8 @@ restore() {
 
 # throw FAULT JOB
 throw() {
-  local rank=$((RANDOM % 2)) pid k
+  local rank=$((RANDOM % 3)) pid k
+  [[ $2 == engine ]] || rank=$((RANDOM % 2))
   read -r pid k < <(status "$2" ".ranks[$rank] // {node: \"node1\"} | \"\(.pid) \(.node | ltrimstr(\"node\"))\"")
   echo "$SECONDS s: $1, at rank $rank of $2 on node$k"
   case $1 in
@@ -152,6 +153,7 @@ test_faults_leave_no_trace() {
   local lines=('ranks_per_node: 1' 'restart: {hang_timeout: 3s, grace_period: 1s, max_restarts: 1000}')
   read -ra faults <<<"${CHAOS_KINDS:-$all}"
   count=${CHAOS_FAULTS:-${#faults[@]}} RANDOM=${CHAOS_SEED:-1}
+  losetup --find >/dev/null || skip "freezing a node's disk needs loop devices"
   export FREEZABLE=1
   start_hosts 4 2s
   for n in 1 2 3 4; do usual_link $n; done
@@ -165,7 +167,7 @@ test_faults_leave_no_trace() {
     if [[ $fault == *_rank || $fault == kill_agent ]] || ((n % 4 == 0)); then
       eventually both_run "$step"
       # A command's pause between restarts would grow to a minute.
-      if holds script '.restarts >= 2'; then
+      if [[ $(events script | grep '^Restarting\|^Suspended' | tail -n 1 || true) == 'Restarting: '*', in '* ]]; then
         spinctl suspend script >/dev/null && spinctl resume script >/dev/null
         eventually both_run "$step"
       fi
