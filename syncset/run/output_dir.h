@@ -17,7 +17,6 @@ typedef struct {
     char *token;   /* It names the attempt, uniquely among all controllers. */
     char *staging; /* This is the attempt's own folder in output_dir; see staging.h. */
     bool remote;   /* Some node is not this machine. */
-    int64_t metrics_bytes;
 
     /* The caller may set these, and the folder owns them. */
     GStrv leftovers; /* These are the tokens of earlier attempts whose saves are still being collected. */
