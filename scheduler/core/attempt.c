@@ -257,6 +257,8 @@ char *core_explain_attempt(const Cluster *cluster, const Job *job)
 
     if (job->stage == STAGE_NONE)
         return NULL;
+    if (job->waits_for_folder)
+        return g_strdup("it is waiting for its output_dir, which is slow or does not answer");
     if (rank)
         return g_strdup_printf("it is waiting for disk space on %s", rank->member->node);
     if (job->stage == STAGE_CLOSING && job->awaits_older_saves)
@@ -271,7 +273,7 @@ static void check_hang(Cluster *cluster, Job *job)
 {
     int64_t timeout_ms = job->now.spec->restart.hang_timeout_ms;
 
-    if (rank_waiting_for_disk(job))
+    if (job->waits_for_folder || rank_waiting_for_disk(job))
         job->progress_at_ms = cluster->now_ms;
     if (!hang_is_overdue(cluster->now_ms - job->progress_at_ms, timeout_ms))
         return;
@@ -361,6 +363,11 @@ void core_checkpoint_committed(Cluster *cluster, Job *job, int64_t step)
     job_event(cluster, job, "Checkpoint", "step %" G_GINT64_FORMAT " is in output_dir", step);
 }
 
+void core_note_folder_stall(Job *job, bool is_stalled)
+{
+    job->waits_for_folder = is_stalled;
+}
+
 void core_note_behind(Job *job, Behind behind)
 {
     job->behind = behind;
@@ -405,5 +412,6 @@ void core_attempt_closed(Cluster *cluster, Job *job, const GError *error)
         node->failed_at_ms = cluster->now_ms;
     }
     job->stage = STAGE_NONE;
+    job->waits_for_folder = false;
     job_conclude(cluster, job);
 }

@@ -184,6 +184,7 @@ typedef struct {
 
     /* The rest is not stored. */
     Behind behind;
+    bool waits_for_folder;   /* Its output_dir has taken seconds to answer. */
     bool is_awaited;         /* A leftover's nodes may be about to return. */
     bool awaits_older_saves; /* It closes once its leftovers have been collected. */
     int64_t priority;        /* This and `sweep` say where it is in the cluster's lists. */

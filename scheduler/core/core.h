@@ -80,6 +80,8 @@ void core_attempt_opened(Cluster *cluster, Job *job, const Opening *opening);
 /* A SPIN_ERROR_INPUT is not tried again. */
 void core_attempt_failed(Cluster *cluster, Job *job, const GError *error);
 void core_checkpoint_committed(Cluster *cluster, Job *job, int64_t step);
+/* While output_dir is stalled, ranks that make no progress are not hung. */
+void core_note_folder_stall(Job *job, bool is_stalled);
 void core_note_behind(Job *job, Behind behind);
 /* Call it before core_attempt_closed, with the index of each member that has files which are not home. */
 void core_keep_member(Job *job, int member);

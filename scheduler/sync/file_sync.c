@@ -1,5 +1,7 @@
 #include "scheduler/sync/file_sync.h"
 
+#include <glib/gstdio.h>
+
 #include "scheduler/store/private_file.h"
 #include "scheduler/sync/attempt_sync.h"
 #include "scheduler/sync/journal.h"
@@ -10,7 +12,8 @@
 #include "syncset/protocol/log_file.h"
 
 enum {
-    RETRY_SECONDS = 10
+    RETRY_SECONDS = 10,
+    PROBE_SECONDS = 2,
 };
 
 struct FileSync {
@@ -47,7 +50,7 @@ struct Attempt {
     char *prefix; /* The names of its files on a node start with this. */
     char *home;   /* Its journals go to this folder in $SPIN_HOME. */
     char *logs;   /* This is the same, except that a leftover's logs go to superseded/. */
-    bool is_leftover, is_closed, keeps_staging;
+    bool is_leftover, is_closed, keeps_staging, is_probing;
     AttemptSync *machine;
     GPtrArray *nodes;
     AttemptFolder *folder;
@@ -377,6 +380,41 @@ static gboolean retry(void *data)
     return G_SOURCE_CONTINUE;
 }
 
+/* A frozen file system still answers reads. This asks it for a write, and changes nothing. */
+static bool probe(void *attempt, GError **error)
+{
+    g_autofree char *path = g_build_filename(((Attempt *)attempt)->folder_worker->output_dir, ".spin-probe", NULL);
+
+    g_rmdir(path);
+    return true;
+}
+
+static void on_probed(void *data, const GError *error)
+{
+    Attempt *attempt = data;
+
+    attempt->is_probing = false;
+    if (!attempt->is_closed)
+        core_note_folder_stall(job_of(attempt), false);
+}
+
+static gboolean probe_folders(void *data)
+{
+    g_autoptr(GList) attempts = g_hash_table_get_values(((FileSync *)data)->attempts);
+
+    for (const GList *item = attempts; item; item = item->next) {
+        Attempt *attempt = item->data;
+
+        if (attempt->is_closed)
+            continue;
+        core_note_folder_stall(job_of(attempt), attempt->is_probing);
+        if (!attempt->is_probing)
+            worker_run(attempt->folder_worker->worker, probe, on_probed, attempt);
+        attempt->is_probing = true;
+    }
+    return G_SOURCE_CONTINUE;
+}
+
 /* An attempt's life. */
 
 static FolderWorker *join_folder_worker(FileSync *sync, const char *output_dir)
@@ -521,6 +559,7 @@ FileSync *file_sync_new(State *state, Links *links)
                        .folder_workers = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, folder_worker_free)};
     remove_tree(sync->scratch, NULL);
     g_timeout_add_seconds(RETRY_SECONDS, retry, sync);
+    g_timeout_add_seconds(PROBE_SECONDS, probe_folders, sync);
     links_set_handlers(links, &handlers, sync);
     return sync;
 }

@@ -157,6 +157,26 @@ test_a_gang_that_is_newer_than_a_copy_of_the_home_is_left_running() {
   same "$(find nodes -name result -exec cat {} +)" 'of attempt 1'
 }
 
+test_a_frozen_file_system_stalls_only_its_own_job() {
+  truncate -s 16M image
+  mkdir disk
+  { mkfs.ext4 -q image && mount -o loop image disk; } || skip "freezing a file system needs a loop mount"
+  waiting_job job "output_dir: $PWD/disk/job" 'restart: {hang_timeout: 8s, max_restarts: 0}'
+  shell_job other 'echo result >$SPIN_OUTPUT_DIR/result'
+  spinctl apply job.yaml
+  eventually has_log job up
+  fsfreeze --freeze disk
+  # Nothing that waits for the file system can be killed, so it thaws by itself if the test fails.
+  (timeout 40 sh -c 'until [ -e thaw ]; do sleep 0.05; done' || true && fsfreeze --unfreeze disk) &
+  touch go
+  run_job other
+  await job '.reason // "" | test("waiting for its output_dir")'
+  touch thaw
+  wait $!
+  succeeds job
+  same "$(<disk/job/result)" 'of attempt 1'
+}
+
 # SPIN_FULL_SIZE=1 makes the saves 93 MB, about a second apart, and the link 100 Mbit/s.
 test_a_restart_waits_only_for_the_newest_save() {
   local rate=8mbit steps=1500 every=10 kill_at=400 pid saved

@@ -4,7 +4,7 @@
 
 static bool disk_fails(World *world, Run *run, GError **error)
 {
-    if (world->calm || !chance(world, 0.02))
+    if (world->calm || !chance(world, run->met_bad_disk ? 0.3 : 0.02))
         return false;
     run->sabotaged = run->met_bad_disk = true;
     return !fail(error, chance(world, 0.5) ? SPIN_ERROR_INPUT : SPIN_ERROR_SYSTEM, "cannot write its folder");
@@ -104,8 +104,9 @@ bool output_dir_run_task(World *world, Slot *slot, const Job *job, SyncTask *tas
 {
     Run *run = run_of(world, job);
 
-    require(task->kind <= SYNC_TASK_REOPEN || slot->opened_by == run || job->aside || (world->was_restored && !run->engine), "%s writes in a folder that it has not opened",
-            job->name);
+    require(task->kind <= SYNC_TASK_REOPEN || slot->opened_by == run || job->aside ||
+                (world->was_restored && !run->engine),
+            "%s writes in a folder that it has not opened", job->name);
     switch (task->kind) {
     case SYNC_TASK_OPEN:
         if (disk_fails(world, run, error))
