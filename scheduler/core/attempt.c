@@ -84,6 +84,15 @@ void attempt_begin(Cluster *cluster, Job *job)
     enter(cluster, job, STAGE_OPENING, DESIRED_PREPARE);
 }
 
+void core_name_first_release_attempts(Cluster *cluster, const char *controller_id)
+{
+    FOR_EACH (Job, job, cluster->live) {
+        g_autofree char *key = gang_key(job->id, job->attempt);
+
+        job->token = job->token ?: g_strconcat(controller_id, "-", key, NULL);
+    }
+}
+
 void attempt_adopt(Cluster *cluster, Job *job)
 {
     g_autofree char *key = gang_key(job->id, job->attempt);

@@ -376,7 +376,7 @@ GStrv cluster_staging_tokens(const Cluster *cluster, const char *output_dir)
     g_autoptr(GStrvBuilder) tokens = g_strv_builder_new();
 
     FOR_EACH (Job, leftover, cluster->leftovers)
-        if (leftover->token && g_str_equal(leftover->now.spec->output_dir, output_dir))
+        if (g_str_equal(leftover->now.spec->output_dir, output_dir))
             g_strv_builder_add(tokens, leftover->token);
     FOR_EACH (UnknownGang, unknown, cluster->unknown_gangs)
         if (unknown->gang->token && unknown->gang->state < GANG_ENDED)

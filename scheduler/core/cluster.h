@@ -161,7 +161,7 @@ typedef struct {
 
     /* The live attempt, or the last. */
     int64_t attempt;
-    char *token; /* It tells the attempt from any other with its numbers. It is NULL in the first release's rows. */
+    char *token; /* It tells the attempt from any other with its numbers. */
     Stage stage;
     DesiredState desired;
     Ending ending;

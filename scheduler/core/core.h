@@ -15,6 +15,8 @@ void core_set_time(Cluster *cluster, int64_t now_ms);
 void core_discount_stall(Cluster *cluster, int64_t stall_ms);
 /* Restarts every timeout and repeats every command. Call it after loading, or after a gap such as a laptop's sleep. */
 void core_wake(Cluster *cluster);
+/* The first release stored no tokens. Call this after loading, to give its live attempts the ones that they have. */
+void core_name_first_release_attempts(Cluster *cluster, const char *controller_id);
 
 /* From users. The core takes specs and definitions. */
 

@@ -69,11 +69,10 @@ static Definition definition_for_collecting(const Definition *definition)
 static void add_leftover(Cluster *cluster, const Job *job)
 {
     Job *leftover = cluster_add_leftover(cluster, job->id, definition_for_collecting(&job->now));
-    g_autofree char *key = gang_key(job->id, job->attempt);
 
     leftover->attempt = job->attempt;
     leftover->token = g_strdup(job->token);
-    leftover->aside = g_strconcat(job->now.spec->output_dir, "/superseded/attempt-", job->token ?: key, NULL);
+    leftover->aside = g_strconcat(job->now.spec->output_dir, "/superseded/attempt-", job->token, NULL);
     leftover->desired = DESIRED_KILL;
     leftover->resumed_from_step = job->resumed_from_step;
     leftover->history_until_step = leftover->checkpoint_step = job->checkpoint_step;
@@ -284,7 +283,8 @@ void leftover_collected(Cluster *cluster, Job *leftover, const GError *error)
     job_touch(cluster, leftover);
     cluster->replan = true;
     if (has_failed)
-        leftover->not_before_ms = cluster->now_ms + MIN(FIRST_RETRY_MS << MIN(leftover->restarts, 10), LONGEST_RETRY_MS);
+        leftover->not_before_ms =
+            cluster->now_ms + MIN(FIRST_RETRY_MS << MIN(leftover->restarts, 10), LONGEST_RETRY_MS);
     leftover->restarts += has_failed;
     if (settle_holdings(cluster, leftover))
         return;

@@ -1,11 +1,11 @@
 /*
- * Sorts the gangs that a node has. Each is part of a live attempt or of a leftover, or is on the node's list of those to
- * forget, or else is unknown: the controller's records are older than the gang, as after a restore. An unknown gang may
- * be the only copy of anything, so it is reported and left alone.
+ * Sorts the gangs that a node has. Each is part of a live attempt or of a leftover, or is on the node's list of those
+ * to forget, or else is unknown: the controller's records are older than the gang, as after a restore. An unknown gang
+ * may be the only copy of anything, so it is reported and left alone.
  */
 #include "scheduler/core/internal.h"
 
-/* The first release's rows and agents have no token. */
+/* The first release's agents name no token. */
 static bool tokens_match(const char *a, const char *b)
 {
     return !a || !b || !*a || g_str_equal(a, b);

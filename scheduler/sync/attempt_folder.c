@@ -45,12 +45,9 @@ static void place_clear(OutputPlace *place)
     g_strfreev(place->nodes);
 }
 
-AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const char *controller_id, const char *logs,
-                                  const char *blobs)
+AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const char *logs, const char *blobs)
 {
     AttemptFolder *folder = g_new(AttemptFolder, 1);
-    g_autofree char *key = gang_key(job->id, job->attempt);
-    g_autofree char *token = g_strdup(job->token) ?: g_strconcat(controller_id, "-", key, NULL);
     bool is_remote = false;
 
     FOR_EACH (Member, member, job->members) {
@@ -62,7 +59,7 @@ AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const 
                               .restore_list = g_build_filename(logs, "restore.json", NULL),
                               .is_past_preparing = job->stage > STAGE_PREPARING,
                               .has_staging = is_remote || job->stage != STAGE_OPENING};
-    output_dir_init(&folder->output, &job->now, token, is_remote);
+    output_dir_init(&folder->output, &job->now, job->token, is_remote);
     folder->contents = (FolderContents){folder->output.token, folder->output.staging};
     if (job->stage != STAGE_OPENING) {
         folder->output.resume_path = g_strdup(job->resume_path);

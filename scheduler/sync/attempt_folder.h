@@ -13,8 +13,7 @@ typedef struct {
 } FolderContents;
 
 /* It touches no file, and keeps no pointer to `job`. `logs` is the attempt's folder in $SPIN_HOME. */
-AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const char *controller_id, const char *logs,
-                                  const char *blobs);
+AttemptFolder *attempt_folder_new(const Cluster *cluster, const Job *job, const char *logs, const char *blobs);
 /* The file sets may be read only once the folder has been opened or reopened. From then on nothing here changes. */
 const FolderContents *attempt_folder_contents(const AttemptFolder *folder);
 

@@ -1,9 +1,8 @@
 #include "scheduler/sync/file_sync.h"
 
-#include <glib/gstdio.h>
-
 #include "scheduler/store/private_file.h"
 #include "scheduler/sync/attempt_sync.h"
+#include "scheduler/sync/folder_worker.h"
 #include "scheduler/sync/journal.h"
 #include "scheduler/sync/launch.h"
 #include "syncset/base/file_set.h"
@@ -27,13 +26,6 @@ struct FileSync {
     GHashTable *folder_workers; /* These are by output_dir. */
 };
 
-/* Attempts in one output_dir share a worker, so that one has cleaned up before the next opens. */
-typedef struct {
-    char *output_dir;
-    Worker *worker;
-    int n_attempts;
-} FolderWorker;
-
 typedef struct Attempt Attempt;
 
 typedef struct {
@@ -50,7 +42,7 @@ struct Attempt {
     char *prefix; /* The names of its files on a node start with this. */
     char *home;   /* Its journals go to this folder in $SPIN_HOME. */
     char *logs;   /* This is the same, except that a leftover's logs go to superseded/. */
-    bool is_leftover, is_closed, keeps_staging, is_probing;
+    bool is_leftover, is_closed, keeps_staging;
     AttemptSync *machine;
     GPtrArray *nodes;
     AttemptFolder *folder;
@@ -380,62 +372,22 @@ static gboolean retry(void *data)
     return G_SOURCE_CONTINUE;
 }
 
-/* A frozen file system still answers reads. This asks it for a write, and changes nothing. */
-static bool probe(void *attempt, GError **error)
-{
-    g_autofree char *path = g_build_filename(((Attempt *)attempt)->folder_worker->output_dir, ".spin-probe", NULL);
-
-    g_rmdir(path);
-    return true;
-}
-
-static void on_probed(void *data, const GError *error)
-{
-    Attempt *attempt = data;
-
-    attempt->is_probing = false;
-    if (!attempt->is_closed)
-        core_note_folder_stall(job_of(attempt), false);
-}
-
 static gboolean probe_folders(void *data)
 {
-    g_autoptr(GList) attempts = g_hash_table_get_values(((FileSync *)data)->attempts);
+    FileSync *sync = data;
+    g_autoptr(GList) attempts = g_hash_table_get_values(sync->attempts);
 
+    folder_workers_probe(sync->folder_workers);
     for (const GList *item = attempts; item; item = item->next) {
-        Attempt *attempt = item->data;
+        const Attempt *attempt = item->data;
 
-        if (attempt->is_closed)
-            continue;
-        core_note_folder_stall(job_of(attempt), attempt->is_probing);
-        if (!attempt->is_probing)
-            worker_run(attempt->folder_worker->worker, probe, on_probed, attempt);
-        attempt->is_probing = true;
+        if (!attempt->is_closed)
+            core_note_folder_stall(job_of(attempt), attempt->folder_worker->is_stalled);
     }
     return G_SOURCE_CONTINUE;
 }
 
 /* An attempt's life. */
-
-static FolderWorker *join_folder_worker(FileSync *sync, const char *output_dir)
-{
-    FolderWorker *shared = g_hash_table_lookup(sync->folder_workers, output_dir);
-
-    if (!shared) {
-        shared = g_memdup2(&(FolderWorker){g_strdup(output_dir), worker_new()}, sizeof *shared);
-        g_hash_table_insert(sync->folder_workers, shared->output_dir, shared);
-    }
-    shared->n_attempts++;
-    return shared;
-}
-
-static void folder_worker_free(void *pointer)
-{
-    g_autofree FolderWorker *shared = pointer;
-
-    worker_free(shared->worker);
-    g_free(shared->output_dir);
-}
 
 static void attempt_node_free(void *pointer)
 {
@@ -462,9 +414,8 @@ static Attempt *start_attempt(FileSync *sync, const Job *job)
         .is_leftover = job->aside,
         .machine = attempt_sync_new(job),
         .nodes = g_ptr_array_new_with_free_func(attempt_node_free),
-        .folder = attempt_folder_new(state_cluster(sync->state), job, store_controller_id(state_store(sync->state)),
-                                     home, sync->blob_folder),
-        .folder_worker = join_folder_worker(sync, job->now.spec->output_dir),
+        .folder = attempt_folder_new(state_cluster(sync->state), job, home, sync->blob_folder),
+        .folder_worker = folder_worker_join(sync->folder_workers, job->now.spec->output_dir),
         .offers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
     };
     FOR_EACH (Member, member, job->members) {
@@ -495,8 +446,7 @@ static void on_cleaned_up(void *data, const GError *error)
 {
     g_autofree Attempt *attempt = data;
 
-    if (--attempt->folder_worker->n_attempts == 0)
-        g_hash_table_remove(attempt->sync->folder_workers, attempt->folder_worker->output_dir);
+    folder_worker_leave(attempt->folder_worker);
     attempt_sync_free(attempt->machine);
     g_ptr_array_unref(attempt->nodes);
     g_hash_table_unref(attempt->offers);
@@ -556,7 +506,8 @@ FileSync *file_sync_new(State *state, Links *links)
                        .scratch = g_build_filename(state_home(state), "leftovers", NULL),
                        .home_worker = worker_new(),
                        .attempts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                       .folder_workers = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, folder_worker_free)};
+                       .folder_workers = g_hash_table_new(g_str_hash, g_str_equal)};
+    core_name_first_release_attempts(state_cluster(state), store_controller_id(state_store(state)));
     remove_tree(sync->scratch, NULL);
     g_timeout_add_seconds(RETRY_SECONDS, retry, sync);
     g_timeout_add_seconds(PROBE_SECONDS, probe_folders, sync);

@@ -87,15 +87,16 @@ test_a_gang_that_is_still_running_is_adopted() {
 
 test_a_gang_that_returns_too_late_goes_to_superseded() {
   finish_unseen
-  spinctl node add here local --cpus 2
+  printf 'apiVersion: spin/v1\nkind: Node\nmetadata: {name: here}\nspec: {resources: {cpus: 2}}\n' | spinctl apply -
   succeeds engine
   succeeds command
-  has "$(spinctl node list)" 'files of attempt 1 of "command" wait there'
+  spinctl node list >while-away
   link_up
   eventually node_is_clean
   same "$(<runs/command/result), $(superseded command result), $(superseded command rank-0.log | xargs)" \
     'of attempt 2, of attempt 1, up down'
   has_event command Superseded
+  has "$(<while-away)" 'files of attempt 1 of "command" wait there'
   same_run undisturbed engine
   spinctl export runs/engine/superseded/*/checkpoint-600 exported
   cmp exported/model.safetensors runs/undisturbed/model.safetensors
@@ -143,11 +144,11 @@ test_a_gang_that_is_newer_than_a_copy_of_the_home_is_left_running() {
   shell_job other 'echo other'
   run_job other
   same "$(spinctl logs other)" other
+  ! is_gone "$pid" || die "the rank was killed"
   has "$(spinctl node list)" 'attempt 1 of "newer", which this controller has no record of, is running'
   spec large 'command: ["true"]' 'resources: {cpus: 0.5}'
   spinctl apply large.yaml
   await large '.reason | test("no record of")'
-  ! is_gone "$pid" || die "the rank was killed"
 
   touch go
   succeeds large
@@ -193,6 +194,7 @@ test_a_restart_waits_only_for_the_newest_save() {
   SECONDS=0
   await job '.attempt == 2 and .phase == "Running"'
   echo "it ran again after $SECONDS s, with $(status job .behind) to come" >&2
+  [[ $(checkpoint_steps job) != "[$(seq -s, $every $every $saved),"* ]] || die "the restart waited for every save"
   holds job ".resumed_from_step >= $saved and .behind.saves > 10 and .behind.bytes > 0"
 
   cluster slow 1 10gbit

@@ -7,12 +7,13 @@ static int count_later(guint64 steps, int step)
     return __builtin_popcountll(steps >> (step + 1));
 }
 
-/* A node goes by the saves that it has seen, of which two may not be whole. */
+/* A node goes by the saves and rescues that it has seen, of which two may not be whole. */
 static bool limit_drops(const Run *run, int step)
 {
     int64_t limit = run->spec->train->args.save_total_limit;
 
-    return count_later(run->committed, step) >= limit || count_later(run->begun, step) >= limit + 2;
+    return count_later(run->committed, step) >= limit ||
+           count_later(run->begun, step) + count_later(run->rescued, step) >= limit + 2;
 }
 
 static bool must_come_home(const Run *run, int step)
@@ -54,7 +55,8 @@ static void check_outputs(World *world, const Run *run)
             continue;
 
         /* A file's name ends with its rank. */
-        const NodeGang *gang = agent_find_gang(&world->machines[run->machine_of[strrchr(file.name, '-')[1] - '0']], run);
+        const NodeGang *gang =
+            agent_find_gang(&world->machines[run->machine_of[strrchr(file.name, '-')[1] - '0']], run);
         require(gang && !gang->is_removed, "the only copy of %s of %s is gone", file.name, run->token);
     }
 }
