@@ -64,11 +64,21 @@ static void enter(Cluster *cluster, Job *job, Stage stage, DesiredState desired)
     attempt_wake(cluster, job);
 }
 
+/* A gang that is newer than the records may have the number that would come next. */
+static int64_t last_unknown_attempt(const Cluster *cluster, const Job *job)
+{
+    int64_t last = 0;
+
+    FOR_EACH (UnknownGang, unknown, cluster->unknown_gangs)
+        last = unknown->gang->job == job->id ? MAX(last, unknown->gang->attempt) : last;
+    return last;
+}
+
 void attempt_begin(Cluster *cluster, Job *job)
 {
     g_autoptr(GString) nodes = g_string_new(NULL);
 
-    job->attempt = MAX(job->attempt, unknown_gangs_last_attempt(cluster, job)) + 1;
+    job->attempt = MAX(job->attempt, last_unknown_attempt(cluster, job)) + 1;
     g_autofree char *key = gang_key(job->id, job->attempt);
     replace_text(&job->token, g_strdup_printf("%016" G_GINT64_MODIFIER "x-%s", cluster->epoch, key));
     job->is_disturbed = false;
@@ -385,12 +395,6 @@ void core_note_behind(Job *job, Behind behind)
 void core_keep_member(Job *job, int member)
 {
     ((Member *)job->members->pdata[member])->is_kept = true;
-}
-
-void core_warn(Cluster *cluster, Job *job, const char *message)
-{
-    replace_text(&job->warning, g_strdup(message));
-    job_event(cluster, job, "Warning", "%s", message);
 }
 
 void core_attempt_closed(Cluster *cluster, Job *job, const GError *error)

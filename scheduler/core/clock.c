@@ -34,7 +34,7 @@ void check_deadlines(Cluster *cluster)
 {
     nodes_check_silence(cluster);
     nodes_forgive(cluster);
-    leftovers_advance(cluster);
+    recovery_advance(cluster);
     FOR_EACH (Job, job, cluster->live)
         attempt_advance(cluster, job);
     if (cluster->has_backoffs)

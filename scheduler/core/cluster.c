@@ -96,6 +96,14 @@ void changes_free(Changes *changes)
     g_free(changes);
 }
 
+void node_touch(Cluster *cluster, Node *node)
+{
+    if (!node->changed)
+        g_ptr_array_add(cluster->changes->nodes, node);
+    node->changed = true;
+    cluster->replan = true;
+}
+
 Changes *cluster_take_changes(Cluster *cluster)
 {
     Changes *changes = cluster->changes;

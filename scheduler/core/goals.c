@@ -19,7 +19,7 @@ Job *core_apply(Cluster *cluster, Definition definition, EditKind edit, const ch
         if (edit > EDIT_IN_PLACE && job->phase != PHASE_SUSPENDED)
             job_requeue(cluster, job);
     }
-    leftovers_note(cluster, job, JOB_EDITED | (edit > EDIT_IN_PLACE ? JOB_MOVED_ON : 0));
+    job_tell_leftovers(cluster, job, JOB_EDITED | (edit > EDIT_IN_PLACE ? JOB_MOVED_ON : 0));
     job->is_new_work |= edit > EDIT_IN_PLACE;
     job->redefined = cluster->replan = cluster->changes->from_user = true;
     cluster_file_job(cluster, job);

@@ -7,6 +7,9 @@ enum {
     FAILURES_TO_AVOID = 2,
     AVOID_MS = 10 * 60 * 1000,
     LONGEST_BACKOFF_MS = 60000,
+    /* These are the waits after a leftover could not be collected. */
+    FIRST_RETRY_MS = 5000,
+    LONGEST_RETRY_MS = 10 * 60 * 1000,
 };
 
 /* job.c */
@@ -14,6 +17,13 @@ void job_touch(Cluster *cluster, Job *job);
 void job_move(Cluster *cluster, Job *job, Phase phase);
 void job_event(Cluster *cluster, Job *job, const char *type, const char *format, ...) G_GNUC_PRINTF(4, 5);
 void command(Cluster *cluster, CommandKind kind, int64_t job, int64_t attempt, const char *node);
+enum {
+    JOB_MOVED_ON = 1, /* Its last attempt can no longer be adopted. */
+    JOB_EDITED = 2,
+    JOB_DELETED = 4,
+};
+/* `news` has those flags. */
+void job_tell_leftovers(Cluster *cluster, const Job *job, unsigned news);
 /* Whether they ask for the same ranks and CPUs, on the same nodes. */
 bool specs_have_same_layout(const SyncSet *a, const SyncSet *b);
 /* Gives a job that has no live attempt another definition, which it takes. */
@@ -52,36 +62,35 @@ void attempt_wake(Cluster *cluster, Job *job);
 void attempt_take_report(Cluster *cluster, Job *job, Member *member, const GangReport *gang);
 
 /* leftovers.c */
+static inline bool member_holds_only_copy(const Member *member)
+{
+    return member->holding == HOLDS_FILES || member->holding == HOLDS_UNSEEN;
+}
+
+/* These let a node delete a gang, at once or at its next hello. */
+void node_forget_gang(Cluster *cluster, Node *node, int64_t job, int64_t attempt, const char *token);
+void member_forget(Cluster *cluster, Job *job, Member *member);
 /* Lets the nodes of an attempt that is closing forget it, or else makes it a leftover. */
 void leftovers_take_attempt(Cluster *cluster, Job *job);
-enum {
-    JOB_MOVED_ON = 1, /* Its last attempt can no longer be adopted. */
-    JOB_EDITED = 2,
-    JOB_DELETED = 4,
-};
-/* `news` has those flags. */
-void leftovers_note(Cluster *cluster, const Job *job, unsigned news);
-void leftovers_advance(Cluster *cluster);
 void leftover_collected(Cluster *cluster, Job *leftover, const GError *error);
-/* Whether the job is not to be placed yet, since its last gang may be about to return. */
-bool leftovers_hold_back(const Cluster *cluster, const Job *job);
 /* Whether saves of the job's earlier attempts are on their way. */
 bool leftovers_bring_older_saves(const Cluster *cluster, const Job *job);
-/* Whether something is being collected from it, or is about to be. */
-bool leftovers_need_node(const Cluster *cluster, const Node *node);
 void leftovers_describe_node(const Cluster *cluster, const Node *node, GPtrArray *notes);
+
+/* recovery.c */
+void recovery_advance(Cluster *cluster);
+/* Whether the job is not to be placed yet, since its last gang may be about to return. */
+bool recovery_holds_back(const Cluster *cluster, const Job *job);
+/* Whether something is being collected from it, or is about to be. */
+bool recovery_needs_node(const Cluster *cluster, const Node *node);
 
 /* node_gangs.c */
 /* `gangs` are the HeldGangs of its hello. */
 void node_take_gangs(Cluster *cluster, Node *node, const GPtrArray *gangs);
-void node_forget_gang(Cluster *cluster, Node *node, int64_t job, int64_t attempt, const char *token);
-/* Returns the highest number that an unknown gang with the job's id has, or 0. */
-int64_t unknown_gangs_last_attempt(const Cluster *cluster, const Job *job);
-/* Says which one is running in the job's output_dir, for g_free. Returns NULL if none is. */
+/* Says which unknown gang is running in the job's output_dir, for g_free. Returns NULL if none is. */
 char *unknown_gangs_explain(const Cluster *cluster, const Job *job);
 
 /* node.c */
-void node_touch(Cluster *cluster, Node *node);
 void nodes_check_silence(Cluster *cluster);
 /* Gives avoided nodes one more chance once their time is up. */
 void nodes_forgive(Cluster *cluster);

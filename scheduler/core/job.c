@@ -29,13 +29,26 @@ void job_touch(Cluster *cluster, Job *job)
     job->changed = true;
 }
 
+void job_tell_leftovers(Cluster *cluster, const Job *job, unsigned news)
+{
+    FOR_EACH (Job, leftover, cluster->leftovers) {
+        if (leftover->id != job->id)
+            continue;
+        leftover->is_adoptable &= !(news & JOB_MOVED_ON);
+        leftover->is_edited |= news & JOB_EDITED;
+        if (news & JOB_DELETED)
+            leftover->history_until_step = UNSET;
+        job_touch(cluster, leftover);
+    }
+}
+
 void job_move(Cluster *cluster, Job *job, Phase phase)
 {
     g_assert(may_move[job->phase][phase]);
     if (!phase_is_live(job->phase) || !phase_is_live(phase))
         usage_close_period(cluster, job);
     if (phase == PHASE_STARTING || phase > PHASE_SUSPENDED)
-        leftovers_note(cluster, job, JOB_MOVED_ON);
+        job_tell_leftovers(cluster, job, JOB_MOVED_ON);
     job->phase = phase;
     job->wait = (Wait){0};
     cluster_file_job(cluster, job);
@@ -53,6 +66,12 @@ void job_event(Cluster *cluster, Job *job, const char *type, const char *format,
     va_end(arguments);
     g_ptr_array_add(cluster->changes->events, event);
     job_touch(cluster, job);
+}
+
+void core_warn(Cluster *cluster, Job *job, const char *message)
+{
+    replace_text(&job->warning, g_strdup(message));
+    job_event(cluster, job, "Warning", "%s", message);
 }
 
 void command(Cluster *cluster, CommandKind kind, int64_t job, int64_t attempt, const char *node)
@@ -108,7 +127,7 @@ void job_rest(Cluster *cluster, Job *job)
 
     cluster->replan = true;
     if (job->goal == GOAL_DELETE) {
-        leftovers_note(cluster, job, JOB_MOVED_ON | JOB_DELETED);
+        job_tell_leftovers(cluster, job, JOB_MOVED_ON | JOB_DELETED);
         cluster_remove_job(cluster, job);
         return;
     }

@@ -1,22 +1,8 @@
 /*
  * Gangs that outlive their attempts. A node may delete a gang only when all that it made is home, so an attempt that
- * closes before that leaves a record, which is stored and outlasts even its job.
- *
- * A leftover is adopted, and its attempt goes on, if its nodes were only silent, all return, and the job is as it was.
- * Otherwise its ranks are killed, and it is collected: the file sync runs over it once more, as over a closing attempt.
- * That is repeated until no node holds anything.
+ * closes before that leaves a record, which is stored and outlasts even its job: a leftover.
  */
 #include "scheduler/core/internal.h"
-
-enum {
-    FIRST_RETRY_MS = 5000,
-    LONGEST_RETRY_MS = 10 * 60 * 1000,
-};
-
-static bool holds_only_copy(const Member *member)
-{
-    return member->holding == HOLDS_FILES || member->holding == HOLDS_UNSEEN;
-}
 
 static bool any_holds(const Job *job, Holding holding)
 {
@@ -26,7 +12,18 @@ static bool any_holds(const Job *job, Holding holding)
     return false;
 }
 
-static void forget(Cluster *cluster, Job *job, Member *member)
+void node_forget_gang(Cluster *cluster, Node *node, int64_t job, int64_t attempt, const char *token)
+{
+    g_autofree char *key = gang_key(job, attempt);
+
+    node->to_forget = node->to_forget ?: json_object();
+    json_object_set_new(node->to_forget, key, json_string(token ?: ""));
+    node_touch(cluster, node);
+    if (node->connected)
+        command(cluster, COMMAND_FORGET, job, attempt, node->name);
+}
+
+void member_forget(Cluster *cluster, Job *job, Member *member)
 {
     Node *node = cluster_node(cluster, member->node);
 
@@ -44,8 +41,8 @@ static bool settle_holdings(const Cluster *cluster, Job *job)
     FOR_EACH (Member, member, job->members) {
         if (member->state != GANG_MISSING && member->holding != HOLDS_NO_GANG)
             member->holding = member->is_kept ? MAX(member->holding, HOLDS_FILES) : HOLDS_COPIES;
-        any |= holds_only_copy(member);
-        any_in_cluster |= holds_only_copy(member) && cluster_node(cluster, member->node);
+        any |= member_holds_only_copy(member);
+        any_in_cluster |= member_holds_only_copy(member) && cluster_node(cluster, member->node);
     }
     /* A checkpoint needs every node's part. */
     FOR_EACH (Member, member, job->members)
@@ -95,167 +92,8 @@ void leftovers_take_attempt(Cluster *cluster, Job *job)
         add_leftover(cluster, job);
     else
         FOR_EACH (Member, member, job->members)
-            forget(cluster, job, member);
+            member_forget(cluster, job, member);
     job->behind = (Behind){0};
-}
-
-void leftovers_note(Cluster *cluster, const Job *job, unsigned news)
-{
-    FOR_EACH (Job, leftover, cluster->leftovers) {
-        if (leftover->id != job->id)
-            continue;
-        leftover->is_adoptable &= !(news & JOB_MOVED_ON);
-        leftover->is_edited |= news & JOB_EDITED;
-        if (news & JOB_DELETED)
-            leftover->history_until_step = UNSET;
-        job_touch(cluster, leftover);
-    }
-}
-
-/* Adoption. */
-
-static bool is_connected(const Cluster *cluster, const Member *member)
-{
-    const Node *node = cluster_node(cluster, member->node);
-
-    return node && node->connected;
-}
-
-static bool could_all_return(const Cluster *cluster, const Job *leftover)
-{
-    FOR_EACH (Member, member, leftover->members) {
-        const Node *node = cluster_node(cluster, member->node);
-
-        if (member->holding == HOLDS_NO_GANG || !node || node->leaving)
-            return false;
-    }
-    return true;
-}
-
-/* A network comes back for all nodes at once, but their connections do not. So each gets its timeout once more. */
-static bool is_awaited(const Cluster *cluster, const Job *leftover)
-{
-    FOR_EACH (Member, member, leftover->members) {
-        const Node *node = cluster_node(cluster, member->node);
-
-        if (leftover->is_adoptable && node && !node->connected &&
-            cluster->now_ms < cluster->returned_at_ms + node->spec->timeout_ms)
-            return true;
-    }
-    return false;
-}
-
-bool leftovers_hold_back(const Cluster *cluster, const Job *job)
-{
-    const Job *leftover = cluster_leftover(cluster, job->id, job->attempt);
-
-    return leftover && leftover->is_awaited;
-}
-
-static bool are_all_connected(const Cluster *cluster, const Job *leftover)
-{
-    FOR_EACH (Member, member, leftover->members)
-        if (!is_connected(cluster, member))
-            return false;
-    return true;
-}
-
-static void adopt(Cluster *cluster, Job *leftover)
-{
-    Job *job = cluster_job_by_id(cluster, leftover->id);
-
-    job->is_disturbed = leftover->is_disturbed;
-    cluster_remove_leftover(cluster, leftover);
-    attempt_adopt(cluster, job);
-}
-
-/* Collecting. */
-
-static void kill_ranks(Cluster *cluster, Job *leftover)
-{
-    FOR_EACH (Member, member, leftover->members) {
-        if (member->is_told || member->holding == HOLDS_NO_GANG || !is_connected(cluster, member))
-            continue;
-
-        g_autofree char *key = gang_key(leftover->id, leftover->attempt);
-        if (g_hash_table_contains(cluster_node(cluster, member->node)->stale, key)) {
-            leftover->is_disturbed = true;
-            job_touch(cluster, leftover);
-        }
-        member->is_told = true;
-        command(cluster, COMMAND_KILL, leftover->id, leftover->attempt, member->node);
-    }
-}
-
-/* With nothing left on any node, a last collection clears the staging folder. */
-static bool can_collect(const Cluster *cluster, const Job *leftover)
-{
-    int holders = 0, present = 0, away = 0;
-
-    FOR_EACH (Member, member, leftover->members) {
-        const Node *node = holds_only_copy(member) ? cluster_node(cluster, member->node) : NULL;
-
-        holders += holds_only_copy(member);
-        present += node && node->connected;
-        away += node && !node->connected;
-    }
-    return holders == 0 || (present > 0 && (away == 0 || !job_is_engine(leftover)));
-}
-
-static void start_collecting(Cluster *cluster, Job *leftover)
-{
-    leftover->stage = STAGE_CLOSING;
-    FOR_EACH (Member, member, leftover->members) {
-        member->state = holds_only_copy(member) && is_connected(cluster, member) ? GANG_ENDED : GANG_MISSING;
-        /* The file sync needs a report, and any order is answered with one. */
-        member->is_kept = member->is_told = false;
-    }
-    command(cluster, COMMAND_CLOSE, leftover->id, leftover->attempt, NULL);
-}
-
-static void notice_lost_members(Cluster *cluster, Job *leftover)
-{
-    FOR_EACH (Member, member, leftover->members) {
-        const Node *node = cluster_node(cluster, member->node);
-
-        if (member->state != GANG_MISSING && (member->holding == HOLDS_NO_GANG || !node || node->silent)) {
-            member->state = GANG_MISSING;
-            command(cluster, COMMAND_CLOSE, leftover->id, leftover->attempt, NULL);
-        }
-    }
-}
-
-static void advance(Cluster *cluster, Job *leftover)
-{
-    bool was_awaited = leftover->is_awaited;
-
-    if (leftover->is_adoptable && !could_all_return(cluster, leftover)) {
-        leftover->is_adoptable = false;
-        job_touch(cluster, leftover);
-    }
-    if (leftover->is_adoptable && are_all_connected(cluster, leftover)) {
-        adopt(cluster, leftover);
-        return;
-    }
-    leftover->is_awaited = is_awaited(cluster, leftover);
-    cluster->replan |= was_awaited && !leftover->is_awaited;
-    if (leftover->not_before_ms <= cluster->now_ms || leftover->not_before_ms > cluster->now_ms + LONGEST_RETRY_MS)
-        leftover->not_before_ms = 0;
-    FOR_EACH (Member, member, leftover->members)
-        if (!leftover->is_adoptable && member->holding == HOLDS_COPIES)
-            forget(cluster, leftover, member);
-    if (leftover->stage == STAGE_CLOSING)
-        notice_lost_members(cluster, leftover);
-    else if (!leftover->is_adoptable && !leftover->not_before_ms && can_collect(cluster, leftover))
-        start_collecting(cluster, leftover);
-    if (!leftover->is_awaited)
-        kill_ranks(cluster, leftover);
-}
-
-void leftovers_advance(Cluster *cluster)
-{
-    for (guint i = cluster->leftovers->len; i-- > 0;)
-        advance(cluster, cluster->leftovers->pdata[i]);
 }
 
 /* Goes by what the member held before it was collected. */
@@ -289,7 +127,7 @@ void leftover_collected(Cluster *cluster, Job *leftover, const GError *error)
     if (settle_holdings(cluster, leftover))
         return;
     FOR_EACH (Member, member, leftover->members)
-        forget(cluster, leftover, member);
+        member_forget(cluster, leftover, member);
     cluster_remove_leftover(cluster, leftover);
 }
 
@@ -299,7 +137,7 @@ static bool is_within_reach(const Cluster *cluster, const Job *leftover)
     FOR_EACH (Member, member, leftover->members) {
         const Node *node = cluster_node(cluster, member->node);
 
-        if (holds_only_copy(member) && (!node || cluster->now_ms - node->heard_at_ms >= node->spec->timeout_ms))
+        if (member_holds_only_copy(member) && (!node || cluster->now_ms - node->heard_at_ms >= node->spec->timeout_ms))
             return false;
     }
     return !leftover->not_before_ms;
@@ -313,25 +151,12 @@ bool leftovers_bring_older_saves(const Cluster *cluster, const Job *job)
     return false;
 }
 
-bool leftovers_need_node(const Cluster *cluster, const Node *node)
-{
-    FOR_EACH (Job, leftover, cluster->leftovers) {
-        const Member *member = job_member(leftover, node->name);
-
-        /* One that is adoptable is about to be adopted or collected. */
-        if (member && holds_only_copy(member) && node->connected && !leftover->not_before_ms &&
-            (leftover->stage == STAGE_CLOSING || can_collect(cluster, leftover)))
-            return true;
-    }
-    return false;
-}
-
 void leftovers_describe_node(const Cluster *cluster, const Node *node, GPtrArray *notes)
 {
     FOR_EACH (Job, leftover, cluster->leftovers) {
         const Member *member = job_member(leftover, node->name);
 
-        if (member && holds_only_copy(member))
+        if (member && member_holds_only_copy(member))
             g_ptr_array_add(notes, g_strdup_printf("files of attempt %" G_GINT64_FORMAT " of \"%s\" wait there%s%s",
                                                    leftover->attempt, leftover->name, leftover->warning ? ": " : "",
                                                    leftover->warning ?: ""));

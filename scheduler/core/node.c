@@ -2,14 +2,6 @@
 #include "scheduler/core/internal.h"
 #include "syncset/base/units.h"
 
-void node_touch(Cluster *cluster, Node *node)
-{
-    if (!node->changed)
-        g_ptr_array_add(cluster->changes->nodes, node);
-    node->changed = true;
-    cluster->replan = true;
-}
-
 /* The node's part in the job's live attempt, unless that is lost. */
 static Member *live_member(const Job *job, const Node *node)
 {
@@ -36,7 +28,7 @@ void core_remove_node(Cluster *cluster, Node *node)
 
 bool core_node_is_vacated(const Cluster *cluster, const Node *node)
 {
-    if (!node->leaving || leftovers_need_node(cluster, node) || (node->connected && json_object_size(node->to_forget)))
+    if (!node->leaving || recovery_needs_node(cluster, node) || (node->connected && json_object_size(node->to_forget)))
         return false;
     FOR_EACH (Job, job, cluster->live)
         if (job_member(job, node->name))

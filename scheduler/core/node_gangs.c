@@ -11,17 +11,6 @@ static bool tokens_match(const char *a, const char *b)
     return !a || !b || !*a || g_str_equal(a, b);
 }
 
-void node_forget_gang(Cluster *cluster, Node *node, int64_t job, int64_t attempt, const char *token)
-{
-    g_autofree char *key = gang_key(job, attempt);
-
-    node->to_forget = node->to_forget ?: json_object();
-    json_object_set_new(node->to_forget, key, json_string(token ?: ""));
-    node_touch(cluster, node);
-    if (node->connected)
-        command(cluster, COMMAND_FORGET, job, attempt, node->name);
-}
-
 /* Unknown gangs. */
 
 static UnknownGang *find_unknown(const Cluster *cluster, const Node *node, int64_t job, int64_t attempt)
@@ -64,15 +53,6 @@ static void add_up_unknown(Cluster *cluster, Node *node)
         node->unknown_use.gpus |= unknown->gang->gpus;
     }
     cluster->replan = true;
-}
-
-int64_t unknown_gangs_last_attempt(const Cluster *cluster, const Job *job)
-{
-    int64_t last = 0;
-
-    FOR_EACH (UnknownGang, unknown, cluster->unknown_gangs)
-        last = unknown->gang->job == job->id ? MAX(last, unknown->gang->attempt) : last;
-    return last;
 }
 
 char *unknown_gangs_explain(const Cluster *cluster, const Job *job)

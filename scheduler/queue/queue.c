@@ -128,7 +128,7 @@ static bool consider(Pass *pass, Job *job)
 {
     ResourceView *view = &pass->view;
     g_autofree char *rival = unknown_gangs_explain(view->cluster, job);
-    Readiness readiness = job->not_before_ms || rival || leftovers_hold_back(view->cluster, job)
+    Readiness readiness = job->not_before_ms || rival || recovery_holds_back(view->cluster, job)
                               ? NOT_READY
                               : dependency_readiness(view->cluster, job);
 

@@ -175,7 +175,7 @@ char *queue_explain_wait(const Cluster *cluster, const Job *job)
     g_autofree char *rival = unknown_gangs_explain(cluster, job);
     if (rival)
         return g_strconcat("its output_dir is in use: ", rival, NULL);
-    if (leftovers_hold_back(cluster, job))
+    if (recovery_holds_back(cluster, job))
         return g_strdup("a node has come back, so it waits for the nodes of its last attempt");
     if (dependency_readiness(cluster, job) != READY)
         return dependency_explain(cluster, job);
