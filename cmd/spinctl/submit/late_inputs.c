@@ -13,7 +13,7 @@ static void add_folders_of(const Specs *specs, const char *project, const char *
 
     FOR_EACH (SyncSet, spec, specs->syncsets)
         if (g_str_equal(spec->name, name) || g_strcmp0(syncset_sweep_name(spec), name) == 0)
-            g_ptr_array_add(folders, g_strdup(spec->output_dir));
+            g_ptr_array_add(folders, real_path(spec->output_dir));
     if (folders->len > n_before)
         return;
 
@@ -23,10 +23,11 @@ static void add_folders_of(const Specs *specs, const char *project, const char *
     if (job)
         g_ptr_array_add(members, job);
     FOR_EACH (JobStatus, member, members)
-        g_ptr_array_add(folders, g_strdup(member->output_dir));
+        g_ptr_array_add(folders, real_path(member->output_dir));
     /* A job that is still to be applied will most likely write here, over what an earlier one has left. */
+    g_autofree char *likely = g_build_filename(project, "runs", name, NULL);
     if (members->len == 0)
-        g_ptr_array_add(folders, g_build_filename(project, "runs", name, NULL));
+        g_ptr_array_add(folders, real_path(likely));
 }
 
 GPtrArray *find_after_folders(const Specs *specs, const char *project, const json_t *after)
@@ -39,22 +40,9 @@ GPtrArray *find_after_folders(const Specs *specs, const char *project, const jso
 }
 
 typedef struct {
-    const char *project;
-    const GPtrArray *folders;
+    Selection selection;
     GStrvBuilder *paths;
 } Search;
-
-/* A folder of results, such as a sweep's, counts too. The project does not, since `[.]` leaves results out. */
-static bool is_late(const Search *search, const char *path)
-{
-    g_autofree char *fixed = path_before_wildcards(path);
-    bool holds_project = path_is_within(search->project, fixed);
-
-    FOR_EACH (char, folder, search->folders)
-        if (path_is_within(fixed, folder) || (!holds_project && path_is_within(folder, fixed)))
-            return true;
-    return false;
-}
 
 static void add_late_paths(const Search *search, json_t *value)
 {
@@ -62,7 +50,7 @@ static void add_late_paths(const Search *search, json_t *value)
     json_t *inner;
     size_t i;
 
-    if (path && g_path_is_absolute(path) && is_late(search, path))
+    if (path && g_path_is_absolute(path) && path_is_late(&search->selection, path))
         g_strv_builder_add(search->paths, path);
     json_array_foreach (value, i, inner)
         add_late_paths(search, inner);
@@ -72,10 +60,11 @@ static void add_late_paths(const Search *search, json_t *value)
 
 static void turn_id_into_path(const Search *search, json_t *id)
 {
-    g_autofree char *path = g_canonicalize_filename(json_string_value(id), search->project);
+    g_autofree char *path = g_canonicalize_filename(json_string_value(id), search->selection.project);
+    g_autofree char *real = real_path(path), *project = real_path(search->selection.project);
 
-    FOR_EACH (char, folder, search->folders)
-        if (path_is_within(path, folder) && !path_is_within(search->project, folder))
+    FOR_EACH (char, folder, search->selection.after_folders)
+        if (path_is_within(real, folder) && !path_is_within(project, folder))
             json_string_set(id, path);
 }
 
@@ -83,11 +72,8 @@ static void search_field(const char *field, EditKind edit, json_t *value, void *
 {
     static const char *const models[] = {"spec.train.model.from", "spec.train.model.adapter",
                                          "spec.train.tokenizer.from", NULL};
-    static const char *const others[] = {"spec.files",
-                                         "spec.train.data.train",
-                                         "spec.train.data.validation",
-                                         "spec.train.data.validation_sets",
-                                         "spec.train.args.resume_from_checkpoint",
+    static const char *const others[] = {"spec.train.data.train", "spec.train.data.validation",
+                                         "spec.train.data.validation_sets", "spec.train.args.resume_from_checkpoint",
                                          NULL};
 
     if (value && g_strv_contains(models, field))
@@ -96,14 +82,14 @@ static void search_field(const char *field, EditKind edit, json_t *value, void *
         add_late_paths(search, value);
 }
 
-GStrv find_late_paths(SyncSet *spec, const GPtrArray *after_folders)
+GStrv find_late_paths(SyncSet *spec, GPtrArray *after_folders)
 {
     if (after_folders->len == 0)
         return NULL;
 
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 
-    fields_visit(syncset_fields, spec->json, search_field, &(Search){spec->project, after_folders, builder});
+    fields_visit(syncset_fields, spec->json, search_field, &(Search){{spec->project, NULL, after_folders}, builder});
     fields_decode(syncset_fields, spec->json, spec);
 
     g_auto(GStrv) paths = g_strv_builder_end(builder);
@@ -114,12 +100,13 @@ Plan *read_late_inputs(const SyncSet *spec, const Plan *given, const char *blob_
                        GError **error)
 {
     const LateInputs *late = given->late;
-    g_autoptr(GHashTable) skipped = skipped_folders_new(spec->project, blob_folder);
+    g_autoptr(GHashTable) results = result_folders_new(blob_folder);
+    g_autoptr(GPtrArray) none = g_ptr_array_new();
 
-    skip_results(skipped, spec, spec->project);
+    result_folders_add(results, spec);
 
     Plan *plan = spec->train ? store_training_inputs(spec, blob_folder, notes, error)
-                             : store_files(spec, late->paths, late->early, &(Selection){spec->project, skipped},
+                             : store_files(spec, late->paths, late->early, &(Selection){spec->project, results, none},
                                            blob_folder, notes, error);
     if (plan)
         plan->late = NEW(LateInputs, g_strdupv(late->paths), json_incref(late->early), late->stamp);

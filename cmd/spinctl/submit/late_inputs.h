@@ -3,13 +3,13 @@
 
 #include "syncset/run/plan.h"
 
-/* Returns the output_dirs of the jobs in `after`, whether they are among `specs` or the controller has them. */
+/* Returns the real output_dirs of the jobs in `after`, whether they are among `specs` or the controller has them. */
 GPtrArray *find_after_folders(const Specs *specs, const char *project, const json_t *after);
 /*
- * Returns those paths, or NULL if there are none. A model that was taken for one on the Hub, since its folder is still
- * missing, becomes a path in the spec.
+ * Returns those paths of an engine job, or NULL if there are none. A model that was taken for one on the Hub, since its
+ * folder is still missing, becomes a path in the spec.
  */
-GStrv find_late_paths(SyncSet *spec, const GPtrArray *after_folders);
+GStrv find_late_paths(SyncSet *spec, GPtrArray *after_folders);
 
 /* Returns the whole plan, with the stamp of the one that is given. */
 Plan *read_late_inputs(const SyncSet *spec, const Plan *given, const char *blob_folder, GPtrArray *notes,

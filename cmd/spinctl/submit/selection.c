@@ -16,6 +16,7 @@ enum {
     /* What is left out may be huge, so only this many entries are measured of each thing, and of all together. */
     MEASURED_EACH = 5000,
     MEASURED_IN_ALL = 100000,
+    MOST_LINKS = 40,
 };
 
 typedef struct {
@@ -24,12 +25,23 @@ typedef struct {
     bool has_more;
 } LeftOut;
 
+/* A path in `files`, or a match of a glob there. */
+typedef struct {
+    char *path;
+    const char *name; /* It is the end of the path, which it keeps in the working folder. */
+    bool is_match;
+} Named;
+
 typedef struct {
     Selection *selection;
-    char *const *paths;
     SnapshotDraft *draft;
-    const char *top;    /* This is the path that is being taken. */
-    IgnoreRules *rules; /* It is NULL unless that is the project. */
+    GArray *named;
+    GHashTable *named_paths, *above_named; /* The second has the folders that lead to the first. */
+    GStrvBuilder *late;
+    char *runs;
+
+    const char *top, *real_top; /* This is the path that is being taken. */
+    IgnoreRules *rules;         /* It is NULL unless that is the project. */
     int64_t n_files, bytes, n_matches, n_measured;
     int64_t n_left_out;
     LeftOut largest[NAMED_LEFT_OUT + 1];
@@ -46,6 +58,59 @@ static bool has_entry(const char *folder, const char *name)
     g_autofree char *path = g_build_filename(folder, name, NULL);
 
     return g_access(path, F_OK) == 0;
+}
+
+/* Paths. */
+
+static char *follow_links(const char *path, int *links_left)
+{
+    char *real = realpath(path, NULL);
+
+    if (real)
+        return real;
+
+    g_autofree char *folder = g_path_get_dirname(path), *name = g_path_get_basename(path);
+    g_autofree char *parent = follow_links(folder, links_left), *own = g_build_filename(parent, name, NULL);
+    g_autofree char *target = *links_left > 0 ? g_file_read_link(own, NULL) : NULL;
+
+    if (!target)
+        return g_steal_pointer(&own);
+    --*links_left;
+
+    g_autofree char *destination = g_canonicalize_filename(target, parent);
+    return follow_links(destination, links_left);
+}
+
+char *real_path(const char *path)
+{
+    return follow_links(path, &(int){MOST_LINKS});
+}
+
+/* A name that exists is no pattern, whatever its characters. */
+static char *path_before_wildcards(const char *path)
+{
+    for (const char *at = strpbrk(path, WILDCARDS); at; at = strpbrk(strchrnul(at, '/'), WILDCARDS)) {
+        g_autofree char *literal = g_strndup(path, strchrnul(at, '/') - path);
+
+        if (!g_file_test(literal, G_FILE_TEST_EXISTS))
+            return g_path_get_dirname(literal);
+    }
+    return g_strdup(path);
+}
+
+/* The project is no folder of results, since `[.]` leaves those out. */
+bool path_is_late(const Selection *selection, const char *path)
+{
+    if (selection->after_folders->len == 0)
+        return false;
+
+    g_autofree char *fixed = path_before_wildcards(path), *real = real_path(fixed);
+    g_autofree char *project = real_path(selection->project);
+
+    FOR_EACH (char, folder, selection->after_folders)
+        if (path_is_within(real, folder) || (!path_is_within(project, real) && path_is_within(folder, real)))
+            return true;
+    return false;
 }
 
 /* What is left out. */
@@ -97,12 +162,11 @@ static char *describe_left_out(Search *search)
 }
 
 /* A copy of an environment would run the system's Python, without its packages. */
-static bool is_left_out(const Search *search, const char *path, const struct stat *own_status, bool leads_to_folder)
+static bool is_left_out(const Search *search, const char *path, bool leads_to_folder)
 {
     static const char *const names[] = {".git", ".env", "__pycache__", NULL};
 
-    return g_strv_contains(names, strrchr(path, '/') + 1) ||
-           ignore_rules_match(search->rules, path, S_ISDIR(own_status->st_mode)) ||
+    return g_strv_contains(names, strrchr(path, '/') + 1) || ignore_rules_match(search->rules, path, leads_to_folder) ||
            (leads_to_folder && (has_entry(path, "pyvenv.cfg") || has_entry(path, "conda-meta")));
 }
 
@@ -138,25 +202,37 @@ static bool add_inherited_rules(IgnoreRules *rules, const char *folder)
 
 /* The walk. */
 
-static bool is_among_results(const Search *search, const char *path)
+static bool is_of_results(const Search *search, const char *real)
 {
-    g_autofree char *parent = g_path_get_dirname(path);
+    return g_str_equal(real, search->runs) || g_hash_table_contains(search->selection->results, real) ||
+           g_ptr_array_find_with_equal_func(search->selection->after_folders, real, g_str_equal, NULL);
+}
 
-    return !g_str_equal(path, search->top) &&
-           (g_hash_table_contains(search->selection->skipped, path) || is_among_results(search, parent));
+/* A link into the results of a job in `after` is as good as naming them. */
+static bool is_late_link(const Search *search, const char *real)
+{
+    FOR_EACH (char, folder, search->selection->after_folders)
+        if (path_is_within(real, folder))
+            return true;
+    return false;
+}
+
+/* `real` is within the path that is being taken. */
+static bool is_among_results(const Search *search, const char *real)
+{
+    g_autofree char *parent = g_path_get_dirname(real);
+
+    return !g_str_equal(real, search->real_top) && (is_of_results(search, real) || is_among_results(search, parent));
 }
 
 /* A node has only what is taken, so a link to anything else is followed. So is one that a named path leads through. */
-static bool stays_a_link(const Search *search, const char *path, const char *target)
+static bool stays_a_link(const Search *search, const char *path, const char *target, const char *real)
 {
     g_autofree char *parent = g_path_get_dirname(path), *destination = g_canonicalize_filename(target, parent);
-    g_autofree char *real_top = realpath(search->top, NULL), *real_destination = realpath(path, NULL);
 
-    for (char *const *named = search->paths; *named; named++)
-        if (path_is_within(*named, path))
-            return false;
-    return *target != '/' && path_is_within(destination, search->top) && !is_among_results(search, destination) &&
-           real_top && real_destination && path_is_within(real_destination, real_top);
+    return *target != '/' && !g_hash_table_contains(search->above_named, path) &&
+           path_is_within(destination, search->top) && path_is_within(real, search->real_top) &&
+           !is_among_results(search, real);
 }
 
 static bool is_ancestor(const struct stat *status, const Ancestor *ancestor)
@@ -196,8 +272,7 @@ static bool take_entries(Search *search, const char *path, const char *name, con
         g_autofree char *inner_name = g_build_filename(name, entry, NULL);
         bool is_private = !self->parent && g_str_equal(entry, PRIVATE_FOLDER);
 
-        if (!is_private && !g_hash_table_contains(search->selection->skipped, inner_path) &&
-            !take(search, inner_path, inner_name, self, error))
+        if (!is_private && !take(search, inner_path, inner_name, self, error))
             return false;
     }
     if (search->rules)
@@ -207,21 +282,32 @@ static bool take_entries(Search *search, const char *path, const char *name, con
 
 static bool take(Search *search, const char *path, const char *name, const Ancestor *parent, GError **error)
 {
-    struct stat own, status;
+    /* Whatever names such an entry gives it the same place in the working folder. */
+    bool is_projects = parent && path_is_within(search->top, search->selection->project);
+    struct stat status;
 
+    if (is_projects && g_hash_table_contains(search->named_paths, path))
+        return true;
     /* What vanishes during the walk is no file. */
-    if ((parent ? lstat : stat)(path, &own) != 0)
+    if ((parent ? lstat : stat)(path, &status) != 0)
         return (parent && errno == ENOENT) || fail_errno(error, "cannot read %s", path);
-    status = own;
 
-    g_autofree char *target = S_ISLNK(own.st_mode) ? g_file_read_link(path, NULL) : NULL;
+    g_autofree char *target = S_ISLNK(status.st_mode) ? g_file_read_link(path, NULL) : NULL;
+    g_autofree char *real = target || S_ISDIR(status.st_mode) ? real_path(path) : NULL;
     bool leads_nowhere = target && (stat(path, &status) != 0 || is_ancestor(&status, parent));
+    bool is_late = is_projects && target && is_late_link(search, real);
 
-    if (parent && search->rules && is_left_out(search, path, &own, S_ISDIR(status.st_mode))) {
+    if (parent && real && !is_late && is_of_results(search, real))
+        return true;
+    if (parent && search->rules && is_left_out(search, path, S_ISDIR(status.st_mode))) {
         leave_out(search, path, name);
         return true;
     }
-    if (target && (leads_nowhere || stays_a_link(search, path, target)))
+    if (is_late) {
+        g_strv_builder_add(search->late, path);
+        return true;
+    }
+    if (target && (leads_nowhere || stays_a_link(search, path, target, real)))
         return add_item(search, &(SnapshotItem){ENTRY_LINK, 0, name, target}, error);
 
     int mode = (int)status.st_mode & ACCESSPERMS;
@@ -233,74 +319,110 @@ static bool take(Search *search, const char *path, const char *name, const Ances
            take_entries(search, path, name, &(Ancestor){&status, parent}, error);
 }
 
-/* What is in the project keeps its path from there, and anything else its path from the folder `base`. */
-static bool take_named(Search *search, const char *path, const char *base, GError **error)
+static bool take_named(Search *search, const Named *named, GError **error)
 {
     const char *project = search->selection->project;
-    const char *name = path + strlen(path_is_within(path, project) ? project : base);
-    g_autoptr(IgnoreRules) rules = g_str_equal(path, project) ? ignore_rules_new() : NULL;
+    g_autoptr(IgnoreRules) rules = g_str_equal(named->path, project) ? ignore_rules_new() : NULL;
+    g_autofree char *real = real_path(named->path);
 
     if (rules && !add_inherited_rules(rules, project))
         ignore_rules_truncate(rules, 0);
-    search->top = path;
+    search->top = named->path;
+    search->real_top = real;
     search->rules = rules;
+    return (named->is_match && !g_file_test(real, G_FILE_TEST_EXISTS)) ||
+           take(search, named->path, named->name, NULL, error);
+}
+
+/* Finding what is named. */
+
+/* What is in the project keeps its path from there, and anything else its path from the folder `base`. */
+static void add_named(Search *search, const char *path, const char *base, bool is_match)
+{
+    const char *project = search->selection->project;
+    char *copy = g_strdup(path);
+    const char *name = copy + strlen(path_is_within(path, project) ? project : base);
+
     search->n_matches++;
-    return take(search, path, name + (*name == '/'), NULL, error);
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));)
+        g_hash_table_add(search->above_named, g_strndup(path, slash - path));
+    if (path_is_late(search->selection, path)) {
+        g_strv_builder_add(search->late, path);
+        g_free(copy);
+    } else {
+        g_array_append_vals(search->named, &(Named){copy, name + (*name == '/'), is_match}, 1);
+        g_hash_table_add(search->named_paths, copy);
+    }
+}
+
+static bool leads_to_results(const Search *search, const char *path)
+{
+    g_autofree char *real = g_file_test(path, G_FILE_TEST_IS_DIR) ? real_path(path) : NULL;
+
+    return real && is_of_results(search, real) &&
+           !(g_file_test(path, G_FILE_TEST_IS_SYMLINK) && is_late_link(search, real));
 }
 
 /* As in a shell, a wildcard passes over names that begin with a dot, and `**` is any number of real folders. */
-static bool take_matches(Search *search, const char *path, char *const *parts, const char *base, GError **error)
+static void add_matches(Search *search, const char *path, char *const *parts, const char *base)
 {
-    if (!*parts)
-        return !g_file_test(path, G_FILE_TEST_EXISTS) || take_named(search, path, base, error);
+    if (!*parts) {
+        if (g_file_test(path, G_FILE_TEST_EXISTS))
+            add_named(search, path, base, true);
+        return;
+    }
 
     bool is_deep = g_str_equal(*parts, "**") && parts[1];
     g_autoptr(GDir) folder = g_dir_open(path, 0, NULL);
 
-    if (is_deep && !take_matches(search, path, parts + 1, base, error))
-        return false;
+    if (is_deep)
+        add_matches(search, path, parts + 1, base);
     for (const char *entry; folder && (entry = g_dir_read_name(folder));) {
         g_autofree char *inner = fnmatch(*parts, entry, FNM_PERIOD) == 0 ? g_build_filename(path, entry, NULL) : NULL;
 
-        if (inner && !g_hash_table_contains(search->selection->skipped, inner) &&
-            !(is_deep && g_file_test(inner, G_FILE_TEST_IS_SYMLINK)) &&
-            !take_matches(search, inner, parts + !is_deep, base, error))
-            return false;
+        if (inner && !leads_to_results(search, inner) && !(is_deep && g_file_test(inner, G_FILE_TEST_IS_SYMLINK)))
+            add_matches(search, inner, parts + !is_deep, base);
     }
-    return true;
 }
 
-/* A name that exists is no pattern, whatever its characters. */
-char *path_before_wildcards(const char *path)
-{
-    for (const char *at = strpbrk(path, WILDCARDS); at; at = strpbrk(strchrnul(at, '/'), WILDCARDS)) {
-        g_autofree char *literal = g_strndup(path, strchrnul(at, '/') - path);
-
-        if (!g_file_test(literal, G_FILE_TEST_EXISTS))
-            return g_path_get_dirname(literal);
-    }
-    return g_strdup(path);
-}
-
-static bool take_path(Search *search, const char *path, GError **error)
+static bool add_path(Search *search, const char *path, GError **error)
 {
     g_autofree char *fixed = path_before_wildcards(path), *parent = g_path_get_dirname(path);
     const char *pattern = path + strlen(fixed);
     g_auto(GStrv) parts = g_strsplit(pattern + (*pattern == '/'), "/", -1);
 
-    if (!*pattern)
-        return take_named(search, path, parent, error);
     search->n_matches = 0;
-    return take_matches(search, fixed, parts, fixed, error) &&
-           (search->n_matches || fail(error, SPIN_ERROR_INPUT, "nothing matches %s", path));
+    if (!*pattern || path_is_late(search->selection, path))
+        add_named(search, path, parent, false);
+    else
+        add_matches(search, fixed, parts, fixed);
+    return search->n_matches || fail(error, SPIN_ERROR_INPUT, "nothing matches %s", path);
+}
+
+static void named_clear(void *named)
+{
+    g_free(((Named *)named)->path);
 }
 
 bool select_files(Selection *selection, char *const *paths, SnapshotDraft *draft, GError **error)
 {
-    Search search = {selection, paths, draft};
+    g_autoptr(GArray) named = g_array_new(false, false, sizeof(Named));
+    g_autoptr(GHashTable) named_paths = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) above_named = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GStrvBuilder) late = g_strv_builder_new();
+    g_autofree char *runs = g_build_filename(selection->project, "runs", NULL), *real_runs = real_path(runs);
+    Search search = {selection, draft, named, named_paths, above_named, late, real_runs};
+    bool is_done = true;
 
-    while (*paths && take_path(&search, *paths, error))
-        paths++;
+    g_array_set_clear_func(named, named_clear);
+    for (; is_done && *paths; paths++)
+        is_done = add_path(&search, *paths, error);
+    for (guint i = 0; is_done && i < named->len; i++)
+        is_done = take_named(&search, &g_array_index(named, Named, i), error);
+
+    g_auto(GStrv) late_paths = g_strv_builder_end(late);
+    selection->is_empty = named->len == 0;
     selection->left_out = describe_left_out(&search);
-    return !*paths;
+    selection->late = *late_paths ? g_steal_pointer(&late_paths) : NULL;
+    return is_done;
 }

@@ -6,18 +6,24 @@
 /* The note on what was taken goes on with these words if anything was not. */
 #define LEFT_OUT_WORDS "; left out "
 
+/* Folders are given by their real paths, since a link may lead to one under any name. */
 typedef struct {
     const char *project;
-    GHashTable *skipped; /* These are the paths of results, which are taken only if they are named themselves. */
+    GHashTable *results;          /* These folders, like the project's `runs`, are taken only if they are named. */
+    GPtrArray *after_folders;     /* What is in these is to be read later. */
     int64_t max_files, max_bytes; /* Past either, the search fails. 0 is no limit. */
 
     /* select_files sets these. */
-    bool is_too_large;
+    bool is_too_large, is_empty;
     char *left_out; /* It names the largest things that `[.]` left out, for g_free. It is NULL if there are none. */
+    GStrv late;     /* These paths are to be read later, for g_strfreev. It is NULL if there are none. */
 } Selection;
 
 /* The paths are absolute. */
 bool select_files(Selection *selection, char *const *paths, SnapshotDraft *draft, GError **error);
 
-/* Returns the path or, of a glob, the folder before its first wildcard, for g_free. */
-char *path_before_wildcards(const char *path);
+/* Returns whether a path or glob leads into one of the `after_folders`, or names a folder of them, as a sweep's is. */
+bool path_is_late(const Selection *selection, const char *path);
+
+/* Follows links as `realpath -m` does, so the path may be missing. The result is for g_free. */
+char *real_path(const char *path);

@@ -13,6 +13,7 @@ struct Snapshots {
     Fd hold;
     GHashTable *plans;         /* These are the plans of commands, by all that went into them. */
     GHashTable *after_folders; /* These are by project and `after`. */
+    GHashTable *results;       /* It is NULL until a job has `files`. */
 };
 
 static void refuse_clashes(const Specs *specs)
@@ -48,11 +49,12 @@ void snapshots_free(Snapshots *snapshots)
     fd_close(&snapshots->hold);
     g_hash_table_unref(snapshots->plans);
     g_hash_table_unref(snapshots->after_folders);
+    g_clear_pointer(&snapshots->results, g_hash_table_unref);
     g_free(snapshots->blob_folder);
     g_free(snapshots);
 }
 
-static const GPtrArray *after_folders(Snapshots *snapshots, const SyncSet *spec)
+static GPtrArray *after_folders(Snapshots *snapshots, const SyncSet *spec)
 {
     const json_t *after = snapshots->defers && (spec->files || spec->train) ? spec->after : NULL;
     g_autoptr(json_t) sources = json_pack("[s, O?]", spec->project, after);
@@ -64,38 +66,43 @@ static const GPtrArray *after_folders(Snapshots *snapshots, const SyncSet *spec)
     return g_hash_table_lookup(snapshots->after_folders, key);
 }
 
-/* `late` may be NULL. */
-static Plan *take_files(Snapshots *snapshots, const SyncSet *spec, char *const *late, Selection *selection,
-                        GError **error)
+static GHashTable *result_folders(Snapshots *snapshots)
 {
-    g_autoptr(GHashTable) skipped = skipped_folders_new(spec->project, snapshots->blob_folder);
-    g_autofree const char **paths = g_new0(const char *, json_array_size(spec->files) + 1);
-    const char *path;
+    if (!snapshots->results) {
+        snapshots->results = result_folders_new(snapshots->blob_folder);
+        FOR_EACH (SyncSet, spec, snapshots->specs->syncsets)
+            result_folders_add(snapshots->results, spec);
+    }
+    return snapshots->results;
+}
 
-    for (size_t i = 0, n = 0; (path = json_string_value(json_array_get(spec->files, i))); i++)
-        if (!late || !g_strv_contains((const char *const *)late, path))
-            paths[n++] = path;
-    for (guint i = 0; *paths && i < snapshots->specs->syncsets->len; i++)
-        skip_results(skipped, snapshots->specs->syncsets->pdata[i], spec->project);
-    FOR_EACH (char, folder, after_folders(snapshots, spec))
-        g_hash_table_add(skipped, g_strdup(folder));
+static Plan *take_files(Snapshots *snapshots, const SyncSet *spec, Selection *selection, GError **error)
+{
+    g_autofree const char **paths = g_new0(const char *, json_array_size(spec->files) + 1);
+
+    for (size_t i = 0; i < json_array_size(spec->files); i++)
+        paths[i] = json_string_value(json_array_get(spec->files, i));
+    if (!*paths)
+        return plan_new(json_object());
     selection->project = spec->project;
-    selection->skipped = skipped;
+    selection->results = result_folders(snapshots);
+    selection->after_folders = after_folders(snapshots, spec);
     return store_files(spec, (char *const *)paths, NULL, selection, snapshots->blob_folder, snapshots->specs->notes,
                        error);
 }
 
 Plan *snapshots_try(Snapshots *snapshots, guint index, Selection *selection, GError **error)
 {
-    return take_files(snapshots, snapshots->specs->syncsets->pdata[index], NULL, selection, error);
+    return take_files(snapshots, snapshots->specs->syncsets->pdata[index], selection, error);
 }
 
 static Plan *take(Snapshots *snapshots, SyncSet *spec, GError **error)
 {
-    g_auto(GStrv) late = find_late_paths(spec, after_folders(snapshots, spec));
-    Plan *plan = !spec->train ? take_files(snapshots, spec, late, &(Selection){0}, error)
-                 : late       ? plan_new(json_object())
-                              : store_training_inputs(spec, snapshots->blob_folder, snapshots->specs->notes, error);
+    Selection selection = {.late = spec->train ? find_late_paths(spec, after_folders(snapshots, spec)) : NULL};
+    Plan *plan = !spec->train     ? take_files(snapshots, spec, &selection, error)
+                 : selection.late ? plan_new(json_object())
+                                  : store_training_inputs(spec, snapshots->blob_folder, snapshots->specs->notes, error);
+    g_auto(GStrv) late = selection.late;
 
     if (plan && late)
         plan->late = NEW(LateInputs, g_steal_pointer(&late), json_incref(plan->inputs));

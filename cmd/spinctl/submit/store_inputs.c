@@ -23,15 +23,14 @@ Plan *store_training_inputs(const SyncSet *spec, const char *blob_folder, GPtrAr
 Plan *store_files(const SyncSet *spec, char *const *paths, const json_t *early, Selection *selection,
                   const char *blob_folder, GPtrArray *notes, GError **error)
 {
-    if (!*paths)
-        return plan_new(json_object());
-
     g_autoptr(SnapshotDraft) draft = snapshot_draft_new();
     g_autoptr(GError) fault = NULL;
     StoredSnapshot stored;
     bool is_selected = select_files(selection, paths, draft, &fault);
     g_autofree char *left_out = g_steal_pointer(&selection->left_out);
 
+    if (is_selected && selection->is_empty)
+        return plan_new(json_object());
     if (!is_selected || !snapshot_draft_add_stored(draft, blob_folder, early, &fault) ||
         !snapshot_store(draft, blob_folder, &stored, &fault)) {
         fail(error, SPIN_ERROR_INPUT, "spec.files: %s", fault->message);
@@ -49,20 +48,20 @@ Plan *store_files(const SyncSet *spec, char *const *paths, const json_t *early, 
     return plan;
 }
 
-GHashTable *skipped_folders_new(const char *project, const char *blob_folder)
+GHashTable *result_folders_new(const char *blob_folder)
 {
-    GHashTable *skipped = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    GHashTable *results = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autofree char *home = g_path_get_dirname(blob_folder);
 
-    g_hash_table_add(skipped, g_build_filename(project, "runs", NULL));
-    g_hash_table_add(skipped, g_path_get_dirname(blob_folder));
-    return skipped;
+    g_hash_table_add(results, real_path(home));
+    return results;
 }
 
-/* Otherwise every run would be an edit. A sweep's folder may hold members that the spec no longer lists. */
-void skip_results(GHashTable *skipped, const SyncSet *spec, const char *project)
+/* A sweep's folder may hold members that the spec no longer lists. */
+void result_folders_add(GHashTable *results, const SyncSet *spec)
 {
     g_autofree char *sweep_dir = spec->sweep ? g_path_get_dirname(spec->output_dir) : NULL;
 
-    g_hash_table_add(skipped,
-                     g_strdup(sweep_dir && !path_is_within(project, sweep_dir) ? sweep_dir : spec->output_dir));
+    g_hash_table_add(results,
+                     real_path(sweep_dir && !path_is_within(spec->project, sweep_dir) ? sweep_dir : spec->output_dir));
 }

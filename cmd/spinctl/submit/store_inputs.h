@@ -13,6 +13,6 @@ Plan *store_training_inputs(const SyncSet *spec, const char *blob_folder, GPtrAr
 Plan *store_files(const SyncSet *spec, char *const *paths, const json_t *early, Selection *selection,
                   const char *blob_folder, GPtrArray *notes, GError **error);
 
-/* Returns a set of the folders that are never part of a project's files. Add the jobs' results to it. */
-GHashTable *skipped_folders_new(const char *project, const char *blob_folder);
-void skip_results(GHashTable *skipped, const SyncSet *spec, const char *project);
+/* Returns a Selection's `results`, with Spin's own folder. Add the jobs' to it, or every run would be an edit. */
+GHashTable *result_folders_new(const char *blob_folder);
+void result_folders_add(GHashTable *results, const SyncSet *spec);
