@@ -118,17 +118,23 @@ static const RankStatus *find_culprit(const JobStatus *status)
     return has_culprit ? status->ranks->pdata[status->failed_rank] : NULL;
 }
 
-static int conclude(const JobStatus *status)
+/* Most commands write nothing there, and should leave nothing behind. */
+static void tidy_output_dir(const JobStatus *status)
 {
-    const RankStatus *culprit = find_culprit(status);
-    g_autofree char *sentence = status_sentence(status);
     g_autofree char *runs = g_path_get_dirname(status->output_dir);
 
-    /* Most commands write nothing there, and should leave nothing behind. */
     if (g_rmdir(status->output_dir) == 0)
         g_rmdir(runs);
     else if (errno != ENOENT)
         fprintf(stderr, "its output is in %s\n", status->output_dir);
+}
+
+static int conclude(const JobStatus *status)
+{
+    const RankStatus *culprit = find_culprit(status);
+    g_autofree char *sentence = status_sentence(status);
+
+    tidy_output_dir(status);
     if (status->phase == PHASE_SUCCEEDED)
         return EXIT_DONE;
 
@@ -207,6 +213,9 @@ static JobStatus *apply_and_follow(Specs *specs, PrivateValues *private, bool ne
     if (status->phase != PHASE_FAILED || !spec->in_place || was_sent || interruption ||
         !strstr(status->reason, SNAPSHOT_NEEDED))
         return status;
+    /* No rank has started. In a second attempt, the command would believe that it was restarted. */
+    TELL(set_goal, spec->name, GOAL_DELETE);
+    tidy_output_dir(status);
     job_status_free(status);
     /* No job is live while the folder is read, so an interrupt may simply end spinctl. */
     catch_signals(SIG_DFL);
