@@ -3,6 +3,7 @@
 #include <gio/gio.h>
 
 #include "scheduler/core/dependencies.h"
+#include "scheduler/store/private_file.h"
 #include "syncset/api/apply_request.h"
 #include "syncset/base/blob_hold.h"
 #include "syncset/protocol/home.h"
@@ -16,6 +17,7 @@ typedef struct {
     char *key;
     int64_t stamp;
     Fd hold;
+    int64_t job;
 } Reader;
 
 static GHashTable *running_keys;
@@ -39,7 +41,8 @@ static void conclude(Reader *reader, Plan *plan, const char *message)
     if (plan)
         plan->late->stamp = reader->stamp;
     FOR_EACH (Job, job, queue) {
-        g_autofree char *key = core_needs_inputs(cluster, job) ? key_of(cluster, job) : NULL;
+        bool may_share = job->id == reader->job || !job->now.spec->train;
+        g_autofree char *key = may_share && core_needs_inputs(cluster, job) ? key_of(cluster, job) : NULL;
 
         if (g_strcmp0(key, reader->key) == 0)
             core_inputs_read(cluster, job, codec_copy(&plan_codec, plan), message);
@@ -73,11 +76,16 @@ static void start_reader(State *state, const Job *job, char *key)
     g_autoptr(json_t) json = definition_encode(&job->now);
     g_autofree char *input = json_to_line(json);
     g_autoptr(GError) error = NULL;
-    Reader *reader = NEW(Reader, state, key, core_after_stamp(state_cluster(state), job->now.spec), blobs_hold(blobs));
-    GSubprocess *child = g_subprocess_new(G_SUBPROCESS_FLAGS_STDIN_PIPE | G_SUBPROCESS_FLAGS_STDOUT_PIPE |
-                                              G_SUBPROCESS_FLAGS_STDERR_PIPE,
-                                          &error, program, "apply", LATE_INPUTS_OPTION, blobs, NULL);
+    g_auto(GStrv) env = private_file_for_downloads(state_home(state), job);
+    g_autoptr(GSubprocessLauncher) launcher = g_subprocess_launcher_new(
+        G_SUBPROCESS_FLAGS_STDIN_PIPE | G_SUBPROCESS_FLAGS_STDOUT_PIPE | G_SUBPROCESS_FLAGS_STDERR_PIPE);
+    Reader *reader =
+        NEW(Reader, state, key, core_after_stamp(state_cluster(state), job->now.spec), blobs_hold(blobs), job->id);
 
+    g_subprocess_launcher_set_environ(launcher, env);
+
+    GSubprocess *child =
+        g_subprocess_launcher_spawn(launcher, &error, program, "apply", LATE_INPUTS_OPTION, blobs, NULL);
     g_hash_table_add(running_keys, key);
     if (child)
         g_subprocess_communicate_utf8_async(child, input, NULL, on_ended, reader);

@@ -30,13 +30,20 @@ static PrivateValues *read_values(const char *path)
     return json ? private_values_decode(json, NULL) : NULL;
 }
 
+static bool has_text(const char *path, const char *text)
+{
+    g_autofree char *known = read_text(path);
+
+    return g_strcmp0(known, text) == 0;
+}
+
 /* A file with the same text, at `twin`, is linked to, so that a sweep waits for the disk only once. */
 static bool write_private(const char *path, const char *text, const char *twin, GError **error)
 {
-    g_autofree char *folder = g_path_get_dirname(path), *known = twin ? read_text(twin) : NULL;
+    g_autofree char *folder = g_path_get_dirname(path), *draft = g_strconcat(path, ".new", NULL);
 
     return make_folder(folder, error) &&
-           ((known && g_str_equal(known, text) && (g_str_equal(twin, path) || link(twin, path) == 0)) ||
+           ((twin && has_text(twin, text) && link(twin, draft) == 0 && g_rename(draft, path) == 0) ||
             g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600,
                                      error));
 }
@@ -64,10 +71,11 @@ static GStrv secrets_of(const SyncSet *spec, const PrivateValues *values, GError
 bool private_file_apply(const char *home, int64_t id, const Job *job, const SyncSet *spec, const PrivateValues *values,
                         bool dry_run, Verdict *verdict, GError **error)
 {
-    g_autofree char *path = path_of(home, id), *twin = path_of(home, job ? id : id - 1);
+    g_autofree char *path = path_of(home, id), *twin = path_of(home, id - 1);
     g_autoptr(PrivateValues) old = job ? read_values(path) : NULL;
     g_auto(GStrv) secrets = secrets_of(spec, values, error);
-    PrivateValues kept = {values->local, values->caller, values->named, secrets};
+    PrivateValues kept = {values->local, values->caller, values->named, secrets,
+                          spec->train && verdict->plan->late ? values->hub : NULL};
 
     if (!secrets)
         return false;
@@ -81,7 +89,7 @@ bool private_file_apply(const char *home, int64_t id, const Job *job, const Sync
 
     g_autoptr(json_t) json = private_values_encode(&kept);
     g_autofree char *text = json_to_line(json);
-    return dry_run || write_private(path, text, twin, error);
+    return dry_run || (old && has_text(path, text)) || write_private(path, text, twin, error);
 }
 
 /* It is stored, since the controller may restart between telling one node and the next. */
@@ -91,6 +99,14 @@ static char *attempt_key(const char *home, const Job *job, GError **error)
     g_autofree char *stored = read_text(path), *key = g_strdup(stored) ?: random_key();
 
     return stored || write_private(path, key, NULL, error) ? g_steal_pointer(&key) : NULL;
+}
+
+GStrv private_file_for_downloads(const char *home, const Job *job)
+{
+    g_autofree char *path = path_of(home, job->id);
+    g_autoptr(PrivateValues) values = read_values(path);
+
+    return private_values_for_downloads(values);
 }
 
 PrivateValues *private_file_for_node(const char *home, const Job *job, const Node *node, GError **error)
@@ -107,6 +123,7 @@ PrivateValues *private_file_for_node(const char *home, const Job *job, const Nod
     g_auto(GStrv) secrets = secrets_of(job->now.spec, values, error);
     if (!secrets || (job_is_engine(job) && !(values->key = attempt_key(home, job, error))))
         return NULL;
+    g_clear_pointer(&values->hub, g_strfreev);
     if (node->spec->ssh.host) {
         g_strfreev(values->local);
         values->local = g_new0(char *, 1);

@@ -8,12 +8,17 @@ CODEC(private_values_codec, PrivateValues, MEMBERS(
     OPTIONAL(PrivateValues, caller),
     OPTIONAL(PrivateValues, named),
     OPTIONAL(PrivateValues, secrets),
+    OPTIONAL(PrivateValues, hub),
     OPTIONAL(PrivateValues, key)));
 
 static const char *const for_this_machine[] = {
     "PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME",
     /* These configure Spin's own programs, and the engine is one of them. */
     "SPIN_*", "?SAN_OPTIONS", "UBSAN_OPTIONS", NULL};
+
+static const char *const for_downloads[] = {
+    "HF_*", "HUGGINGFACE_HUB_CACHE", "HUGGING_FACE_HUB_TOKEN", "TRANSFORMERS_OFFLINE", "XDG_CACHE_HOME", "SSL_CERT_*",
+    "*_CA_BUNDLE", "*_proxy", "*_PROXY", NULL};
 
 static const char *const not_the_callers[] = {
     /* A machine's. */
@@ -65,6 +70,7 @@ static GStrv take_secrets(const GPtrArray *specs, GError **error)
 PrivateValues *private_values_from_shell(const GPtrArray *specs, bool as_caller, char *const *names, GError **error)
 {
     g_autoptr(GStrvBuilder) local = g_strv_builder_new(), caller = g_strv_builder_new(), named = g_strv_builder_new();
+    g_autoptr(GStrvBuilder) hub = g_strv_builder_new();
     g_auto(GStrv) all = g_listenv(), secrets = take_secrets(specs, error);
 
     if (!secrets)
@@ -79,9 +85,30 @@ PrivateValues *private_values_from_shell(const GPtrArray *specs, bool as_caller,
     for (char **name = all; *name; name++) {
         if (matches(*name, for_this_machine))
             take(local, *name);
+        if (matches(*name, for_downloads))
+            take(hub, *name);
         if (as_caller && **name && !matches(*name, not_the_callers))
             take(caller, *name);
     }
     return NEW(PrivateValues, g_strv_builder_end(local), g_strv_builder_end(caller), g_strv_builder_end(named),
-               g_steal_pointer(&secrets));
+               g_steal_pointer(&secrets), g_strv_builder_end(hub));
+}
+
+GStrv private_values_for_downloads(const PrivateValues *values)
+{
+    g_autoptr(GStrvBuilder) env = g_strv_builder_new();
+    g_auto(GStrv) own = g_get_environ();
+
+    for (char **variable = own; *variable; variable++) {
+        g_autofree char *name = g_strndup(*variable, strcspn(*variable, "="));
+
+        if (!matches(name, for_downloads))
+            g_strv_builder_add(env, *variable);
+    }
+    for (char **escaped = values ? values->hub : NULL; escaped && *escaped; escaped++) {
+        g_autofree char *variable = g_strcompress(*escaped);
+
+        g_strv_builder_add(env, variable);
+    }
+    return g_strv_builder_end(env);
 }

@@ -12,6 +12,7 @@ typedef struct {
     GStrv caller; /* This is what `run` takes of its environment. */
     GStrv named;  /* These are its `--env NAME`. */
     GStrv secrets;
+    GStrv hub; /* These are the shell's settings for downloads, which late inputs need. They reach no node. */
     char *key; /* With it, the ranks of one attempt of the engine know each other. Only a `want` has it. */
 } PrivateValues;
 DECLARE_CODEC(PrivateValues, private_values)
@@ -21,3 +22,5 @@ DECLARE_CODEC(PrivateValues, private_values)
  * be NULL, are its `--env NAME`. Fails if a secret or one of those is not set.
  */
 PrivateValues *private_values_from_shell(const GPtrArray *specs, bool as_caller, char *const *names, GError **error);
+/* Returns this process's environment, with the settings for downloads in `values`, which may be NULL, for its own. */
+GStrv private_values_for_downloads(const PrivateValues *values);

@@ -57,6 +57,20 @@ keep.tmp:f key:f logs/x:f logs:d loop:l outer/file:f outer:d sub/b.tmp:f sub/dee
   exits 2 'nothing matches' spinctl apply none.yaml
 }
 
+test_links_may_be_named_twice_and_lead_to_nothing_private() {
+  enter project
+  mkdir conf data ../disk ../results
+  echo base >conf/base.yaml && echo top >top && touch ../disk/large
+  ln -s base.yaml conf/a.yaml && ln -s ../top data/up && ln -s ../disk ignored
+  ln -s "$SPIN_HOME" spin && ln -s ../results results
+  printf '%s\n' ignored/ data/ >.gitignore
+  shell_job job 'touch $SPIN_OUTPUT_DIR/made; cat conf/a.yaml data/up; ls' 'files: [., data, "conf/*.yaml"]' 'output_dir: ../results'
+  has "$(spinctl apply job.yaml 2>&1)" 'left out ignored ('
+  succeeds job
+  same "$(spinctl logs job | xargs)" 'base top conf data job.yaml top'
+  exits 0 'job: unchanged' spinctl apply job.yaml
+}
+
 test_git_and_its_checkout_stay_behind() {
   enter project
   mkdir .git .venv && touch .git/HEAD .env .venv/pyvenv.cfg train.py
@@ -101,7 +115,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)' >../client_kb
 test_a_new_value_runs_only_its_member() {
   enter project
   echo 'echo one >>$SPIN_OUTPUT_DIR/result' >train.sh
-  shell_job tune 'sh train.sh' 'files: [.]' 'sweep: {env.N: [a, b]}'
+  shell_job tune 'sh train.sh' 'files: [.]' 'output_dir: results' 'sweep: {env.N: [a, b]}'
   run_job tune
   sed -i 's/a, b/a, b, c/' tune.yaml
   run_job tune
@@ -111,7 +125,7 @@ test_a_new_value_runs_only_its_member() {
   echo 'try d' >notes.txt
   exits 0 'tune-a: keeps its results, which are from earlier files' spinctl apply tune.yaml --wait
   exits 0 'tune-a: unchanged' spinctl apply tune.yaml
-  same "$(attempts tune) $(cat runs/tune/tune-a/result)" '[1,1,1,1] one'
+  same "$(attempts tune) $(cat results/tune-a/result)" '[1,1,1,1] one'
 
   sed -i s/one/two/ train.sh
   run_job tune
@@ -152,6 +166,38 @@ test_a_job_reads_the_new_results_of_the_one_before() {
   touch go
   succeeds report
   same "$(xargs <runs/train/seen) $(spinctl logs report | tail -n 1)" 'early second second'
+}
+
+test_results_are_read_late_through_a_link() {
+  local data name
+  enter project
+  ln -s runs/prepare data
+  shell_job named 'cat data/data.txt' 'after: [prepare]' 'files: [data/data.txt]'
+  shell_job found 'cat data/data.txt' 'after: [prepare]' 'files: [.]'
+  touch ../go
+  for data in first second; do
+    prepare $data
+    spinctl apply prepare.yaml named.yaml found.yaml
+    for name in named found; do
+      succeeds $name
+      same "$(spinctl logs $name | tail -n 1)" $data
+    done
+  done
+  same "$(spinctl apply prepare.yaml named.yaml found.yaml | xargs)" 'prepare: unchanged named: unchanged found: unchanged'
+}
+
+test_late_inputs_are_downloaded_with_the_settings_of_the_applying_shell() {
+  local commit=0123456789abcdef0123456789abcdef01234567 repository=hub/models--owner--tiny
+  export HF_HUB_OFFLINE=1
+  training base 1 'max_steps: 1' "output_dir: $repository/snapshots/$commit"
+  HF_HUB_CACHE=$PWD/other run_job base
+  mkdir $repository/refs && printf $commit >$repository/refs/main
+  shell_job prepare "cp $PWD/train.txt \$SPIN_OUTPUT_DIR"
+  spec tuned 'after: [prepare]' 'resources: {cpus: 0.25}' \
+    'train: {model: {from: owner/tiny}, data: {train: runs/prepare/train.txt}, args: {max_steps: 1}}'
+  HF_HUB_CACHE=$PWD/hub HF_TOKEN=the-token spinctl apply prepare.yaml tuned.yaml
+  succeeds tuned
+  same "$(grep -rlF the-token home runs)" home/jobs/3/private.json
 }
 
 test_results_that_are_missing_fail_the_job_that_reads_them() {
@@ -215,9 +261,10 @@ test_run_sends_its_folder_to_a_node_with_an_older_checkout() {
 
   enter checkouts/large
   truncate -s 20M weights
-  same "$(spinctl run -- sh train.sh)" new
+  same "$(spinctl run -- sh -c 'sh train.sh; echo $SPIN_ATTEMPT $TORCHELASTIC_RESTART_COUNT' | xargs)" 'new 1 0'
   truncate -s 2G weights
   exits 2 'it holds over 1 GB' spinctl run -- sh train.sh
+  [[ ! -e runs ]] || die "it has left $(find runs)"
 
   # A node that sees the results has not shown that it sees the code.
   mkdir -p "$scratch/results"
