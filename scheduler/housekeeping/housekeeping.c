@@ -39,6 +39,7 @@ struct Housekeeping {
     int64_t last_id;
     guint timer, retry_timer, retry_seconds;
     int64_t rested_at_us;
+    json_t *gangs_to_remove; /* Under each node's name is what it had to forget in the latest round of a `delete`. */
 
     /* The home is being swept while there is a `current` round. */
     Round *current;
@@ -85,11 +86,26 @@ static Freed *tell_node(Housekeeping *housekeeping, const Node *node, bool dry_r
     TidyRequest request = {housekeeping->current->id, list->bytes ? (char *)list->checksum.hex : NULL, list->bytes,
                            dry_run};
 
+    if (housekeeping->current == &housekeeping->rounds[ROUND_DELETE])
+        json_object_set_new(housekeeping->gangs_to_remove, node->name, json_copy(node->to_forget) ?: json_object());
     if (node->outdated)
         give_up_on(place, "its agent is of another release, until its jobs have ended");
     else
         links_send(housekeeping->links, node->name, &(ToAgent){TO_AGENT_TIDY, .tidy = request});
     return place;
+}
+
+/* A gang's folder has its job's spec, and a copy of its files. */
+static bool is_removing_gangs(const Housekeeping *housekeeping, const char *name)
+{
+    const Node *node = name ? cluster_node(state_cluster(housekeeping->state), name) : NULL;
+    json_t *gangs = node && node->connected ? json_object_get(housekeeping->gangs_to_remove, name) : NULL, *token;
+    const char *key;
+
+    json_object_foreach (gangs, key, token)
+        if (json_object_get(node->to_forget, key))
+            return true;
+    return false;
 }
 
 /* `result` is NULL for a new connection, over which no earlier request will be answered. */
@@ -186,7 +202,7 @@ static gboolean keep_routine(void *housekeeping)
 
 Housekeeping *housekeeping_new(State *state, Links *links)
 {
-    Housekeeping *housekeeping = NEW(Housekeeping, state, links);
+    Housekeeping *housekeeping = NEW(Housekeeping, state, links, .gangs_to_remove = json_object());
 
     links_watch_caches(links, on_node_heard, housekeeping);
     g_timeout_add_seconds(ROUTINE_SECONDS, keep_routine, housekeeping);
@@ -219,7 +235,8 @@ GcProgress *housekeeping_progress(Housekeeping *housekeeping, const GcRequest *r
 
         if (place->bytes == UNSET && !links_transfers(housekeeping->links, place->node))
             give_up_on(place, "it is not connected");
-        progress->is_done &= place->bytes != UNSET;
+        progress->is_done &=
+            place->bytes != UNSET && !(kind == ROUND_DELETE && is_removing_gangs(housekeeping, place->node));
         g_ptr_array_add(progress->places, codec_copy(&freed_codec, place));
     }
     return progress;

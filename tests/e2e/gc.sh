@@ -33,7 +33,6 @@ test_a_token_in_env_is_gone_after_delete() {
   is_on_the_node first-token
 
   spinctl delete job
-  eventually no_gangs_left
   same "$(holders first-token)$(holders second-token)" ''
   is_on_the_node other-text
   has "$(holders other-text)" home/blobs/
@@ -73,6 +72,34 @@ test_a_node_that_was_away_is_cleaned_when_it_returns() {
   mv away id
   spinctl status
   eventually is_nowhere the-token
+}
+
+test_delete_waits_until_a_running_job_has_left_its_node() {
+  add_far_node
+  job_with_file job the-token 'mkdir __pycache__; cd __pycache__; seq 1500 | xargs mkdir; echo up; exec sleep 600'
+  spinctl apply job.yaml
+  eventually has_log job up
+  spinctl delete job
+  no_gangs_left
+  is_nowhere the-token
+}
+
+test_a_running_job_is_deleted_while_its_node_is_away() {
+  start_blind_sshd
+  node far '' 'timeout: 2s'
+  shell_job job 'echo work >made; echo up; exec sleep 600' 'secrets: [SECRET]' 'env: {TOKEN: the-token}' 'files: [far.yaml]'
+  SECRET=the-secret spinctl apply far.yaml job.yaml
+  eventually has_log job up
+  kill -KILL "$(controller_pid)"
+  mv id away
+  spinctl delete job
+  is_nowhere the-secret
+  is_on_the_node the-token
+  spinctl shutdown
+  mv away id
+  spinctl status
+  eventually is_nowhere the-token
+  same "$(cat runs/job/superseded/*/work/made)" work
 }
 
 test_a_removed_node_keeps_nothing() {
