@@ -15,8 +15,7 @@
 enum {
     /* A job is Pending for a moment whenever the controller has just started. */
     QUIET_US = 500000,
-    /* A folder this small, on a disk that no node is likely to see, is taken at once, which spares a second placement.
-     */
+    /* A folder this small, on a local disk, is taken at once, which spares a second placement. */
     SMALL_FILES = 1000,
     SMALL_BYTES = 16 << 20,
     MAX_IMPLIED_BYTES = 1000000000,
@@ -158,9 +157,9 @@ static bool has_ssh_node(const char *name)
 
 static bool is_a_home_folder(const char *folder)
 {
-    g_autofree char *home = realpath(g_get_home_dir(), NULL), *real = realpath(folder, NULL);
+    g_autofree char *home = real_path(g_get_home_dir()), *real = real_path(folder);
 
-    return home && real && path_is_within(home, real);
+    return path_is_within(home, real);
 }
 
 static Plan *take_files(Snapshots *snapshots, const SyncSet *spec, bool is_needed)

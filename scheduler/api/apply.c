@@ -21,34 +21,30 @@ typedef struct {
 } Judgement;
 
 typedef struct {
-    GArray *judgements;
+    GPtrArray *judgements;
     ApplyMode mode;
     char *blob_folder;
 } Judging;
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): a name cannot be in parentheses. */
-#define FOR_JUDGEMENTS(judgement, judging)                                \
-    for (Judgement *judgement = (Judgement *)(judging)->judgements->data, \
-                   *end = (judgement) + (judging)->judgements->len;       \
-         (judgement) < end; (judgement)++)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-static void judgement_clear(void *data)
+static void judgement_clear(Judgement *judgement)
 {
-    Judgement *judgement = data;
-
     definition_clear(&judgement->prior.definition);
     verdict_clear(&judgement->verdict);
     g_clear_error(&judgement->refusal);
 }
 
+static void judgement_free(void *judgement)
+{
+    judgement_clear(judgement);
+    g_free(judgement);
+}
+
 static Judging *judging_new(const Call *call, const ApplyJobs *apply)
 {
-    GArray *judgements = g_array_sized_new(false, false, sizeof(Judgement), 1);
+    GPtrArray *judgements = g_ptr_array_new_with_free_func(judgement_free);
 
-    g_array_set_clear_func(judgements, judgement_clear);
     FOR_EACH (Definition, given, apply->jobs->definitions)
-        g_array_append_vals(judgements, &(Judgement){given}, 1);
+        g_ptr_array_add(judgements, NEW(Judgement, given));
     return NEW(Judging, judgements, apply->mode, home_blobs(state_home(call->state)));
 }
 
@@ -56,7 +52,7 @@ static void judging_free(void *data)
 {
     g_autofree Judging *judging = data;
 
-    g_array_unref(judging->judgements);
+    g_ptr_array_unref(judging->judgements);
     g_free(judging->blob_folder);
 }
 
@@ -84,9 +80,9 @@ static void judge_job(const Judging *judging, Judgement *judgement)
 
 static bool judge_the_rest(void *judging, GError **unused)
 {
-    FOR_JUDGEMENTS(judgement, (Judging *)judging)
-    if (!judgement->verdict.plan && !judgement->refusal)
-        judge_job(judging, judgement);
+    FOR_EACH (Judgement, judgement, ((Judging *)judging)->judgements)
+        if (!judgement->verdict.plan && !judgement->refusal)
+            judge_job(judging, judgement);
     return true;
 }
 
@@ -106,8 +102,7 @@ static GHashTable *look_up_jobs(const Cluster *cluster, Judging *judging)
 {
     GHashTable *counts = g_hash_table_new(g_str_hash, g_str_equal);
 
-    FOR_JUDGEMENTS(judgement, judging)
-    {
+    FOR_EACH (Judgement, judgement, judging->judgements) {
         char *sweep = (char *)syncset_sweep_name(judgement->given->spec);
 
         judgement->job = cluster_job(cluster, judgement->given->spec->name);
@@ -123,8 +118,7 @@ static bool note_prior_jobs(Judging *judging, GHashTable *new_members)
 {
     bool reads_files = false;
 
-    FOR_JUDGEMENTS(judgement, judging)
-    {
+    FOR_EACH (Judgement, judgement, judging->judgements) {
         const SyncSet *spec = judgement->given->spec;
         const Job *job = judgement->job;
         PriorJob prior = job ? core_prior_job(job) : (PriorJob){0};
@@ -146,8 +140,7 @@ static bool load_neighbours(const Call *call, const Judging *judging, GError **e
 {
     g_autofree char *last = NULL;
 
-    FOR_JUDGEMENTS(judgement, judging)
-    {
+    FOR_EACH (Judgement, judgement, judging->judgements) {
         const SyncSet *spec = judgement->given->spec;
 
         if (last && path_is_within(spec->output_dir, last))
@@ -163,8 +156,7 @@ static bool admit(const Cluster *cluster, const Judging *judging, GHashTable *ne
 {
     const char *checked_sweep = NULL;
 
-    FOR_JUDGEMENTS(judgement, judging)
-    {
+    FOR_EACH (Judgement, judgement, judging->judgements) {
         const SyncSet *spec = judgement->given->spec;
         const char *sweep = syncset_sweep_name(spec);
         bool has_name =
@@ -187,8 +179,7 @@ static bool store_private_values(const Call *call, const ApplyJobs *apply, const
 {
     int64_t last_id = call->cluster->last_job_id;
 
-    FOR_JUDGEMENTS(judgement, judging)
-    {
+    FOR_EACH (Judgement, judgement, judging->judgements) {
         const SyncSet *spec = judgement->given->spec;
         const Job *job = judgement->job;
 
@@ -223,8 +214,7 @@ static JobsApplied *describe_verdicts(const Cluster *cluster, const Judging *jud
     JobsApplied *result = codec_new(&jobs_applied_codec);
     g_autoptr(GHashTable) to_run = g_hash_table_new(g_str_hash, g_str_equal);
 
-    FOR_JUDGEMENTS(judgement, judging)
-    {
+    FOR_EACH (Judgement, judgement, judging->judgements) {
         const SyncSet *spec = judgement->given->spec;
 
         if (judgement->verdict.edit > EDIT_IN_PLACE) {
@@ -232,8 +222,7 @@ static JobsApplied *describe_verdicts(const Cluster *cluster, const Judging *jud
             g_hash_table_add(to_run, (char *)(syncset_sweep_name(spec) ?: spec->name));
         }
     }
-    FOR_JUDGEMENTS(judgement, judging)
-    {
+    FOR_EACH (Judgement, judgement, judging->judgements) {
         const Verdict *verdict = &judgement->verdict;
 
         g_ptr_array_add(result->jobs, NEW(AppliedJob, g_strdup(verdict->summary), verdict->edit != EDIT_NONE,
@@ -248,8 +237,7 @@ static void apply_verdicts(Cluster *cluster, const Judging *judging, JobsApplied
     AppliedJob **applied = (AppliedJob **)result->jobs->pdata;
     g_autoptr(GPtrArray) jobs = g_ptr_array_new();
 
-    FOR_JUDGEMENTS(judgement, judging)
-    {
+    FOR_EACH (Judgement, judgement, judging->judgements) {
         Verdict *verdict = &judgement->verdict;
         SyncSet **spec = &judgement->given->spec;
 

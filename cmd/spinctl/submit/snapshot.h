@@ -14,8 +14,7 @@ Snapshots *snapshots_new(Specs *specs, bool defers);
 void snapshots_free(Snapshots *snapshots);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshots, snapshots_free)
 
-/* Stores the files of SyncSet `index`, and returns the plan that names them. Jobs with the same `files` share the work.
- */
+/* Stores the files of SyncSet `index`, and returns its plan. Jobs with the same `files` share the work. */
 Plan *snapshots_take(Snapshots *snapshots, guint index, ApplyMode mode);
 /* Does the same for a command within the limits of `selection`, whose other members it sets. */
 Plan *snapshots_try(Snapshots *snapshots, guint index, Selection *selection, GError **error);
