@@ -156,13 +156,26 @@ static int by_name(const void *a, const void *b)
     return listing_compare(((const SnapshotItem *)a)->name, ((const SnapshotItem *)b)->name);
 }
 
+/* A small file may be only a part of its source, which is then a pack. */
+static bool blob_of_item(const SnapshotItem *item, Blob *blob)
+{
+    g_autoptr(GByteArray) bytes = g_byte_array_sized_new(1);
+
+    if (item->bytes >= PACK_BYTES)
+        return blob_of_file(item->source, blob, NULL);
+    if (!append_bytes(bytes, item, NULL))
+        return false;
+    *blob = blob_of_bytes(bytes->data, bytes->len);
+    return true;
+}
+
 static bool are_the_same(const SnapshotItem *a, const SnapshotItem *b)
 {
     Blob first, second;
 
     return a->kind == b->kind &&
            (a->kind == ENTRY_FOLDER || (g_str_equal(a->source, b->source) && a->offset == b->offset) ||
-            (a->kind == ENTRY_FILE && blob_of_file(a->source, &first, NULL) && blob_of_file(b->source, &second, NULL) &&
+            (a->kind == ENTRY_FILE && blob_of_item(a, &first) && blob_of_item(b, &second) &&
              g_str_equal(first.checksum.hex, second.checksum.hex)));
 }
 

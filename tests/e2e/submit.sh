@@ -186,6 +186,19 @@ test_results_are_read_late_through_a_link() {
   same "$(spinctl apply prepare.yaml named.yaml found.yaml | xargs)" 'prepare: unchanged named: unchanged found: unchanged'
 }
 
+test_a_file_may_be_both_early_and_late() {
+  enter project
+  mkdir data && echo raw >data/raw && echo other >other
+  shell_job prepare "until [ -e $scratch/go ]; do sleep 0.05; done; echo made >\$SPIN_OUTPUT_DIR/made" 'output_dir: data/clean'
+  shell_job train 'cat data/raw data/clean/made' 'after: [prepare]' 'files: [., data]'
+  shell_job glob 'cat data/raw data/clean/made' 'after: [prepare]' 'files: [., "data/*"]'
+  spinctl apply prepare.yaml train.yaml glob.yaml
+  touch ../go
+  succeeds train
+  succeeds glob
+  same "$(spinctl logs train | xargs) $(spinctl logs glob | xargs)" 'raw made raw made'
+}
+
 test_late_inputs_are_downloaded_with_the_settings_of_the_applying_shell() {
   local commit=0123456789abcdef0123456789abcdef01234567 repository=hub/models--owner--tiny
   export HF_HUB_OFFLINE=1

@@ -27,7 +27,7 @@ typedef struct {
 
 /* A path in `files`, or a match of a glob there. */
 typedef struct {
-    char *path;
+    const char *path;
     const char *name; /* It is the end of the path, which it keeps in the working folder. */
     bool is_match;
 } Named;
@@ -39,6 +39,7 @@ typedef struct {
     GHashTable *named_paths, *above_named; /* The second has the folders that lead to the first. */
     GStrvBuilder *late;
     char *runs;
+    GStringChunk *text;
 
     const char *top, *real_top; /* This is the path that is being taken. */
     IgnoreRules *rules;         /* It is NULL unless that is the project. */
@@ -340,19 +341,17 @@ static bool take_named(Search *search, const Named *named, GError **error)
 static void add_named(Search *search, const char *path, const char *base, bool is_match)
 {
     const char *project = search->selection->project;
-    char *copy = g_strdup(path);
+    char *copy = g_string_chunk_insert(search->text, path);
     const char *name = copy + strlen(path_is_within(path, project) ? project : base);
 
     search->n_matches++;
     for (const char *slash = path; (slash = strchr(slash + 1, '/'));)
         g_hash_table_add(search->above_named, g_strndup(path, slash - path));
-    if (path_is_late(search->selection, path)) {
+    g_hash_table_add(search->named_paths, copy);
+    if (path_is_late(search->selection, path))
         g_strv_builder_add(search->late, path);
-        g_free(copy);
-    } else {
+    else
         g_array_append_vals(search->named, &(Named){copy, name + (*name == '/'), is_match}, 1);
-        g_hash_table_add(search->named_paths, copy);
-    }
 }
 
 static bool leads_to_results(const Search *search, const char *path)
@@ -399,22 +398,17 @@ static bool add_path(Search *search, const char *path, GError **error)
     return search->n_matches || fail(error, SPIN_ERROR_INPUT, "nothing matches %s", path);
 }
 
-static void named_clear(void *named)
-{
-    g_free(((Named *)named)->path);
-}
-
 bool select_files(Selection *selection, char *const *paths, SnapshotDraft *draft, GError **error)
 {
     g_autoptr(GArray) named = g_array_new(false, false, sizeof(Named));
     g_autoptr(GHashTable) named_paths = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) above_named = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GStrvBuilder) late = g_strv_builder_new();
+    g_autoptr(GStringChunk) text = g_string_chunk_new(4096);
     g_autofree char *runs = g_build_filename(selection->project, "runs", NULL), *real_runs = real_path(runs);
-    Search search = {selection, draft, named, named_paths, above_named, late, real_runs};
+    Search search = {selection, draft, named, named_paths, above_named, late, real_runs, text};
     bool is_done = true;
 
-    g_array_set_clear_func(named, named_clear);
     for (; is_done && *paths; paths++)
         is_done = add_path(&search, *paths, error);
     for (guint i = 0; is_done && i < named->len; i++)
