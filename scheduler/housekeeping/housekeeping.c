@@ -99,10 +99,12 @@ static Freed *tell_node(Housekeeping *housekeeping, const Node *node, bool dry_r
 static bool is_removing_gangs(const Housekeeping *housekeeping, const char *name)
 {
     const Node *node = name ? cluster_node(state_cluster(housekeeping->state), name) : NULL;
-    json_t *gangs = node && node->connected ? json_object_get(housekeeping->gangs_to_remove, name) : NULL, *token;
     const char *key;
+    json_t *token;
 
-    json_object_foreach (gangs, key, token)
+    if (!node || !node->connected)
+        return false;
+    json_object_foreach (json_object_get(housekeeping->gangs_to_remove, name), key, token)
         if (json_object_get(node->to_forget, key))
             return true;
     return false;

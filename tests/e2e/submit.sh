@@ -204,7 +204,7 @@ test_late_inputs_are_downloaded_with_the_settings_of_the_applying_shell() {
   export HF_HUB_OFFLINE=1
   training base 1 'max_steps: 1' "output_dir: $repository/snapshots/$commit"
   HF_HUB_CACHE=$PWD/other run_job base
-  mkdir $repository/refs && printf $commit >$repository/refs/main
+  mkdir $repository/refs && printf %s $commit >$repository/refs/main
   shell_job prepare "cp $PWD/train.txt \$SPIN_OUTPUT_DIR"
   spec tuned 'after: [prepare]' 'resources: {cpus: 0.25}' \
     'train: {model: {from: owner/tiny}, data: {train: runs/prepare/train.txt}, args: {max_steps: 1}}'
