@@ -208,6 +208,8 @@ test_jobs_share_the_link_to_a_node_and_cancelling_ends_a_transfer() {
   if link_has_carried tx $((start + bytes * 3 / 40)); then die "the cancelled job's input is still being sent"; fi
 }
 
+all_run() { [[ $(spinctl status -o json | jq 'all(.phase == "Running")') == true ]]; }
+
 # LINK_JOBS=300 is the full size.
 test_a_flood_of_logs_starves_neither_heartbeats_nor_another_job() {
   local jobs=${LINK_JOBS:-20} start bytes port
@@ -216,10 +218,11 @@ test_a_flood_of_logs_starves_neither_heartbeats_nor_another_job() {
   spinctl apply nodes.yaml
   cluster slow 1 8mbit
   port=$(ss -Htn dst 198.18.77.11 | awk '{ print $4 }')
-  shell_job flood 'head -c 4000000 /dev/zero; exec sleep 600' "sweep: {env.N: [$(seq -s, "$jobs")]}"
+  shell_job flood "head -c $((80000000 / jobs)) /dev/zero; exec sleep 600" "sweep: {env.N: [$(seq -s, "$jobs")]}"
   shell_job small 'echo small | tee $SPIN_OUTPUT_DIR/result'
   start=$(bytes_on_link rx)
   spinctl apply flood.yaml
+  eventually all_run
   eventually link_has_carried rx $((start + 2000000))
   start=$(bytes_on_link rx)
   run_job small
@@ -228,4 +231,5 @@ test_a_flood_of_logs_starves_neither_heartbeats_nor_another_job() {
   echo "the small job ran while $bytes bytes came"
   ((bytes < 8000000)) || die "it waited for the logs"
   same "$(spinctl logs small) $(<runs/small/result) $(ss -Htn dst 198.18.77.11 | awk '{ print $4 }')" "small small $port"
+  spinctl cancel flood >/dev/null
 }
