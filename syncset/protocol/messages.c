@@ -32,6 +32,7 @@ CODEC(launch_codec, Launch, MEMBERS(
     REQUIRED(Launch, group_count),
     REQUIRED(Launch, node_millicpus),
     OPTIONAL(Launch, shares_gpus),
+    OPTIONAL(Launch, refusals),
     REQUIRED(Launch, local),
     REQUIRED(Launch, blob_folder),
     REQUIRED(Launch, staging),

@@ -52,6 +52,8 @@ typedef struct {
     char *resume_path; /* It is NULL unless the engine resumes. */
     /* These are file sets. `restore` is a command's earlier output; it is NULL if no node needs a copy of its own. */
     json_t *inputs, *resume, *restore;
+
+    int64_t refusals; /* So many of the job's earlier attempts were refused their GPUs, and ran nothing. */
 } Launch;
 DECLARE_CODEC(Launch, launch)
 
