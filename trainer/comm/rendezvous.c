@@ -191,6 +191,7 @@ Rendezvous *rendezvous_join(const ProcessGroup *group, GError **error)
     g_autoptr(Rendezvous) rendezvous = rendezvous_new(group->rank, group->world_size, group->key);
     g_autoptr(GError) cause = NULL;
 
+    tls_ignore_configuration();
     if (meet_at_master(rendezvous, group, &cause))
         return g_steal_pointer(&rendezvous);
     fail(error, g_error_matches(cause, SPIN_ERROR, SPIN_ERROR_INPUT) ? SPIN_ERROR_INPUT : SPIN_ERROR_SYSTEM,

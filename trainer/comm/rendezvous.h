@@ -1,6 +1,7 @@
 /*
  * How the ranks of a gang find each other: each makes a TLS connection to rank 0, in which both ends prove the gang's
- * key, and any other caller is turned away. The connections then carry short messages, and show when a rank is gone. Calls block.
+ * key, and any other caller is turned away. The connections then carry short messages, and show when a rank is gone.
+ * Calls block.
  */
 #pragma once
 

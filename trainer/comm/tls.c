@@ -73,18 +73,30 @@ static int offer_psk(SSL *ssl, const EVP_MD *digest, const unsigned char **ident
     return find_psk(ssl, *identity, *bytes, psk);
 }
 
+/* A server may pass over the key and show a certificate instead. Ours has none, so it cannot pass over it. */
+static int refuse_certificate(X509_STORE_CTX *chain, void *unused)
+{
+    return false;
+}
+
+void tls_ignore_configuration(void)
+{
+    OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, NULL);
+}
+
 static void *set_up_openssl(void *unused)
 {
-    /* A node's openssl.cnf is for its own OpenSSL, whose modules it names. A rank may exit while a thread is in here.
-     */
-    OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, NULL);
+    /* A rank may exit while a thread is in OpenSSL. */
+    OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL);
     context = SSL_CTX_new(TLS_method());
     socket_method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "socket");
     if (!context || !socket_method || !SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||
+        !SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) ||
         !SSL_CTX_set_ciphersuites(context, TLS1_3_RFC_AES_128_GCM_SHA256))
         return NULL;
     SSL_CTX_set_psk_use_session_callback(context, offer_psk);
     SSL_CTX_set_psk_find_session_callback(context, find_psk);
+    SSL_CTX_set_cert_verify_callback(context, refuse_certificate, NULL);
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_mode(context, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     BIO_meth_set_read(socket_method, bio_read);
@@ -108,7 +120,6 @@ static bool set_up(Tls *tls, TlsRole role, const char *key)
         SSL_set_accept_state(tls->ssl);
     } else {
         SSL_set_connect_state(tls->ssl);
-        /* A server may pass over the key and show a certificate instead. No authority is trusted, so that fails. */
         SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL);
     }
 

@@ -15,6 +15,12 @@ typedef enum {
     TLS_SERVER,
 } TlsRole;
 
+/*
+ * Keeps the whole process from reading openssl.cnf, if it has not yet. That file names modules of the node's own
+ * OpenSSL, and a rank may have another. A process that also downloads needs the file.
+ */
+void tls_ignore_configuration(void);
+
 /* Takes the connected socket, even if it fails. */
 Tls *tls_new(int socket, TlsRole role, const char *key, GError **error);
 void tls_free(Tls *tls);

@@ -26,12 +26,12 @@ static Pair pair_new(const char *client_key, const char *server_key)
     return (Pair){tls_new(ends[0], TLS_CLIENT, client_key, NULL), tls_new(ends[1], TLS_SERVER, server_key, NULL)};
 }
 
-#define assert_fails_with(call, code)                          \
-    G_STMT_START                                               \
-    {                                                          \
-        int found = (call) < 0 ? errno : 0;                    \
+#define assert_fails_with(call, code)                             \
+    G_STMT_START                                                  \
+    {                                                             \
+        int found = (call) < 0 ? errno : 0;                       \
         g_assert_cmpstr(g_strerror(found), ==, g_strerror(code)); \
-    }                                                          \
+    }                                                             \
     G_STMT_END
 
 static void shake_hands(const Pair *pair)
@@ -147,12 +147,53 @@ static void test_traffic_keys_change_under_load(void)
         g_assert_cmpmem(received[i], sizeof sent, sent, sizeof sent);
 }
 
+/* `spin-agent train` downloads from the Hub after it has met the other ranks. */
+static void test_settings_are_for_other_connections(void)
+{
+    if (!g_test_subprocess()) {
+        g_autofree char *path = NULL;
+        g_auto(Fd) fd = g_file_open_tmp(NULL, &path, NULL);
+
+        dprintf(fd, "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n[c]\nMaxProtocol = TLSv1.2\n");
+        g_setenv("OPENSSL_CONF", path, true);
+        g_test_trap_subprocess(NULL, 0, 0);
+        g_unsetenv("OPENSSL_CONF");
+        remove(path);
+        g_test_trap_assert_passed();
+        return;
+    }
+
+    g_auto(Pair) pair = pair_new("ours", "ours");
+    SSL_CTX *other = SSL_CTX_new(TLS_client_method());
+
+    shake_hands(&pair);
+    g_assert_cmpint(SSL_CTX_get_max_proto_version(other), ==, TLS1_2_VERSION);
+    SSL_CTX_free(other);
+}
+
+/* An ordinary TLS client offers no key at all. */
+static void test_a_caller_without_a_key_is_refused(void)
+{
+    g_auto(Pair) pair = pair_new("ours", "ours");
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    SSL *client = SSL_new(context);
+    char byte;
+
+    g_assert_true(BIO_socket_nbio(tls_socket(pair.client), true) && SSL_set_fd(client, tls_socket(pair.client)));
+    g_assert_cmpint(SSL_get_error(client, SSL_connect(client)), ==, SSL_ERROR_WANT_READ);
+    assert_fails_with(tls_read(pair.server, &byte, 1), ECONNRESET);
+    SSL_free(client);
+    SSL_CTX_free(context);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/tls/another-key-is-refused", test_another_key_is_refused);
     g_test_add_func("/tls/no-key-is-no-connection", test_no_key_is_no_connection);
     g_test_add_func("/tls/a-certificate-is-no-key", test_a_certificate_is_no_key);
+    g_test_add_func("/tls/a-caller-without-a-key-is-refused", test_a_caller_without_a_key_is_refused);
+    g_test_add_func("/tls/settings-are-for-other-connections", test_settings_are_for_other_connections);
     g_test_add_func("/tls/a-changed-record-is-an-error", test_a_changed_record_is_an_error);
     g_test_add_func("/tls/a-lost-peer-raises-no-signal", test_a_lost_peer_raises_no_signal);
     g_test_add_func("/tls/traffic-keys-change-under-load", test_traffic_keys_change_under_load);
