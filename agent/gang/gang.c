@@ -13,6 +13,8 @@ enum {
     /* However many files a command writes, packing them takes at most one part in this many of the time. */
     REST_PER_WORK = 10,
     PACK_RETRY_MS = 30000,
+    /* Only a controller can start a gang, and other users wait for its GPUs. */
+    UNATTENDED_CLAIM_MS = 5 * 60 * 1000,
 };
 
 /* These are finer than the GangState that is reported. */
@@ -47,9 +49,10 @@ struct Gang {
     GangReport report; /* Its ranks and files are filled in when it is sent. */
     int64_t journal_bytes;
     GPtrArray *ranks; /* These are GangRanks. */
-    bool is_engine, is_interrupted;
+    bool is_engine, has_gpus, is_interrupted;
     bool is_connected;
-    bool is_wanted; /* A want has come on the present connection. */
+    bool is_wanted;        /* A want has come on the present connection. */
+    int64_t give_up_at_ms; /* It is NEVER unless the gang holds GPUs, has not started, and has no controller. */
 
     Want want; /* It has the furthest `desired` so far, with its `rescuer` and `hung`. */
 
@@ -74,13 +77,16 @@ Gang *gang_new(const Launch *launch, bool is_engine)
         .ranks = g_ptr_array_new_with_free_func(g_free),
         .is_engine = is_engine,
         .is_connected = true,
+        .give_up_at_ms = NEVER,
         .want = {.rescuer = UNSET, .hung = UNSET},
         .spool = spool_new(launch->spec && launch->spec->train ? launch->spec->train->args.save_total_limit : UNSET),
         .pack_at_ms = NEVER,
         .report_at_ms = NEVER,
     };
-    FOR_EACH (RankBooking, booking, launch->ranks)
-        g_ptr_array_add(gang->ranks, g_memdup2(&(GangRank){RANK_REPORT_INIT(booking->rank)}, sizeof(GangRank)));
+    FOR_EACH (RankBooking, booking, launch->ranks) {
+        g_ptr_array_add(gang->ranks, NEW(GangRank, RANK_REPORT_INIT(booking->rank)));
+        gang->has_gpus |= booking->gpus != 0;
+    }
     return gang;
 }
 
@@ -96,7 +102,7 @@ void gang_free(Gang *gang)
 
 GangState gang_state(const Gang *gang)
 {
-    return gang->report.state;
+    return gang->phase >= RUNNING ? MAX(gang->report.state, GANG_RUNNING) : gang->report.state;
 }
 
 static void clear_command(void *pointer)
@@ -177,6 +183,11 @@ static void note_error(Gang *gang, const char *error)
 
 /* The life of the gang. */
 
+static bool is_unstarted(const Gang *gang)
+{
+    return gang->phase > NEW && gang->phase < RUNNING;
+}
+
 static void prepare(Gang *gang)
 {
     enter(gang, PREPARING);
@@ -202,6 +213,7 @@ static void take_prepared(Gang *gang, const GangEvent *event)
 static void start(Gang *gang)
 {
     enter(gang, RUNNING);
+    gang->give_up_at_ms = NEVER;
     journal(gang, &(JournalEntry){JOURNAL_RUNNING});
     command(gang, (GangCommand){GANG_DO_START, .port = gang->report.port});
     FOR_EACH (GangRank, rank, gang->ranks)
@@ -219,7 +231,7 @@ static void close_journal(Gang *gang)
 
 static void end(Gang *gang, bool has_run)
 {
-    gang->pack_at_ms = NEVER;
+    gang->pack_at_ms = gang->give_up_at_ms = NEVER;
     gang->report.delta = 0;
     g_clear_pointer(&gang->report.waiting, g_free);
     if (has_run && !gang->is_engine) {
@@ -381,6 +393,8 @@ static bool take_event(Gang *gang, const GangEvent *event)
     case GANG_DISCONNECTED:
         gang->is_connected = event->type == GANG_CONNECTED;
         gang->is_wanted = false;
+        gang->give_up_at_ms =
+            !gang->is_connected && gang->has_gpus && is_unstarted(gang) ? gang->now_ms + UNATTENDED_CLAIM_MS : NEVER;
         trim_spool(gang);
         return false;
     case GANG_REPORT_REFUSED:
@@ -444,7 +458,11 @@ static bool take_event(Gang *gang, const GangEvent *event)
 /* Does whatever the desired state and the phase now call for. */
 static void advance(Gang *gang)
 {
-    if (gang->phase > NEW && gang->phase < RUNNING && (gang->report.error || gang->want.desired > DESIRED_RUN))
+    if (is_unstarted(gang) && gang->give_up_at_ms <= gang->now_ms) {
+        gang->report.refused = true;
+        note_error(gang, "the controller was away before the job could start, so its GPUs were given up");
+    }
+    if (is_unstarted(gang) && (gang->report.error || gang->want.desired > DESIRED_RUN))
         end(gang, false);
     if (gang->phase == READY && gang->want.desired == DESIRED_RUN)
         start(gang);
@@ -474,5 +492,5 @@ int64_t gang_handle(Gang *gang, const GangEvent *event, int64_t now_ms, GArray *
         gang->report_at_ms = NEVER;
     if (gang->report_at_ms <= now_ms)
         send_report(gang);
-    return MIN(gang->report_at_ms, gang->pack_at_ms);
+    return MIN(gang->give_up_at_ms, MIN(gang->report_at_ms, gang->pack_at_ms));
 }

@@ -105,5 +105,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Gang, gang_free)
 
 /* Appends to `commands`. Returns when the next GANG_TICK is due, or INT64_MAX; an early one does no harm. */
 int64_t gang_handle(Gang *gang, const GangEvent *event, int64_t now_ms, GArray *commands);
-/* Returns the state that a report would give. */
+/* Returns how far it has come, which may be ahead of its reports. */
 GangState gang_state(const Gang *gang);

@@ -191,7 +191,7 @@ typedef struct {
     GangState state;
     char *error;      /* It is NULL unless the node cannot run the gang. */
     bool interrupted; /* The agent was killed while the gang was live. */
-    bool refused;     /* It ended unstarted, and by no fault: another job has one of its GPUs, as `error` says. */
+    bool refused;     /* It ended unstarted, and by no fault: it could not have or keep its GPUs, as `error` says. */
     char *waiting;    /* It is NULL, or says what a gang that is preparing waits for. */
     int port;         /* The node of rank 0 offers this one for the rendezvous. */
     GPtrArray *ranks; /* These are RankReports. */

@@ -13,6 +13,7 @@ typedef struct {
 enum {
     IS_ENGINE = 1,
     KEEPS_TWO_SAVES = 2,
+    HAS_GPUS = 4,
 };
 
 static void note_command(Node *node, GangCommand *command)
@@ -80,7 +81,7 @@ static Gang *make_gang(int kind)
     SyncSet spec = {.train = &(TrainSpec){.args.save_total_limit = kind & KEEPS_TWO_SAVES ? 2 : UNSET}};
 
     g_ptr_array_add(ranks, &(RankBooking){2});
-    g_ptr_array_add(ranks, &(RankBooking){3});
+    g_ptr_array_add(ranks, &(RankBooking){3, .gpus = kind & HAS_GPUS});
     return gang_new(&(Launch){1, 1, .spec = &spec, .ranks = ranks}, kind & IS_ENGINE);
 }
 
@@ -106,6 +107,7 @@ static void run(Node *node, bool shared)
     g_assert_cmpint(node->report->state, ==, GANG_READY);
     want(node, DESIRED_RUN, UNSET, UNSET);
     expect(node, "journal:running start:700");
+    g_assert_cmpint(gang_state(node->gang), ==, GANG_RUNNING);
     write_journal(node);
 }
 
@@ -342,6 +344,34 @@ static void test_a_refusal_is_journaled(Node *node, const void *kind)
     g_assert_cmpstr(node->report->error, ==, "ada holds GPU 0");
 }
 
+static void stay_away(Node *node, int64_t minutes)
+{
+    feed(node, (GangEvent){GANG_DISCONNECTED});
+    pass(node, minutes * 60000);
+    feed(node, (GangEvent){GANG_CONNECTED});
+}
+
+static void test_an_unstarted_gang_gives_up_its_gpus(Node *node, const void *kind)
+{
+    feed(node, (GangEvent){GANG_PREPARED});
+    stay_away(node, 4);
+    pass(node, 3600000);
+    expect(node, "");
+    stay_away(node, 5);
+    expect(node, "journal:ended");
+    write_journal(node);
+    g_assert_cmpint(node->report->state, ==, GANG_ENDED);
+    g_assert_true(node->report->refused);
+}
+
+static void test_a_running_gang_keeps_its_gpus(Node *node, const void *kind)
+{
+    run(node, false);
+    stay_away(node, 60);
+    g_assert_cmpint(node->report->state, ==, GANG_RUNNING);
+    g_assert_null(node->report->error);
+}
+
 static void add(const char *name, int kind, void (*test)(Node *, const void *))
 {
     g_test_add(name, Node, GINT_TO_POINTER(kind), set_up, test, tear_down);
@@ -377,6 +407,8 @@ int main(int argc, char **argv)
     add("/gang/deltas", 0, test_deltas_go_one_at_a_time);
     add("/gang/no-limit", IS_ENGINE, test_no_save_is_dropped_without_a_limit);
     add("/gang/refused", 0, test_a_refusal_is_journaled);
+    add("/gang/unattended", HAS_GPUS, test_an_unstarted_gang_gives_up_its_gpus);
+    add("/gang/unattended-running", IS_ENGINE | HAS_GPUS, test_a_running_gang_keeps_its_gpus);
     add("/gang/spool", IS_ENGINE | KEEPS_TWO_SAVES, test_the_best_and_the_newest_saves_stay);
     add("/gang/shared-spool", IS_ENGINE | KEEPS_TWO_SAVES, test_saves_in_output_dir_are_left_to_a_connected_controller);
     g_test_add_func("/gang/save-folder", test_a_save_has_a_folder_of_its_own);
