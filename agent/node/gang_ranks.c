@@ -6,6 +6,7 @@
 #include "agent/host/pinning.h"
 #include "agent/node/rank_process.h"
 #include "agent/node/rank_setup.h"
+#include "agent/process/processes.h"
 #include "syncset/protocol/log_file.h"
 
 typedef struct {
@@ -172,6 +173,16 @@ void gang_ranks_start(GangRanks *ranks, int master_port, const PrivateValues *pr
         rank->placement =
             (RankPlacement){ranks->folder, index++, master_port, ranks->reservation->pool->gpus, .private = private};
         start(rank);
+    }
+}
+
+/* The attempt's other ranks may be on this machine too, as another node's. */
+void gang_ranks_kill_survivors(GangRanks *ranks)
+{
+    FOR_EACH (NodeRank, rank, ranks->all) {
+        g_autofree char *token = rank_token(ranks->folder->launch, rank->booking->rank);
+
+        kill_by_token(token);
     }
 }
 

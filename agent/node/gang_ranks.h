@@ -13,6 +13,8 @@ void gang_ranks_free(GangRanks *ranks);
 
 /* `private` may be NULL, and must outlast the ranks. */
 void gang_ranks_start(GangRanks *ranks, int master_port, const PrivateValues *private);
+/* Kills what is left of the ranks that an earlier agent started. */
+void gang_ranks_kill_survivors(GangRanks *ranks);
 void gang_ranks_order(GangRanks *ranks, int rank, RankOrder order);
 void gang_ranks_signal(GangRanks *ranks, int signal);
 /* While they are paused their output and reports are not read, so they wait if they write more. */

@@ -6,8 +6,6 @@
 #include "agent/files/inputs.h"
 #include "agent/files/outputs.h"
 #include "agent/node/gang_ranks.h"
-#include "agent/node/rank_setup.h"
-#include "agent/process/processes.h"
 #include "syncset/protocol/log_file.h"
 
 /* When more than this waits for the disk, the ranks' output and reports are no longer read. */
@@ -109,8 +107,7 @@ static void prepare(GangRunner *runner)
 
 /* The journal. */
 
-/* A gang that has ended may be kept for long. So with the last entry it makes way for the next, and closes its files.
- */
+/* An ended gang may be kept for long, so with its last entry it makes way for the next and closes its files. */
 static bool write_entry(GangTask *task, GError **error)
 {
     GangRunner *runner = task->owner;
@@ -327,12 +324,10 @@ GangRunner *gang_runner_new(NodeContext *node, Launch *launch, PrivateValues *pr
 
 void gang_runner_recover(GangRunner *runner)
 {
-    g_autofree char *token = rank_token(runner->folder.launch, UNSET);
-
     gang_ranks_recover_logs(runner->ranks);
     replay_journal(runner);
     if (gang_state(runner->gang) != GANG_ENDED)
-        kill_by_token(token);
+        gang_ranks_kill_survivors(runner->ranks);
     gang_runner_handle(runner, &(GangEvent){GANG_RECOVERED, .bytes = runner->journal.bytes});
 }
 

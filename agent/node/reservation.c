@@ -18,34 +18,33 @@ Reservation reservation_of(NodeResourcePool *pool, const Launch *launch, void (*
     return reservation;
 }
 
+static int64_t files_needed(const Reservation *reservation)
+{
+    return GANG_FILES + (int64_t)reservation->launch->ranks->len * (RANK_FILES + STARTING_FILES);
+}
+
 static bool take_files(Reservation *reservation)
 {
     NodeResourcePool *pool = reservation->pool;
-    int64_t files = GANG_FILES + (int64_t)reservation->launch->ranks->len * (RANK_FILES + STARTING_FILES);
 
-    if (AGENT_FILES + pool->reserved_files + files > pool->most_files)
+    if (AGENT_FILES + pool->reserved_files + files_needed(reservation) > pool->most_files)
         return false;
-    pool->reserved_files += files;
-    reservation->files = files;
+    reservation->files = files_needed(reservation);
+    pool->reserved_files += reservation->files;
     return true;
 }
 
+/* No gang overtakes another, or a large one could wait for ever, and two on several nodes for each other. */
 static void return_files(Reservation *reservation, int64_t files)
 {
     GQueue *waiting = &reservation->pool->waiting;
 
     reservation->files -= files;
     reservation->pool->reserved_files -= files;
-    for (GList *item = waiting->head; item;) {
-        Reservation *next = item->data;
+    while (waiting->length && take_files(g_queue_peek_head(waiting))) {
+        Reservation *next = g_queue_pop_head(waiting);
 
-        if (take_files(next)) {
-            g_queue_delete_link(waiting, item);
-            next->granted(next->data);
-            item = waiting->head;
-        } else {
-            item = item->next;
-        }
+        next->granted(next->data);
     }
 }
 
@@ -66,12 +65,14 @@ ReservationOutcome reservation_take(Reservation *reservation, GError **error)
         return (*error)->code == SPIN_ERROR_INPUT ? RESERVATION_REFUSED : RESERVATION_FAILED;
     if (ranks->len && ((RankBooking *)ranks->pdata[0])->rank == 0 && !take_port(reservation, error))
         return RESERVATION_FAILED;
-    if (take_files(reservation))
+    if (!pool->waiting.length && take_files(reservation))
         return RESERVATION_HELD;
-    g_queue_push_tail(&pool->waiting, reservation);
     fail(error, SPIN_ERROR_SYSTEM,
-         "the login may open only %" G_GINT64_FORMAT " files (ulimit -Hn), which is too few for more ranks",
-         pool->most_files);
+         "the login may open only %" G_GINT64_FORMAT " files (ulimit -Hn), which is too few for %u more rank%s",
+         pool->most_files, ranks->len, ranks->len == 1 ? "" : "s");
+    if (AGENT_FILES + files_needed(reservation) > pool->most_files)
+        return RESERVATION_FAILED;
+    g_queue_push_tail(&pool->waiting, reservation);
     return RESERVATION_WAITS;
 }
 
@@ -87,8 +88,6 @@ void reservation_release(Reservation *reservation)
     gpu_watch_release(pool->gpu_watch, &reservation->gpus);
     g_hash_table_remove(pool->ports, GINT_TO_POINTER(reservation->port));
     reservation->port = 0;
-    if (reservation->files)
-        return_files(reservation, reservation->files);
-    else
-        g_queue_remove(&pool->waiting, reservation);
+    g_queue_remove(&pool->waiting, reservation);
+    return_files(reservation, reservation->files);
 }

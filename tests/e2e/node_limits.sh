@@ -93,6 +93,51 @@ test_jobs_wait_at_the_hard_limit_on_open_files() {
   succeeds job
 }
 
+test_a_gang_that_could_never_open_its_files_fails_at_once() {
+  start_sshd -o 'ForceCommand=ulimit -n 100; exec sh'
+  node a '' 'resources: {cpus: 100}'
+  spinctl apply a.yaml
+  shell_job job true 'ranks: 8' 'restart: {max_restarts: 0}'
+  exits 1 'only 100 files (ulimit -Hn), which is too few for 8 more ranks' spinctl apply job.yaml --wait
+}
+
+# The two nodes are one machine, so the new agent sees both ranks.
+test_a_new_agent_kills_only_what_its_node_had_started() {
+  local ranks other
+  start_sshd
+  node a '' 'resources: {cpus: 1}'
+  node b '' 'resources: {cpus: 1}'
+  shell_job job '[ $SPIN_ATTEMPT = 2 ] || exec sleep 600' 'ranks: 2' 'ranks_per_node: 1'
+  spinctl apply a.yaml b.yaml job.yaml
+  await_step job 0
+  mapfile -t ranks < <(status job '.ranks[].pid')
+  other=$(agent_pid job 1)
+  helpers+=("$other")
+  kill -STOP "$other"
+  kill -KILL "$(agent_pid job 0)"
+  eventually has_event job 'its agent killed'
+  is_gone "${ranks[0]}"
+  ! is_gone "${ranks[1]}" || die "the other node's rank was killed"
+  kill -CONT "$other"
+  succeeds job
+}
+
+# A command's launch.json is not synced before it has output, so a power cut may leave it so.
+test_a_gang_whose_launch_is_cut_short_is_left_alone() {
+  local agent launch
+  start_blind_sshd
+  node a ''
+  shell_job job '[ $SPIN_ATTEMPT = 2 ] || { echo mine >draft; echo up; exec sleep 600; }' 'restart: {max_restarts: 0}'
+  spinctl apply a.yaml job.yaml
+  eventually has_log job up
+  agent=$(agent_pid job 0)
+  launch=$(find nodes -name launch.json)
+  truncate -s 100 "$launch"
+  kill -KILL "$agent"
+  succeeds job
+  same "$(find "${launch%/*}" -name draft -exec cat {} +)" mine
+}
+
 start_logind() {
   mkdir bin runtime
   cp "$tests/e2e/fakes/busctl" bin
