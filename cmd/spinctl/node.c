@@ -62,8 +62,9 @@ static NodeStatus *remove_node(const char *name)
 
 static void refuse_twin(const NodeSpec *spec, const char *twin)
 {
-    g_autoptr(NodeStatus) left = remove_node(spec->name);
+    NodeStatus *left = remove_node(spec->name);
 
+    g_clear_pointer(&left, node_status_free);
     die(EXIT_BAD_INPUT,
         "%s is already the node %s, so %s was not added; to split a machine between nodes, give each its --cpus",
         spec->ssh.host ?: "this machine", twin, spec->name);
