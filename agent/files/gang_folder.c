@@ -12,6 +12,7 @@
 #define LAUNCH_FILE "launch.json"
 /* This link in a job's folder leads to the folder of the gang that is using it. */
 #define OWNER_LINK "gang"
+#define LINK_PREFIX "/tmp/spin-"
 
 enum {
     VACATE_TIMEOUT_MS = 30000,
@@ -29,7 +30,7 @@ GangFolder gang_folder_of(const char *agent_folder, Launch *launch)
                         agent_folder,
                         g_build_filename(agent_folder, "gangs", key, NULL),
                         g_build_filename(agent_folder, "jobs", name, NULL),
-                        g_strconcat("/tmp/spin-", name, NULL),
+                        g_strconcat(LINK_PREFIX, name, NULL),
                         .lock = -1};
 }
 
@@ -142,7 +143,7 @@ static void link_job_folder(GangFolder *folder)
 {
     folder->lock = open(folder->job_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     flock(folder->lock, LOCK_EX | LOCK_NB);
-    /* An agent that was killed leaves its link behind. */
+    /* An agent that was killed leaves its link behind until it starts again. */
     folder->has_link =
         symlink(folder->job_folder, folder->link) == 0 ||
         (is_abandoned(folder) && unlink(folder->link) == 0 && symlink(folder->job_folder, folder->link) == 0);
@@ -168,7 +169,11 @@ static bool make_command_folders(GangFolder *folder, GError **error)
 static bool empty_job_folder(const char *job_folder)
 {
     g_auto(Fd) fd = open(job_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    g_autofree char *link = g_strconcat(LINK_PREFIX, strrchr(job_folder, '/') + 1, NULL),
+                    *target = g_file_read_link(link, NULL);
 
+    if (g_strcmp0(target, job_folder) == 0)
+        unlink(link);
     for (const char *const *name = (const char *[]){OUTPUT_TREE, WORK_TREE, NULL}; *name; name++) {
         g_autofree char *moved = g_build_filename(OWNER_LINK, *name, NULL);
 
@@ -187,10 +192,8 @@ void gang_folder_vacate(GangFolder *folder)
 {
     if (!folder->is_in_job_folder)
         return;
-    if (folder->has_link && folder->lock >= 0)
-        unlink(folder->link);
-    fd_close(&folder->lock);
     folder->is_in_job_folder = !empty_job_folder(folder->job_folder);
+    fd_close(&folder->lock);
 }
 
 /* The gang's folder. */

@@ -55,8 +55,10 @@ bool listing_check(const Listing *listing, GError **error);
 void listing_free(Listing *listing);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Listing, listing_free)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a name cannot be in parentheses. */
 #define FOR_ENTRIES(entry, listing) \
     for (const ListingEntry *entry = listing_current(listing); (entry); (entry) = listing_next(listing))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef struct ListingWriter ListingWriter;
 

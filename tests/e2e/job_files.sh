@@ -52,6 +52,15 @@ test_the_working_folder_comes_home_from_a_node_that_sees_output_dir() {
   working_folder_comes_home
 }
 
+test_the_working_folder_outlasts_its_agent() {
+  shell_job job 'if [ -e open ]; then exec cat open; fi; exec 3>open; echo unsent >&3; echo up; sleep 600'
+  spinctl apply job.yaml
+  eventually has_log job up
+  kill -KILL "$(agent_pid job 0)"
+  succeeds job
+  same "$(spinctl logs job 2>/dev/null | xargs) $(contents runs/job)" 'up unsent ./work/open:unsent'
+}
+
 test_paths_and_links_outlast_a_restart_and_a_move() {
   use_a_blind_node
   cat >script <<SCRIPT
