@@ -44,7 +44,7 @@ char *interface_towards(const char *address)
     static GMutex mutex;
     static char *last_address, *last_name;
     static int64_t stale_at_us;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
 
     if (g_strcmp0(address, last_address) != 0 || g_get_monotonic_time() >= stale_at_us) {
         replace_text(&last_address, g_strdup(address));
