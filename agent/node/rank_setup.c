@@ -11,7 +11,13 @@
 
 char *rank_token(const Launch *launch, int rank)
 {
-    return rank == UNSET ? g_strconcat(launch->token, "/", NULL) : g_strdup_printf("%s/%d/", launch->token, rank);
+    return g_strdup_printf("%s/%d/", launch->token, rank);
+}
+
+/* A script that is told of an earlier attempt may look for its checkpoint, so one that was refused does not count. */
+static int64_t starts_before(const Launch *launch)
+{
+    return launch->attempt - 1 - launch->refusals;
 }
 
 static int rank_of(const RankPlacement *placement)
@@ -76,7 +82,7 @@ static void add_launcher_variables(GHashTable *env, const Launch *launch, int ra
     set_number(env, "LOCAL_SIZE", launch->ranks->len);
     set_number(env, "ROLE_RANK", rank);
     set_number(env, "ROLE_WORLD_SIZE", launch->world_size);
-    set_number(env, "TORCHELASTIC_RESTART_COUNT", launch->attempt - 1);
+    set_number(env, "TORCHELASTIC_RESTART_COUNT", starts_before(launch));
     set_number(env, "TORCHELASTIC_MAX_RESTARTS", launch->spec->restart.max_restarts);
     set_text(env, "TORCHELASTIC_RUN_ID", g_strdup(launch->spec->name));
 }
@@ -119,7 +125,7 @@ static void add_placement(GHashTable *env, const RankPlacement *placement)
     const SyncSet *spec = launch->spec;
 
     set_text(env, "SPIN_JOB", g_strdup(spec->name));
-    set_number(env, "SPIN_ATTEMPT", launch->attempt);
+    set_number(env, "SPIN_ATTEMPT", starts_before(launch) + 1);
     set_text(env, "SPIN_OUTPUT_DIR", gang_folder_output_path(folder));
     set_text(env, "SPIN_GPU_NUMBERS", list_gpus(placement, true));
     set_text(env, "CUDA_VISIBLE_DEVICES", list_gpus(placement, false));

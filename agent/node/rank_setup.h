@@ -17,7 +17,7 @@ typedef struct {
     const PrivateValues *private; /* It may be NULL. */
 } RankPlacement;
 
-/* Returns what is in the environment of all that the rank starts, or for UNSET the prefix of all ranks' tokens. */
+/* Returns what is in the environment of all that the rank starts. */
 char *rank_token(const Launch *launch, int rank);
 /* Works like supervisor_spawn. */
 GPid rank_spawn(const RankPlacement *placement, SupervisorEnds ends, GError **error);
