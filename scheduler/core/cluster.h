@@ -146,6 +146,7 @@ typedef struct {
     Phase phase;
     Goal goal;
     int64_t restarts; /* These were spent since the last new checkpoint. */
+    int64_t refusals; /* So many attempts were refused their GPUs, and ran nothing. */
     int64_t not_before_ms;
     int64_t threads; /* Each rank has so many. It is kept, since the engine's bits depend on it. */
     int64_t step;

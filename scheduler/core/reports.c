@@ -37,7 +37,8 @@ static void take_exit(Cluster *cluster, Job *job, int64_t index, const RankRepor
                                     : g_strdup_printf("exited with code %d", code);
     bool show_tail = !error && tail && *tail;
     if (attempt_end(cluster, job,
-                    blame(rank->member, job_is_engine(job) && code == RANK_EXIT_NOT_RETRYABLE ? ENDING_NOT_RETRYABLE : ENDING_FAILED),
+                    blame(rank->member,
+                          job_is_engine(job) && code == RANK_EXIT_NOT_RETRYABLE ? ENDING_NOT_RETRYABLE : ENDING_FAILED),
                     "rank %" G_GINT64_FORMAT " on %s %s%s%s", index, rank->member->node, how,
                     show_tail ? "; its last output:\n" : "", show_tail ? tail : ""))
         job->culprit = index;
@@ -91,8 +92,8 @@ static void take_rank_report(Cluster *cluster, Job *job, const Member *member, c
         rank->halted_step = report->halted_step;
         /* Once the ranks are being killed, losing a peer is expected. */
         if (job->desired < DESIRED_KILL)
-            attempt_end(cluster, job, blame(member, ENDING_BROKEN), "rank %" G_GINT64_FORMAT " on %s lost the connection to its peers",
-                        index, member->node);
+            attempt_end(cluster, job, blame(member, ENDING_BROKEN),
+                        "rank %" G_GINT64_FORMAT " on %s lost the connection to its peers", index, member->node);
     }
 }
 
@@ -108,6 +109,7 @@ void attempt_take_report(Cluster *cluster, Job *job, Member *member, const GangR
         attempt_end(cluster, job, ENDING_LOST, "node %s was rebooted, or its agent killed", member->node);
     }
     if (gang->refused) {
+        job->refusals += job->stage == STAGE_PREPARING;
         if (attempt_end(cluster, job, ENDING_MOVED, "node %s: %s", member->node, gang->error ?: "a GPU is taken"))
             job->not_before_ms = cluster->now_ms + AFTER_REFUSAL_MS;
     } else if (gang->error && attempt_end(cluster, job, ENDING_FAILED, "node %s: %s", member->node, gang->error)) {

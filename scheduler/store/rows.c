@@ -7,6 +7,7 @@ static CODEC(job_codec, Job, MEMBERS(
     REQUIRED(Job, phase, .names = phase_names),
     REQUIRED(Job, goal, .names = goal_names),
     REQUIRED(Job, restarts),
+    OPTIONAL(Job, refusals),
     REQUIRED(Job, not_before_ms),
     REQUIRED(Job, threads),
     REQUIRED(Job, step),

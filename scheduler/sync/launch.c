@@ -52,6 +52,7 @@ Launch *launch_for_node(const Cluster *cluster, const Job *job, const char *name
         .group_rank = (int)group_rank,
         .group_count = (int)job->members->len,
         .node_millicpus = node_capacity(node).millicpus,
+        .refusals = job->refusals,
         .shares_gpus = node->spec->resources.share_gpus == SHARE_GPUS_ALWAYS,
         .local = !node->spec->ssh.host,
         .blob_folder = (char *)blob_folder,
