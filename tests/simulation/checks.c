@@ -71,8 +71,8 @@ static void check_job(World *world, const Job *job, Resources *free)
             phase_names[job->phase], stage_names[job->stage]);
     require(job->phase > PHASE_RUNNING || job->goal == GOAL_RUN, "%s runs against its user's will", job->name);
     require(is_live || !job->next.spec, "an edit of %s waits for nothing", job->name);
-    require(job->checkpoint_step <= slot_of(world, job)->latest_step || world->was_restored, "%s counts on a checkpoint that is not there",
-            job->name);
+    require(job->checkpoint_step <= slot_of(world, job)->latest_step || world->was_restored,
+            "%s counts on a checkpoint that is not there", job->name);
     if (is_live && job->stage != STAGE_CLOSING)
         check_gang_is_whole(world, job, free);
     if (job->phase != PHASE_SUCCEEDED)
@@ -140,7 +140,7 @@ void check_files_are_home(World *world, const Job *job)
         require(run->ranks[rank].log_bytes_home == run->ranks[rank].log_bytes, "a log of %s is cut short", job->name);
     }
     for (int step = LAST_STEP; has_all_nodes && !run->met_bad_disk && step > slot_of(world, job)->latest_step; step--)
-        require(!((run->whole | run->rescued) >> step & 1), "%s loses its checkpoint of step %d", job->name, step);
+        require(!run->engine || !save_must_come_home(run, step), "%s loses its checkpoint of step %d", job->name, step);
 }
 
 static guint64 mix_all(guint64 hash, const int64_t *values, size_t count)
@@ -160,17 +160,18 @@ static guint text_hash(const char *text)
 /* Of all that must survive a crash. The step need not: ranks report it again. */
 static guint64 fingerprint(const Job *job)
 {
-    guint64 print = MIX(0, job->id, job->created_ms, job->phase, job->goal, job->restarts, job->not_before_ms,
-                        job->threads, job->checkpoint_step, text_hash(job->cause), text_hash(job->warning),
-                        job->attempt, job->stage, job->desired, job->ending, text_hash(job->resume_path),
-                        job->resumed_from_step, job->is_disturbed, text_hash(job->token), job->master_port, job->culprit, job->rescuer,
-                        job->hung, job->now.plan->fresh, job->next.spec != NULL, job->priority, job->preempted,
-                        job->is_new_work, job->out_of_time, job->limit_spent_ms, job->counted_until_ms,
-                        job->usage.waiting_ms, job->usage.running_ms, job->usage.kept_ms, job->usage.kept_until_step);
+    guint64 print = MIX(
+        0, job->id, job->created_ms, job->phase, job->goal, job->restarts, job->not_before_ms, job->threads,
+        job->checkpoint_step, text_hash(job->cause), text_hash(job->warning), job->attempt, job->stage, job->desired,
+        job->ending, text_hash(job->resume_path), job->resumed_from_step, job->is_disturbed, text_hash(job->token),
+        job->master_port, job->culprit, job->rescuer, job->hung, job->now.plan->fresh, job->next.spec != NULL,
+        job->priority, job->preempted, job->is_new_work, job->out_of_time, job->limit_spent_ms, job->counted_until_ms,
+        job->usage.waiting_ms, job->usage.running_ms, job->usage.kept_ms, job->usage.kept_until_step);
 
     FOR_EACH (Rank, rank, job->ranks)
-        print = MIX(print, text_hash(rank->member->node), rank->member->state, rank->member->holding, rank->booked.millicpus,
-                    rank->booked.memory_bytes, rank->booked.gpus, rank->pid, rank->exit_code, rank->finished);
+        print = MIX(print, text_hash(rank->member->node), rank->member->state, rank->member->holding,
+                    rank->booked.millicpus, rank->booked.memory_bytes, rank->booked.gpus, rank->pid, rank->exit_code,
+                    rank->finished);
     return print;
 }
 
@@ -181,7 +182,8 @@ void check_from_here(World *world, const Cluster *cluster)
         Slot *slot = &world->slots[i];
 
         json_decref(slot->acknowledged);
-        slot->acknowledged = job && job->goal != GOAL_DELETE ? json_incref(job_latest_definition(job)->spec->json) : NULL;
+        slot->acknowledged =
+            job && job->goal != GOAL_DELETE ? json_incref(job_latest_definition(job)->spec->json) : NULL;
         slot->stored_print = job ? fingerprint(job) : 0;
     }
 }
@@ -300,7 +302,7 @@ static bool has_gang_to_collect(World *world, const Machine *machine)
         const Job *leftover = cluster_leftover(world->cluster, gang->run->job, gang->run->attempt);
 
         if (leftover ? !(leftover->restarts && gang->run->met_bad_disk && !gang->run->engine) && !gang->run->is_orphan
- : !gang->run->is_orphan && !gang->was_abandoned)
+                     : !gang->run->is_orphan && !gang->was_abandoned)
             return true;
     }
     return false;
@@ -310,7 +312,9 @@ const char *unfinished_business(World *world)
 {
     if (!shell_is_awake(world))
         return "the controller is away";
-    if (world->cluster->changes->jobs->len || world->cluster->changes->removed_jobs->len)
+
+    const Changes *changes = world->cluster->changes;
+    if (changes->jobs->len || changes->removed_jobs->len || changes->leftovers->len || changes->removed_leftovers->len)
         return "a change is not saved";
     FOR_EACH (Node, node, world->cluster->nodes) {
         if (node->leaving)

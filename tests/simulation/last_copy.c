@@ -16,7 +16,7 @@ static bool limit_drops(const Run *run, int step)
            count_later(run->begun, step) + count_later(run->rescued, step) >= limit + 2;
 }
 
-static bool must_come_home(const Run *run, int step)
+bool save_must_come_home(const Run *run, int step)
 {
     return (run->whole | run->rescued) >> step & 1 && !(run->committed >> step & 1) && step > run->first_step &&
            !limit_drops(run, step);
@@ -39,7 +39,7 @@ static bool has_part(World *world, const Run *run, const char *kind, int step, i
 static void check_saves(World *world, const Run *run)
 {
     for (int step = 0; step <= LAST_STEP; step++) {
-        if (!must_come_home(run, step) || (run->rescued >> step & 1 && has_part(world, run, "rescue", step, 0)))
+        if (!save_must_come_home(run, step) || (run->rescued >> step & 1 && has_part(world, run, "rescue", step, 0)))
             continue;
         for (int part = 0; part < run->world_size; part++)
             require(run->whole >> step & 1 && has_part(world, run, "save", step, part),
@@ -77,7 +77,7 @@ void check_no_last_copy_is_gone(World *world, const Run *run)
 void check_all_saves_are_home(const Run *run)
 {
     for (int step = 0; step <= LAST_STEP && !run->is_beyond_saving; step++)
-        require(!must_come_home(run, step), "%s succeeds without its save of step %d", run->token, step);
+        require(!save_must_come_home(run, step), "%s succeeds without its save of step %d", run->token, step);
 }
 
 void check_is_no_orphan(const NodeGang *gang, const Want *want)

@@ -42,8 +42,8 @@ typedef struct {
     int machine_of[MOST_RANKS];
     Process ranks[MOST_RANKS];
     bool was_adopted;
-    bool is_orphan;         /* The controller has been restored from a backup that is older. */
-    bool is_beyond_saving;  /* A node of it was wiped, or removed with a part that the others' saves need. */
+    bool is_orphan;        /* The controller has been restored from a backup that is older. */
+    bool is_beyond_saving; /* A node of it was wiped, or removed with a part that the others' saves need. */
     bool has_staging;
     int64_t first_metric;
     bool sabotaged;     /* It met a fault that may cost a restart. */
@@ -54,9 +54,9 @@ typedef struct {
     /* These have a bit for each step: some rank saved it; its regular save, or a rescue, is whole; it is home. */
     guint64 begun, whole, rescued, committed;
     bool exported;
-    Folder *written;                 /* This is all that a command's ranks have written, wherever it is. */
+    Folder *written;                  /* This is all that a command's ranks have written, wherever it is. */
     Folder *output, *aside, *staging; /* These are its files in output_dir. */
-    json_t *journals[MOST_MACHINES]; /* These are the controller's copies. */
+    json_t *journals[MOST_MACHINES];  /* These are the controller's copies. */
 } Run;
 
 typedef struct Machine Machine;
@@ -253,6 +253,8 @@ void backup_restore(World *world);
 /* last_copy.c */
 /* All that the run has made is still somewhere. Call it after every event that removes or replaces a file of it. */
 void check_no_last_copy_is_gone(World *world, const Run *run);
+/* Whether it is whole, is not home, and is one that save_total_limit keeps. */
+bool save_must_come_home(const Run *run, int step);
 void check_all_saves_are_home(const Run *run);
 /* A gang that the controller has no record of is never given an order. */
 void check_is_no_orphan(const NodeGang *gang, const Want *want);
