@@ -12,11 +12,11 @@ gpu_job() {
 }
 elsewhere() { SPIN_HOME=$PWD/home2 "$@"; }
 
-# The second agent has looked before the first locks, so it learns of the lock by being refused.
+# The second agent has looked before the first locks, so it learns of the lock by being refused. That is no restart.
 test_two_controllers_get_different_gpus() {
   use_fake_gpus
   gpu_job first 1 'sleep 600'
-  gpu_job second 1 true
+  gpu_job second 1 '[ $SPIN_ATTEMPT-$TORCHELASTIC_RESTART_COUNT = 1-0 ]'
   elsewhere this_machine 'cpus: 4'
   spinctl apply first.yaml
   await_step first 0
