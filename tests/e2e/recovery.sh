@@ -194,7 +194,7 @@ test_a_restart_waits_only_for_the_newest_save() {
   SECONDS=0
   await job '.attempt == 2 and .phase == "Running"'
   echo "it ran again after $SECONDS s, with $(status job .behind) to come" >&2
-  [[ $(checkpoint_steps job) != "[$(seq -s, $every $every $saved),"* ]] || die "the restart waited for every save"
+  [[ $(checkpoint_steps job) != "[$(seq -s, $every $every "$saved"),"* ]] || die "the restart waited for every save"
   holds job ".resumed_from_step >= $saved and .behind.saves > 10 and .behind.bytes > 0"
 
   cluster slow 1 10gbit
