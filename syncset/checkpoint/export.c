@@ -23,7 +23,8 @@ static bool export_assets(const Checkpoint *checkpoint, const char *folder, GErr
         g_autofree char *source = g_build_filename(checkpoint->path, file.name, NULL);
         g_autofree char *target = g_build_filename(folder, file.name, NULL);
 
-        if (is_exported(checkpoint, file.name) && !checkpoint_copy_asset(source, target, error))
+        if (is_exported(checkpoint, file.name) && !(checkpoints_keep_replaced(folder, file.name, &file, error) &&
+                                                    checkpoint_copy_asset(source, target, error)))
             return false;
     }
     return true;
@@ -43,11 +44,11 @@ static bool copy_tensor(CheckpointReader *reader, const StoredTensor *tensor, Sa
     return true;
 }
 
-static bool write_weights(const Checkpoint *checkpoint, CheckpointReader *reader, const char *path, GError **error)
+static bool write_weights(const Checkpoint *checkpoint, CheckpointReader *reader, const char *path, Blob *blob,
+                          GError **error)
 {
     size_t count = json_array_size(checkpoint->tensors);
     g_autofree StoredTensor *tensors = g_new0(StoredTensor, count);
-    Blob blob;
 
     for (size_t i = 0; i < count; i++)
         checkpoint_tensor_at(checkpoint, i, &tensors[i]);
@@ -59,7 +60,7 @@ static bool write_weights(const Checkpoint *checkpoint, CheckpointReader *reader
     for (size_t i = 0; i < count; i++)
         if (!copy_tensor(reader, &tensors[i], writer, error))
             return false;
-    return safetensors_writer_finish(writer, &blob, error);
+    return safetensors_writer_finish(writer, blob, error);
 }
 
 bool checkpoint_export(const Checkpoint *checkpoint, const char *folder, GError **error)
@@ -69,10 +70,13 @@ bool checkpoint_export(const Checkpoint *checkpoint, const char *folder, GError 
 
     g_autoptr(CheckpointReader) reader = checkpoint_reader_new(checkpoint, error);
     g_autofree char *unfinished = g_build_filename(folder, "." CHECKPOINT_EXPORTED_WEIGHTS ".unfinished", NULL);
-    g_autofree char *path = g_build_filename(
-        folder, checkpoint_is_of_adapter(checkpoint) ? ADAPTER_WEIGHTS : CHECKPOINT_EXPORTED_WEIGHTS, NULL);
+    const char *name = checkpoint_is_of_adapter(checkpoint) ? ADAPTER_WEIGHTS : CHECKPOINT_EXPORTED_WEIGHTS;
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    Blob blob;
 
-    if (!reader || !make_folder(folder, error) || !write_weights(checkpoint, reader, unfinished, error) ||
+    if (!reader || !make_folder(folder, error) || !write_weights(checkpoint, reader, unfinished, &blob, error) ||
+        !checkpoints_keep_replaced(folder, name, &(FileEntry){.checksum = blob.checksum.hex, .bytes = blob.bytes},
+                                   error) ||
         !export_assets(checkpoint, folder, error))
         return false;
     if (rename(unfinished, path) != 0)

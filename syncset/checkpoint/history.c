@@ -74,22 +74,32 @@ static bool move(const char *from, const char *to, GError **error)
     return rename(from, to) == 0 || fail_errno(error, "cannot move %s to %s", from, to);
 }
 
-static bool supersede_as(const char *output_dir, const char *path, const char *name, GError **error)
+/* If it `is_replaced` next, it also stays where it is, provided that the file system has hard links. */
+static bool supersede_as(const char *output_dir, const char *path, const char *name, bool is_replaced, GError **error)
 {
     g_autofree char *folder = g_build_filename(output_dir, SUPERSEDED, NULL);
     g_autofree char *target = g_build_filename(folder, name, NULL);
 
     for (int copy = 1; file_size(target) >= 0; copy++)
         replace_text(&target, g_strdup_printf("%s/%s.%d", folder, name, copy));
-    return make_folder(folder, error) && move(path, target, error) && sync_path(folder, error) &&
-           sync_path(output_dir, error);
+    return make_folder(folder, error) && ((is_replaced && link(path, target) == 0) || move(path, target, error)) &&
+           sync_path(folder, error) && sync_path(output_dir, error);
 }
 
 bool checkpoints_supersede(const char *output_dir, int64_t step, GError **error)
 {
     g_autofree char *path = checkpoint_path(output_dir, step), *name = g_path_get_basename(path);
 
-    return supersede_as(output_dir, path, name, error);
+    return supersede_as(output_dir, path, name, false, error);
+}
+
+bool checkpoints_keep_replaced(const char *output_dir, const char *name, const FileEntry *next, GError **error)
+{
+    g_autofree char *path = g_build_filename(output_dir, name, NULL);
+    int64_t bytes = file_size(path);
+
+    return bytes < 0 || (bytes == next->bytes && checkpoint_verify_file(path, next, NULL)) ||
+           supersede_as(output_dir, path, name, true, error);
 }
 
 static void remove_unlisted(const Checkpoint *staged)
@@ -184,7 +194,7 @@ static bool finish_deleting(const char *output_dir, const char *deleting, GError
 
     g_autofree char *name =
         checkpoint ? g_strdup_printf("from-" PREFIX "%" PRId64, checkpoint->step) : g_strdup("from-a-checkpoint");
-    return supersede_as(output_dir, deleting, name, error);
+    return supersede_as(output_dir, deleting, name, false, error);
 }
 
 bool checkpoints_delete(const char *output_dir, int64_t step, GError **error)

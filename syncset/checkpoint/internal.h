@@ -22,5 +22,8 @@ bool checkpoint_check(const Checkpoint *checkpoint, GError **error);
 bool checkpoint_verify_file(const char *path, const FileEntry *file, GError **error);
 bool checkpoint_write_manifest(const Checkpoint *checkpoint, GError **error);
 
+/* Keeps output_dir/NAME in superseded/, unless it has the contents of the `next` file of that name. */
+bool checkpoints_keep_replaced(const char *output_dir, const char *name, const FileEntry *next, GError **error);
+
 /* Copies a small file atomically and durably. */
 bool checkpoint_copy_asset(const char *source, const char *target, GError **error);

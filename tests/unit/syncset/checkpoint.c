@@ -264,6 +264,23 @@ static void test_damage_is_not_exported(void)
     g_assert_cmpint(file_size(folder), ==, -1);
 }
 
+static void test_export_keeps_what_it_replaces(void)
+{
+    g_autofree char *output = scratch_path("output"), *weights = scratch_path("output/model.safetensors");
+    g_autofree char *config = scratch_path("output/config.json"), *superseded = scratch_path("output/superseded");
+    g_autoptr(Checkpoint) checkpoint = save_and_open(output, 1, 1, 1);
+
+    g_assert_true(g_file_set_contents(weights, "mine", -1, NULL) && g_file_set_contents(config, "mine too", -1, NULL));
+    g_assert_true(checkpoint_export(checkpoint, output, NULL) && checkpoint_export(checkpoint, output, NULL));
+
+    g_autofree char *kept_weights = g_strconcat(superseded, "/model.safetensors", NULL);
+    g_autofree char *kept_config = g_strconcat(superseded, "/config.json", NULL);
+    g_assert_cmpint(file_size(kept_weights), ==, strlen("mine"));
+    g_assert_cmpint(file_size(kept_config), ==, strlen("mine too"));
+    /* The second export replaced nothing but its like. */
+    g_assert_true(remove(kept_weights) == 0 && remove(kept_config) == 0 && remove(superseded) == 0);
+}
+
 static void test_every_byte_of_the_manifest_counts(void)
 {
     g_autoptr(GError) error = NULL;
@@ -402,6 +419,7 @@ int main(int argc, char **argv)
     g_test_add_func("/checkpoint/file-names-stay-inside", test_file_names_stay_inside);
     g_test_add_func("/checkpoint/damage-falls-back", test_damage_falls_back);
     g_test_add_func("/checkpoint/damage-is-not-exported", test_damage_is_not_exported);
+    g_test_add_func("/checkpoint/export-keeps-what-it-replaces", test_export_keeps_what_it_replaces);
     g_test_add_func("/checkpoint/every-byte-of-the-manifest-counts", test_every_byte_of_the_manifest_counts);
     g_test_add_func("/checkpoint/renamed-is-not-trusted", test_renamed_checkpoint_is_not_trusted);
     g_test_add_func("/checkpoint/newer-format-is-left-alone", test_newer_format_is_left_alone);
