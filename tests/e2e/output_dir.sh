@@ -138,16 +138,16 @@ test_the_best_model_withstands_changed_checkpoints() { each_way the_checkpoints_
 test_ranks_wait_for_disk_space() {
   mkdir disk
   ln -s disk runs
-  mount -t tmpfs -o size=16m full disk || skip "mounting a small disk needs root"
+  mount -t tmpfs -o size=64m full disk || skip "mounting a small disk needs root"
   steady job 2 'save_steps: 20, save_total_limit: 1' 'restart: {hang_timeout: 3s}'
   launch srun 2 job
   saves_twice_more
   mkdir "$(dirname runs/job/.spin/*/owner)/step-1"
-  fallocate -l $(($(df -B1 --output=avail disk | tail -n 1) - 400000)) runs/ballast
+  fallocate -l $(($(df -B1 --output=avail disk | tail -n 1) - 2000000)) runs/ballast
   eventually grep -q 'waiting for disk space' job.log
-  sleep 4
-  kill -USR1 "${pids[1]}"
-  rm runs/ballast
+  sleep 3.5
+  # A stop may use the reserve.
+  kill -USR1 "${pids[@]}"
   ends_with 75 75
   lacks "$(<job.log)" warning
 }

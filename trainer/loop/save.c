@@ -72,13 +72,15 @@ static bool has_earlier_saves(const Save *save)
     return has_any;
 }
 
-/* Logs and journals must still fit afterwards. */
+/* Logs and journals must still fit afterwards, unless the job is stopping and will add little to them. */
 static bool lacks_room(const Save *save)
 {
     struct statvfs disk;
+    bool is_stopping = save->setup->order() == ORDER_STOP;
 
     return make_folder(save->setup->staging, NULL) && statvfs(save->setup->staging, &disk) == 0 &&
-           disk.f_bavail * disk.f_frsize < save->bytes + MIN(disk.f_blocks * disk.f_frsize / 20, 1 << 30);
+           disk.f_bavail * disk.f_frsize <
+               save->bytes + (is_stopping ? 0 : MIN(disk.f_blocks * disk.f_frsize / 20, 1 << 30));
 }
 
 /* Cleaning up after a failed write changes errno, but its text ends the message. */
