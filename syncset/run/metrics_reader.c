@@ -22,6 +22,8 @@ struct MetricsReader {
     char *piece;          /* It is freed once its lines are taken. */
     const char *at, *end; /* This is the rest of the piece, which is at `offset` in the file. */
     MetricRecord record;  /* The reader owns its JSON. */
+    MetricSkip skips;
+    void *skip_data;
 };
 
 char *metrics_path(const char *output_dir)
@@ -95,10 +97,37 @@ bool metrics_reader_fill(MetricsReader *reader, MetricsPiece *piece, GError **er
     return true;
 }
 
+void metrics_reader_skip(MetricsReader *reader, MetricSkip skips, void *data)
+{
+    reader->skips = skips;
+    reader->skip_data = data;
+}
+
+/* Returns UNSET unless the text begins as the engine's records do. */
+static int64_t peek_step(const char *text, const char *end)
+{
+    static const char start[] = "{\"step\":";
+    char head[32] = {0}, *rest;
+
+    memcpy(head, text, MIN((size_t)(end - text), sizeof head - 1));
+    if (!g_str_has_prefix(head, start) || !g_ascii_isdigit(head[strlen(start)]))
+        return UNSET;
+
+    int64_t step = g_ascii_strtoll(head + strlen(start), &rest, 10);
+    return *rest == ',' ? step : UNSET;
+}
+
+static bool is_skipped(const MetricsReader *reader, const char *line_end)
+{
+    int64_t step = reader->skips ? peek_step(reader->at, line_end) : UNSET;
+
+    return step != UNSET && reader->skips(step, peek_step(line_end + 1, reader->end), reader->skip_data);
+}
+
 const MetricRecord *metrics_reader_next(MetricsReader *reader)
 {
     for (const char *end; reader->piece && (end = memchr(reader->at, '\n', reader->end - reader->at));) {
-        json_t *json = reader->is_in_long_line
+        json_t *json = reader->is_in_long_line || is_skipped(reader, end)
                            ? NULL
                            : python_json_load(reader->at, end - reader->at, 0, ODD_NUMBERS_OF_DATA, NULL);
 
@@ -148,6 +177,12 @@ static char *key_of(const MetricRecord *record)
                            record->eval_set ?: "");
 }
 
+/* A record of a new step repeats none, and the next step's stands for it as the highest. */
+static bool is_between_steps(int64_t step, int64_t next_step, void *visit)
+{
+    return ((Visit *)visit)->last_step < step && step < next_step;
+}
+
 static void note_if_repeated(const MetricRecord *record, void *data)
 {
     Visit *visit = data;
@@ -158,7 +193,6 @@ static void note_if_repeated(const MetricRecord *record, void *data)
     if (record->step < visit->last_step || !g_hash_table_add(visit->of_last_step, key_of(record)))
         g_hash_table_insert(visit->repeats, key_of(record), g_memdup2(&line, sizeof line));
     visit->last_step = MAX(visit->last_step, record->step);
-    visit->end = line.end;
 }
 
 static json_t *read_line(const char *path, ByteRange line)
@@ -194,8 +228,10 @@ bool metrics_visit(const char *output_dir, MetricVisit visit, void *data, GError
     g_autoptr(GHashTable) repeats = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     Visit state = {first, UNSET, of_last_step, repeats, .visit = visit, .data = data};
 
+    metrics_reader_skip(first, is_between_steps, &state);
     if (!metrics_reader_scan(first, note_if_repeated, &state, error))
         return false;
+    state.end = first->offset;
     state.reader = second;
     return metrics_reader_scan(second, visit_latest, &state, error);
 }

@@ -32,6 +32,13 @@ MetricsReader *metrics_reader_new(const char *output_dir);
 void metrics_reader_free(MetricsReader *reader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(MetricsReader, metrics_reader_free)
 
+/*
+ * Parsing takes most of the time. With this, the reader passes over each line that begins as the engine's do and that
+ * `skips` picks, going by its step and by that of the next line, which may be UNSET.
+ */
+typedef bool (*MetricSkip)(int64_t step, int64_t next_step, void *data);
+void metrics_reader_skip(MetricsReader *reader, MetricSkip skips, void *data);
+
 /* Reads up to 2 MiB after the last line that was taken. A missing file is an empty one. */
 bool metrics_reader_fill(MetricsReader *reader, MetricsPiece *piece, GError **error);
 /* Returns the next record of the piece, in the file's order, or NULL. It lasts until the next call. */

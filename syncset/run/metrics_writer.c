@@ -115,6 +115,11 @@ static void drop(GArray *dropped, ByteRange range)
         g_array_append_val(dropped, range);
 }
 
+static bool stays(int64_t step, int64_t next_step, void *rewind)
+{
+    return step <= ((Rewind *)rewind)->step;
+}
+
 static void drop_if_later(const MetricRecord *record, void *data)
 {
     const Rewind *rewind = data;
@@ -160,8 +165,10 @@ bool metrics_rewind(const char *output_dir, int64_t step, GError **error)
     g_autoptr(GArray) dropped = g_array_new(false, false, sizeof(ByteRange));
     g_autofree char *path = metrics_path(output_dir),
                     *copy = g_build_filename(output_dir, "." METRICS_FILE ".rewound", NULL);
+    Rewind rewind = {reader, step, dropped};
 
-    if (!metrics_reader_scan(reader, drop_if_later, &(Rewind){reader, step, dropped}, error))
+    metrics_reader_skip(reader, stays, &rewind);
+    if (!metrics_reader_scan(reader, drop_if_later, &rewind, error))
         return false;
     /* A power cut may have left the last line without its end. */
     drop(dropped, (ByteRange){metrics_reader_line(reader).end, file_size(path)});
