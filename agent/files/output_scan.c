@@ -15,7 +15,7 @@ enum {
 typedef struct {
     const OutputScan *request;
     int64_t began_ns; /* It is real time, as files have it. */
-    Listing *known;
+    Listing *known, *earlier;
     ListingWriter *writer;
     GPtrArray *changes;
     bool is_tree_missing; /* It may have been purged from the node, so what it held stays in output_dir. */
@@ -47,10 +47,34 @@ static char *target_at_home(const OutputScan *request, const char *target)
     for (const char *const *alias = request->aliases; target && *alias; alias++) {
         const char *name = g_str_has_prefix(target, *alias) ? target + strlen(*alias) : "";
 
-        if (path_is_within(name, "/" OUTPUT_TREE) || path_is_within(name, "/" WORK_TREE))
-            return g_build_filename(request->output_dir, output_home_name(name + 1), NULL);
+        if (path_is_within(name, "/" OUTPUT_TREE) || path_is_within(name, "/" WORK_TREE)) {
+            g_autofree char *home_name = output_home_name(name + 1, request->work_name);
+
+            return g_build_filename(request->output_dir, home_name, NULL);
+        }
     }
     return g_strdup(target);
+}
+
+/*
+ * The output folder has a copy of the job's work folder, whose files share their places at home with the working
+ * folder's. Returns what follows that folder in the name, or NULL if it is not in it.
+ */
+static const char *name_in_work_copy(const OutputScan *request, const char *name)
+{
+    const char *work = request->work_name ?: WORK_TREE;
+    const char *rest = g_str_has_prefix(name, OUTPUT_TREE "/") ? name + strlen(OUTPUT_TREE "/") : "";
+
+    return path_is_within(rest, work) ? rest + strlen(work) : NULL;
+}
+
+static bool is_still_in_work(const OutputScan *request, const char *name)
+{
+    const char *rest = name_in_work_copy(request, name);
+    g_autofree char *path = rest ? g_strconcat(request->files, "/" WORK_TREE, rest, NULL) : NULL;
+    struct stat status;
+
+    return path && lstat(path, &status) == 0;
 }
 
 /* A file system that keeps only whole seconds may tick as slowly as every other one. */
@@ -72,7 +96,8 @@ static TreeStep list_as_known(const char *path, ListingEntry *entry, void *data,
         return TREE_FAILED;
     entry->target = target;
     entry->checksum = blob.checksum;
-    entry->changed_ns = is_recent(scan, entry) ? 0 : entry->changed_ns;
+    if (is_recent(scan, entry) && !name_in_work_copy(scan->request, entry->name))
+        entry->changed_ns = 0;
     listing_add(scan->writer, entry);
     return TREE_ENTER;
 }
@@ -119,7 +144,7 @@ static const ListingEntry *add_deletions_before(Scan *scan, const char *name)
             return order == 0 ? known : NULL;
         if (!strchr(known->name, '/'))
             scan->is_tree_missing = true;
-        else if (!scan->is_tree_missing)
+        else if (!scan->is_tree_missing && !is_still_in_work(scan->request, known->name))
             add_change(scan, (ListingEntry){ENTRY_DELETED, known->name}, known, true);
     }
     return NULL;
@@ -144,6 +169,9 @@ static bool is_as_known(Scan *scan, const char *path, const ListingEntry *entry,
         return false;
     if (known->changed_ns == entry->changed_ns)
         return true;
+    /* The command may have moved the same file here from its working folder, which must not count as deleting it. */
+    if (name_in_work_copy(scan->request, entry->name))
+        return false;
     if (!blob_of_file(path, &blob, NULL) || !g_str_equal(blob.checksum.hex, known->checksum.hex))
         return false;
     if (!is_recent(scan, entry)) {
@@ -155,6 +183,18 @@ static bool is_as_known(Scan *scan, const char *path, const ListingEntry *entry,
         listing_add(scan->writer, &refreshed);
     }
     return true;
+}
+
+/* A script that empties $SPIN_OUTPUT_DIR does not mean its working folder. */
+static bool is_gone_from_home(Scan *scan, const ListingEntry *entry)
+{
+    if (!listing_find(scan->earlier, entry->name))
+        return false;
+
+    g_autofree char *name = output_home_name(entry->name, scan->request->work_name);
+    g_autofree char *path = g_build_filename(scan->request->output_dir, name, NULL);
+    struct stat status;
+    return lstat(path, &status) != 0;
 }
 
 static TreeStep compare_with_known(const char *path, ListingEntry *entry, void *data, GError **error)
@@ -172,7 +212,8 @@ static TreeStep compare_with_known(const char *path, ListingEntry *entry, void *
     entry->target = target;
 
     const ListingEntry *known = add_deletions_before(scan, entry->name);
-    bool is_change = strchr(entry->name, '/') && !is_as_known(scan, path, entry, known);
+    bool is_change =
+        strchr(entry->name, '/') && (is_gone_from_home(scan, entry) || !is_as_known(scan, path, entry, known));
     scan->is_tree_missing = false;
     if (is_change || entry->kind == ENTRY_FOLDER || entry->inode)
         add_change(scan, *entry, known, is_change);
@@ -196,10 +237,10 @@ static void add_other_names(GPtrArray *changes)
 /* A `known` that a power cut has damaged ends at the damage, so that more is sent and less is deleted. */
 GPtrArray *output_scan_changes(const OutputScan *request, GError **error)
 {
-    g_autoptr(Listing) known = listing_open_optional(request->known);
+    g_autoptr(Listing) known = listing_open_optional(request->known), earlier = listing_open_optional(request->earlier);
     g_autoptr(GPtrArray) changes = g_ptr_array_new_with_free_func(change_free);
     g_autofree char *refreshed = refreshed_path(request);
-    Scan scan = {request, g_get_real_time() * 1000, known, .changes = changes};
+    Scan scan = {request, g_get_real_time() * 1000, known, earlier, .changes = changes};
     bool is_scanned = tree_walk(request->files, "", compare_with_known, &scan, error);
     g_autoptr(ListingWriter) writer = scan.writer;
 

@@ -16,6 +16,9 @@ typedef struct {
     const char *output_dir;
     bool has_ended;               /* Nothing writes any more, so a mode that keeps Spin out may be changed. */
     const atomic_bool *cancelled; /* It may be NULL. */
+    const char *work_name;        /* It is as in Launch. */
+    /* If it is given, what this listing has counts as changed once it is missing from `output_dir`. */
+    const char *earlier;
 } OutputScan;
 
 typedef struct {

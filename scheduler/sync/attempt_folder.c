@@ -3,6 +3,7 @@
 #include <glib/gstdio.h>
 
 #include "scheduler/sync/earlier_output.h"
+#include "scheduler/sync/work_name.h"
 #include "syncset/base/snapshot.h"
 #include "syncset/checkpoint/checkpoint.h"
 #include "syncset/run/commit_task.h"
@@ -42,6 +43,7 @@ static void place_clear(OutputPlace *place)
     g_free(place->replaced);
     g_free(place->records);
     g_free(place->inputs);
+    g_free(place->work_name);
     g_strfreev(place->nodes);
 }
 
@@ -100,11 +102,26 @@ static bool list_resume_files(AttemptFolder *folder, GError **error)
     return true;
 }
 
+static bool has_work(const OutputDir *output)
+{
+    return !output->spec->train && !output->spec->workdir && (output->remote || !output->spec->in_place);
+}
+
+static void name_work(AttemptFolder *folder)
+{
+    if (!has_work(&folder->output) || folder->place.is_leftover)
+        return;
+    replace_text(&folder->place.work_name, work_name_claim(folder->output.spec));
+    folder->contents.work_name = folder->place.work_name;
+}
+
 static bool prepare_earlier_output(AttemptFolder *folder, GError **error)
 {
     const OutputDir *output = &folder->output;
-    bool has_work = !output->spec->workdir && (output->remote || !output->spec->in_place);
-    json_t *restore = earlier_output_prepare(&folder->place, output->staging, has_work, output->remote, error);
+
+    name_work(folder);
+
+    json_t *restore = earlier_output_prepare(&folder->place, output->staging, has_work(output), output->remote, error);
 
     folder->contents.restore = restore;
     folder->has_staging |= !restore || json_object_size(restore);
@@ -114,7 +131,7 @@ static bool prepare_earlier_output(AttemptFolder *folder, GError **error)
 static bool open_folder(AttemptFolder *folder, SyncTask *task, GError **error)
 {
     OutputDir *output = &folder->output;
-    bool is_open = make_folder(folder->logs, error) && output_dir_open(output, error);
+    bool is_open = output_dir_open(output, error);
 
     task->notes = output->notes;
     task->opening = (Opening){output->resume_path, output->resume_step, output->latest_step};
@@ -123,8 +140,20 @@ static bool open_folder(AttemptFolder *folder, SyncTask *task, GError **error)
 
 static bool reopen_folder(AttemptFolder *folder, GError **error)
 {
+    name_work(folder);
     folder->contents.restore = json_read_file(folder->restore_list, NULL);
     return folder->output.has_left || (output_dir_reclaim(&folder->output, error) && list_resume_files(folder, error));
+}
+
+static bool merge(AttemptFolder *folder, SyncTask *task, const char *staged, GError **error)
+{
+    bool is_merged = make_folder(folder->logs, error) &&
+                     merge_delta(&folder->place, &task->merge, task->files, staged, &task->wanted, error);
+
+    /* This may have made work/, for the first time or after the user has removed output_dir. */
+    if (has_work(&folder->output) && !folder->place.is_leftover && !folder->place.work_name)
+        g_free(work_name_claim(folder->output.spec));
+    return is_merged;
 }
 
 bool attempt_folder_run(AttemptFolder *folder, SyncTask *task, GError **error)
@@ -145,8 +174,7 @@ bool attempt_folder_run(AttemptFolder *folder, SyncTask *task, GError **error)
         folder->has_staging = true;
         return make_private_folder(staged, error);
     case SYNC_TASK_MERGE:
-        return make_folder(folder->logs, error) &&
-               merge_delta(&folder->place, &task->merge, task->files, staged, &task->wanted, error);
+        return merge(folder, task, staged, error);
     case SYNC_TASK_REMOVE:
         return remove_tree(staged, error);
     }

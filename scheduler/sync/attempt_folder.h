@@ -10,6 +10,7 @@ typedef struct {
     char *token, *staging;
     json_t *resume;  /* This file set is of the checkpoint to start from. It may be NULL. */
     json_t *restore; /* This one is of a command's earlier output. It may be NULL. */
+    char *work_name; /* It is as in OutputPlace. */
 } FolderContents;
 
 /* It touches no file, and keeps no pointer to `job`. `logs` is the attempt's folder in $SPIN_HOME. */

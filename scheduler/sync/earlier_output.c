@@ -28,7 +28,7 @@ char *earlier_output_listing(const OutputPlace *place)
 
 char *changed_inputs_listing(const OutputPlace *place)
 {
-    return g_build_filename(place->output_dir, PRIVATE_FOLDER, "inputs", NULL);
+    return g_strconcat(place->output_dir, "/" PRIVATE_FOLDER "/", place->work_name ?: WORK_TREE, ".inputs", NULL);
 }
 
 Checksum input_version(const ListingEntry *input)
@@ -38,9 +38,9 @@ Checksum input_version(const ListingEntry *input)
 
 static bool add_entry(Gathering *gathering, const char *path, ListingEntry *entry, GError **error)
 {
-    const char *name = output_home_name(entry->name);
+    g_autofree char *name = output_home_name(entry->name, gathering->place->work_name);
 
-    entry->changed_ns = 0;
+    entry->changed_ns = output_mark(entry);
     if (entry->kind == ENTRY_FILE) {
         g_auto(Fd) fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
         g_autoptr(Hasher) hasher = hasher_new();
@@ -108,18 +108,21 @@ static TreeStep add_work(const char *path, ListingEntry *entry, void *data, GErr
     entry->checksum = blob.checksum;
     if (listing_same_content(entry, input))
         return TREE_ENTER;
-    return output_move_aside(place->output_dir, entry->name, place->aside, place->replaced, error) ? TREE_SKIP
-                                                                                                   : TREE_FAILED;
+
+    g_autofree char *home_name = output_home_name(entry->name, place->work_name);
+    return output_move_aside(place->output_dir, home_name, place->aside, place->replaced, error) ? TREE_SKIP
+                                                                                                 : TREE_FAILED;
 }
 
-static TreeStep add_output(const char *path, ListingEntry *entry, void *gathering, GError **error)
+static TreeStep add_output(const char *path, ListingEntry *entry, void *data, GError **error)
 {
-    const char *name = output_home_name(entry->name);
+    Gathering *gathering = data;
+    const char *name = entry->name + strlen(OUTPUT_TREE "/");
 
     if (g_str_equal(name, PRIVATE_FOLDER) || g_str_has_prefix(name, ASIDE_PREFIX))
         return TREE_SKIP;
     /* These are listed twice, and the two copies must not become one file. */
-    if (path_is_within(name, WORK_TREE))
+    if (path_is_within(name, gathering->place->work_name ?: WORK_TREE))
         entry->inode = -entry->inode;
     return add_entry(gathering, path, entry, error) ? TREE_ENTER : TREE_FAILED;
 }
@@ -168,7 +171,7 @@ static bool holds_output(const char *output_dir)
 json_t *earlier_output_prepare(const OutputPlace *place, const char *staging, bool has_work, bool is_remote,
                                GError **error)
 {
-    g_autofree char *work = g_build_filename(place->output_dir, WORK_TREE, NULL);
+    g_autofree char *work = g_build_filename(place->output_dir, place->work_name ?: WORK_TREE, NULL);
     g_autoptr(json_t) files = json_object();
 
     has_work = has_work && g_file_test(work, G_FILE_TEST_IS_DIR);
@@ -178,7 +181,8 @@ json_t *earlier_output_prepare(const OutputPlace *place, const char *staging, bo
     g_autofree char *folder = g_build_filename(staging, EARLIER_OUTPUT, NULL), *kept = earlier_output_listing(place);
     g_autofree char *listing = g_build_filename(folder, OUTPUT_LISTING, NULL);
     g_autofree char *contents_path = g_build_filename(folder, OUTPUT_CONTENTS, NULL);
-    if (!remove_tree(folder, error) || !remove_tree(kept, error) || !make_private_folder(folder, error))
+    if (!remove_tree(folder, error) || !remove_tree(kept, error) || !make_private_folder(folder, error) ||
+        !make_folder(place->records, error))
         return NULL;
 
     g_auto(Fd) contents = is_remote ? open(contents_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;

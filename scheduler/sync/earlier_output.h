@@ -1,7 +1,7 @@
 /*
  * What a command's next attempt starts with: output_dir as it is, and work/ in it laid over the job's `files`.
  *
- * The listing .spin/inputs in output_dir has each of the `files` that the command has changed or deleted, with the
+ * The listing .spin/work.inputs in output_dir has each of the `files` that the command has changed or deleted, with the
  * checksum of the version that it was given. The command's change counts for as long as the user gives that version.
  */
 #pragma once

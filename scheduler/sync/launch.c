@@ -61,6 +61,7 @@ Launch *launch_for_node(const Cluster *cluster, const Job *job, const char *name
         .inputs = job->now.plan->inputs,
         .resume = folder->resume,
         .restore = folder->restore,
+        .work_name = folder->work_name,
     };
     if (!launch.master_address) {
         fail(error, SPIN_ERROR_INPUT, "the address of node %s is unknown; set it in its spec",

@@ -24,7 +24,7 @@ typedef struct {
     bool has_changed_inputs;
     Root home, aside;
     char *lost_folder; /* A lower rank has a file under this name, so all that is in this node's folder goes aside. */
-    GHashTable *output_in_work; /* The command has these names of work/ in its output folder, too. */
+    GHashTable *output_in_work; /* The command has these names of the work folder in its output folder, too. */
     OutputStaging *staging;
     OutputEdits *edits;
 } Merge;
@@ -35,6 +35,8 @@ typedef struct {
     const ListingEntry *known; /* It last delivered this version, or began with it. It may be NULL. */
     const ListingEntry *lower; /* This is what the lowest rank has, if a lower one has the name. */
     bool is_contested;
+    /* A rank that writes in output_dir may have moved or copied the file there, so it is not Spin's to delete. */
+    bool is_ranks_own;
     const char *name; /* It is relative to output_dir. */
     FoundFile home, aside;
 } Clash;
@@ -42,6 +44,11 @@ typedef struct {
 static char *delivered_listing(const OutputPlace *place, int node)
 {
     return g_strconcat(place->records, "/", place->nodes[node], ".listing", NULL);
+}
+
+static bool is_shared(const MergeRequest *request)
+{
+    return request->shares || request->lower_shares || request->higher_shares;
 }
 
 /* What is behind a link is not in the folder. */
@@ -149,6 +156,7 @@ static bool plan_file(Merge *merge, Clash *clash, FoundFile *found, GError **err
 
     OutputEdit edit = edit_of(merge, clash, found, staged.is_whole ? EDIT_REPLACE : EDIT_APPEND);
     edit.staged = staged.name;
+    edit.is_marked = is_home && is_shared(merge->request) && !(clash->is_ranks_own && found_file_is(found, entry));
     output_edits_add(merge->edits, edit);
     return true;
 }
@@ -161,9 +169,10 @@ static bool plan(Merge *merge, Clash *clash, bool is_news, GError **error)
 
     if (entry->kind == ENTRY_DELETED) {
         /* It has moved the file from its working folder to the same place in output_dir. */
-        if (g_hash_table_contains(merge->output_in_work, entry->name))
+        if (path_is_within(entry->name, WORK_TREE) && g_hash_table_contains(merge->output_in_work, clash->name))
             return true;
-        if (!loses && (clash->home.entry.kind != ENTRY_FOLDER || other_owner(merge, clash) == UNSET))
+        if (!loses && !clash->is_ranks_own &&
+            (clash->home.entry.kind != ENTRY_FOLDER || other_owner(merge, clash) == UNSET))
             delete_known(merge, clash, &clash->home);
         delete_known(merge, clash, &clash->aside);
         return true;
@@ -194,11 +203,25 @@ static void note_changed_input(Merge *merge, const ListingEntry *entry)
     merge->has_changed_inputs = true;
 }
 
-static bool plan_entry(Merge *merge, const ListingEntry *delivered, const ListingEntry *news, GError **error)
+static bool is_as_placed(const Merge *merge, const Clash *clash)
+{
+    int64_t mark = output_mark(&clash->home.entry);
+
+    FOR_EACH (Listing, delivered, merge->delivered) {
+        const ListingEntry *version = listing_find(delivered, clash->entry->name);
+
+        if (version && version->changed_ns == mark)
+            return true;
+    }
+    return clash->known && clash->known->changed_ns == mark;
+}
+
+static bool plan_entry(Merge *merge, const char *name, const ListingEntry *delivered, const ListingEntry *news,
+                       GError **error)
 {
     const MergeRequest *request = merge->request;
     ListingEntry entry = *(news ?: delivered);
-    Clash clash = {&entry, .name = output_home_name(entry.name)};
+    Clash clash = {&entry, .name = name};
 
     clash.known = delivered ?: listing_find(merge->earlier, entry.name);
     clash.is_contested = request->higher_shares && path_is_within(entry.name, OUTPUT_TREE);
@@ -210,6 +233,8 @@ static bool plan_entry(Merge *merge, const ListingEntry *delivered, const Listin
         clash.is_contested |= theirs != NULL;
     }
     look(&merge->home, clash.name, &clash.home);
+    clash.is_ranks_own = is_shared(request) && path_is_within(entry.name, WORK_TREE) && clash.home.path &&
+                         clash.home.entry.kind != ENTRY_FOLDER && !is_as_placed(merge, &clash);
     if (merge->n_nodes > 1 || merge->place->is_leftover)
         look(&merge->aside, clash.name, &clash.aside);
     if (news)
@@ -230,11 +255,12 @@ static bool merge_entry(const ListingEntry *delivered, const ListingEntry *news,
 {
     Merge *merge = data;
     const ListingEntry *entry = news ?: delivered;
-    const char *name = output_home_name(entry->name);
+    g_autofree char *name = output_home_name(entry->name, merge->place->work_name);
 
-    if (entry->kind != ENTRY_DELETED && path_is_within(entry->name, OUTPUT_TREE "/" WORK_TREE))
+    if (entry->kind != ENTRY_DELETED && path_is_within(entry->name, OUTPUT_TREE) &&
+        path_is_within(name, merge->place->work_name ?: WORK_TREE))
         g_hash_table_add(merge->output_in_work, g_strdup(name));
-    return (!news && !merge->request->is_last) || !*name || plan_entry(merge, delivered, news, error);
+    return (!news && !merge->request->is_last) || !*name || plan_entry(merge, name, delivered, news, error);
 }
 
 /* The records. */
@@ -248,11 +274,29 @@ static bool record_changed_inputs(const Merge *merge, const char *changes, GErro
             sync_path(path, error) && sync_path(folder, error));
 }
 
+static bool add_marks(const Merge *merge, const char *from, const char *to, GError **error)
+{
+    g_autoptr(Listing) listing = listing_open(from);
+    g_autoptr(ListingWriter) writer = listing_create(to);
+
+    FOR_ENTRIES (delivered, listing) {
+        g_autofree char *name = output_home_name(delivered->name, merge->place->work_name);
+        ListingEntry entry = *delivered;
+
+        entry.changed_ns = output_edits_mark(merge->edits, name);
+        listing_add(writer, &entry);
+    }
+    return listing_check(listing, error) && listing_finish(writer, NULL, error);
+}
+
+/* If a rank writes in output_dir, each file's `changed_ns` on record is the mark that Spin left it with, or 0. */
 static bool record_delivery(const Merge *merge, const char *listing, GError **error)
 {
     g_autofree char *path = delivered_listing(merge->place, merge->request->node);
+    g_autofree char *marked = is_shared(merge->request) ? g_strconcat(listing, "-marked", NULL) : NULL;
 
-    return listing_update(path, listing, false, error) && sync_path(path, error);
+    return (!marked || add_marks(merge, listing, marked, error)) &&
+           listing_update(path, marked ?: listing, false, error) && sync_path(path, error);
 }
 
 static void open_merge(Merge *merge)

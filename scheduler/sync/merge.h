@@ -12,6 +12,7 @@ typedef struct {
     bool lower_shares, higher_shares; /* A node with a lower or a higher rank writes in output_dir itself. */
     bool is_last; /* The lower ranks' last changes have been merged, so every clash can be settled. */
     bool refills; /* What the node has delivered and output_dir has lost is brought again. */
+    bool shares;  /* This node writes in output_dir itself. */
 } MergeRequest;
 
 /*

@@ -15,6 +15,7 @@ struct OutputEdits {
     GArray *edits;
     GStringChunk *names;
     GHashTable *unsynced; /* These are paths. */
+    GHashTable *marks;    /* It maps names to an int64_t. */
     char *parent;         /* This folder is known to be ready. */
 };
 
@@ -23,10 +24,17 @@ int64_t output_edit_seen(const ListingEntry *entry)
     return (int64_t)(((uint64_t)entry->modified_ns * 1000003 + (uint64_t)entry->bytes) * 257 + entry->kind);
 }
 
+/* The ctime of a file with several names changes whenever one of them does. */
+int64_t output_mark(const ListingEntry *entry)
+{
+    return entry->inode ?: entry->changed_ns;
+}
+
 OutputEdits *output_edits_new(const char *staged, const char *aside, const char *replaced)
 {
     return NEW(OutputEdits, staged, aside, replaced, g_array_new(false, false, sizeof(OutputEdit)),
-               g_string_chunk_new(1 << 16), g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL));
+               g_string_chunk_new(1 << 16), g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+               g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free));
 }
 
 void output_edits_free(OutputEdits *edits)
@@ -34,6 +42,7 @@ void output_edits_free(OutputEdits *edits)
     g_array_unref(edits->edits);
     g_string_chunk_free(edits->names);
     g_hash_table_unref(edits->unsynced);
+    g_hash_table_unref(edits->marks);
     g_free(edits->parent);
     g_free(edits);
 }
@@ -216,16 +225,32 @@ static bool append(OutputEdits *edits, const OutputEdit *edit, const char *path,
     return stamp(edit, there.kind, path, error);
 }
 
+static bool replace(OutputEdits *edits, const OutputEdit *edit, const char *path, const char *staged, GError **error)
+{
+    sync_later(edits, g_path_get_dirname(path));
+    return make_parents(edits, edit, error) && make_way(edits, edit, path, staged, error) &&
+           (rename(staged, path) == 0 || fail_errno(error, "cannot write %s", path));
+}
+
 static bool place(OutputEdits *edits, const OutputEdit *edit, GError **error)
 {
     g_autofree char *path = g_build_filename(edit->root, edit->name, NULL);
     g_autofree char *staged = edit->staged ? g_build_filename(edits->staged, edit->staged, NULL) : NULL;
+    char target[PATH_MAX];
+    ListingEntry there;
 
-    if (edit->kind == EDIT_APPEND)
-        return append(edits, edit, path, staged, error);
-    sync_later(edits, g_path_get_dirname(path));
-    return make_parents(edits, edit, error) && make_way(edits, edit, path, staged, error) &&
-           (rename(staged, path) == 0 || fail_errno(error, "cannot write %s", path));
+    if (!(edit->kind == EDIT_APPEND ? append : replace)(edits, edit, path, staged, error))
+        return false;
+    if (edit->is_marked && tree_describe(path, &there, target))
+        g_hash_table_insert(edits->marks, (char *)edit->name, NEW(int64_t, output_mark(&there)));
+    return true;
+}
+
+int64_t output_edits_mark(const OutputEdits *edits, const char *name)
+{
+    const int64_t *mark = g_hash_table_lookup(edits->marks, name);
+
+    return mark ? *mark : 0;
 }
 
 /* What has changed since the plan saw it stays. */

@@ -24,10 +24,14 @@ typedef struct {
     /* What is there goes to this folder, which is borrowed. Without one it is given up, if it is still as `seen`. */
     const char *rescue;
     int64_t seen;
+    bool is_marked; /* Its mark is to be noted once it is in place. */
 } OutputEdit;
 
 /* Returns a number that changes when the file is written or replaced, but not when it gets or loses another name. */
 int64_t output_edit_seen(const ListingEntry *entry);
+
+/* Returns one that also changes when a look-alike is moved or copied over it, or it gets another mode. */
+int64_t output_mark(const ListingEntry *entry);
 
 typedef struct OutputEdits OutputEdits;
 
@@ -40,6 +44,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(OutputEdits, output_edits_free)
 void output_edits_add(OutputEdits *edits, OutputEdit edit);
 /* The edits are durable once it has succeeded. */
 bool output_edits_make(OutputEdits *edits, GError **error);
+/* Returns the mark that a file had once its edit was made, or 0 unless that `is_marked`. */
+int64_t output_edits_mark(const OutputEdits *edits, const char *name);
 
 /* Moves root/name to the same name in the folder `to`, which is in `aside`, or to a numbered name if that is taken. */
 bool output_move_aside(const char *root, const char *name, const char *aside, const char *to, GError **error);

@@ -157,7 +157,7 @@ static char *use_fetched(OutputStaging *staging, const ListingEntry *entry)
 {
     Checksum key = output_key(entry);
 
-    replace_text(&staging->last_name, g_strdup(staging->is_listed ? key.hex : output_home_name(entry->name)));
+    replace_text(&staging->last_name, staging->is_listed ? g_strdup(key.hex) : output_home_name(entry->name, NULL));
 
     char *path = g_build_filename(staging->folder, staging->last_name, NULL);
     if (file_size(path) < entry->bytes && json_object_size(staging->wanted) < MOST_WANTED_AT_ONCE) {

@@ -134,7 +134,8 @@ static FetchState fetch_missing(NodeOutput *node, GError **error)
 
 static void merge(OutputSync *outputs, NodeOutput *node)
 {
-    MergeRequest request = {node->index, .is_last = node->has_last, .refills = !node->is_retried};
+    MergeRequest request = {node->index, .is_last = node->has_last, .refills = !node->is_retried,
+                            .shares = node->is_shared};
 
     FOR_EACH (NodeOutput, other, outputs->nodes) {
         request.lower_shares |= other->is_shared && other->index < node->index;

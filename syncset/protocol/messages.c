@@ -33,6 +33,7 @@ CODEC(launch_codec, Launch, MEMBERS(
     REQUIRED(Launch, node_millicpus),
     OPTIONAL(Launch, shares_gpus),
     OPTIONAL(Launch, refusals),
+    OPTIONAL(Launch, work_name),
     REQUIRED(Launch, local),
     REQUIRED(Launch, blob_folder),
     REQUIRED(Launch, staging),

@@ -54,6 +54,7 @@ typedef struct {
     json_t *inputs, *resume, *restore;
 
     int64_t refusals; /* So many of the job's earlier attempts were refused their GPUs, and ran nothing. */
+    char *work_name;  /* The working folder comes home to this folder of output_dir, or to work/ if it is NULL. */
 } Launch;
 DECLARE_CODEC(Launch, launch)
 

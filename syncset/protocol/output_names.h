@@ -4,11 +4,12 @@
  */
 #pragma once
 
+#include "syncset/base/files.h"
 #include "syncset/base/listing.h"
 
 /* Every name in these listings is under one of two folders, and the folders around an entry are listed too. */
 #define OUTPUT_TREE "output" /* It stands for output_dir. */
-#define WORK_TREE "work"     /* It is the working folder, and stands for output_dir/work. */
+#define WORK_TREE "work"     /* It is the working folder, and stands for the job's work folder in output_dir. */
 
 #define OUTPUT_LISTING "listing"
 #define OUTPUT_CONTENTS "contents"
@@ -22,12 +23,16 @@ enum {
     OFFSET_IN_PLACE = -2, /* The file itself is to be read. Ask a delta for "KEY/NAME", with NAME percent-encoded. */
 };
 
-/* Returns where in output_dir a listed name belongs, which is "" for output_dir itself. */
-static inline const char *output_home_name(const char *name)
+/*
+ * Returns where in output_dir a listed name belongs, for g_free. That is "" for output_dir itself. `work_name` names
+ * the job's work folder there, and NULL stands for WORK_TREE.
+ */
+static inline char *output_home_name(const char *name, const char *work_name)
 {
-    const char *rest = g_str_has_prefix(name, OUTPUT_TREE) ? name + strlen(OUTPUT_TREE) : name;
+    const char *rest = strchrnul(name, '/');
 
-    return rest + (*rest == '/');
+    return path_is_within(name, WORK_TREE) ? g_strconcat(work_name ?: WORK_TREE, rest, NULL)
+                                           : g_strdup(rest + (*rest == '/'));
 }
 
 /* Returns a short name for this version of this file. */

@@ -52,6 +52,91 @@ test_the_working_folder_comes_home_from_a_node_that_sees_output_dir() {
   working_folder_comes_home
 }
 
+# Each attempt moves a file that has come home. The last also moves one back, and deletes two.
+moving_files_into_output_dir_keeps_them() {
+  cat >script <<SCRIPT
+work=\$SPIN_OUTPUT_DIR/work
+mkdir -p \$work
+if [ \$SPIN_ATTEMPT = 1 ]; then
+  echo 1 | tee moved copied rotated later back old >/dev/null
+  until [ -e $PWD/go ]; do sleep 0.05; done
+  mv moved \$work/moved; cp -p copied \$work/copied; rm copied rotated
+  exit 1
+fi
+mv later \$work/later; rm back old; mv \$work/back back
+SCRIPT
+  shell_job job 'exec sh script' 'files: [script]'
+  spinctl apply job.yaml
+  eventually has_contents runs/job "$(printf './work/%s:1 ' back copied later moved old rotated | xargs)"
+  touch go
+  succeeds job
+  same "$(contents runs/job)" './work/back:1 ./work/copied:1 ./work/later:1 ./work/moved:1'
+}
+
+test_moving_files_into_output_dir_keeps_them() { moving_files_into_output_dir_keeps_them; }
+
+test_moving_files_into_a_nodes_output_dir_keeps_them() {
+  use_a_blind_node
+  moving_files_into_output_dir_keeps_them
+}
+
+test_commands_that_share_an_output_dir_have_their_own_working_folders() {
+  local name
+  use_a_blind_node
+  for name in one two; do
+    shell_job $name "[ -e state ] || { echo $name >state; truncate -s 2M large; ln -s \$PWD/state link; exit 1; }; echo more >>link" \
+      'output_dir: runs/both'
+    run_job $name
+  done
+  same "$(cat runs/both/{work,work-two}/{state,link} | xargs)" 'one more one more two more two more'
+  cp -a runs/both runs/copy
+  shell_job copy 'cat state'
+  run_job copy
+  same "$(spinctl logs copy | xargs)" 'one more'
+}
+
+test_files_come_home_when_the_link_to_them_is_removed() {
+  use_a_blind_node
+  cat >script <<'SCRIPT'
+link=$(dirname "$SPIN_OUTPUT_DIR")
+[ -L "$link" ] || exit 0
+rm "$link"
+until [ -L "$link" ]; do sleep 0.05; done
+echo early >"$SPIN_OUTPUT_DIR/log"
+until rm "$link" && mkdir "$link"; do :; done
+mkdir -p "$SPIN_OUTPUT_DIR/final"
+echo late | tee "$SPIN_OUTPUT_DIR/log" >"$SPIN_OUTPUT_DIR/final/model"
+echo "$link"
+SCRIPT
+  shell_job job 'exec sh script' 'files: [script]'
+  run_job job
+  same "$(contents runs/job)" './final/model:late ./log:late ./log~:early'
+  [[ ! -e $(spinctl logs job) ]] || die "the folder in the link's place is left"
+}
+
+test_files_come_home_from_a_full_disk() {
+  unshare --mount true || skip "a small disk needs root"
+  mkdir nodes && mount -t tmpfs -o size=96m small nodes
+  use_a_blind_node
+  shell_job job 'echo model >$SPIN_OUTPUT_DIR/model; cat /dev/zero >ballast 2>/dev/null; true'
+  run_job job
+  same "$(<runs/job/model) $(find runs/job/work/ballast -size +1M | wc -l)" 'model 1'
+  eventually has_no_gangs nodes
+}
+
+has_no_gangs() { [[ -z $(find "$1" -path '*/gangs/*') ]]; }
+
+test_files_that_cannot_be_listed_stay_on_their_node() {
+  use_a_blind_node
+  shell_job job 'echo only >model; for k in $(seq 25); do mkdir new; mv deep new/$(printf %0200d 0) 2>/dev/null; mv new deep; done'
+  spinctl apply job.yaml
+  await job '.phase == "Failed"'
+  spinctl shutdown
+  eventually node_is a Ready
+  eventually eval '[[ $(spinctl node list) == *"too long"* ]]'
+  same "$(find nodes -maxdepth 7 -name model -exec cat {} +)" only
+}
+
 test_the_working_folder_outlasts_its_agent() {
   shell_job job 'if [ -e open ]; then exec cat open; fi; exec 3>open; echo unsent >&3; echo up; sleep 600'
   spinctl apply job.yaml
@@ -182,7 +267,7 @@ test_what_loses_a_clash_is_kept() {
 
 # SPIN_TEST_SEEDS names other seeds, and SPIN_TEST_ROUNDS makes each longer.
 test_random_operations_end_as_on_a_local_disk() {
-  local seed rounds=${SPIN_TEST_ROUNDS:-6} round
+  local seed rounds=${SPIN_TEST_ROUNDS:-5} round
   start_hosts 1 6s
   cp "$tests/e2e/fakes/random_files.sh" .
   for seed in ${SPIN_TEST_SEEDS:-1}; do

@@ -2,7 +2,7 @@
 # shellcheck disable=SC2016 # the scripts are for the ranks' shells
 # A command's SPIN_OUTPUT_DIR while it runs, on nodes that do not see output_dir.
 
-home_holds() { [[ $(cd runs/job && grep -r '' --exclude-dir=.spin . | sort | xargs) == "$1" ]]; }
+home_holds() { [[ $(cd runs/job && grep -r '' --exclude-dir={.spin,superseded} . | sort | xargs) == "$1" ]]; }
 
 test_a_scripts_checkpoint_survives_the_loss_of_its_node() {
   start_blind_sshd

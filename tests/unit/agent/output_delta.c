@@ -76,7 +76,7 @@ static void release(pid_t child)
 
 static void describe(const ListingEntry *entry, GString *words)
 {
-    const char *name = output_home_name(entry->name);
+    g_autofree char *name = output_home_name(entry->name, NULL);
     g_autofree char *path =
         g_build_filename("../delta", entry->offset >= 0 ? OUTPUT_CONTENTS : output_key(entry).hex, NULL);
     g_autofree char *bytes = NULL;
