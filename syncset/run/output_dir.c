@@ -151,7 +151,7 @@ static void disown_earlier_attempts(const OutputDir *folder)
         g_autofree char *token = g_path_get_basename(staging), *aside = staging_aside(staging);
 
         if (!folder->leftovers || !g_strv_contains((const char *const *)folder->leftovers, token))
-            staging_remove(staging, aside);
+            staging_remove(staging, aside, folder->leftovers != NULL);
     }
 }
 
@@ -392,7 +392,7 @@ bool output_dir_takes(const OutputDir *folder, int64_t step)
 
 void output_dir_remove_staging(const OutputDir *folder)
 {
-    staging_remove(folder->staging, folder->aside);
+    staging_remove(folder->staging, folder->aside, false);
 }
 
 /* The final model. */

@@ -128,8 +128,20 @@ static CommitTask *assemble(const char *path)
     return task;
 }
 
-/* Returns false if the folder has a complete save still. It has a manifest if a commit was cut short. */
-static bool salvage(const char *staging, const char *name, const CheckpointJob *job, const char *aside)
+static bool keep_parts(const char *path, const char *name, const char *aside)
+{
+    g_autofree char *folder = g_build_filename(aside, "unfinished", NULL), *kept = g_build_filename(folder, name, NULL);
+    g_autoptr(GDir) listing = g_dir_open(path, 0, NULL);
+
+    for (const char *inner; listing && (inner = g_dir_read_name(listing));)
+        if (g_str_has_prefix(inner, REPORT_PREFIX))
+            return make_folder(folder, NULL) && g_rename(path, kept) == 0;
+    return true;
+}
+
+/* Returns false if the folder still has something to keep. It has a manifest if a commit was cut short. */
+static bool salvage(const char *staging, const char *name, const CheckpointJob *job, const char *aside,
+                    bool keeps_parts)
 {
     g_autofree char *path = g_build_filename(staging, name, NULL), *output_dir = output_dir_of(staging);
     g_autofree char *token = g_path_get_basename(staging);
@@ -138,13 +150,15 @@ static bool salvage(const char *staging, const char *name, const CheckpointJob *
     g_autoptr(GError) fault = NULL;
     int64_t step = sealed ? sealed->step : task ? task->save->step : UNSET;
 
-    return step == UNSET || is_committed_in(output_dir, step, token) || is_committed_in(aside, step, token) ||
+    if (step == UNSET)
+        return !keeps_parts || keep_parts(path, name, aside);
+    return is_committed_in(output_dir, step, token) || is_committed_in(aside, step, token) ||
            (sealed ? checkpoints_commit(aside, sealed, &fault)
                    : staging_commit(staging, task->save, job, aside, &fault)) ||
            g_error_matches(fault, SPIN_ERROR, SPIN_ERROR_DAMAGED);
 }
 
-void staging_remove(const char *staging, const char *aside)
+void staging_remove(const char *staging, const char *aside, bool keeps_parts)
 {
     g_autoptr(CheckpointJob) job = staging_read_job(staging);
     g_autoptr(GDir) listing = g_dir_open(staging, 0, NULL);
@@ -156,7 +170,7 @@ void staging_remove(const char *staging, const char *aside)
     for (const char *name; (name = g_dir_read_name(listing));) {
         if (staged_step(name) == UNSET)
             continue;
-        if (salvage(staging, name, job ?: &(CheckpointJob){0}, aside))
+        if (salvage(staging, name, job ?: &(CheckpointJob){0}, aside, keeps_parts))
             remove_entry(staging, name);
         else
             is_any_left = true;

@@ -36,6 +36,7 @@ bool staging_commit(const char *staging, const StagedSave *save, const Checkpoin
 
 /*
  * Commits its complete saves in `aside`, and removes the rest. A save that cannot be moved stays, and so does whatever
- * the engine has not put there.
+ * the engine has not put there. If it `keeps_parts`, a save of which only some parts are whole moves to unfinished/ in
+ * `aside`, since a node may have the others.
  */
-void staging_remove(const char *staging, const char *aside);
+void staging_remove(const char *staging, const char *aside, bool keeps_parts);

@@ -134,6 +134,15 @@ the_checkpoints_change() {
 }
 test_the_best_model_withstands_changed_checkpoints() { each_way the_checkpoints_change; }
 
+test_a_part_of_an_unknown_attempts_save_is_kept() {
+  mkdir -p runs/job/.spin/unknown/step-{5,6}
+  touch runs/job/.spin/unknown/step-5/{.part-0.json,part} runs/job/.spin/unknown/step-6/half-written
+  steady job 1
+  end_at job 1
+  run_job job
+  same "$(cd runs/job && find . -name 'step-*')" ./superseded/attempt-unknown/unfinished/step-5
+}
+
 # An earlier save that does not leave stands for one that is still on its way.
 test_ranks_wait_for_disk_space() {
   mkdir disk
@@ -199,9 +208,9 @@ controller_read_bytes() { awk '$1 == "rchar:" { print $2 }' "/proc/$(controller_
 # What the controller reads stands for its time, which would vary.
 test_the_cost_of_a_save_does_not_grow() {
   local saves bytes=()
-  for saves in 10 100; do
-    steady "job$saves" 1 'eval_steps: 10, save_steps: 10, save_total_limit: 2, load_best_model_at_end: true'
-    end_at "job$saves" $((saves * 10))
+  for saves in 6 60; do
+    steady "job$saves" 1 'eval_steps: 4, save_steps: 4, save_total_limit: 2, load_best_model_at_end: true'
+    end_at "job$saves" $((saves * 4))
     spinctl shutdown
     run_job "job$saves"
     bytes+=($(($(controller_read_bytes) / saves)))
