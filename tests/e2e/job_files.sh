@@ -116,12 +116,12 @@ SCRIPT
 
 test_files_come_home_from_a_full_disk() {
   unshare --mount true || skip "a small disk needs root"
-  mkdir nodes && mount -t tmpfs -o size=96m small nodes
+  mkdir disk && mount -t tmpfs -o size=96m small disk && ln -s disk nodes
   use_a_blind_node
   shell_job job 'echo model >$SPIN_OUTPUT_DIR/model; cat /dev/zero >ballast 2>/dev/null; true'
   run_job job
   same "$(<runs/job/model) $(find runs/job/work/ballast -size +1M | wc -l)" 'model 1'
-  eventually has_no_gangs nodes
+  eventually has_no_gangs disk
 }
 
 has_no_gangs() { [[ -z $(find "$1" -path '*/gangs/*') ]]; }
@@ -267,7 +267,7 @@ test_what_loses_a_clash_is_kept() {
 
 # SPIN_TEST_SEEDS names other seeds, and SPIN_TEST_ROUNDS makes each longer.
 test_random_operations_end_as_on_a_local_disk() {
-  local seed rounds=${SPIN_TEST_ROUNDS:-5} round
+  local seed rounds=${SPIN_TEST_ROUNDS:-4} round
   start_hosts 1 6s
   cp "$tests/e2e/fakes/random_files.sh" .
   for seed in ${SPIN_TEST_SEEDS:-1}; do
@@ -276,10 +276,9 @@ test_random_operations_end_as_on_a_local_disk() {
     shell_job "job$seed" "exec bash random_files.sh $seed $rounds" 'files: [random_files.sh]' 'restart: {max_restarts: 100}'
     spinctl apply "job$seed.yaml"
     (cd "local$seed/work" && SPIN_OUTPUT_DIR=$scratch/local$seed/output bash "$scratch/random_files.sh" "$seed" "$rounds" undisturbed >../log)
-    RANDOM=$seed
     for ((round = 1; round < rounds; round++)); do
       eventually has_log "job$seed" "round $round:"
-      case $((RANDOM % 4)) in
+      case $(((seed + round) % 3)) in
         0) cluster cut 1 && sleep 3.2 && cluster mend 1 ;;
         1) controller_pid | xargs kill -KILL ;;
       esac

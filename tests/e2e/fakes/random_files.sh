@@ -56,8 +56,6 @@ for ((round = $(cat round 2>/dev/null || echo 0) + 1; round <= $2; round++)); do
   echo "$round" >round
   echo "round $round: $({ describe "$SPIN_OUTPUT_DIR" ./work && describe . '' "$SPIN_OUTPUT_DIR"; } | cksum)"
   if [[ -n ${3:-} ]] || ((round == $2)); then continue; fi
-  case $((RANDOM % 3)) in
-    0) exit 1 ;;
-    1) sleep 2.$((RANDOM % 5)) ;;
-  esac
+  ((($1 + round) % 2)) || exit 1
+  sleep 2.$((RANDOM % 5))
 done
