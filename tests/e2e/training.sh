@@ -330,7 +330,7 @@ test_the_best_is_sound_and_of_the_present_rows() {
   sed -i 's/max_steps: 6,/max_steps: 7,/' job.yaml
   run_job job
   has_event job 'the best checkpoint is damaged'
-  same "$(best_step job) $(ls runs/job/superseded)" '4 checkpoint-2'
+  same "$(best_step job) $(cd runs/job/superseded && echo *)" '4 checkpoint-2 model.safetensors'
   spinctl export runs/job/checkpoint-4 second
   cmp second/model.safetensors runs/job/model.safetensors
 

@@ -84,6 +84,12 @@ static void test_a_later_record_stands_in_the_earliers_place(void)
                 "[{'step':1,'loss':null,'mine':7},{'step':1,'eval_set':'a'},{'step':2,'loss':2}]");
     g_assert_true(metrics_rewind(test_folder(), 1, NULL));
     assert_rows(rows_of(metrics_rows_by_step), "[{'step':1,'loss':null,'mine':7},{'step':1,'eval_set':'a'}]");
+
+    /* The first pass does not parse the first two. */
+    put("w",
+        "{'step':1,'loss':1}\n{'step':2,'loss':2}\n{'step':3,'loss':3}\n{'step':2,'loss':5}\n{'step':4,'loss':4}\n");
+    assert_rows(rows_of(metrics_rows_by_step),
+                "[{'step':1,'loss':1},{'step':2,'loss':5},{'step':3,'loss':3},{'step':4,'loss':4}]");
 }
 
 static void test_epochs(void)
