@@ -366,3 +366,16 @@ test_a_large_apply_is_all_or_nothing() {
   spec wide 'command: ["true"]' "sweep: {env.A: [$(seq -s, 500)], env.B: [a$long, b$long]}"
   exits 2 'differ from each other by more than 12 MiB' spinctl apply wide.yaml
 }
+
+test_the_results_of_a_job_further_up_the_chain_are_refused() {
+  shell_job prepare 'echo made >$SPIN_OUTPUT_DIR/data'
+  shell_job train true 'after: [prepare]'
+  shell_job report 'cat runs/prepare/data' 'after: [train]' 'files: [runs/prepare/data]'
+  exits 2 'runs/prepare/data has the results of a job that it comes after only through another' \
+    spinctl apply prepare.yaml train.yaml report.yaml
+  spinctl apply prepare.yaml train.yaml --wait
+  exits 2 'only through another' spinctl apply report.yaml
+  sed -i 's/after: .train./after: [train, prepare]/' report.yaml
+  run_job report
+  same "$(spinctl logs report)" made
+}

@@ -7,36 +7,78 @@
 #include "cmd/spinctl/submit/store_inputs.h"
 #include "syncset/base/files.h"
 
-static void add_folders_of(const Specs *specs, const char *project, const char *name, GPtrArray *folders)
-{
-    guint n_before = folders->len;
+/* A walk back along `after`. */
+typedef struct {
+    json_t *given; /* Under each name of a job or a sweep that is being applied are the indexes of its specs. */
+    json_t *seen;  /* Its keys are the names that were reached, in that order. */
+    GPtrArray *folders;
+} Walk;
 
-    FOR_EACH (SyncSet, spec, specs->syncsets)
-        if (g_str_equal(spec->name, name) || g_strcmp0(syncset_sweep_name(spec), name) == 0)
-            g_ptr_array_add(folders, real_path(spec->output_dir));
-    if (folders->len > n_before)
-        return;
+static void reach(json_t *seen, const json_t *after)
+{
+    for (size_t i = 0; i < json_array_size(after); i++)
+        json_object_set(seen, json_string_value(json_array_get(after, i)), json_null());
+}
+
+static void index_spec(json_t *given, const char *name, guint index)
+{
+    if (!json_object_get(given, name))
+        json_object_set_new(given, name, json_array());
+    json_array_append_new(json_object_get(given, name), json_integer(index));
+}
+
+/* Adds the folders of the job or the sweep, and reaches what that comes after. Returns whether there is one. */
+static bool visit(const Specs *specs, const Walk *walk, const char *name)
+{
+    const json_t *indexes = json_object_get(walk->given, name);
+
+    for (size_t i = 0; i < json_array_size(indexes); i++) {
+        const SyncSet *spec = specs->syncsets->pdata[json_integer_value(json_array_get(indexes, i))];
+
+        g_ptr_array_add(walk->folders, real_path(spec->output_dir));
+        reach(walk->seen, spec->after);
+    }
+    if (indexes)
+        return true;
 
     g_autoptr(JobStatus) job = ask_if_there(name);
     g_autoptr(GPtrArray) members = job ? g_ptr_array_new() : ask_for_jobs((JobFilter){.sweep = name});
 
     if (job)
         g_ptr_array_add(members, job);
-    FOR_EACH (JobStatus, member, members)
-        g_ptr_array_add(folders, real_path(member->output_dir));
-    /* A job that is still to be applied will most likely write here, over what an earlier one has left. */
-    g_autofree char *likely = g_build_filename(project, "runs", name, NULL);
-    if (members->len == 0)
-        g_ptr_array_add(folders, real_path(likely));
+    FOR_EACH (JobStatus, member, members) {
+        g_ptr_array_add(walk->folders, real_path(member->output_dir));
+        reach(walk->seen, member->after);
+    }
+    return members->len > 0;
 }
 
-GPtrArray *find_after_folders(const Specs *specs, const char *project, const json_t *after)
+GPtrArray *find_after_folders(const Specs *specs, const char *project, const json_t *after, bool is_transitive)
 {
-    GPtrArray *folders = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(json_t) given = json_object(), seen = json_object();
+    Walk walk = {given, seen, g_ptr_array_new_with_free_func(g_free)};
+    const char *name;
+    json_t *unused;
 
-    for (size_t i = 0; i < json_array_size(after); i++)
-        add_folders_of(specs, project, json_string_value(json_array_get(after, i)), folders);
-    return folders;
+    for (guint i = 0; after && i < specs->syncsets->len; i++) {
+        const SyncSet *spec = specs->syncsets->pdata[i];
+
+        index_spec(given, spec->name, i);
+        if (syncset_sweep_name(spec))
+            index_spec(given, syncset_sweep_name(spec), i);
+    }
+    reach(seen, after);
+
+    size_t n_direct = json_object_size(seen), n_visited = 0;
+    json_object_foreach (seen, name, unused) {
+        bool is_direct = n_visited++ < n_direct;
+        g_autofree char *likely = g_build_filename(project, "runs", name, NULL);
+
+        /* A job that is still to be applied will most likely write there, over what an earlier one has left. */
+        if ((is_direct || is_transitive) && !visit(specs, &walk, name) && is_direct)
+            g_ptr_array_add(walk.folders, real_path(likely));
+    }
+    return walk.folders;
 }
 
 typedef struct {

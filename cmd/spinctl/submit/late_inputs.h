@@ -3,8 +3,11 @@
 
 #include "syncset/run/plan.h"
 
-/* Returns the real output_dirs of the jobs in `after`, whether they are among `specs` or the controller has them. */
-GPtrArray *find_after_folders(const Specs *specs, const char *project, const json_t *after);
+/*
+ * Returns the real output_dirs of the jobs in `after`, whether they are among `specs` or the controller has them. With
+ * `is_transitive`, it adds those of all the jobs that these come after.
+ */
+GPtrArray *find_after_folders(const Specs *specs, const char *project, const json_t *after, bool is_transitive);
 /*
  * Returns those paths of an engine job, or NULL if there are none. A model that was taken for one on the Hub, since its
  * folder is still missing, becomes a path in the spec.

@@ -54,15 +54,15 @@ void snapshots_free(Snapshots *snapshots)
     g_free(snapshots);
 }
 
-static GPtrArray *after_folders(Snapshots *snapshots, const SyncSet *spec)
+static GPtrArray *after_folders(Snapshots *snapshots, const SyncSet *spec, bool is_transitive)
 {
     const json_t *after = snapshots->defers && (spec->files || spec->train) ? spec->after : NULL;
-    g_autoptr(json_t) sources = json_pack("[s, O?]", spec->project, after);
+    g_autoptr(json_t) sources = json_pack("[s, O?, b]", spec->project, after, is_transitive);
     g_autofree char *key = json_to_line(sources);
 
     if (!g_hash_table_contains(snapshots->after_folders, key))
         g_hash_table_insert(snapshots->after_folders, g_strdup(key),
-                            find_after_folders(snapshots->specs, spec->project, after));
+                            find_after_folders(snapshots->specs, spec->project, after, is_transitive));
     return g_hash_table_lookup(snapshots->after_folders, key);
 }
 
@@ -86,7 +86,7 @@ static Plan *take_files(Snapshots *snapshots, const SyncSet *spec, Selection *se
         return plan_new(json_object());
     selection->project = spec->project;
     selection->results = result_folders(snapshots);
-    selection->after_folders = after_folders(snapshots, spec);
+    selection->after_folders = after_folders(snapshots, spec, true);
     return store_files(spec, (char *const *)paths, NULL, selection, snapshots->blob_folder, snapshots->specs->notes,
                        error);
 }
@@ -96,16 +96,30 @@ Plan *snapshots_try(Snapshots *snapshots, guint index, Selection *selection, GEr
     return take_files(snapshots, snapshots->specs->syncsets->pdata[index], selection, error);
 }
 
+/* Only the jobs in `after` itself are watched for new results, so those of an earlier one could be stale. */
+static void refuse_indirect_results(Snapshots *snapshots, const SyncSet *spec, char **late)
+{
+    Selection direct = {spec->project, NULL, after_folders(snapshots, spec, false)};
+
+    for (; *late; late++)
+        if (!path_is_late(&direct, *late))
+            die(EXIT_BAD_INPUT,
+                "%s: %s has the results of a job that it comes after only through another; add that job to its `after`",
+                spec->name, *late);
+}
+
 static Plan *take(Snapshots *snapshots, SyncSet *spec, GError **error)
 {
-    Selection selection = {.late = spec->train ? find_late_paths(spec, after_folders(snapshots, spec)) : NULL};
+    Selection selection = {.late = spec->train ? find_late_paths(spec, after_folders(snapshots, spec, true)) : NULL};
     Plan *plan = !spec->train     ? take_files(snapshots, spec, &selection, error)
                  : selection.late ? plan_new(json_object())
                                   : store_training_inputs(spec, snapshots->blob_folder, snapshots->specs->notes, error);
     g_auto(GStrv) late = selection.late;
 
-    if (plan && late)
+    if (plan && late) {
+        refuse_indirect_results(snapshots, spec, late);
         plan->late = NEW(LateInputs, g_steal_pointer(&late), json_incref(plan->inputs));
+    }
     return plan;
 }
 
