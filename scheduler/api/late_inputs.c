@@ -21,6 +21,8 @@ typedef struct {
 } Reader;
 
 static GHashTable *running_keys;
+/* This was the cluster's `jobs_considered` at the last search. Whatever lets a job need its inputs leads to a pass. */
+static int64_t searched_at = UNSET;
 
 /* Jobs with one key, such as the members of a sweep of commands, share a reader. An edit changes the key. */
 static char *key_of(const Cluster *cluster, const Job *job)
@@ -50,6 +52,7 @@ static void conclude(Reader *reader, Plan *plan, const char *message)
     /* The hold lasts until the stored plans name the new blobs. */
     state_commit(reader->state, NULL);
     g_hash_table_remove(running_keys, reader->key);
+    searched_at = UNSET;
     fd_close(&reader->hold);
     g_free(reader);
 }
@@ -97,6 +100,9 @@ void late_inputs_tick(State *state)
 {
     const Cluster *cluster = state_cluster(state);
 
+    if (searched_at == cluster->jobs_considered)
+        return;
+    searched_at = cluster->jobs_considered;
     running_keys = running_keys ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     /* A reader that cannot start takes jobs out of the queue. */
     for (guint i = 0; i < cluster->queue->len && g_hash_table_size(running_keys) < MAX_READERS; i++) {

@@ -102,6 +102,11 @@ Readiness dependency_readiness(const Cluster *cluster, const Job *job)
     return readiness != NOT_READY && lacks_inputs(cluster, job) ? NOT_READY : readiness;
 }
 
+bool dependency_waits_for_others(const Cluster *cluster, const Job *job)
+{
+    return readiness_of_others(cluster, job) == NOT_READY;
+}
+
 bool core_needs_inputs(const Cluster *cluster, const Job *job)
 {
     return job->now.plan->late && job->phase == PHASE_PENDING && readiness_of_others(cluster, job) == READY &&

@@ -109,6 +109,8 @@ typedef enum {
 } Readiness;
 
 Readiness dependency_readiness(const Cluster *cluster, const Job *job);
+/* Whether a job in its `after` is missing or far from done. */
+bool dependency_waits_for_others(const Cluster *cluster, const Job *job);
 /* Call this when the job starts. */
 void dependency_note_met(Job *job);
 /* Says why a job is not READY, for g_free. */

@@ -12,11 +12,18 @@ static bool have_same_estimates(const Plan *a, const Plan *b)
     return a->gang_sizes->len == b->gang_sizes->len && memcmp(&a->memory, &b->memory, sizeof a->memory) == 0;
 }
 
+static bool come_after_the_same(const Job *a, const Job *b)
+{
+    const json_t *x = a->is_new_work ? a->now.spec->after : NULL, *y = b->is_new_work ? b->now.spec->after : NULL;
+
+    return (!x && !y) || (json_equal(x, y) && g_strcmp0(a->met_after, b->met_after) == 0);
+}
+
 static bool are_alike(const Job *a, const Job *b)
 {
     const SyncSet *x = a->now.spec, *y = b->now.spec;
 
-    return a->sweep && a->sweep == b->sweep && a->priority == b->priority &&
+    return a->sweep && a->sweep == b->sweep && a->priority == b->priority && come_after_the_same(a, b) &&
            job_longest_stay_ms(a) == job_longest_stay_ms(b) && specs_have_same_layout(x, y) &&
            memcmp(&x->resources, &y->resources, sizeof x->resources) == 0 &&
            have_same_estimates(a->now.plan, b->now.plan);

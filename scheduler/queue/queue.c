@@ -170,7 +170,7 @@ static bool walk_queue(Pass *pass, Cluster *cluster)
 
         bool is_progress = consider(pass, job);
         started += is_progress;
-        if (job->wait.kind != WAIT_UNKNOWN && job != pass->last_blocked)
+        if (job->wait.kind != WAIT_UNKNOWN ? job != pass->last_blocked : dependency_waits_for_others(cluster, job))
             i = alike_skip(cluster, queue, i);
         if ((is_progress || i >= cursor) && pass->view.work - pass->work_on_reservations > WORK_ON_STARTS) {
             cluster->queue_cursor = MAX(MAX(i + 1, cursor) - started, 1);

@@ -272,17 +272,15 @@ static void test_long_queue(void)
     g_assert_false(cluster->queue_cursor || cluster->replan);
 }
 
-/* Returns what the passes cost while a sweep runs on 16 slots. */
-static int64_t work_of_a_sweep(int size)
+static void apply_sweep(const char *name, const char *fields, int size)
 {
     g_autoptr(Specs) specs = specs_new();
     g_autoptr(GString) text = g_string_new(NULL);
-    int64_t before = cluster->jobs_considered;
 
     g_string_printf(text,
-                    "{apiVersion: spin/v1, kind: SyncSet, metadata: {name: s%d}, spec: {" COMMAND
+                    "{apiVersion: spin/v1, kind: SyncSet, metadata: {name: %s%d}, spec: {%s" COMMAND
                     ", resources: {cpus: 1}, sweep: {env.N: [0",
-                    size);
+                    name, size, fields);
     for (int i = 1; i < size; i++)
         g_string_append_printf(text, ", %d", i);
     g_string_append(text, "]}}}");
@@ -291,7 +289,17 @@ static int64_t work_of_a_sweep(int size)
         core_apply(cluster, (Definition){g_ptr_array_steal_index(specs->syncsets, 0), plan_new(json_object())},
                    EDIT_MODEL, "");
     queue_settle(cluster);
+}
+
+/* Returns what the passes cost while a sweep runs on 16 slots, and then another that comes after it. */
+static int64_t work_of_a_sweep(int size)
+{
+    g_autofree char *after = g_strdup_printf("after: [first%d], ", size);
+    int64_t before = cluster->jobs_considered;
+
+    apply_sweep("first", "", size);
     g_assert_true(g_str_has_prefix(why_waiting(cluster->queue->pdata[cluster->queue->len - 1]), "it is behind"));
+    apply_sweep("second", after, size);
     while (cluster->live->len) {
         Job *job = cluster->live->pdata[0];
 
