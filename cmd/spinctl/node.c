@@ -49,7 +49,7 @@ static NodeStatus *remove_node(const char *name)
 {
     TELL(change_node, name, NODE_CHANGE_REMOVE);
     for (int64_t deadline_us = g_get_monotonic_time() + REMOVE_PATIENCE_US;; g_usleep(POLL_US)) {
-        g_autoptr(NodeList) list = ASK(list_nodes);
+        g_autoptr(NodeList) list = ask_for_nodes(0);
         const NodeStatus *node = find_node(list, name);
 
         if (!node)
@@ -305,6 +305,17 @@ static int drain(const Verb *verb, char **argv)
     return EXIT_DONE;
 }
 
+static int kill_unknown(const Verb *verb, char **argv)
+{
+    g_auto(GStrv) names = parse_arguments(verb, argv, &(Syntax){NULL, 1, 1}, NULL);
+
+    TELL(change_node, *names, NODE_CHANGE_KILL_UNKNOWN);
+    print_sentence(stdout,
+                   "the unknown gangs of node %s are being killed; `spinctl node list` says where their files are",
+                   *names);
+    return EXIT_DONE;
+}
+
 static void report_removal(const char *name, const NodeStatus *left)
 {
     if (!left)
@@ -356,6 +367,8 @@ static int run(const Verb *verb, char **argv)
                 "spinctl node check gpu1 --env SPIN_CUDA_LIBRARIES=/opt/cuda/lib"},
         &(Verb){"drain", "NODE...", "Move all jobs off a node, and keep new ones off it", drain},
         &(Verb){"undrain", "NODE...", "Let a node take jobs again", drain},
+        &(Verb){"kill-unknown", "NODE", "Kill its gangs that the controller has no record of, and keep their files",
+                kill_unknown},
         &(Verb){"remove", "NODE...", "Drain a node, empty its cache and forget it", remove_nodes},
         NULL,
     };

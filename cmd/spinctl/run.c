@@ -147,7 +147,7 @@ static int conclude(const JobStatus *status)
 /* Without a name, any node will do. */
 static bool has_ssh_node(const char *name)
 {
-    g_autoptr(NodeList) list = ASK(list_nodes);
+    g_autoptr(NodeList) list = ask_for_nodes(0);
 
     FOR_EACH (NodeStatus, node, list->nodes)
         if (node->host && (!name || g_str_equal(node->name, name)))

@@ -133,7 +133,7 @@ JobStatus *describe_job(const Cluster *cluster, const Job *job)
     const SyncSet *spec = job_latest_definition(job)->spec;
     const Plan *plan = job_latest_definition(job)->plan;
     GPtrArray *ranks = describe_ranks(job);
-    Behind behind = core_behind(cluster, job);
+    Backlog behind = core_behind(cluster, job);
     JobStatus *status = g_new(JobStatus, 1);
 
     *status = (JobStatus){
@@ -168,7 +168,7 @@ JobStatus *describe_job(const Cluster *cluster, const Job *job)
         .hub_commits = json_incref(plan->hub),
         .after_failed = spec->after && core_is_stranded(cluster, job),
         .usage = describe_usage(cluster, job),
-        .behind = behind.saves ? NEW(Backlog, behind.steps, behind.saves, behind.bytes) : NULL,
+        .behind = behind.saves ? g_memdup2(&behind, sizeof behind) : NULL,
     };
     return status;
 }

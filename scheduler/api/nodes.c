@@ -44,12 +44,23 @@ NodeApplied *serve_apply_node(Call *call, ApplyNode *params, GError **error)
     return result;
 }
 
-NodeList *serve_list_nodes(Call *call, Nothing *params, GError **error)
+NodeList *serve_list_nodes(Call *call, NodeQuery *params, GError **error)
 {
     NodeList *list = codec_new(&node_list_codec);
+    size_t bytes = 0;
 
-    FOR_EACH (Node, node, call->cluster->nodes)
-        g_ptr_array_add(list->nodes, describe_node(call->cluster, node));
+    FOR_EACH (Node, node, call->cluster->nodes) {
+        if (params->after && strverscmp(node->name, params->after) <= 0)
+            continue;
+        if ((list->more = bytes >= PAGE_BYTES))
+            break;
+
+        NodeStatus *status = describe_node(call->cluster, node);
+        g_autoptr(json_t) json = node_status_encode(status);
+
+        g_ptr_array_add(list->nodes, status);
+        bytes += json_dumpb(json, NULL, 0, JSON_COMPACT);
+    }
     return list;
 }
 
@@ -59,6 +70,8 @@ Nothing *serve_change_node(Call *call, ChangeNode *params, GError **error)
 
     if (!node)
         return NULL;
+    if (params->change == NODE_CHANGE_KILL_UNKNOWN)
+        return core_kill_unknown_gangs(call->cluster, node, error) ? NEW(Nothing) : NULL;
     if (params->change == NODE_CHANGE_REMOVE || params->change == NODE_CHANGE_FORGET)
         core_remove_node(call->cluster, node);
     else

@@ -387,7 +387,7 @@ void core_note_folder_stall(Job *job, bool is_stalled)
     job->waits_for_folder = is_stalled;
 }
 
-void core_note_behind(Job *job, Behind behind)
+void core_note_behind(Job *job, Backlog behind)
 {
     job->behind = behind;
 }

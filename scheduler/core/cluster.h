@@ -1,6 +1,7 @@
 /* All that the controller knows. Only the core and the queue write it; the other parts read it. */
 #pragma once
 
+#include "syncset/protocol/backlog.h"
 #include "syncset/protocol/messages.h"
 #include "syncset/protocol/phase.h"
 #include "syncset/run/plan.h"
@@ -130,12 +131,6 @@ typedef struct {
     int64_t attempt, ranks, at_ms;
 } Growth;
 
-/* The whole saves that are on nodes, and not yet in output_dir. */
-typedef struct {
-    int64_t saves, bytes;
-    int64_t steps; /* The newest is so far ahead of output_dir's latest checkpoint. */
-} Behind;
-
 /* A job, or a leftover: a copy of a job as it was when an attempt closed with files still on its nodes. */
 typedef struct {
     int64_t id;
@@ -184,7 +179,7 @@ typedef struct {
     bool is_edited;             /* The job has another spec. */
 
     /* The rest is not stored. */
-    Behind behind;
+    Backlog behind;
     bool waits_for_folder;   /* Its output_dir has taken seconds to answer. */
     bool is_awaited;         /* A leftover's nodes may be about to return. */
     bool awaits_older_saves; /* It closes once its leftovers have been collected. */
@@ -260,7 +255,7 @@ typedef struct Cluster {
     /* Where the next pass takes up the back of a queue that is too long for one, or 0. */
     guint queue_cursor;
     bool replan_after_lap;
-    int64_t jobs_considered; /* It counts over all passes, and is how their cost is tested. */
+    int64_t jobs_considered; /* It counts over all passes, so it rises after whatever may let a job start. */
     Changes *changes;
 } Cluster;
 

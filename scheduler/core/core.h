@@ -33,6 +33,8 @@ bool core_set_goal(Cluster *cluster, Job *job, Goal goal, GError **error);
 /* Returns whether the way to reach the node has changed. */
 bool core_apply_node(Cluster *cluster, NodeSpec *spec);
 void core_drain_node(Cluster *cluster, Node *node, bool draining);
+/* Kills each gang there that the controller has no record of, on all its nodes. It fails if none is running. */
+bool core_kill_unknown_gangs(Cluster *cluster, const Node *node, GError **error);
 void core_remove_node(Cluster *cluster, Node *node);
 /* Whether it is leaving, and neither has a part in an attempt nor is there with files to collect. */
 bool core_node_is_vacated(const Cluster *cluster, const Node *node);
@@ -50,7 +52,7 @@ typedef enum {
 /* Says whether a `train` job that leaves `gpus` out gets one. A job that exists keeps what it has. */
 GpuOffer core_gpu_offer(const Cluster *cluster, const char *job_name, const json_t *node_selector);
 /* This counts the saves of its leftovers too. */
-Behind core_behind(const Cluster *cluster, const Job *job);
+Backlog core_behind(const Cluster *cluster, const Job *job);
 /* Says what its live attempt waits for, if that is not plain, for g_free. It may return NULL. */
 char *core_explain_attempt(const Cluster *cluster, const Job *job);
 /* Names the node's unknown gangs, and the files that wait there, for g_free. It may return NULL. */
@@ -84,7 +86,7 @@ void core_attempt_failed(Cluster *cluster, Job *job, const GError *error);
 void core_checkpoint_committed(Cluster *cluster, Job *job, int64_t step);
 /* While output_dir is stalled, ranks that make no progress are not hung. */
 void core_note_folder_stall(Job *job, bool is_stalled);
-void core_note_behind(Job *job, Behind behind);
+void core_note_behind(Job *job, Backlog behind);
 /* Call it before core_attempt_closed, with the index of each member that has files which are not home. */
 void core_keep_member(Job *job, int member);
 /* Records a warning, which stops nothing. It shows in `status` until the next checkpoint. */

@@ -36,8 +36,10 @@ void job_tell_leftovers(Cluster *cluster, const Job *job, unsigned news)
             continue;
         leftover->is_adoptable &= !(news & JOB_MOVED_ON);
         leftover->is_edited |= news & JOB_EDITED;
-        if (news & JOB_DELETED)
+        if (news & JOB_DELETED) {
             leftover->history_until_step = UNSET;
+            leftover->not_before_ms = 0;
+        }
         job_touch(cluster, leftover);
     }
 }

@@ -44,9 +44,9 @@ static bool settle_holdings(const Cluster *cluster, Job *job)
         any |= member_holds_only_copy(member);
         any_in_cluster |= member_holds_only_copy(member) && cluster_node(cluster, member->node);
     }
-    /* A checkpoint needs every node's part. */
+    /* A checkpoint needs every node's part, and a node that was removed may be added again. */
     FOR_EACH (Member, member, job->members)
-        if (job_is_engine(job) && any_in_cluster)
+        if (job_is_engine(job) && (any_in_cluster || (any && cluster_job_by_id(cluster, job->id))))
             member->holding = MAX(member->holding, HOLDS_FILES);
     return any;
 }
@@ -93,7 +93,7 @@ void leftovers_take_attempt(Cluster *cluster, Job *job)
     else
         FOR_EACH (Member, member, job->members)
             member_forget(cluster, job, member);
-    job->behind = (Behind){0};
+    job->behind = (Backlog){0};
 }
 
 /* Goes by what the member held before it was collected. */
@@ -104,6 +104,15 @@ static void record_arrival(Cluster *cluster, Job *leftover, const Member *member
     if (job && (member->holding == HOLDS_UNSEEN || !job_is_engine(leftover)))
         job_event(cluster, job, "Superseded", "what only node %s had of attempt %" G_GINT64_FORMAT " is in %s",
                   member->node, leftover->attempt, leftover->aside);
+}
+
+/* Returns the name of a node that was removed with its parts of the engine's saves, or NULL. */
+static const char *removed_holder(const Cluster *cluster, const Job *leftover)
+{
+    FOR_EACH (Member, member, leftover->members)
+        if (job_is_engine(leftover) && member_holds_only_copy(member) && !cluster_node(cluster, member->node))
+            return member->node;
+    return NULL;
 }
 
 void leftover_collected(Cluster *cluster, Job *leftover, const GError *error)
@@ -120,10 +129,11 @@ void leftover_collected(Cluster *cluster, Job *leftover, const GError *error)
     leftover->stage = STAGE_NONE;
     job_touch(cluster, leftover);
     cluster->replan = true;
-    if (has_failed)
+    if (has_failed || removed_holder(cluster, leftover)) {
         leftover->not_before_ms =
             cluster->now_ms + MIN(FIRST_RETRY_MS << MIN(leftover->restarts, 10), LONGEST_RETRY_MS);
-    leftover->restarts += has_failed;
+        leftover->restarts++;
+    }
     if (settle_holdings(cluster, leftover))
         return;
     FOR_EACH (Member, member, leftover->members)
@@ -156,16 +166,21 @@ void leftovers_describe_node(const Cluster *cluster, const Node *node, GPtrArray
     FOR_EACH (Job, leftover, cluster->leftovers) {
         const Member *member = job_member(leftover, node->name);
 
-        if (member && member_holds_only_copy(member))
-            g_ptr_array_add(notes, g_strdup_printf("files of attempt %" G_GINT64_FORMAT " of \"%s\" wait there%s%s",
-                                                   leftover->attempt, leftover->name, leftover->warning ? ": " : "",
-                                                   leftover->warning ?: ""));
+        if (!member || !member_holds_only_copy(member))
+            continue;
+
+        const char *removed = removed_holder(cluster, leftover);
+        g_autofree char *why = removed
+                                   ? g_strdup_printf(" until node %s is added again, or the job is deleted", removed)
+                                   : g_strconcat(leftover->warning ? ": " : "", leftover->warning, NULL);
+        g_ptr_array_add(notes, g_strdup_printf("files of attempt %" G_GINT64_FORMAT " of \"%s\" wait there%s",
+                                               leftover->attempt, leftover->name, why));
     }
 }
 
-Behind core_behind(const Cluster *cluster, const Job *job)
+Backlog core_behind(const Cluster *cluster, const Job *job)
 {
-    Behind behind = job->behind;
+    Backlog behind = job->behind;
 
     FOR_EACH (Job, leftover, cluster->leftovers) {
         behind.saves += leftover->id == job->id ? leftover->behind.saves : 0;

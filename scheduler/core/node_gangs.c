@@ -1,7 +1,7 @@
 /*
  * Sorts the gangs that a node has. Each is part of a live attempt or of a leftover, or is on the node's list of those
  * to forget, or else is unknown: the controller's records are older than the gang, as after a restore. An unknown gang
- * may be the only copy of anything, so it is reported and left alone.
+ * may be the only copy of anything, so it is reported, and left alone unless the user has it killed.
  */
 #include "scheduler/core/internal.h"
 
@@ -21,25 +21,55 @@ static UnknownGang *find_unknown(const Cluster *cluster, const Node *node, int64
     return NULL;
 }
 
+#define NO_RECORD "which this controller has no record of"
+
 static char *describe_unknown(const UnknownGang *unknown)
 {
     const HeldGang *gang = unknown->gang;
+    bool is_live = gang->state < GANG_ENDED;
+    const char *node = unknown->node->name;
+    g_autofree char *advice = is_live ? g_strdup_printf(", and `spinctl node kill-unknown %s` ends it", node) : NULL;
 
-    return g_strdup_printf("attempt %" G_GINT64_FORMAT " of \"%s\", which this controller has no record of, %s on %s; "
-                           "its files stay in %s there",
-                           gang->attempt, gang->name ?: "a job", gang->state < GANG_ENDED ? "is running" : "has ended",
-                           unknown->node->name, gang->folder ?: "the work_dir");
+    return g_strdup_printf("attempt %" G_GINT64_FORMAT " of \"%s\", " NO_RECORD
+                           ", %s on %s; its files stay in %s there%s",
+                           gang->attempt, gang->name ?: "a job", is_live ? "is running" : "has ended", node,
+                           gang->folder ?: "the work_dir", advice ?: "");
 }
 
+/* A job of the same name shows a warning for as long as the gang runs. */
 static void report_unknown(Cluster *cluster, const UnknownGang *unknown)
 {
     Job *job = unknown->gang->name ? cluster_job(cluster, unknown->gang->name) : NULL;
     g_autofree char *text = describe_unknown(unknown);
+    bool is_live = unknown->gang->state < GANG_ENDED;
 
-    if (job && g_strcmp0(job->warning, text) != 0) {
-        job_event(cluster, job, "UnknownGang", "%s", text);
-        replace_text(&job->warning, g_steal_pointer(&text));
+    if (!job || (is_live ? g_strcmp0(job->warning, text) == 0 : !strstr(job->warning ?: "", NO_RECORD)))
+        return;
+    job_event(cluster, job, "UnknownGang", "%s", text);
+    replace_text(&job->warning, is_live ? g_strdup(text) : NULL);
+}
+
+static bool are_one_gang(const HeldGang *a, const HeldGang *b)
+{
+    return a->job == b->job && a->attempt == b->attempt && g_strcmp0(a->token, b->token) == 0;
+}
+
+bool core_kill_unknown_gangs(Cluster *cluster, const Node *node, GError **error)
+{
+    bool any = false;
+
+    if (!node->connected)
+        return fail(error, SPIN_ERROR_INPUT, "node %s is not connected", node->name);
+    FOR_EACH (UnknownGang, unknown, cluster->unknown_gangs) {
+        const HeldGang *gang = unknown->gang;
+        const UnknownGang *here = find_unknown(cluster, node, gang->job, gang->attempt);
+
+        if (gang->state >= GANG_ENDED || !here || !are_one_gang(here->gang, gang))
+            continue;
+        command(cluster, COMMAND_KILL, gang->job, gang->attempt, unknown->node->name);
+        any = true;
     }
+    return any || fail(error, SPIN_ERROR_INPUT, "no unknown gang is running on node %s", node->name);
 }
 
 static void add_up_unknown(Cluster *cluster, Node *node)
@@ -108,6 +138,9 @@ static Member *sort_gang(Cluster *cluster, Node *node, const HeldGang *gang, con
         return member;
     if (member) {
         member->is_told = false;
+        /* A leftover's last collection may have lacked this node. */
+        if (job->aside)
+            job->not_before_ms = 0;
         if (!job->aside && job->is_disturbed)
             command(cluster, COMMAND_KILL, gang->job, gang->attempt, node->name);
     } else if ((token && tokens_match(token, gang->token)) || gang->state < GANG_RUNNING) {

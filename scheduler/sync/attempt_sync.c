@@ -40,7 +40,7 @@ struct AttemptSync {
     /* Only the engine has a queue, and only while output_dir is the attempt's to write in. */
     CommitQueue *queue;
     CommitTask *fetching; /* This commit waits for its spooled files. */
-    Behind behind;        /* The core was last told this. */
+    Backlog behind;       /* The core was last told this. */
     GError *reopen_error;
     GError *last_error; /* This is the last reason why a result did not come home. */
 };
@@ -184,7 +184,7 @@ static bool fetch_save(AttemptSync *sync)
 static void tell_how_far_behind(AttemptSync *sync)
 {
     int64_t steps = commit_queue_newest_step(sync->queue) - MAX(commit_queue_latest_step(sync->queue), 0);
-    Behind behind = {commit_queue_count_waiting(sync->queue), commit_queue_waiting_bytes(sync->queue), MAX(steps, 0)};
+    Backlog behind = {MAX(steps, 0), commit_queue_count_waiting(sync->queue), commit_queue_waiting_bytes(sync->queue)};
 
     if (memcmp(&behind, &sync->behind, sizeof behind) != 0)
         outbox_add(&sync->outbox, (SyncCommand){SYNC_BEHIND, .behind = behind});

@@ -58,7 +58,7 @@ typedef struct {
 
     Opening opening;
     int64_t step;
-    Behind behind;
+    Backlog behind;
     GError *error;
 } SyncCommand;
 

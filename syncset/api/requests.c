@@ -51,7 +51,7 @@ static bool check_node_check(const void *value, GError **error)
     return check_string_map(((const CheckNode *)value)->env, "env", error);
 }
 
-static const char *const node_change_names[] = {"drain", "undrain", "remove", "forget", NULL};
+static const char *const node_change_names[] = {"drain", "undrain", "remove", "forget", "kill-unknown", NULL};
 static const char *const to_client_names[] = {"reply", "status", "goodbye", NULL};
 
 /* What wraps the parameters. No release may change it, or it could not tell another that they differ. */
@@ -147,7 +147,11 @@ CODEC(node_applied_codec, NodeApplied, MEMBERS(
     REQUIRED(NodeApplied, summary),
     REQUIRED(NodeApplied, replaces_implicit)));
 
-CODEC(node_list_codec, NodeList, MEMBERS(REQUIRED(NodeList, nodes, .of = &node_status_codec)));
+static CODEC(node_query_codec, NodeQuery, MEMBERS(OPTIONAL(NodeQuery, after)));
+
+CODEC(node_list_codec, NodeList, MEMBERS(
+    REQUIRED(NodeList, nodes, .of = &node_status_codec),
+    OPTIONAL(NodeList, more)));
 
 static CODEC(change_node_codec, ChangeNode, MEMBERS(
     REQUIRED(ChangeNode, name),

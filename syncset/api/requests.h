@@ -27,7 +27,7 @@
     X(list_logs, OfAttempt, of_attempt, LogSizes, log_sizes)            \
     X(read_log, LogRange, log_range, LogPiece, log_piece)               \
     X(apply_node, ApplyNode, apply_node, NodeApplied, node_applied)     \
-    X(list_nodes, Nothing, nothing, NodeList, node_list)                \
+    X(list_nodes, NodeQuery, node_query, NodeList, node_list)           \
     X(change_node, ChangeNode, change_node, Nothing, nothing)           \
     X(check_node, CheckNode, check_node, CheckProgress, check_progress) \
     X(overview, OverviewQuery, overview_query, Overview, overview)      \
@@ -138,7 +138,12 @@ typedef struct {
 } NodeApplied;
 
 typedef struct {
+    const char *after; /* It is NULL at first, and then the last name of each page. */
+} NodeQuery;
+
+typedef struct {
     GPtrArray *nodes;
+    bool more;
 } NodeList;
 
 typedef enum {
@@ -146,6 +151,7 @@ typedef enum {
     NODE_CHANGE_UNDRAIN,
     NODE_CHANGE_REMOVE,
     NODE_CHANGE_FORGET, /* It is removed without waiting to be cleaned. */
+    NODE_CHANGE_KILL_UNKNOWN,
 } NodeChange;
 
 typedef struct {

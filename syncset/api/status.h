@@ -6,6 +6,7 @@
 #pragma once
 
 #include "syncset/base/codec.h"
+#include "syncset/protocol/backlog.h"
 #include "syncset/protocol/phase.h"
 
 typedef struct {
@@ -28,11 +29,6 @@ typedef struct {
     int64_t attempts;
     double goodput; /* The share of its running time that went into steps that were kept, or NAN. */
 } JobUsage;
-
-/* How far output_dir is behind what the ranks have saved. */
-typedef struct {
-    int64_t steps, saves, bytes;
-} Backlog;
 
 /* A double that is not known is NAN. */
 typedef struct {

@@ -31,6 +31,18 @@ test_a_backup_brings_back_jobs_logs_and_snapshots_after_the_home_is_lost() {
   holds missing '.id > 1e15'
 }
 
+# It has database 2, with a job that has ended, one that waits, and a leftover on a node that was removed.
+test_a_backup_of_format_1_opens() {
+  xz -dc "$tests/fixtures/backup-format-1.xz" >state
+  spinctl restore state
+  same "$(spinctl status -o json | jq -r 'map(.name + ":" + .phase) | join(" ")')" 'ended:Succeeded lost:Cancelled waiting:Pending'
+  same "$(spinctl logs ended)" snapshot
+  has_event lost NodeLost
+  grep -rq snapshot "$SPIN_HOME/blobs"
+  spinctl shutdown
+  same "$(sql 'SELECT count(*) FROM leftovers')" 1
+}
+
 test_a_restore_can_be_undone_and_leaves_newer_ranks_running() {
   local pid
   shell_job old true
@@ -129,6 +141,15 @@ test_lists_come_in_pages_whatever_the_size_of_their_items() {
   shell_job wide true "after: [missing]" "sweep: {env.N: [$(seq -s , 45)], env.A: [$text], env.B: [$text]}"
   spinctl apply wide.yaml >/dev/null
   same "$(spinctl status -o json | jq length)" 45
+}
+
+test_nodes_come_in_pages() {
+  local i text
+  text=$(head -c 40000 /dev/zero | tr '\0' x)
+  for i in 1 2 9 10 11; do
+    printf -- '---\n{apiVersion: spin/v1, kind: Node, metadata: {name: n%s, labels: {a: %s}}, spec: {resources: {cpus: 1}}}\n' $i "$text"
+  done | spinctl apply - >/dev/null
+  same "$(spinctl node list -o json | jq -r 'map(.name | select(. != "local")) | join(" ")')" 'n1 n2 n9 n10 n11'
 }
 
 test_jobs_at_rest_leave_memory_and_come_back() {

@@ -158,6 +158,26 @@ test_a_gang_that_is_newer_than_a_copy_of_the_home_is_left_running() {
   same "$(find nodes -name result -exec cat {} +)" 'of attempt 1'
 }
 
+test_an_unknown_gang_can_be_killed() {
+  local pid
+  waiting_job job
+  spinctl status
+  spinctl backup state
+  spinctl apply job.yaml
+  eventually has_log job up
+  pid=$(status job '.ranks[0].pid')
+  spinctl restore state
+  spinctl apply job.yaml
+  await job '.reason | test("spinctl node kill-unknown local")'
+  spinctl node kill-unknown local
+  eventually is_gone "$pid"
+  touch go
+  succeeds job
+  holds job '.reason == ""'
+  has "$(spinctl node list)" 'has ended on local; its files stay in'
+  exits 2 'no unknown gang is running' spinctl node kill-unknown local
+}
+
 test_a_frozen_file_system_stalls_only_its_own_job() {
   truncate -s 16M image
   mkdir disk

@@ -296,11 +296,21 @@ static bool waits_for_another(World *world, const Job *job)
 }
 
 /* An unknown gang stays for its user, and so does a command's output that its node could not list. */
+static bool waits_for_a_removed_node(World *world, const Job *leftover)
+{
+    FOR_EACH (Member, member, leftover->members)
+        if (job_is_engine(leftover) && !cluster_node(world->cluster, member->node))
+            return leftover->restarts && cluster_job_by_id(world->cluster, leftover->id);
+    return false;
+}
+
 static bool has_gang_to_collect(World *world, const Machine *machine)
 {
     FOR_EACH (NodeGang, gang, machine->gangs) {
         const Job *leftover = cluster_leftover(world->cluster, gang->run->job, gang->run->attempt);
 
+        if (leftover && waits_for_a_removed_node(world, leftover))
+            continue;
         if (leftover ? !(leftover->restarts && gang->run->met_bad_disk && !gang->run->engine) && !gang->run->is_orphan
                      : !gang->run->is_orphan && !gang->was_abandoned)
             return true;

@@ -13,16 +13,23 @@ static void cut_link(World *world, Machine *machine)
     machine->cut_until_ms = world->now_ms + between(world, 0, 20000);
 }
 
-static void kill_agent(World *world, Machine *machine)
+static void kill_and_check(World *world, Machine *machine)
 {
     agent_kill(machine);
+    FOR_EACH (Run, run, world->runs)
+        check_no_last_copy_is_gone(world, run);
+}
+
+static void kill_agent(World *world, Machine *machine)
+{
+    kill_and_check(world, machine);
     shell_hang_up(world, machine);
 }
 
 /* Nothing tells the controller: its connection only falls silent. */
 static void reboot(World *world, Machine *machine)
 {
-    agent_kill(machine);
+    kill_and_check(world, machine);
     machine->down_until_ms = world->now_ms + between(world, 0, 20000);
     machine->severed = machine->dialled;
 }

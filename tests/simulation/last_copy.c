@@ -38,7 +38,9 @@ static bool has_part(World *world, const Run *run, const char *kind, int step, i
 
 static void check_saves(World *world, const Run *run)
 {
-    for (int step = 0; step <= LAST_STEP; step++) {
+    for (guint64 away = (run->whole | run->rescued) & ~run->committed; away; away &= away - 1) {
+        int step = __builtin_ctzll(away);
+
         if (!save_must_come_home(run, step) || (run->rescued >> step & 1 && has_part(world, run, "rescue", step, 0)))
             continue;
         for (int part = 0; part < run->world_size; part++)

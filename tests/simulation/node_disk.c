@@ -167,7 +167,6 @@ static void run_command(World *world, NodeGang *gang, const GangCommand *command
         break;
     case GANG_DO_DELETE_SAVE:
         delete_save(gang, command->folder);
-        check_no_last_copy_is_gone(world, gang->run);
         break;
     case GANG_DO_PACK_DELTA:
         pack_delta(world, gang, command->number);
@@ -182,7 +181,6 @@ static void run_command(World *world, NodeGang *gang, const GangCommand *command
     default:
         require(command->type == GANG_DO_REMOVE && !node_gang_has_living_ranks(gang), "a living rank loses its folder");
         gang->is_removed = true;
-        check_no_last_copy_is_gone(world, gang->run);
         agent_give_event(world, gang, (GangEvent){GANG_REMOVED});
     }
 }
@@ -211,5 +209,6 @@ void node_disk_tick(World *world, NodeGang *gang)
         else
             run_command(world, gang, &task->command);
         disk_task_free(task);
+        check_no_last_copy_is_gone(world, gang->run);
     }
 }

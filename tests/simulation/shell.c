@@ -89,12 +89,19 @@ static void remove_if_vacated(World *world, Node *node)
 {
     if (!core_node_is_vacated(world->cluster, node))
         return;
-    FOR_EACH (Job, leftover, world->cluster->leftovers)
-        if (job_is_engine(leftover) && leftover->members->len > 1 && job_member(leftover, node->name))
-            run_of(world, leftover)->is_beyond_saving = true;
     FOR_EACH (NodeGang, gang, machine_named(world, node->name)->gangs)
         gang->was_abandoned = true;
     core_forget_node(world->cluster, node);
+}
+
+/* A user who has both deleted a job and removed one of its nodes has given up the saves that need that node. */
+static void note_what_is_given_up(World *world)
+{
+    FOR_EACH (Job, leftover, world->cluster->leftovers)
+        FOR_EACH (Member, member, leftover->members)
+            if (job_is_engine(leftover) && leftover->members->len > 1 && !cluster_node(world->cluster, member->node) &&
+                !cluster_job_by_id(world->cluster, leftover->id))
+                run_of(world, leftover)->is_beyond_saving = true;
 }
 
 Changes *shell_save(World *world)
@@ -103,11 +110,13 @@ Changes *shell_save(World *world)
 
     for (guint i = world->cluster->nodes->len; i-- > 0;)
         remove_if_vacated(world, world->cluster->nodes->pdata[i]);
+    note_what_is_given_up(world);
     queue_settle(world->cluster);
 
     g_autoptr(Changes) changes = cluster_take_changes(world->cluster);
     if (changes->jobs->len + changes->nodes->len + changes->removed_jobs->len + changes->leftovers->len +
- changes->removed_leftovers->len && chance(world, world->crash_chance)) {
+            changes->removed_leftovers->len &&
+        chance(world, world->crash_chance)) {
         shell_crash(world);
         return NULL;
     }

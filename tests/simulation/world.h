@@ -43,7 +43,7 @@ typedef struct {
     Process ranks[MOST_RANKS];
     bool was_adopted;
     bool is_orphan;        /* The controller has been restored from a backup that is older. */
-    bool is_beyond_saving; /* A node of it was wiped, or removed with a part that the others' saves need. */
+    bool is_beyond_saving; /* A node of it was wiped; or one was removed, and its job deleted. */
     bool has_staging;
     int64_t first_metric;
     bool sabotaged;     /* It met a fault that may cost a restart. */
@@ -251,7 +251,7 @@ void backup_take(World *world);
 void backup_restore(World *world);
 
 /* last_copy.c */
-/* All that the run has made is still somewhere. Call it after every event that removes or replaces a file of it. */
+/* All that the run has made is still somewhere. Call it after every task of a disk, and every death of an agent. */
 void check_no_last_copy_is_gone(World *world, const Run *run);
 /* Whether it is whole, is not home, and is one that save_total_limit keeps. */
 bool save_must_come_home(const Run *run, int step);

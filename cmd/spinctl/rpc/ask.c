@@ -64,15 +64,28 @@ GPtrArray *ask_for_jobs(JobFilter filter)
     }
 }
 
+static NodeList *ask_for_all_pages_of_nodes(void)
+{
+    NodeList *all = ASK(list_nodes);
+
+    while (all->more) {
+        g_autoptr(NodeList) page = ASK(list_nodes, ((NodeStatus *)all->nodes->pdata[all->nodes->len - 1])->name);
+
+        all->more = page->more;
+        g_ptr_array_extend_and_steal(all->nodes, g_steal_pointer(&page->nodes));
+    }
+    return all;
+}
+
 NodeList *ask_for_nodes(int64_t patience_ms)
 {
     for (int64_t deadline_us = g_get_monotonic_time() + patience_ms * 1000;; g_usleep(NODE_POLL_US)) {
-        g_autoptr(NodeList) list = ASK(list_nodes);
+        g_autoptr(NodeList) list = ask_for_all_pages_of_nodes();
         bool connecting = false;
 
         FOR_EACH (NodeStatus, node, list->nodes)
             connecting |= node->connecting;
-        if (!connecting || g_get_monotonic_time() > deadline_us)
+        if (!connecting || g_get_monotonic_time() >= deadline_us)
             return g_steal_pointer(&list);
     }
 }

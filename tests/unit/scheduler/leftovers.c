@@ -120,6 +120,43 @@ static void test_a_node_forgets_only_what_is_collected(void)
     g_assert_cmpstr(take_commands(), ==, "forget a");
 }
 
+static void test_parts_wait_for_a_node_that_was_removed(void)
+{
+    Job *job = lose_network("ranks: 2, " ONE_CPU ENGINE), *leftover = cluster->leftovers->pdata[0];
+
+    core_remove_node(cluster, cluster_node(cluster, "b"));
+    core_forget_node(cluster, cluster_node(cluster, "b"));
+    come_back("a", job->token, "ended");
+    g_assert_cmpstr(take_commands(), ==, "close, kill a");
+    close_attempt(leftover);
+    g_assert_cmpstr(take_commands(), ==, "");
+
+    g_autofree char *notes = core_node_notes(cluster, cluster_node(cluster, "a"));
+    g_assert_nonnull(strstr(notes, "until node b is added again"));
+    set_goal(job, GOAL_DELETE);
+    g_assert_cmpstr(take_commands(), ==, "close, kill a");
+    close_attempt(leftover);
+    g_assert_cmpstr(take_commands(), ==, "forget a");
+}
+
+static void test_an_unknown_gang_is_killed_on_all_its_nodes(void)
+{
+    add_node("a", 1, 8, 0);
+    add_node("b", 1, 8, 0);
+    come_back("a", "newer", "running");
+    come_back("b", "newer", "running");
+
+    Job *job = apply("job", ONE_CPU COMMAND);
+    come_back("a", "newer", "running");
+    g_assert_nonnull(strstr(job->warning, "`spinctl node kill-unknown a`"));
+    g_assert_true(core_kill_unknown_gangs(cluster, cluster_node(cluster, "a"), NULL));
+    g_assert_cmpstr(take_commands(), ==, "kill b, kill a");
+    come_back("a", "newer", "ended");
+    come_back("b", "newer", "ended");
+    g_assert_null(job->warning);
+    g_assert_false(core_kill_unknown_gangs(cluster, cluster_node(cluster, "a"), NULL));
+}
+
 static void test_an_edit_prevents_adoption(void)
 {
     Job *job = lose_network(ONE_CPU COMMAND);
@@ -138,7 +175,7 @@ static void test_a_finished_job_waits_for_older_saves(void)
     start(job);
     core_checkpoint_committed(cluster, job, 50);
     core_keep_member(job, 0);
-    core_note_behind(job, (Behind){.saves = 4, .bytes = 400});
+    core_note_behind(job, (Backlog){.saves = 4, .bytes = 400});
     report_rank(job, 0, "'exit_code': 1");
     wind_up(job);
     start(job);
@@ -219,13 +256,17 @@ int main(int argc, char **argv)
     add_test("/leftovers/nodes-return-one-by-one", test_nodes_return_one_by_one);
     add_test("/leftovers/a-node-is-awaited-for-one-timeout", test_a_node_is_awaited_for_one_timeout);
     add_test("/leftovers/another-node-does-not-win-the-race", test_another_node_does_not_win_the_race);
-    add_test("/leftovers/a-gang-that-was-cut-apart-spends-no-restart", test_a_gang_that_was_cut_apart_spends_no_restart);
+    add_test("/leftovers/a-gang-that-was-cut-apart-spends-no-restart",
+             test_a_gang_that_was_cut_apart_spends_no_restart);
     add_test("/leftovers/a-suspended-job-is-adopted-and-stopped", test_a_suspended_job_is_adopted_and_stopped);
+    add_test("/leftovers/parts-wait-for-a-removed-node", test_parts_wait_for_a_node_that_was_removed);
+    add_test("/leftovers/an-unknown-gang-is-killed", test_an_unknown_gang_is_killed_on_all_its_nodes);
     add_test("/leftovers/a-node-forgets-only-what-is-collected", test_a_node_forgets_only_what_is_collected);
     add_test("/leftovers/an-edit-prevents-adoption", test_an_edit_prevents_adoption);
     add_test("/leftovers/a-finished-job-waits-for-older-saves", test_a_finished_job_waits_for_older_saves);
     add_test("/leftovers/an-unknown-gang-is-left-alone", test_an_unknown_gang_is_left_alone);
-    add_test("/leftovers/the-same-numbers-with-another-token-are-another-gang", test_the_same_numbers_with_another_token_are_another_gang);
+    add_test("/leftovers/the-same-numbers-with-another-token-are-another-gang",
+             test_the_same_numbers_with_another_token_are_another_gang);
     add_test("/leftovers/a-refused-claim-spends-no-restart", test_a_refused_claim_spends_no_restart);
     add_test("/leftovers/waiting-for-disk-space-is-no-hang", test_waiting_for_disk_space_is_no_hang);
     return g_test_run();
