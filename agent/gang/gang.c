@@ -325,7 +325,13 @@ static void take_saved(Gang *gang, SavedReport saved)
 {
     saved.spooled = !gang->report.shared;
     journal(gang, &(JournalEntry){JOURNAL_SAVED, .saved = saved});
-    spool_add(gang->spool, &saved);
+}
+
+/* A part that is not in the journal would never be fetched, so only now does it count. */
+static void confirm_save(Gang *gang, const SavedReport *saved)
+{
+    command(gang, (GangCommand){GANG_DO_CONFIRM_SAVE, .rank = saved->part});
+    spool_add(gang->spool, saved);
     trim_spool(gang);
 }
 
@@ -430,6 +436,8 @@ static bool take_event(Gang *gang, const GangEvent *event)
         gang->journal_bytes = event->bytes;
         note_error(gang, event->error);
         take_entry(gang, event->entry);
+        if (event->entry->type == JOURNAL_SAVED && !event->error && gang->phase >= RUNNING)
+            confirm_save(gang, &event->entry->saved);
         return true;
     case GANG_RECOVERED:
         gang->journal_bytes = event->bytes;

@@ -23,6 +23,7 @@ typedef enum {
     GANG_DO_JOURNAL,      /* Append `entry`: GANG_JOURNALED. */
     GANG_DO_START,        /* Start all ranks, with `port` as the master's: a GANG_RANK_EXITED for each, in the end. */
     GANG_DO_ORDER,        /* Give `rank` its `order`, even if it is still being started. */
+    GANG_DO_CONFIRM_SAVE, /* Tell `rank` that its part is in the journal. Until then it begins no other save. */
     GANG_DO_DELETE_SAVE,  /* Delete `folder` from the spool. */
     GANG_DO_PACK_DELTA,   /* Copy the output's changes aside as delta `number`: GANG_DELTA_PACKED. */
     GANG_DO_SETTLE_DELTA, /* Delete delta `number`, whose files are in output_dir if it was `delivered`. */

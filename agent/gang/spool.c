@@ -1,6 +1,9 @@
 #include "agent/gang/spool.h"
 
-/* Ranks are at most one save apart, and write in the background. So this many of a node's newest may not be whole. */
+/*
+ * Ranks are at most one save apart, and none begins a save until its agent has journaled the last. So only this many of
+ * a node's newest may not be whole.
+ */
 #define MAYBE_PARTIAL 2
 
 typedef struct {

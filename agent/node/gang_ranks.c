@@ -193,6 +193,13 @@ void gang_ranks_order(GangRanks *ranks, int number, RankOrder order)
             rank_process_order(rank->process, order);
 }
 
+void gang_ranks_confirm_save(GangRanks *ranks, int number)
+{
+    FOR_EACH (NodeRank, rank, ranks->all)
+        if (rank->booking->rank == number && rank->process)
+            rank_process_confirm_save(rank->process);
+}
+
 void gang_ranks_signal(GangRanks *ranks, int signal)
 {
     FOR_EACH (NodeRank, rank, ranks->all)

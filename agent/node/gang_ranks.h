@@ -16,6 +16,7 @@ void gang_ranks_start(GangRanks *ranks, int master_port, const PrivateValues *pr
 /* Kills what is left of the ranks that an earlier agent started. */
 void gang_ranks_kill_survivors(GangRanks *ranks);
 void gang_ranks_order(GangRanks *ranks, int rank, RankOrder order);
+void gang_ranks_confirm_save(GangRanks *ranks, int rank);
 void gang_ranks_signal(GangRanks *ranks, int signal);
 /* While they are paused their output and reports are not read, so they wait if they write more. */
 void gang_ranks_pause(GangRanks *ranks, bool is_paused);

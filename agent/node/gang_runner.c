@@ -235,6 +235,9 @@ static void carry_out(GangRunner *runner, const GangCommand *command)
     case GANG_DO_ORDER:
         gang_ranks_order(runner->ranks, command->rank, command->order);
         break;
+    case GANG_DO_CONFIRM_SAVE:
+        gang_ranks_confirm_save(runner->ranks, command->rank);
+        break;
     case GANG_DO_DELETE_SAVE:
         delete_save(runner, command->folder);
         break;

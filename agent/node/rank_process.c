@@ -199,6 +199,11 @@ void rank_process_order(RankProcess *process, RankOrder order)
         kill(process->supervisor, SIGCONT);
 }
 
+void rank_process_confirm_save(RankProcess *process)
+{
+    send(process->reports.fd, "", 1, MSG_NOSIGNAL);
+}
+
 void rank_process_signal(RankProcess *process, int number)
 {
     rank_process_order(process, ORDER_SIGNAL + number);
@@ -232,7 +237,7 @@ RankProcess *rank_process_new(int rank, char *token, const RankHandlers *handler
 {
     Fd output[2] = {-1, -1}, reports[2] = {-1, -1}, sockets[2];
 
-    if (pipe2(output, O_CLOEXEC) != 0 || pipe2(reports, O_CLOEXEC) != 0 ||
+    if (pipe2(output, O_CLOEXEC) != 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, reports) != 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0) {
         fail_errno(error, "cannot start rank %d", rank);
         for (int side = 0; side < 2; side++)

@@ -25,6 +25,7 @@ void rank_process_mask(RankProcess *process, const PrivateValues *private);
 void rank_process_watch(RankProcess *process, GPid supervisor);
 
 void rank_process_order(RankProcess *process, RankOrder order);
+void rank_process_confirm_save(RankProcess *process);
 /* Sends the signal to the rank's main process. */
 void rank_process_signal(RankProcess *process, int number);
 /* While it is paused only the supervisor is heard, so a rank that goes on writing has to wait. */

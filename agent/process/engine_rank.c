@@ -1,5 +1,7 @@
 /* A rank of the built-in engine. */
+#include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -10,11 +12,29 @@
 #include "syncset/protocol/protocol.h"
 #include "trainer/loop/train.h"
 
+enum {
+    ORDER_POLL_MS = 20
+};
+
 static _Atomic RankOrder *shared_order;
 
 static RankOrder current_order(void)
 {
     return *shared_order;
+}
+
+/*
+ * A save ends when the agent has journaled it, and says so with a byte. Other nodes count on that when they drop older
+ * saves. A gang that is broken takes no more steps, and so need not wait.
+ */
+static void send_report(json_t *message)
+{
+    bool waits = g_strcmp0(json_get_string(message, "type"), "saved") == 0;
+
+    supervisor_send_json(message);
+    while (waits && current_order() < ORDER_HALT)
+        if (poll(&(struct pollfd){SUPERVISOR_FD, POLLIN}, 1, ORDER_POLL_MS) > 0)
+            waits = read(SUPERVISOR_FD, &(char){0}, 1) < 0 && errno == EINTR;
 }
 
 static void on_stop_signal(int number)
@@ -42,7 +62,7 @@ static int run_engine(const SupervisorSetup *setup, _Atomic RankOrder *order)
     RankSetup rank = rank_setup_of(setup->engine);
     rank.rank = setup->rank;
     rank.verdicts = setup->verdicts;
-    rank.report = supervisor_send_json;
+    rank.report = send_report;
     rank.order = current_order;
 
     RankEnd end = train_rank(&rank, &error);

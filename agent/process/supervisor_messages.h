@@ -2,7 +2,7 @@
  * What the agent and a supervisor say to each other. The supervisor reads its setup from a file in memory, and then
  * orders from its socket, each in one byte: a RankOrder, or ORDER_SIGNAL plus a signal's number. It answers there with
  * lines of JSON, the messages below. A rank of the engine
- * writes those, and EngineReports, to a pipe of its own, since
+ * writes those, and EngineReports, to a socket of its own, since
  * a long line is not written in one piece.
  */
 #pragma once

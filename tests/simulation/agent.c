@@ -63,6 +63,8 @@ static void handle(World *world, NodeGang *gang, const GangEvent *event, int64_t
             send_report(world, gang, command->report);
         else if (command->type == GANG_DO_ORDER)
             gang->run->ranks[command->rank].order = command->order;
+        else if (command->type == GANG_DO_CONFIRM_SAVE)
+            gang->run->ranks[command->rank].is_saving = false;
         else
             node_disk_take_command(gang, command);
     }

@@ -7,13 +7,14 @@ static int count_later(guint64 steps, int step)
     return __builtin_popcountll(steps >> (step + 1));
 }
 
-/* A node goes by the saves and rescues that it has seen, of which two may not be whole. */
+/* A node drops a save only once enough later ones are whole, and keeps two more than the limit. */
 static bool limit_drops(const Run *run, int step)
 {
     int64_t limit = run->spec->train->args.save_total_limit;
 
     return count_later(run->committed, step) >= limit ||
-           count_later(run->begun, step) + count_later(run->rescued, step) >= limit + 2;
+           (count_later(run->whole | run->rescued, step) >= limit &&
+            count_later(run->begun, step) + count_later(run->rescued, step) >= limit + 2);
 }
 
 bool save_must_come_home(const Run *run, int step)

@@ -92,6 +92,7 @@ static void save(World *world, NodeGang *gang, int rank, bool is_rescue)
     g_autoptr(json_t) files = json_object();
 
     process->saved_step = process->step;
+    process->is_saving = true;
     gang->run->begun |= UINT64_C(1) << process->step;
     folder_write(files, name, 1);
     if (gang->machine->sees_output_dirs)
@@ -149,6 +150,8 @@ static void train(World *world, NodeGang *gang, int rank)
     if (process->order == ORDER_STOP && run->stop_at == UNSET)
         run->stop_at = process->step + 1;
     if (process->step >= run->last_step || process->step == run->stop_at) {
+        if (process->is_saving)
+            return;
         save(world, gang, rank, false);
         if (process->step >= run->last_step)
             finish(world, gang, rank);
@@ -157,7 +160,7 @@ static void train(World *world, NodeGang *gang, int rank)
     } else if (lost_a_peer(run, process)) {
         if (chance(world, 0.5))
             halt(world, gang, rank);
-    } else if (peers_keep_up(run, process)) {
+    } else if (peers_keep_up(run, process) && !(process->is_saving && (process->step + 1) % SAVE_STEPS == 0)) {
         take_step(world, gang, rank);
     }
 }

@@ -25,6 +25,7 @@ typedef struct {
     Resources booked;
     bool started, alive, did_its_work;
     bool stuck, frozen, halted, ignores_sigterm, slow_to_die;
+    bool is_saving; /* Its agent has yet to confirm its last save. */
     RankOrder order;
     int64_t step, saved_step;
     int64_t log_bytes, log_bytes_home;

@@ -18,8 +18,8 @@ enum {
 
 static void note_command(Node *node, GangCommand *command)
 {
-    static const char *const names[] = {"report", "prepare", "fetch",  "journal", "start", "order",
-                                        "delete", "pack",    "settle", "list",    "remove"};
+    static const char *const names[] = {"report",  "prepare", "fetch", "journal", "start", "order",
+                                        "confirm", "delete",  "pack",  "settle",  "list",  "remove"};
     static const char *const orders[] = {"train", "stop", "halt", "rescue", "leave", "kill"};
 
     if (command->type == GANG_DO_REPORT) {
@@ -298,8 +298,24 @@ static void save_steps(Node *node, int first, int last)
         EngineReport report = {ENGINE_SAVED, .saved = {step, folder, 0, 1, files, .best = step <= 3 || step == 9}};
 
         feed(node, (GangEvent){GANG_RANK_REPORTED, 2, .report = &report});
+        write_journal(node);
     }
-    g_string_replace(node->done, " journal:saved", "", 0);
+    g_string_replace(node->done, " journal:saved confirm", "", 0);
+}
+
+static void test_a_save_counts_once_it_is_journaled(Node *node, const void *kind)
+{
+    g_autoptr(json_t) files = json_object();
+    SavedReport part = {5, "s5", 2, 4, files};
+
+    run(node, false);
+    save_steps(node, 1, 4);
+    feed(node, (GangEvent){GANG_RANK_REPORTED, 2, .report = &(EngineReport){ENGINE_SAVED, .saved = part}});
+    expect(node, "journal:saved");
+    feed(node, (GangEvent){GANG_JOURNALED, .entry = &(JournalEntry){JOURNAL_SAVED, .saved = part}, .error = "full"});
+    expect(node, "");
+    write_journal(node);
+    expect(node, "confirm delete:s1");
 }
 
 static void test_no_save_is_dropped_without_a_limit(Node *node, const void *kind)
@@ -410,6 +426,7 @@ int main(int argc, char **argv)
     add("/gang/unattended", HAS_GPUS, test_an_unstarted_gang_gives_up_its_gpus);
     add("/gang/unattended-running", IS_ENGINE | HAS_GPUS, test_a_running_gang_keeps_its_gpus);
     add("/gang/spool", IS_ENGINE | KEEPS_TWO_SAVES, test_the_best_and_the_newest_saves_stay);
+    add("/gang/confirmed-save", IS_ENGINE | KEEPS_TWO_SAVES, test_a_save_counts_once_it_is_journaled);
     add("/gang/shared-spool", IS_ENGINE | KEEPS_TWO_SAVES, test_saves_in_output_dir_are_left_to_a_connected_controller);
     g_test_add_func("/gang/save-folder", test_a_save_has_a_folder_of_its_own);
     return g_test_run();
