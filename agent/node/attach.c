@@ -15,8 +15,6 @@
 #include "syncset/protocol/protocol.h"
 #include "syncset/protocol/wire.h"
 
-#define AGENT_SOCKET "agent.sock"
-
 enum {
     ATTACH_TIMEOUT_US = 10 * G_USEC_PER_SEC,
     RELAY_BYTES = 128 << 10,

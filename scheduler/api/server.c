@@ -10,6 +10,10 @@
 #include "scheduler/api/describe.h"
 #include "syncset/protocol/wire.h"
 
+enum {
+    NEWS_GAP_MS = 50
+};
+
 struct ApiServer {
     State *state;
     Links *links;
@@ -25,6 +29,7 @@ typedef struct {
     Call call;
     int64_t watched;   /* A job's id, or 0. */
     json_t *last_told; /* That job's last status, without its usage. */
+    int64_t looked_at_ms;
 } Connection;
 
 static void *dispatch(Call *call, Request *request, GError **error)
@@ -46,6 +51,7 @@ static void tell_if_changed(Connection *connection, const Cluster *cluster)
     g_autoptr(JobStatus) status = job ? describe_job(cluster, job) : NULL;
     g_autoptr(json_t) whole = job ? job_status_encode(status) : NULL, compared = json_copy(whole) ?: json_null();
 
+    connection->looked_at_ms = cluster->now_ms;
     json_object_del(compared, "usage");
     if (json_equal(compared, connection->last_told))
         return;
@@ -54,11 +60,21 @@ static void tell_if_changed(Connection *connection, const Cluster *cluster)
     connection->last_told = g_steal_pointer(&compared);
 }
 
+/* A job's end is told at once. Other news may wait for a later commit, which each tick brings. */
+static bool is_due(const Connection *connection, const Cluster *cluster)
+{
+    const Job *job = cluster_job_by_id(cluster, connection->watched);
+
+    return !job || !phase_is_active(job->phase) || llabs(cluster->now_ms - connection->looked_at_ms) >= NEWS_GAP_MS;
+}
+
 void api_server_notify(ApiServer *server)
 {
+    const Cluster *cluster = state_cluster(server->state);
+
     FOR_EACH (Connection, connection, server->connections)
-        if (connection->watched && !wire_is_backed_up(connection->wire))
-            tell_if_changed(connection, state_cluster(server->state));
+        if (connection->watched && !wire_is_backed_up(connection->wire) && is_due(connection, cluster))
+            tell_if_changed(connection, cluster);
 }
 
 /* Without this, the other clients would take the end for a crash, and start another controller. */

@@ -14,6 +14,7 @@
 #include "syncset/protocol/home.h"
 #include "syncset/protocol/onednn_names.h"
 #include "syncset/protocol/protocol.h"
+#include "syncset/protocol/wire.h"
 
 enum {
     LOGIN_MS = 10000,
@@ -308,7 +309,12 @@ bool connection_open(Connection *connection, GError **error)
     if (!stream_spawn((const char *[]){connection->agent_path, "attach", path, NULL}, NULL, &connection->stream, error))
         return false;
     limit_waiting(connection);
-    return converse(connection, "", 0, error);
+    if (!converse(connection, "", 0, error))
+        return false;
+
+    /* The agent is running now. A connection of our own replaces the one that `attach` would relay. */
+    g_auto(Fd) relayed = connection->stream.socket;
+    return (connection->stream.socket = unix_connect(path, AGENT_SOCKET, error)) >= 0;
 }
 
 void connection_clear(Connection *connection)

@@ -160,7 +160,7 @@ static gboolean commit_now(void *data)
 
 void state_commit_soon(State *state)
 {
-    state->commit_source = state->commit_source ?: g_idle_add_full(G_PRIORITY_DEFAULT, commit_now, state, NULL);
+    state->commit_source = state->commit_source ?: g_idle_add(commit_now, state);
 }
 
 void state_stop(State *state)

@@ -28,7 +28,10 @@ Cluster *state_cluster(State *state);
 bool state_commit(State *state, GError **error);
 /* Commits, and unloads the jobs at rest if there are many. Nothing that holds such a job may be under way. */
 void state_tick(State *state);
-/* Commits from the main loop, for a caller that acting might free, or that has more events to give. */
+/*
+ * Commits from the main loop, for a caller that acting might free, or that has more events to give. All events that are
+ * waiting are taken first, so they share the commit; if they never cease, the next tick commits.
+ */
 void state_commit_soon(State *state);
 /* Asks the controller to end once the present event has been handled. */
 void state_stop(State *state);

@@ -10,6 +10,8 @@
 #define PROMPT "@spin:"
 /* This is the last such line. */
 #define ATTACHED_LINE "\n" PROMPT " attached\n"
+/* The agent listens on this, in its folder. */
+#define AGENT_SOCKET "agent.sock"
 
 /* For one gang, the desired and the actual state only ever move down their lists. */
 typedef enum {
