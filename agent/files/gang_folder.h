@@ -2,9 +2,9 @@
  * A gang's folder, gangs/KEY in the agent's. It holds:
  *
  *   launch.json, journal       all that a later agent needs to recover the gang
- *   rank-N.json, rank-N.log    a supervisor's setup, and its rank's output
+ *   rank-N.log                 a rank's output
  *   inputs/, resume/, spool/   the engine's files, the checkpoint that it starts from, and those that it has saved
- *   restore/                   a command's earlier output, until it is unpacked
+ *   restore/, earlier          a command's earlier output, until it is unpacked, and its listing
  *   known, sent, parcel-N/     listings of what need not go to output_dir and of the last output delta; that delta
  *   work/, output/             a command's working folder and its output, once it has ended
  *
