@@ -210,8 +210,14 @@ bool gang_folder_create(GangFolder *folder, GError **error)
     g_autoptr(json_t) json = launch_encode(folder->launch);
     g_autofree char *path = gang_folder_path(folder, LAUNCH_FILE), *text = json_to_line(json);
 
-    if (!make_folder(folder->path, error) ||
-        !g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, error))
+    if (!make_folder(folder->path, error))
+        return false;
+
+    /* GLib would allocate the file's block at once, which a short job never needs. */
+    g_auto(Fd) fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return fail_errno(error, "cannot write %s", path);
+    if (!write_fully(fd, text, strlen(text), path, error))
         return false;
     folder->shared = sees_output_dir(folder->launch);
     folder->resume_in_place = folder->shared && sees_checkpoint(folder->launch);

@@ -145,7 +145,7 @@ static int follow_together(const Specs *specs, guint first, guint end)
     for (guint i = first; i < end; i++)
         names[i - first] = (char *)((const SyncSet *)specs->syncsets->pdata[i])->name;
 
-    int code = follow_to_the_end(names, INT64_MAX);
+    int code = follow_jobs(names);
     for (guint i = first; i < end; i++)
         if (ends_sweep(specs, i))
             print_sweep(syncset_sweep_name(specs->syncsets->pdata[i]));

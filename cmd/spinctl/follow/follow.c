@@ -199,11 +199,8 @@ static int follow_one(Followed *followed, const char *name, int64_t until_us, Sa
     }
 }
 
-int follow_to_the_end(char *const *names, int64_t until_us)
+static int follow_each(GStrv jobs, int64_t until_us)
 {
-    on_interrupt_leave_running(names[1] ? NULL : names[0]);
-
-    g_auto(GStrv) jobs = ask_for_jobs_named(names);
     g_autofree JobStatus **statuses = g_new0(JobStatus *, g_strv_length(jobs));
     g_autoptr(LossFiles) losses = loss_files_new(false);
     Followed followed = {jobs, statuses, losses};
@@ -218,4 +215,18 @@ int follow_to_the_end(char *const *names, int64_t until_us)
     for (size_t i = 0; jobs[i]; i++)
         job_status_free(statuses[i]);
     return code;
+}
+
+int follow_to_the_end(char *const *names, int64_t until_us)
+{
+    on_interrupt_leave_running(names[1] ? NULL : names[0]);
+
+    g_auto(GStrv) jobs = ask_for_jobs_named(names);
+    return follow_each(jobs, until_us);
+}
+
+int follow_jobs(GStrv jobs)
+{
+    on_interrupt_leave_running(jobs[1] ? NULL : jobs[0]);
+    return follow_each(jobs, INT64_MAX);
 }
