@@ -162,7 +162,9 @@ static void greet_live_job(Cluster *cluster, Node *node, Job *job, GHashTable *h
     if (!member || job->stage == STAGE_OPENING)
         return;
 
-    bool may_get_gang = member->state == GANG_PREPARING && !find_unknown(cluster, node, job->id, job->attempt);
+    /* Records from a backup may have placed it where a later gang runs, so then it is placed again. */
+    bool may_get_gang = member->state == GANG_PREPARING && !node->unknown_use.millicpus &&
+                        !find_unknown(cluster, node, job->id, job->attempt);
     if (member->state != GANG_MISSING)
         job->progress_at_ms = cluster->now_ms;
     if (!g_hash_table_contains(held, member) && !may_get_gang)

@@ -157,6 +157,17 @@ static void test_an_unknown_gang_is_killed_on_all_its_nodes(void)
     g_assert_false(core_kill_unknown_gangs(cluster, cluster_node(cluster, "a"), NULL));
 }
 
+static void test_no_gang_is_started_on_top_of_an_unknown_one(void)
+{
+    add_node("a", 1, 8, 0);
+
+    Job *job = apply("job", ONE_CPU COMMAND);
+    core_attempt_opened(cluster, job, &(Opening){NULL, UNSET, UNSET});
+    take_commands();
+    reconnect("a", "[{'job': 1, 'attempt': 2, 'token': 'newer', 'state': 'running', 'millicpus': 1000}]");
+    g_assert_cmpstr(take_commands(), ==, "close");
+}
+
 static void test_an_edit_prevents_adoption(void)
 {
     Job *job = lose_network(ONE_CPU COMMAND);
@@ -261,6 +272,7 @@ int main(int argc, char **argv)
     add_test("/leftovers/a-suspended-job-is-adopted-and-stopped", test_a_suspended_job_is_adopted_and_stopped);
     add_test("/leftovers/parts-wait-for-a-removed-node", test_parts_wait_for_a_node_that_was_removed);
     add_test("/leftovers/an-unknown-gang-is-killed", test_an_unknown_gang_is_killed_on_all_its_nodes);
+    add_test("/leftovers/no-gang-on-top-of-an-unknown-one", test_no_gang_is_started_on_top_of_an_unknown_one);
     add_test("/leftovers/a-node-forgets-only-what-is-collected", test_a_node_forgets_only_what_is_collected);
     add_test("/leftovers/an-edit-prevents-adoption", test_an_edit_prevents_adoption);
     add_test("/leftovers/a-finished-job-waits-for-older-saves", test_a_finished_job_waits_for_older_saves);
