@@ -1,9 +1,8 @@
 /*
  * What the agent and a supervisor say to each other. The supervisor reads its setup from a file in memory, and then
  * orders from its socket, each in one byte: a RankOrder, or ORDER_SIGNAL plus a signal's number. It answers there with
- * lines of JSON, the messages below. A rank of the engine
- * writes those, and EngineReports, to a socket of its own, since
- * a long line is not written in one piece.
+ * lines of JSON, the messages below. A rank of the engine writes those, and EngineReports, to a socket of its own,
+ * since a long line is not written in one piece. There the agent answers each save with a byte.
  */
 #pragma once
 

@@ -178,6 +178,25 @@ test_an_unknown_gang_can_be_killed() {
   exits 2 'no unknown gang is running' spinctl node kill-unknown local
 }
 
+newest_save() { find runs/job -name 'step-*' -o -name 'checkpoint-*' 2>/dev/null | sed 's/.*-//' | sort -n | tail -n 1; }
+
+# Other nodes drop older saves on the ground that all but the two newest are in every journal.
+test_a_rank_is_never_two_saves_ahead_of_its_journal() {
+  local agent before after
+  training job 1 'max_steps: 1000000, save_steps: 2, logging_steps: 1000, per_device_train_batch_size: 1'
+  spinctl apply job.yaml
+  await job '.latest_checkpoint != null'
+  agent=$(agent_pid job 0)
+  kill -STOP "$agent"
+  before=$(newest_save || true)
+  sleep 1
+  after=$(newest_save || true)
+  kill -CONT "$agent"
+  ((after <= before + 2)) || die "it saved step $after, though its agent stopped at step $before"
+  await job ".latest_checkpoint.step > $after + 2"
+  spinctl cancel job
+}
+
 test_a_frozen_file_system_stalls_only_its_own_job() {
   truncate -s 16M image
   mkdir disk

@@ -174,6 +174,7 @@ static void take_want(World *world, Machine *machine, const Want *want)
         make_real_gang(gang);
     }
     check_is_no_orphan(gang, want);
+    gang->is_to_go |= want->desired == DESIRED_FORGET;
     agent_give_event(world, gang, (GangEvent){GANG_WANTED, .want = want});
     check_orders(gang, want);
 }

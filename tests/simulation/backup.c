@@ -4,10 +4,6 @@
 /* A copy through store_save would hand out the last id again if its job is gone. */
 static bool is_good_moment(const Cluster *cluster)
 {
-    /* The model of a run cannot start its ranks a second time. */
-    FOR_EACH (Job, job, cluster->live)
-        if (job->stage < STAGE_RUNNING)
-            return false;
     return cluster_job_by_id(cluster, cluster->last_job_id) && cluster->nodes->len;
 }
 
@@ -21,6 +17,8 @@ void backup_take(World *world)
         return;
     trace(world, "a backup is taken");
     world->backup = (Backup){store_open(":memory:", &error), world->runs->len};
+    FOR_EACH (Job, job, stored->live)
+        run_of(world, job)->stage_in_backup = job->stage;
     for (int i = 0; i < MOST_JOBS; i++) {
         Job *job = cluster_job(stored, (char[]){(char)('a' + i), '\0'});
 
@@ -35,8 +33,25 @@ void backup_take(World *world)
     require(store_save(world->backup.store, all, OUTLASTS_POWER_CUT, &error), "%s", error->message);
 }
 
+/* The restored controller would open or start such a run again, and its model can do each only once. */
+static bool would_start_twice(World *world, const Run *run)
+{
+    for (int rank = 0; rank < run->world_size; rank++) {
+        const NodeGang *gang = agent_find_gang(&world->machines[run->machine_of[rank]], run);
+
+        if (run->stage_in_backup == STAGE_OPENING && (run->has_staging || run->ready_machines || gang))
+            return true;
+        if (run->stage_in_backup == STAGE_PREPARING && run->ranks[rank].started && (!gang || gang->is_to_go))
+            return true;
+    }
+    return false;
+}
+
 void backup_restore(World *world)
 {
+    FOR_EACH (Run, run, world->runs)
+        if (would_start_twice(world, run))
+            return;
     trace(world, "the backup is restored");
     shell_crash(world);
     store_close(world->store);

@@ -37,6 +37,10 @@ static void reboot(World *world, Machine *machine)
 static void wipe(World *world, Machine *machine)
 {
     reboot(world, machine);
+    /* The restored controller may not know yet that this run has started, and its model can start only once. */
+    FOR_EACH (NodeGang, gang, machine->gangs)
+        if (world->was_restored && gang->run->stage_in_backup == STAGE_PREPARING)
+            return;
     FOR_EACH (NodeGang, gang, machine->gangs)
         gang->run->is_beyond_saving = true;
     g_ptr_array_set_size(machine->gangs, 0);

@@ -42,6 +42,7 @@ typedef struct {
     unsigned machines, ready_machines; /* These have a bit for each machine. */
     int machine_of[MOST_RANKS];
     Process ranks[MOST_RANKS];
+    Stage stage_in_backup;
     bool was_adopted;
     bool is_orphan;        /* The controller has been restored from a backup that is older. */
     bool is_beyond_saving; /* A node of it was wiped; or one was removed, and its job deleted. */
@@ -70,6 +71,7 @@ typedef struct {
     int64_t tick_at_ms;
     GQueue tasks; /* These wait for the disk. */
     bool is_connected, is_removed;
+    bool is_to_go;      /* It was told to forget. */
     bool was_abandoned; /* Its node was removed before it could be told to forget it. */
 
     bool has_folder, has_inputs;
