@@ -102,7 +102,8 @@ static Finding *explain_no_gpus(const Gpus *gpus)
     g_autoptr(GError) error = NULL;
 
     if (gpus)
-        return finding_printf("GPU", FINDING_SKIPPED, "its gpu_ids, or else the login's CUDA_VISIBLE_DEVICES, name none");
+        return finding_printf("GPU", FINDING_SKIPPED,
+                              "its gpu_ids, or else the login's CUDA_VISIBLE_DEVICES, name none");
     g_free(gpus_open(&error));
     return finding_printf(
         "GPU", error ? FINDING_FAILED : FINDING_SKIPPED, "%s; `spinctl shutdown` makes Spin look again",

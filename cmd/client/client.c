@@ -249,7 +249,8 @@ char *describe_log_gap(int64_t bytes)
 {
     g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
 
-    return g_strdup_printf("\n[spin: %s of output is left out here; a long log keeps only its start and its end]\n", size);
+    return g_strdup_printf("\n[spin: %s of output is left out here; a long log keeps only its start and its end]\n",
+                           size);
 }
 
 bool client_copy_log(Client *client, LogRange *range, GString *text, GError **error)

@@ -54,8 +54,8 @@ static int backup(const Verb *verb, char **argv)
     die_if_failed(&outcome);
 
     g_autofree char *size = g_format_size_full(file_size(files[0]), G_FORMAT_SIZE_IEC_UNITS);
-    print_sentence(stdout, "%s (%s) has the jobs, nodes, snapshots and logs; it has no output_dir and no secret", files[0],
-                   size);
+    print_sentence(stdout, "%s (%s) has the jobs, nodes, snapshots and logs; it has no output_dir and no secret",
+                   files[0], size);
     return EXIT_DONE;
 }
 
@@ -79,7 +79,8 @@ static int restore(const Verb *verb, char **argv)
     if (was_running || outcome.exit_code == EXIT_DONE)
         node_list_free(ask_for_nodes(0));
     die_if_failed(&outcome);
-    print_sentence(stdout, "restored %s; ranks that it does not know go on, and `spinctl node list` shows them", files[0]);
+    print_sentence(stdout, "restored %s; ranks that it does not know go on, and `spinctl node list` shows them",
+                   files[0]);
     if (*outcome.output)
         print_sentence(stdout, "the state that it replaced is in %s", outcome.output);
     return EXIT_DONE;

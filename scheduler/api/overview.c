@@ -238,5 +238,6 @@ Overview *serve_overview(Call *call, OverviewQuery *params, GError **error)
         json_object_set_new(phases, phase_names[phase], json_integer(census.counts[phase]));
     return NEW(Overview, phases, sum_nodes(&survey), page_of_jobs(&survey, cluster->live, params->live, CARDS_PER_PAGE),
                page_of_jobs(&survey, cluster->queue, params->queue, ROWS_PER_PAGE),
-               page_of(&survey, ended, params->ended, ROWS_PER_PAGE, ended_job_item), page_of_nodes(&survey, params->nodes));
+               page_of(&survey, ended, params->ended, ROWS_PER_PAGE, ended_job_item),
+               page_of_nodes(&survey, params->nodes));
 }

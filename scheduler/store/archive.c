@@ -68,11 +68,13 @@ Archive *archive_begin(const char *path, GError **error)
     }
     fd_close(&fd);
     if (!(archive->database = database_open(archive->partial_path, SQLITE_OPEN_READWRITE, error)) ||
-        !database_run_script(archive->database,
-                             "PRAGMA journal_mode = OFF; BEGIN; PRAGMA application_id = " G_STRINGIFY(APPLICATION_ID)
-                             "; PRAGMA user_version = " G_STRINGIFY(FORMAT)
-                             "; CREATE TABLE pieces (name TEXT, offset INTEGER, checksum TEXT, data BLOB)",
-                             error))
+        !database_run_script(
+            archive->database,
+            "PRAGMA journal_mode = OFF; BEGIN; PRAGMA application_id = " G_STRINGIFY(
+                APPLICATION_ID) "; PRAGMA user_version = " G_STRINGIFY(FORMAT) "; CREATE TABLE pieces (name TEXT, "
+                                                                               "offset INTEGER, checksum TEXT, data "
+                                                                               "BLOB)",
+            error))
         return NULL;
     return g_steal_pointer(&archive);
 }
@@ -113,7 +115,8 @@ bool archive_finish(Archive *archive, GError **error)
     g_autofree char *folder = g_path_get_dirname(archive->path);
 
     return database_run_script(archive->database, "COMMIT", error) && sync_path(archive->partial_path, error) &&
-           (g_rename(archive->partial_path, archive->path) == 0 || fail_errno(error, "cannot write %s", archive->path)) &&
+           (g_rename(archive->partial_path, archive->path) == 0 ||
+            fail_errno(error, "cannot write %s", archive->path)) &&
            sync_path(folder, error);
 }
 
@@ -136,7 +139,8 @@ static bool extract_piece(Row *row, void *top, GError **error)
     g_autofree char *path = g_build_filename(top, name, NULL), *folder = g_path_get_dirname(path);
     Checksum checksum = checksum_of(name, offset, data ?: "", bytes);
 
-    if (!path_stays_inside(name) || !g_str_equal(checksum.hex, column_text(row, 2)) || offset != MAX(file_size(path), 0))
+    if (!path_stays_inside(name) || !g_str_equal(checksum.hex, column_text(row, 2)) ||
+        offset != MAX(file_size(path), 0))
         return fail(error, SPIN_ERROR_DAMAGED, "%s is damaged, in its copy of %s",
                     sqlite3_db_filename(sqlite3_db_handle(row), "main"), name);
     if (!make_folder(folder, error))

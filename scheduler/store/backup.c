@@ -16,7 +16,8 @@ static const char *const backed_up[] = {"blobs/*", "jobs/*/attempt-*/rank-*.log*
 /* A visitor gets a match's path, and its name under the folder. */
 typedef bool (*MatchVisitor)(const char *path, const char *name, void *data, GError **error);
 
-static bool visit_matches(const char *folder, const char *const *patterns, MatchVisitor visit, void *data, GError **error)
+static bool visit_matches(const char *folder, const char *const *patterns, MatchVisitor visit, void *data,
+                          GError **error)
 {
     g_autoptr(GString) literal = g_string_new(NULL);
     bool is_well = true;
@@ -93,7 +94,8 @@ static bool move_to(const char *path, const char *name, void *folder, GError **e
 {
     g_autofree char *target = g_build_filename(folder, name, NULL), *parent = g_path_get_dirname(target);
 
-    return make_folder(parent, error) && (g_rename(path, target) == 0 || fail_errno(error, "cannot replace %s", target));
+    return make_folder(parent, error) &&
+           (g_rename(path, target) == 0 || fail_errno(error, "cannot replace %s", target));
 }
 
 static bool remove_match(const char *path, const char *name, void *unused, GError **error)
@@ -125,10 +127,11 @@ static bool save_present_state(const char *home, const char *path, const char *c
     }
     *is_same = g_str_equal(store->controller_id, controller_id);
     if (!*is_same && cluster->live->len)
-        return fail(error, SPIN_ERROR_INPUT,
-                    "%s is a backup of another controller, which could not reach the ranks of \"%s\"; suspend or cancel "
-                    "the running jobs first",
-                    path, ((Job *)cluster->live->pdata[0])->name);
+        return fail(
+            error, SPIN_ERROR_INPUT,
+            "%s is a backup of another controller, which could not reach the ranks of \"%s\"; suspend or cancel "
+            "the running jobs first",
+            path, ((Job *)cluster->live->pdata[0])->name);
     *replaced = has_jobs ? g_strconcat(path, ".", suffix, NULL) : NULL;
     return !has_jobs || backup_write(home, *replaced, error);
 }

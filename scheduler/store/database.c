@@ -18,7 +18,8 @@ static void finalize(void *statement)
 
 Database *database_open(const char *path, int flags, GError **error)
 {
-    g_autoptr(Database) database = NEW(Database, g_strdup(path), NULL, g_hash_table_new_full(NULL, NULL, NULL, finalize));
+    g_autoptr(Database) database =
+        NEW(Database, g_strdup(path), NULL, g_hash_table_new_full(NULL, NULL, NULL, finalize));
 
     if (sqlite3_open_v2(path, &database->connection, flags, NULL) != SQLITE_OK) {
         fail_in_database(database, error);

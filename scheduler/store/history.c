@@ -23,8 +23,13 @@ static bool take_summary(Row *row, void *data, GError **error)
 {
     const Reader *reader = data;
     g_autoptr(json_t) labels = column_json(row, 4);
-    JobSummary job = {sqlite3_column_int64(row, 0), column_text(row, 1), column_text(row, 2),
-                      (const char *)sqlite3_column_text(row, 3), labels, column_phase(row, 5), sqlite3_column_int64(row, 6)};
+    JobSummary job = {sqlite3_column_int64(row, 0),
+                      column_text(row, 1),
+                      column_text(row, 2),
+                      (const char *)sqlite3_column_text(row, 3),
+                      labels,
+                      column_phase(row, 5),
+                      sqlite3_column_int64(row, 6)};
 
     return reader->summary(&job, reader->data);
 }
@@ -52,8 +57,8 @@ bool store_read_plans(Store *store, PlanVisitor visit, void *data, GError **erro
 {
     return database_query(store->database,
                           "SELECT plan, phase FROM jobs JOIN summaries USING (id) UNION"
-" SELECT next_plan, phase FROM jobs JOIN summaries USING (id) WHERE next_plan IS NOT NULL", NULL,
-                          take_plan, &(Reader){.plan = visit, data}, error);
+                          " SELECT next_plan, phase FROM jobs JOIN summaries USING (id) WHERE next_plan IS NOT NULL",
+                          NULL, take_plan, &(Reader){.plan = visit, data}, error);
 }
 
 static bool take_event(Row *row, void *data, GError **error)
@@ -67,7 +72,8 @@ static bool take_event(Row *row, void *data, GError **error)
 
 bool store_read_events(Store *store, int64_t job, int64_t after, EventVisitor visit, void *data, GError **error)
 {
-    return database_query(store->database,
-                          "SELECT id, job, attempt, time_ms, type, message FROM events WHERE job = ? AND id > ? ORDER BY id",
-                          VALUES(INTEGER(job), INTEGER(after)), take_event, &(Reader){.event = visit, data}, error);
+    return database_query(
+        store->database,
+        "SELECT id, job, attempt, time_ms, type, message FROM events WHERE job = ? AND id > ? ORDER BY id",
+        VALUES(INTEGER(job), INTEGER(after)), take_event, &(Reader){.event = visit, data}, error);
 }

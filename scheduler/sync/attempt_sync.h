@@ -1,7 +1,7 @@
 /*
- * Decides how the files of one attempt, live or left over, come home: its logs, and its metrics and checkpoints or a command's
- * outputs. It is a state machine: events go in and commands (commands.h) come out. It touches no file, socket or clock,
- * so the simulation drives it just as file_sync.c does.
+ * Decides how the files of one attempt, live or left over, come home: its logs, and its metrics and checkpoints or a
+ * command's outputs. It is a state machine: events go in and commands (commands.h) come out. It touches no file, socket
+ * or clock, so the simulation drives it just as file_sync.c does.
  *
  * It keeps nothing that it cannot work out again from the job and the nodes' journals. A controller that has restarted
  * makes a new one, and gives it the journals from their beginnings.

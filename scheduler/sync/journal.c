@@ -19,7 +19,9 @@ GArray *journal_read(const char *path, int64_t *offset, bool *has_more, GError *
             fail_errno(error, "cannot read %s", path);
         return entries;
     }
-    for (ssize_t bytes; !(*has_more = *offset >= end) && (bytes = getline(&line, &room, file)) > 0 && line[bytes - 1] == '\n'; *offset += bytes) {
+    for (ssize_t bytes;
+         !(*has_more = *offset >= end) && (bytes = getline(&line, &room, file)) > 0 && line[bytes - 1] == '\n';
+         *offset += bytes) {
         g_autoptr(json_t) json = json_loadb(line, bytes, 0, NULL);
         g_autoptr(GError) fault = NULL;
         JournalEntry entry;

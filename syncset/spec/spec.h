@@ -53,7 +53,7 @@ typedef struct {
     json_t *command; /* either this, */
     json_t *files;
     const char *workdir, *setup;
-    bool in_place; /* A node that sees `project` runs the command there, and only the others get `files`. */
+    bool in_place;    /* A node that sees `project` runs the command there, and only the others get `files`. */
     TrainSpec *train; /* or this, which points at `train_section` */
     TrainSpec train_section;
 } SyncSet;

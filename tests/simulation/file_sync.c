@@ -115,8 +115,9 @@ static Attempt *find_or_start(World *world, const Job *job)
         if (attempt->run == run)
             return attempt;
 
-    Attempt *attempt = NEW(Attempt, run, slot_of(world, job), attempt_sync_new(job), .metrics_offset = run->first_metric,
-                           .fetches = g_ptr_array_new_with_free_func((GDestroyNotify)sync_command_free));
+    Attempt *attempt =
+        NEW(Attempt, run, slot_of(world, job), attempt_sync_new(job), .metrics_offset = run->first_metric,
+            .fetches = g_ptr_array_new_with_free_func((GDestroyNotify)sync_command_free));
     attempt->journals = job->aside ? attempt->own_journals : run->journals;
     g_ptr_array_add(world->attempts, attempt);
     FOR_EACH (Member, member, job->members)

@@ -49,9 +49,10 @@ static guint32 number(const char *text)
 
 static void test_seeds(void)
 {
-    static const char *const types[] = {"Applied",   "Placed",  "Started",    "Checkpoint",    "Resuming",  "Stopping",
-                                        "NodeLost",  "Killing", "Restarting", "AttemptFailed", "Suspended", "Resumed",
-                                        "Cancelled", "Failed",  "Succeeded",  "Preempted",     "Warning", "Adopted", "Superseded", "UnknownGang"};
+    static const char *const types[] = {"Applied",   "Placed",   "Started",   "Checkpoint", "Resuming",
+                                        "Stopping",  "NodeLost", "Killing",   "Restarting", "AttemptFailed",
+                                        "Suspended", "Resumed",  "Cancelled", "Failed",     "Succeeded",
+                                        "Preempted", "Warning",  "Adopted",   "Superseded", "UnknownGang"};
     g_autoptr(GHashTable) tally = run_seeds(1, MAX(number(g_getenv("SPIN_SEEDS") ?: "1000"), 50), false);
 
     /* A world in which nothing happens would keep every promise. */

@@ -172,7 +172,13 @@ guint64 simulate(guint32 seed, bool tracing, GHashTable *tally)
     g_autoptr(GRand) rand = g_rand_new_with_seed(seed);
     g_autoptr(GPtrArray) attempts = g_ptr_array_new_with_free_func(attempt_free);
     g_autoptr(GPtrArray) runs = g_ptr_array_new_with_free_func(run_free);
-    World world = {rand, tracing, .now_ms = START_MS, .tally = tally, .store = store_open(":memory:", &error), .attempts = attempts, .runs = runs};
+    World world = {rand,
+                   tracing,
+                   .now_ms = START_MS,
+                   .tally = tally,
+                   .store = store_open(":memory:", &error),
+                   .attempts = attempts,
+                   .runs = runs};
 
     require(world.store, "%s", error->message);
     for (int i = 0; i < MOST_JOBS; i++)

@@ -1,4 +1,5 @@
-/* The node's cache, with this test as the controller that serves it. SPIN_CACHE_FILES sets the number of small inputs. */
+/* The node's cache, with this test as the controller that serves it. SPIN_CACHE_FILES sets the number of small inputs.
+ */
 #include "agent/files/cache.h"
 
 #include <sys/socket.h>
@@ -48,8 +49,10 @@ static Bench *bench_new(void)
     int sockets[2];
 
     g_assert_no_errno(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
-    *bench = (Bench){{wire_new(sockets[0], &handlers, &bench->node)}, {wire_new(sockets[1], &handlers, &bench->home)},
-                     worker_new(), .folder = g_strdup(test_folder())};
+    *bench = (Bench){{wire_new(sockets[0], &handlers, &bench->node)},
+                     {wire_new(sockets[1], &handlers, &bench->home)},
+                     worker_new(),
+                     .folder = g_strdup(test_folder())};
     bench->node.transfers = transfers_new(bench->node.wire, find_blob, bench);
     bench->home.transfers = transfers_new(bench->home.wire, find_blob, bench);
     bench->cache = cache_new(bench->folder);
@@ -118,12 +121,11 @@ static void test_many_small_inputs_come_once_and_a_damaged_one_again(void)
     g_autofree Blob *blobs = g_new(Blob, count);
     Preparing first, second;
 
-    for (int i = 0; i < count; i++)
-{
+    for (int i = 0; i < count; i++) {
         g_autofree char *text = g_strdup_printf("%d", 1000 + i);
 
         blobs[i] = offer(bench, text);
-}
+    }
     prepare(bench, &first, blobs, count);
     prepare(bench, &second, blobs, count);
     await(&first.is_fetched);
@@ -143,7 +145,8 @@ static void test_many_small_inputs_come_once_and_a_damaged_one_again(void)
 static void test_leaving_ends_only_the_fetches_that_nobody_else_needs(void)
 {
     Bench *bench = bench_new();
-    g_autofree char *small = g_strnfill(2 << 20, 's'), *middle = g_strnfill(8 << 20, 'm'), *large = g_strnfill(16 << 20, 'l');
+    g_autofree char *small = g_strnfill(2 << 20, 's'), *middle = g_strnfill(8 << 20, 'm'),
+                    *large = g_strnfill(16 << 20, 'l');
     Blob blobs[] = {offer(bench, middle), offer(bench, small), offer(bench, large)};
     Preparing cancelled, other;
 

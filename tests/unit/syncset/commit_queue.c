@@ -24,7 +24,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Attempt, attempt_free)
 static Attempt *attempt_new(const char *token, const char *args)
 {
     g_autofree char *text = g_strdup_printf("{apiVersion: spin/v1, kind: SyncSet, metadata: {name: job}, spec: {train: "
-                                            "{model: {from: m}, data: {train: t, validation: v}, args: {%s}}}}", args);
+                                            "{model: {from: m}, data: {train: t, validation: v}, args: {%s}}}}",
+                                            args);
     g_autoptr(SyncSet) spec = syncset_from_yaml(text, test_folder(), NULL);
     g_autoptr(Plan) plan = plan_new(json_object());
     Attempt *attempt = NEW(Attempt, .best_loss = INFINITY);
@@ -46,16 +47,20 @@ static Attempt *open_attempt(const char *token, const char *args, const char *le
 
 static void save(Attempt *attempt, int step, double loss)
 {
-    g_autofree char *name = g_strdup_printf("step-%d", step), *path = g_build_filename(attempt->folder.staging, name, NULL);
+    g_autofree char *name = g_strdup_printf("step-%d", step),
+                    *path = g_build_filename(attempt->folder.staging, name, NULL);
     g_autoptr(json_t) files = json_object(), tensors = sample_tensors();
-    g_autoptr(json_t) evaluations = json_pack("[{s:i, s:s, s:f}]", "step", step, "eval_set", "validation", "eval_loss", loss);
-    SavedReport part = {step, name, 0, 1, files, tensors, .evaluations = evaluations, .best = loss < attempt->best_loss};
+    g_autoptr(json_t) evaluations =
+        json_pack("[{s:i, s:s, s:f}]", "step", step, "eval_set", "validation", "eval_loss", loss);
+    SavedReport part = {
+        step, name, 0, 1, files, tensors, .evaluations = evaluations, .best = loss < attempt->best_loss};
 
     if (part.best) {
         attempt->best_step = step;
         attempt->best_loss = loss;
     }
-    g_assert_true(sample_stage(path, step, 1, 1, files, NULL) && staging_write_report(attempt->folder.staging, &part, NULL));
+    g_assert_true(sample_stage(path, step, 1, 1, files, NULL) &&
+                  staging_write_report(attempt->folder.staging, &part, NULL));
     commit_queue_add_part(attempt->queue, &part, 0);
 }
 
