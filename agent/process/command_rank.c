@@ -142,12 +142,15 @@ static G_NORETURN G_GNUC_NO_INLINE void become_command(CommandRank *rank, const 
 pid_t command_rank_start(CommandRank *rank, const SupervisorSetup *setup)
 {
     pid_t supervisor = getpid();
+    char *name = rank->shell_argv[1];
     /* NOLINTBEGIN(clang-analyzer-*.vfork,clang-analyzer-unix.Vfork): see the head of this file. */
     pid_t pid = vfork();
 
     if (pid == 0)
         become_command(rank, setup, supervisor);
     /* NOLINTEND(clang-analyzer-*.vfork,clang-analyzer-unix.Vfork) */
+    /* A rank that became a shell has left its path there, in memory that it shared with us. */
+    rank->shell_argv[1] = name;
     fcntl(SUPERVISOR_FD, F_SETFL, 0);
     return pid;
 }

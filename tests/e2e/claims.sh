@@ -131,7 +131,7 @@ $(uuid 2), GPU-fake-3|2"
   spinctl node remove here
   # The travelling agent looks for the library only on a machine that has NVIDIA's devices.
   cc -shared -fPIC -Wl,-soname,libnvidia-ml.so.1 -o preloaded.so "$tests/e2e/fakes/nvml.c"
-  start_sshd -o "ForceCommand=LD_PRELOAD=$PWD/preloaded.so FAKE_GPUS=$PWD CUDA_VISIBLE_DEVICES=1 exec sh"
+  start_sshd -o "ForceCommand=LD_PRELOAD=$PWD/preloaded.so ASAN_OPTIONS=verify_asan_link_order=0 FAKE_GPUS=$PWD CUDA_VISIBLE_DEVICES=1 exec sh"
   node a ''
   exits 0 'and 1 GPU' spinctl apply a.yaml
   gpu_job job 1 true
