@@ -6,6 +6,7 @@ import os
 import resource
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stderr, suppress
 from functools import partial
@@ -52,11 +53,15 @@ def sweep_in_hyperqueue(**output: None) -> float:
     from hyperqueue import Job, LocalCluster
     from hyperqueue.cluster import WorkerConfig
 
-    def sweep() -> None:
+    def sweep() -> float:
+        """Its client looks only once a second, so the end is taken from a last task of lower priority."""
+        began = time.time()
         job = Job(default_workdir=folder)
-        for number in range(SWEEP_MEMBERS):
-            job.program(["true"], env={"N": str(number)}, **output)
+        for number in range(SWEEP_MEMBERS - 1):
+            job.program(["true"], env={"N": str(number)}, priority=1, **output)
+        job.program(["touch", "ended"], **output)
         assert client.wait_for_jobs([client.submit(job)])
+        return Path(folder, "ended").stat().st_mtime - began
 
     with (
         tempfile.TemporaryDirectory(dir="/tmp", prefix="spin-bench-") as folder,
@@ -69,7 +74,7 @@ def sweep_in_hyperqueue(**output: None) -> float:
         first.program(["true"])
         client.wait_for_jobs([client.submit(first)])  # Its worker has then connected, as Spin's agent has.
         os.sync()
-        return seconds_of(sweep)
+        return sweep()
 
 
 def compare_sweep(args: argparse.Namespace) -> None:
