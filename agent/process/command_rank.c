@@ -105,7 +105,9 @@ static int execute(const CommandRank *rank)
     int cause = ENOENT;
 
     for (char **path = rank->paths; *path && (cause == ENOENT || cause == EACCES); path++) {
-        execve(*path, argv, rank->env);
+        /* An exec that fails costs several times as much as looking first. */
+        if (access(*path, F_OK) == 0)
+            execve(*path, argv, rank->env);
         cause = errno == ENOENT || errno == ENOTDIR ? cause : errno;
         if (cause == ENOEXEC && program_is_text(*path)) {
             argv[0] = *path;

@@ -2,6 +2,9 @@
 
 #include "syncset/base/files.h"
 
+/* They end after 15 seconds without a task. */
+#define IDLE_THREADS 32
+
 typedef struct {
     TaskWork work;
     TaskDone done;
@@ -30,6 +33,8 @@ static void run(void *pointer, void *unused)
 /* GLib's pools share their idle threads, so a worker has no thread while it has no task. */
 static GThreadPool *pool_new(int most_threads)
 {
+    /* GLib keeps only two by default, so a few short jobs at once would keep starting new ones. */
+    g_thread_pool_set_max_unused_threads(IDLE_THREADS);
     return g_thread_pool_new(run, NULL, most_threads, false, NULL);
 }
 
