@@ -4,8 +4,6 @@
 #include "trainer/comm/transport.h"
 
 #define ENCRYPTION_VARIABLE "SPIN_COMM_ENCRYPTION"
-/* A peer is sent this much in a turn, so that all links fill at once, and it is decrypted while it is in the cache. */
-#define TURN_BYTES (256 << 10)
 
 /* This is what is left of an exchange with one peer. */
 typedef struct {
@@ -33,12 +31,11 @@ static bool advance(Buffer *left, ssize_t moved)
     return moved > 0 || errno == EAGAIN;
 }
 
+/* The socket is filled first, so that the link stays busy while this thread decrypts. */
 static bool take_turn(Peer *peer, Tls *link)
 {
-    size_t kept = peer->sending.bytes - MIN(peer->sending.bytes, TURN_BYTES);
-
-    for (ssize_t moved = 0; moved >= 0 && peer->sending.bytes > kept;)
-        if (!advance(&peer->sending, moved = tls_write(link, peer->sending.data, peer->sending.bytes - kept)))
+    for (ssize_t moved = 0; moved >= 0 && peer->sending.bytes > 0;)
+        if (!advance(&peer->sending, moved = tls_write(link, peer->sending.data, peer->sending.bytes)))
             return false;
     for (ssize_t moved = 0; moved >= 0 && peer->receiving.bytes > 0;)
         if (!advance(&peer->receiving, moved = tls_read(link, peer->receiving.data, peer->receiving.bytes)))
@@ -117,6 +114,9 @@ Transport *transport_tcp(Rendezvous *rendezvous, const ProcessGroup *group, size
 
     if (!rendezvous_connect_all(rendezvous, error) || !agree_on_encryption(rendezvous, group, error))
         return NULL;
+    for (int rank = 0; rank < ranks; rank++)
+        if (rank != group->rank)
+            tls_read_ahead(rendezvous_link(rendezvous, rank));
     return (Transport *)NEW(Tcp, {send_buffer, all_to_all, close_transport, group->rank, ranks, buffer_bytes},
                             rendezvous, g_malloc_n(ranks, buffer_bytes), g_new(Peer, ranks),
                             g_new(struct pollfd, ranks));

@@ -8,6 +8,7 @@
 #include "syncset/base/files.h"
 
 #define KEY_IDENTITY "spin"
+#define READ_AHEAD_BYTES (128 << 10)
 
 /* One AES-GCM key is good for 2^24.5 records (RFC 8446, 5.5), which a run passes. OpenSSL does not count them. */
 int64_t tls_records_per_key = 1 << 23;
@@ -97,6 +98,7 @@ static void *set_up_openssl(void *unused)
     SSL_CTX_set_psk_use_session_callback(context, offer_psk);
     SSL_CTX_set_psk_find_session_callback(context, find_psk);
     SSL_CTX_set_cert_verify_callback(context, refuse_certificate, NULL);
+    SSL_CTX_set_default_read_buffer_len(context, READ_AHEAD_BYTES);
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_mode(context, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     BIO_meth_set_read(socket_method, bio_read);
@@ -238,6 +240,12 @@ bool tls_read_all(Tls *tls, void *data, size_t bytes, int timeout_ms)
 bool tls_write_all(Tls *tls, const void *data, size_t bytes, int timeout_ms)
 {
     return move_all(tls, false, (char *)data, bytes, timeout_ms);
+}
+
+void tls_read_ahead(Tls *tls)
+{
+    if (tls->ssl)
+        SSL_set_read_ahead(tls->ssl, true);
 }
 
 void tls_stop_encrypting(Tls *tls)

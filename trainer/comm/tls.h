@@ -43,6 +43,8 @@ bool tls_write_all(Tls *tls, const void *data, size_t bytes, int timeout_ms);
 
 /* What follows goes in clear. Both ends must call this at the same place in the stream. */
 void tls_stop_encrypting(Tls *tls);
+/* Takes many records from the socket at once. From then on, read until EAGAIN before polling. */
+void tls_read_ahead(Tls *tls);
 /* Hands the connection over to the main loop. */
 Wire *tls_into_wire(Tls *tls, const WireHandlers *handlers, void *data);
 
