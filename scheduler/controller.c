@@ -89,6 +89,10 @@ bool controller_run(const char *home, GError **error)
         (listener = unix_listen(home, CONTROLLER_SOCKET, error)) < 0)
         return false;
 
+    /* A restore that was killed has left copies of specs and snapshots, which `delete` would miss. */
+    g_autofree char *restoring = g_build_filename(home, HOME_RESTORING, NULL);
+    remove_in_background(restoring);
+
     controller.links = links_new(controller.state);
     controller.files = file_sync_new(controller.state, controller.links);
     controller.housekeeping = housekeeping_new(controller.state, controller.links);
