@@ -31,7 +31,8 @@ test_an_http_get_disturbs_no_start() {
   same_weights alone launched
 }
 
-has_notice() { [[ $(compgen -G 'runs/job/.spin-meeting-*') ]]; }
+# While it is being written, its name has a suffix.
+has_notice() { [[ $(compgen -G 'runs/job/.spin-meeting-*') =~ meeting-[0-9a-f]+$ ]]; }
 
 test_a_launch_has_a_random_key_that_is_not_kept() {
   local key keys=()

@@ -52,5 +52,6 @@ test_the_lowest_rank_wins_over_one_that_writes_at_home_later() {
     until [ -e $OLDPWD/done ]; do sleep 0.05; done; [ $RANK = 1 ] || rm gone' 'ranks: 2' 'ranks_per_node: 1' 'workdir: .'
   run_job job
   same "$(status job '.ranks | map(.node)')" '["a","here"]'
-  home_holds './clash:0 ./superseded/attempt-1/replaced/clash:1'
+  home_holds ./clash:0
+  same "$(cd runs/job/superseded && grep -r '' .)" ./attempt-1/replaced/clash:1
 }
