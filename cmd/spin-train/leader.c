@@ -165,7 +165,7 @@ static void on_task_done(void *data, const GError *error)
         leader->newest_step = task->save->step;
         replace_text(&leader->lost_save, error && !task->is_committed ? g_strdup(error->message) : NULL);
     }
-    if (task->has_lost_folder) {
+    if (task->has_lost_folder && error) {
         leader->lost_folder = g_strdup(error->message);
         engine_order(ORDER_STOP);
     }

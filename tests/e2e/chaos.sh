@@ -53,7 +53,6 @@ tree_of() {
 # signal_on K SIGNAL PID: does nothing if the process has ended meanwhile.
 signal_on() { if cluster pids "$1" | grep -x "$3" >/dev/null; then kill "-$2" "$3" 2>/dev/null || true; fi; }
 kill_controller() { controller_pid | xargs -r kill -KILL 2>/dev/null || true; }
-all_ranks() { spinctl status -o json | jq -r '.[].ranks[] | select(.pid) | "\(.node | ltrimstr("node")) \(.pid)"'; }
 
 # This keeps the engine's steps few, since they are all taken again undisturbed.
 usual_link() { cluster slow "$1" 24mbit 10gbit; }
@@ -71,12 +70,11 @@ while_the_controller_sleeps() {
 }
 
 # Spin leaves the ranks that a backup does not know to their owner, and their jobs wait for them.
-restore() {
-  local ranks k pid
-  ranks=$(all_ranks | sort)
-  spinctl restore backup >/dev/null
-  spinctl node list >/dev/null
-  while read -r k pid; do signal_on "$k" KILL "$pid"; done < <(comm -23 <(echo "$ranks") <(all_ranks | sort))
+kill_unknown_gangs() {
+  local node
+  for node in $(spinctl node list -o json | jq -r '.[] | select(.notes // "" | contains("kill-unknown")).name'); do
+    spinctl node kill-unknown "$node" &>/dev/null || true
+  done
 }
 
 # throw FAULT JOB
@@ -98,7 +96,7 @@ throw() {
       sleep 2.5
       cluster rejoin
       ;;
-    restore) restore ;;
+    restore) spinctl restore backup >/dev/null ;;
     cut)
       cluster cut "$k"
       pause
@@ -134,6 +132,7 @@ throw() {
 
 # both_run STEP
 both_run() {
+  kill_unknown_gangs
   [[ $(spinctl status -o json | jq --argjson step "$1" 'all(.phase == "Running" and all(.ranks[]; .pid)) and
     any(.name == "engine" and .step > ([$step, .resumed_from_step] | max) + 2)') == true ]]
 }
