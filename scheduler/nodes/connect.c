@@ -313,8 +313,10 @@ bool connection_open(Connection *connection, GError **error)
         return false;
 
     /* The agent is running now. A connection of our own replaces the one that `attach` would relay. */
-    g_auto(Fd) relayed = connection->stream.socket;
-    return (connection->stream.socket = unix_connect(path, AGENT_SOCKET, error)) >= 0;
+    Fd direct = unix_connect(path, AGENT_SOCKET, error);
+    fd_close(&connection->stream.socket);
+    connection->stream.socket = direct;
+    return direct >= 0;
 }
 
 void connection_clear(Connection *connection)

@@ -3,6 +3,7 @@
 
 #include "agent/process/program.h"
 #include "syncset/base/files.h"
+#include "tests/fuzz/support/input.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {

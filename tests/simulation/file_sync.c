@@ -163,18 +163,17 @@ void files_act(World *world, const Changes *changes)
     retire_closed_attempts(world);
     FOR_EACH (Command, command, changes->commands) {
         Job *job = cluster_attempt(world->cluster, command->job, command->attempt);
-        Machine *machine = command->node ? machine_named(world, command->node) : NULL;
 
         world->digest = mix(mix(world->digest, command->kind), command->job);
         if (command->kind == COMMAND_FORGET || command->kind == COMMAND_KILL) {
-            send_want(world, machine,
+            send_want(world, machine_named(world, command->node),
                       (Want){command->job, command->attempt,
                              command->kind == COMMAND_KILL ? DESIRED_KILL : DESIRED_FORGET, 0, UNSET, UNSET});
         } else if (job) {
             Attempt *attempt = find_or_start(world, job);
 
             if (command->kind == COMMAND_TELL)
-                tell(world, attempt, job, machine);
+                tell(world, attempt, job, machine_named(world, command->node));
             else if (command->kind == COMMAND_CLOSE && job->stage == STAGE_CLOSING && !job->awaits_older_saves)
                 handle(world, attempt, (SyncEvent){SYNC_CLOSE});
         }

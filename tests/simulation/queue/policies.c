@@ -200,7 +200,7 @@ static void check_debts(Study *study, const Changes *changes)
 
     g_hash_table_iter_init(&debts, study->owed);
     while (g_hash_table_iter_next(&debts, &task, &due_ms)) {
-        bool overtaken = next_blocked(test, NULL) != task || !is_free_to_start(test, task);
+        bool overtaken = !is_free_to_start(test, task) || next_blocked(test, NULL) != task;
 
         FOR_EACH (Event, event, changes->events)
             overtaken |= g_str_equal(event->type, "Placed") && is_ahead(test->tasks->pdata[event->job - 1], task);

@@ -34,7 +34,8 @@ static Blob list(const char *folder)
     g_autoptr(ListingWriter) writer = listing_create("listing");
     Blob blob;
 
-    g_assert_true(tree_walk(folder, "", add, writer, NULL) && listing_finish(writer, &blob, NULL));
+    g_assert_true(tree_walk(folder, "", add, writer, NULL));
+    g_assert_true(listing_finish(writer, &blob, NULL));
     return blob;
 }
 

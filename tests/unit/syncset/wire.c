@@ -365,7 +365,8 @@ static void settle(void)
         for (int i = 0; i < 2; i++) {
             bool is_idle = false;
 
-            for (worker_run(i ? reader : writer, do_nothing, note_idle, &is_idle); !is_idle;)
+            worker_run(i ? reader : writer, do_nothing, note_idle, &is_idle);
+            while (!is_idle)
                 g_main_context_iteration(NULL, true);
             run_until_quiet();
         }
