@@ -23,6 +23,7 @@ typedef enum {
     PREPARING,
     FETCHING,
     READY,
+    STARTING, /* The journal's first entry is being written. */
     RUNNING,
     LISTING, /* The ranks have ended, and their output is being listed. */
     CLOSING, /* The journal's last entry is being written. */
@@ -36,7 +37,8 @@ static const bool may_enter[N_PHASES][N_PHASES] = {
     [NEW] = {[PREPARING] = true, [LISTING] = true, [CLOSING] = true, [ENDED] = true},
     [PREPARING] = {[FETCHING] = true, [READY] = true, [CLOSING] = true},
     [FETCHING] = {[PREPARING] = true, [CLOSING] = true},
-    [READY] = {[RUNNING] = true, [CLOSING] = true},
+    [READY] = {[STARTING] = true, [CLOSING] = true},
+    [STARTING] = {[RUNNING] = true, [CLOSING] = true},
     [RUNNING] = {[LISTING] = true, [CLOSING] = true},
     [LISTING] = {[CLOSING] = true},
     [CLOSING] = {[ENDED] = true},
@@ -102,7 +104,7 @@ void gang_free(Gang *gang)
 
 GangState gang_state(const Gang *gang)
 {
-    return gang->phase >= RUNNING ? MAX(gang->report.state, GANG_RUNNING) : gang->report.state;
+    return gang->phase >= STARTING ? MAX(gang->report.state, GANG_RUNNING) : gang->report.state;
 }
 
 static void clear_command(void *pointer)
@@ -210,11 +212,11 @@ static void take_prepared(Gang *gang, const GangEvent *event)
     report_within(gang, 0);
 }
 
+/* A later agent looks for output only if the journal says that the gang ran, so ranks start only once it does. */
 static void start(Gang *gang)
 {
     enter(gang, RUNNING);
     gang->give_up_at_ms = NEVER;
-    journal(gang, &(JournalEntry){JOURNAL_RUNNING});
     command(gang, (GangCommand){GANG_DO_START, .port = gang->report.port});
     FOR_EACH (GangRank, rank, gang->ranks)
         rank->is_live = true;
@@ -283,6 +285,8 @@ static void take_entry(Gang *gang, const JournalEntry *entry)
     gang->report.has_output |= entry->type == JOURNAL_DELTA || entry->type == JOURNAL_OUTPUTS;
     if (entry->type == JOURNAL_RUNNING) {
         gang->report.state = MAX(gang->report.state, GANG_RUNNING);
+        if (gang->phase == STARTING && !gang->report.error)
+            start(gang);
     } else if (entry->type == JOURNAL_DELTA && entry->delta.number && gang->phase == RUNNING) {
         gang->report.delta = entry->delta.number;
     } else if (entry->type == JOURNAL_OUTPUTS && gang->phase == LISTING) {
@@ -472,8 +476,10 @@ static void advance(Gang *gang)
     }
     if (is_unstarted(gang) && (gang->report.error || gang->want.desired > DESIRED_RUN))
         end(gang, false);
-    if (gang->phase == READY && gang->want.desired == DESIRED_RUN)
-        start(gang);
+    if (gang->phase == READY && gang->want.desired == DESIRED_RUN) {
+        enter(gang, STARTING);
+        journal(gang, &(JournalEntry){JOURNAL_RUNNING});
+    }
     if (gang->phase == RUNNING && !has_live_ranks(gang))
         end(gang, true);
     give_orders(gang);

@@ -159,7 +159,7 @@ static void greet_live_job(Cluster *cluster, Node *node, Job *job, GHashTable *h
 {
     Member *member = member_with_gang(job, node);
 
-    if (!member || job->stage == STAGE_OPENING)
+    if (!member || (job->stage == STAGE_OPENING && !node->unknown_use.millicpus))
         return;
 
     /* Records from a backup may have placed it where a later gang runs, so then it is placed again. */

@@ -106,9 +106,10 @@ static void run(Node *node, bool shared)
     feed(node, (GangEvent){GANG_PREPARED, .shared = shared});
     g_assert_cmpint(node->report->state, ==, GANG_READY);
     want(node, DESIRED_RUN, UNSET, UNSET);
-    expect(node, "journal:running start:700");
+    expect(node, "journal:running");
     g_assert_cmpint(gang_state(node->gang), ==, GANG_RUNNING);
     write_journal(node);
+    expect(node, "start:700");
 }
 
 static void exit_rank(Node *node, int rank, int code)
@@ -159,10 +160,18 @@ static void test_nothing_is_reported_before_it_is_written(Node *node, const void
 
 static void test_ranks_are_killed_while_the_disk_hangs(Node *node, const void *kind)
 {
+    run(node, false);
+    want(node, DESIRED_FORGET, UNSET, UNSET);
+    expect(node, "order:2:kill order:3:kill");
+}
+
+/* A later agent would take it for a gang that has made nothing. */
+static void test_no_rank_starts_unless_that_is_journaled(Node *node, const void *kind)
+{
     feed(node, (GangEvent){GANG_PREPARED});
     want(node, DESIRED_RUN, UNSET, UNSET);
-    want(node, DESIRED_FORGET, UNSET, UNSET);
-    expect(node, "journal:running start:700 order:2:kill order:3:kill");
+    feed(node, (GangEvent){GANG_JOURNALED, .entry = &(JournalEntry){JOURNAL_RUNNING}, .error = "the disk is full"});
+    expect(node, "journal:running journal:ended");
 }
 
 static void test_inputs_are_asked_for_on_each_connection(Node *node, const void *kind)
@@ -414,6 +423,7 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     add("/gang/written-first", IS_ENGINE, test_nothing_is_reported_before_it_is_written);
     add("/gang/hung-disk", IS_ENGINE, test_ranks_are_killed_while_the_disk_hangs);
+    add("/gang/unjournaled-start", 0, test_no_rank_starts_unless_that_is_journaled);
     add("/gang/inputs", 0, test_inputs_are_asked_for_on_each_connection);
     add("/gang/failure", 0, test_a_failure_to_prepare_ends_it);
     add("/gang/orders", IS_ENGINE, test_orders_only_move_on);
