@@ -74,11 +74,25 @@ static int64_t last_unknown_attempt(const Cluster *cluster, const Job *job)
     return last;
 }
 
+/* Such a gang that never started is simply forgotten, but it keeps its number until then. */
+static bool is_number_taken(const Cluster *cluster, const Job *job)
+{
+    g_autofree char *key = gang_key(job->id, job->attempt);
+
+    FOR_EACH (Member, member, job->members)
+        if (json_object_get(cluster_node(cluster, member->node)->to_forget, key))
+            return true;
+    return false;
+}
+
 void attempt_begin(Cluster *cluster, Job *job)
 {
     g_autoptr(GString) nodes = g_string_new(NULL);
 
     job->attempt = MAX(job->attempt, last_unknown_attempt(cluster, job)) + 1;
+    while (is_number_taken(cluster, job))
+        job->attempt++;
+
     g_autofree char *key = gang_key(job->id, job->attempt);
     replace_text(&job->token, g_strdup_printf("%016" G_GINT64_MODIFIER "x-%s", cluster->epoch, key));
     job->is_disturbed = false;
@@ -335,15 +349,32 @@ static void check_time_limit(Cluster *cluster, Job *job)
     attempt_end_to_rest(cluster, job, why);
 }
 
+static bool any_member_is(const Job *job, GangState state)
+{
+    FOR_EACH (Member, member, job->members)
+        if (member->state == state)
+            return true;
+    return false;
+}
+
+/* After a restore, part of the gang may be over already. The rest must not start alone. */
+static void start(Cluster *cluster, Job *job)
+{
+    if (any_member_is(job, GANG_READY) && any_member_is(job, GANG_ENDED)) {
+        attempt_end(cluster, job, ENDING_LOST, "part of its gang had already ended");
+        return;
+    }
+    job_event(cluster, job, "Started", "every node is ready");
+    enter(cluster, job, STAGE_RUNNING, DESIRED_RUN);
+}
+
 void attempt_advance(Cluster *cluster, Job *job)
 {
     check_time_limit(cluster, job);
     if (job->stage == STAGE_CLOSING && job->awaits_older_saves)
         ask_to_close(cluster, job);
-    if (job->stage == STAGE_PREPARING && all_members_reached(job, GANG_READY)) {
-        job_event(cluster, job, "Started", "every node is ready");
-        enter(cluster, job, STAGE_RUNNING, DESIRED_RUN);
-    }
+    if (job->stage == STAGE_PREPARING && all_members_reached(job, GANG_READY))
+        start(cluster, job);
     if (job->stage != STAGE_RUNNING && job->stage != STAGE_ENDING)
         return;
     if (all_members_reached(job, GANG_ENDED)) {

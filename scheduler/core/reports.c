@@ -119,7 +119,7 @@ void attempt_take_report(Cluster *cluster, Job *job, Member *member, const GangR
     }
     for (guint i = 0; gang->ranks && i < gang->ranks->len; i++)
         take_rank_report(cluster, job, member, gang->ranks->pdata[i]);
-    if (member == job->members->pdata[0] && member->state == GANG_PREPARING && state == GANG_READY)
+    if (member == job->members->pdata[0] && member->state == GANG_PREPARING && state >= GANG_READY)
         job->master_port = gang->port;
     if (state != member->state)
         job_touch(cluster, job);
