@@ -28,11 +28,12 @@ static void act(const Changes *changes, void *data)
 {
     Controller *controller = data;
 
+    /* Acting may change a job again, and clients are told only what is stored. */
+    api_server_notify(controller->api);
     file_sync_act(controller->files, changes);
     FOR_EACH (Node, node, changes->removed_nodes)
         links_remove(controller->links, node->name);
     housekeeping_act(controller->housekeeping, changes);
-    api_server_notify(controller->api);
 }
 
 static void on_stop(const GError *error, void *data)

@@ -116,17 +116,19 @@ static void vacuum(State *state)
 
 bool state_commit(State *state, GError **error)
 {
-    g_clear_handle_id(&state->commit_source, g_source_remove);
-    if (!state->failure) {
+    while (!state->failure) {
+        g_clear_handle_id(&state->commit_source, g_source_remove);
         queue_settle(state_cluster(state));
 
         g_autoptr(Changes) changes = cluster_take_changes(state->cluster);
-        if (save(state, changes)) {
-            vacuum(state);
-            state->handlers->act(changes, state->data);
-            return true;
+        if (!save(state, changes)) {
+            state->handlers->stop(state->failure, state->data);
+            break;
         }
-        state->handlers->stop(state->failure, state->data);
+        vacuum(state);
+        state->handlers->act(changes, state->data);
+        if (!state->cluster->changes->jobs->len)
+            return true;
     }
     g_propagate_error(error, g_error_copy(state->failure));
     return false;
@@ -141,8 +143,7 @@ void state_tick(State *state)
 {
     Cluster *cluster = state->cluster;
 
-    if (state_commit(state, NULL) && !cluster->changes->jobs->len &&
-        count_inactive_jobs(cluster) > state->kept_jobs + MOST_JOBS_AT_REST) {
+    if (state_commit(state, NULL) && count_inactive_jobs(cluster) > state->kept_jobs + MOST_JOBS_AT_REST) {
         store_unload(cluster);
         state->kept_jobs = count_inactive_jobs(cluster);
         malloc_trim(0);

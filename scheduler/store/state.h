@@ -24,7 +24,10 @@ Store *state_store(const State *state);
 /* Returns the cluster with its clock set to the present, ready to be given an event. */
 Cluster *state_cluster(State *state);
 
-/* Lets the core settle, saves its changes, and acts on them. After one failure, every later commit fails too. */
+/*
+ * Lets the core settle, saves its changes, and acts on them, until every job is as it is stored. After one failure,
+ * every later commit fails too.
+ */
 bool state_commit(State *state, GError **error);
 /* Commits, and unloads the jobs at rest if there are many. Nothing that holds such a job may be under way. */
 void state_tick(State *state);

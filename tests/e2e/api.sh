@@ -157,3 +157,12 @@ test_views_answer_while_a_folder_hangs() {
   eventually shows stuck-a '"last":2.5'
   eventually holds stuck 'map(.loss) == [2.5, 2.5]'
 }
+
+test_an_end_is_told_only_once_it_is_stored() {
+  cc -shared -fPIC -o slow_disk.so "$tests/e2e/fakes/slow_disk.c"
+  spinctl status && spinctl shutdown
+  LD_PRELOAD=$PWD/slow_disk.so ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 spinctl status
+  shell_job job 'exit 3' 'restart: {max_restarts: 0}'
+  exits 1 'has Failed' spinctl apply job.yaml --wait
+  same "$(python3 -c 'import sqlite3; print(*sqlite3.connect("home/spin.db").execute("SELECT phase FROM summaries").fetchone())')" Failed
+}
