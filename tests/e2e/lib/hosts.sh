@@ -111,12 +111,10 @@ start_hosts() {
 
 host_disk() { echo "/var/lib/spintest/$1/home"; }
 
-no_processes_on_hosts() {
-  local k pid
+processes_on_hosts() {
+  local k
   for k in $(seq "$host_count"); do
-    for pid in $(cluster pids "$k"); do
-      [[ $(ps -o user= -p "$pid") != spintest ]] || return 1
-    done
+    cluster pids "$k" | xargs -r ps -o user:16=,pid=,ppid=,etimes=,stat=,args= | sed -n "s/^spintest /node$k/p" || true
   done
 }
 
