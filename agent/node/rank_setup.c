@@ -227,12 +227,9 @@ static CommandSetup *command_setup(const GangFolder *folder, GHashTable *env)
 /* Returns a pattern for glob(3). */
 static char *spools_of_job(const GangFolder *folder)
 {
-    GString *pattern = g_string_new(NULL);
+    g_autofree char *quoted = glob_quote(folder->agent_folder);
 
-    for (const char *letter = folder->agent_folder; *letter; letter++)
-        g_string_append_printf(pattern, "%s%c", strchr("*?[\\", *letter) ? "\\" : "", *letter);
-    g_string_append_printf(pattern, "/gangs/%" G_GINT64_FORMAT "-*/spool", folder->launch->job);
-    return g_string_free(pattern, false);
+    return g_strdup_printf("%s/gangs/%" G_GINT64_FORMAT "-*/spool", quoted, folder->launch->job);
 }
 
 static EngineSetup *engine_setup(const GangFolder *folder, int master_port, char *key)

@@ -19,13 +19,11 @@ typedef bool (*MatchVisitor)(const char *path, const char *name, void *data, GEr
 static bool visit_matches(const char *folder, const char *const *patterns, MatchVisitor visit, void *data,
                           GError **error)
 {
-    g_autoptr(GString) literal = g_string_new(NULL);
+    g_autofree char *quoted = glob_quote(folder);
     bool is_well = true;
 
-    for (const char *letter = folder; *letter; letter++)
-        g_string_append_printf(literal, strchr("*?[\\", *letter) ? "\\%c" : "%c", *letter);
     for (; *patterns && is_well; patterns++) {
-        g_autofree char *pattern = g_strconcat(literal->str, "/", *patterns, NULL);
+        g_autofree char *pattern = g_strconcat(quoted, "/", *patterns, NULL);
         glob_t found = {0};
 
         glob(pattern, GLOB_NOSORT, NULL, &found);

@@ -106,6 +106,15 @@ bool path_is_within(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
 }
 
+char *glob_quote(const char *path)
+{
+    GString *pattern = g_string_new(NULL);
+
+    for (; *path; path++)
+        g_string_append_printf(pattern, "%s%c", strchr("*?[\\", *path) ? "\\" : "", *path);
+    return g_string_free(pattern, false);
+}
+
 static int compare_paths(const void *left, const void *right)
 {
     return strcmp(*(char *const *)left, *(char *const *)right);

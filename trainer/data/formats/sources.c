@@ -57,7 +57,6 @@ static bool add_file(GPtrArray *sources, const char *path, GError **error)
 /* Folders that exist are taken as written: the one that holds the spec may have "[" in its name. */
 static char *quote_existing_folders(const char *pattern)
 {
-    GString *quoted = g_string_new(NULL);
     const char *rest = pattern;
 
     for (const char *slash = strchr(pattern + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
@@ -66,9 +65,9 @@ static char *quote_existing_folders(const char *pattern)
         if (g_file_test(folder, G_FILE_TEST_IS_DIR))
             rest = slash;
     }
-    for (const char *at = pattern; at < rest; at++)
-        g_string_append_printf(quoted, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
-    return g_string_free(g_string_append(quoted, rest), false);
+
+    g_autofree char *folders = g_strndup(pattern, rest - pattern), *quoted = glob_quote(folders);
+    return g_strconcat(quoted, rest, NULL);
 }
 
 static int stop_unless_absent(const char *folder, int cause)
