@@ -12,7 +12,7 @@
 #include "syncset/base/open_files.h"
 
 enum {
-    FIRST_CONNECTION_SECONDS = 30,
+    HELLO_SECONDS = 30,
 };
 
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
     GHashTable *runners; /* These are by gang_key. */
     GMainLoop *loop;
 
-    guint first_wait; /* This timer runs until the first connection, which whoever started us may never make. */
+    guint hello_wait; /* This timer runs from our start, and from each connection, until a controller says hello. */
     Wire *wire;       /* It is NULL without a controller. */
     Transfers *transfers;
     guint heartbeat; /* It is 0 until the controller has said hello. */
@@ -97,16 +97,9 @@ static gboolean is_busy(void *key, void *runner, void *unused)
 
 static void end_if_idle(Agent *agent)
 {
-    if (!agent->wire && !agent->first_wait && !cache_is_tidying(agent->node.cache) &&
+    if (!agent->wire && !agent->hello_wait && !cache_is_tidying(agent->node.cache) &&
         !g_hash_table_find(agent->runners, is_busy, NULL))
         g_main_loop_quit(agent->loop);
-}
-
-static gboolean stop_waiting(void *agent)
-{
-    ((Agent *)agent)->first_wait = 0;
-    end_if_idle(agent);
-    return G_SOURCE_REMOVE;
 }
 
 static void on_runner_idle(GangRunner *runner, void *agent)
@@ -154,6 +147,7 @@ static void take_hello(Agent *agent, const ControllerHello *theirs)
 
     g_clear_pointer(&agent->node.pool.topology, g_array_unref);
     agent->node.pool.topology = topology_read("/", &allowed);
+    g_clear_handle_id(&agent->hello_wait, g_source_remove);
     g_clear_handle_id(&agent->heartbeat, g_source_remove);
     agent->heartbeat = g_timeout_add(CLAMP(theirs->heartbeat_ms, 50, 60000), send_beat, agent);
 
@@ -248,6 +242,7 @@ static char *find_file(const char *name, Worker **worker, void *agent)
 static void disconnect(Agent *agent)
 {
     cache_set_transfers(agent->node.cache, NULL);
+    g_clear_handle_id(&agent->hello_wait, g_source_remove);
     g_clear_handle_id(&agent->heartbeat, g_source_remove);
     g_clear_pointer(&agent->transfers, transfers_free);
     g_clear_pointer(&agent->wire, wire_free);
@@ -260,6 +255,14 @@ static void on_closed(const GError *cause, void *agent)
     end_if_idle(agent);
 }
 
+/* Before the hello nothing is sent, so a controller that vanished just then would never be missed. */
+static gboolean stop_waiting(void *agent)
+{
+    ((Agent *)agent)->hello_wait = 0;
+    on_closed(NULL, agent);
+    return G_SOURCE_REMOVE;
+}
+
 /* A new connection replaces the old, which may be dead without our knowing. */
 static gboolean on_connection(int listener, GIOCondition condition, void *data)
 {
@@ -268,8 +271,8 @@ static gboolean on_connection(int listener, GIOCondition condition, void *data)
     int fd = unix_accept(listener);
 
     if (fd >= 0) {
-        g_clear_handle_id(&agent->first_wait, g_source_remove);
         disconnect(agent);
+        agent->hello_wait = g_timeout_add_seconds(HELLO_SECONDS, stop_waiting, agent);
         agent->wire = wire_new(fd, &handlers, agent);
         agent->transfers = transfers_new(agent->wire, find_file, agent);
         cache_set_transfers(agent->node.cache, agent->transfers);
@@ -298,6 +301,6 @@ void agent_serve(const char *folder, int listener)
     FOR_EACH (Launch, launch, left)
         gang_runner_recover(add_runner(&agent, launch, NULL));
     g_unix_fd_add(listener, G_IO_IN, on_connection, &agent);
-    agent.first_wait = g_timeout_add_seconds(FIRST_CONNECTION_SECONDS, stop_waiting, &agent);
+    agent.hello_wait = g_timeout_add_seconds(HELLO_SECONDS, stop_waiting, &agent);
     g_main_loop_run(agent.loop);
 }

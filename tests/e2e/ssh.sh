@@ -152,6 +152,14 @@ test_a_dropped_connection_costs_nothing() {
   spinctl logs job | cmp - <(seq "$(cat runs/job/count)")
 }
 
+test_an_agent_leaves_if_its_controller_vanishes_before_the_hello() {
+  mkfifo silence
+  spin-agent attach "$scratch/agent" <>silence >said &
+  helpers+=($!)
+  eventually test -s said
+  eventually no_agents_left
+}
+
 test_a_damaged_agent_is_copied_again() {
   start_sshd
   node a ''
