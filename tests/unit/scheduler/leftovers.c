@@ -168,6 +168,40 @@ static void test_no_gang_is_started_on_top_of_an_unknown_one(void)
     g_assert_cmpstr(take_commands(), ==, "close");
 }
 
+static void test_an_attempt_that_was_opening_yields_to_an_unknown_gang(void)
+{
+    add_node("a", 1, 8, 0);
+
+    Job *job = apply("job", ONE_CPU COMMAND);
+    reconnect("a", "[{'job': 9, 'attempt': 1, 'token': 'newer', 'state': 'running', 'millicpus': 1000}]");
+    assert_phase(job, "Stopping");
+    close_attempt(job);
+    assert_phase(job, "Pending");
+}
+
+static void test_half_a_gang_does_not_start(void)
+{
+    add_node("a", 1, 8, 0);
+    add_node("b", 1, 8, 0);
+
+    Job *job = apply("job", "ranks: 2, " ONE_CPU COMMAND);
+    open_folder(job);
+    report(job, "a", GANG_ENDED, "");
+    report(job, "b", GANG_READY, "");
+    assert_want(job, "kill");
+}
+
+static void test_a_number_that_a_node_still_has_is_skipped(void)
+{
+    add_node("a", 1, 8, 0);
+    come_back("a", "newer", "ready");
+    g_assert_cmpstr(take_commands(), ==, "forget a");
+
+    Job *job = apply("job", ONE_CPU COMMAND);
+    come_back("a", "newer", "ended");
+    g_assert_cmpint(job->attempt, ==, 2);
+}
+
 static void test_an_edit_prevents_adoption(void)
 {
     Job *job = lose_network(ONE_CPU COMMAND);
@@ -273,6 +307,9 @@ int main(int argc, char **argv)
     add_test("/leftovers/parts-wait-for-a-removed-node", test_parts_wait_for_a_node_that_was_removed);
     add_test("/leftovers/an-unknown-gang-is-killed", test_an_unknown_gang_is_killed_on_all_its_nodes);
     add_test("/leftovers/no-gang-on-top-of-an-unknown-one", test_no_gang_is_started_on_top_of_an_unknown_one);
+    add_test("/leftovers/an-opening-attempt-yields", test_an_attempt_that_was_opening_yields_to_an_unknown_gang);
+    add_test("/leftovers/half-a-gang-does-not-start", test_half_a_gang_does_not_start);
+    add_test("/leftovers/a-taken-number-is-skipped", test_a_number_that_a_node_still_has_is_skipped);
     add_test("/leftovers/a-node-forgets-only-what-is-collected", test_a_node_forgets_only_what_is_collected);
     add_test("/leftovers/an-edit-prevents-adoption", test_an_edit_prevents_adoption);
     add_test("/leftovers/a-finished-job-waits-for-older-saves", test_a_finished_job_waits_for_older_saves);
