@@ -144,8 +144,6 @@ json_t *codec_encode(const Codec *codec, const void *value)
         return codec->format(value);
 
     json_t *json = json_object();
-    if (codec->type)
-        json_object_set_new(json, "type", json_string(codec->type));
     encode_members(codec, value, json);
     return json;
 }

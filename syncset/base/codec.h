@@ -66,7 +66,6 @@ typedef struct {
 struct Codec {
     size_t size;
     const CodecMember *members;
-    const char *type; /* A message is written with this as its "type". */
     /* Optionally refuses a value whose members have the right types but make no sense. */
     bool (*check)(const void *value, GError **error);
 

@@ -39,8 +39,7 @@ CODEC(sample_codec, Sample,
               OPTIONAL(Sample, pid, .absent = UNSET), NULLABLE(Sample, loss, .absent = NAN), DEFAULTED(Sample, is_set),
               REQUIRED(Sample, colour, .names = colour_names), OPTIONAL(Sample, words), OPTIONAL(Sample, steps),
               OPTIONAL(Sample, extra), REQUIRED(Sample, inner, .of = &item_codec),
-              OPTIONAL(Sample, maybe, .of = &item_codec), OPTIONAL(Sample, items, .of = &item_codec)),
-      .type = "sample");
+              OPTIONAL(Sample, maybe, .of = &item_codec), OPTIONAL(Sample, items, .of = &item_codec)));
 
 static json_t *parse(const char *text)
 {
@@ -49,11 +48,11 @@ static json_t *parse(const char *text)
     return json_loads(quoted, JSON_DECODE_ANY, NULL);
 }
 
-#define LEAST "{'type':'sample','id':1,'n':0,'loss':null,'is_set':false,'colour':'red','inner':{'id':2}}"
+#define LEAST "{'id':1,'n':0,'loss':null,'is_set':false,'colour':'red','inner':{'id':2}}"
 
 static void test_round_trip(void)
 {
-    const char *texts[] = {LEAST, "{'type':'sample','id':1,'name':'a','n':-5,'pid':0,'loss':0.5,'is_set':true,"
+    const char *texts[] = {LEAST, "{'id':1,'name':'a','n':-5,'pid':0,'loss':0.5,'is_set':true,"
                                   "'colour':'green','words':['x','y'],'steps':[3,4],'extra':{'k':[1]},"
                                   "'inner':{'id':2,'name':'b'},'maybe':{'id':3},'items':[{'id':4,'name':'c'}]}"};
 
