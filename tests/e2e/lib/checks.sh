@@ -38,7 +38,7 @@ eventually() {
 
 is_gone() {
   [[ $1 =~ ^[0-9]+$ ]] || die "'$1' is not a process id"
-  [[ ! -e /proc/$1 || $(ps -o state= -p "$1") == Z ]]
+  [[ $(ps -o state= -p "$1" || true) != [^Z] ]]
 }
 
 is_stopped() { [[ $(ps -o state= -p "$1") == T ]]; }
