@@ -88,10 +88,12 @@ int64_t oracle_start_ms(const TestCluster *test, const Task *task, const GPtrArr
 
 int64_t oracle_cost(const Task *task)
 {
+    /* A gang that was stopping anyway, to grow, loses nothing more. */
+    bool was_stopping = task->job->stage > STAGE_RUNNING && g_str_has_prefix(task->job->cause ?: "", "growing");
+    bool loses_work = !task->wish.is_engine && task->attempt == task->job->attempt && !was_stopping;
     int64_t millicores = 0;
 
     FOR_EACH (Rank, rank, task->job->ranks)
         millicores += rank->booked.millicpus + 16000 * __builtin_popcountll(rank->booked.gpus);
-    return millicores * (60 + (task->wish.is_engine || task->attempt != task->job->attempt ? 0 : task->attempt_s)) /
-           1000;
+    return millicores * (60 + (loses_work ? task->attempt_s : 0)) / 1000;
 }
