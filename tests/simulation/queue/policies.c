@@ -380,10 +380,17 @@ static void test_growth_that_fails_is_not_repeated(void)
     run_stream(9250, &(StepStats){0});
 }
 
+/* In this stream, a short job fits into the time that a victim takes to stop. */
+static void test_a_backfilled_job_is_not_preempted(void)
+{
+    run_stream(18610, &(StepStats){0});
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/policies/streams", test_streams);
     g_test_add_func("/policies/growth-that-fails-is-not-repeated", test_growth_that_fails_is_not_repeated);
+    g_test_add_func("/policies/a-backfilled-job-is-not-preempted", test_a_backfilled_job_is_not_preempted);
     return g_test_run();
 }
