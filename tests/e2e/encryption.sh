@@ -46,7 +46,7 @@ test_a_launch_has_a_random_key_that_is_not_kept() {
     keys+=("$key")
     start_rank srun 1 2 job
     ends_with 0 0
-    exits 1 '' grep -r "$key" .
+    exits 1 '' search grep -r "$key" .
     rm -r runs
   done
   [[ ${keys[0]} != "${keys[1]}" ]] || die "two launches had one key"

@@ -54,14 +54,14 @@ test_a_secret_reaches_ranks_and_nothing_else() {
   eventually has_log job 'is ***'
   same "$(rev seen)" "$secret"
   exits 1 '' pgrep -f "$secret"
-  same "$(grep -rl "$secret" . | xargs stat -c '%a %n')" '600 ./home/jobs/1/private.json'
+  same "$(search grep -rl "$secret" . | xargs stat -c '%a %n')" '600 ./home/jobs/1/private.json'
 
   touch go
   await job '.phase == "Failed"'
   has "$(events job)" 'is ***'
   spinctl backup saved
   lacks "$(spinctl status job -o json; events job; spinctl get job -o yaml; spinctl logs job)" "$secret"
-  same "$(grep -rl "$secret" .)" ./home/jobs/1/private.json
+  same "$(search grep -rl "$secret" .)" ./home/jobs/1/private.json
 }
 
 test_applying_again_changes_values_and_runs_nothing() {

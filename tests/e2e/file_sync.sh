@@ -63,7 +63,7 @@ test_onednn_goes_only_to_a_node_that_uses_it() {
   start_sshd
   node a ''
   exits 0 'it is Ready' spinctl apply a.yaml
-  same "$(find nodes/spin-agents -name 'libdnnl*' -o -name 'libOpenCL*')" ''
+  same "$(search find nodes/spin-agents -name 'libdnnl*' -o -name 'libOpenCL*')" ''
 
   start_sshd -o 'ForceCommand=SPIN_CPU_PRODUCTS=onednn exec sh'
   node b ''

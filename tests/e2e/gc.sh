@@ -47,14 +47,14 @@ test_delete_leaves_no_secret_and_no_weights() {
   sed -i 's|model: .*|model: {from: runs/base}|' tuned.yaml
   run_job tuned
   local weights=runs/base/model.safetensors
-  copies() { find home nodes -type f -size "$(stat -c %s $weights)c" | wc -l; }
+  copies() { search find home nodes -type f -size "$(stat -c %s $weights)c" | wc -l; }
   eventually no_gangs_left
   (($(copies) >= 2))
   [[ $(holders the-secret) == home/jobs/2/private.json ]]
 
   spinctl delete base tuned
   same "$(holders the-secret) $(copies)" ' 0'
-  same "$(find home nodes -name '*.safetensors' -o -name key -o -path '*/prepared/*')" ''
+  same "$(search find home nodes -name '*.safetensors' -o -name key -o -path '*/prepared/*')" ''
   [[ -s $weights ]]
 }
 

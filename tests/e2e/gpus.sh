@@ -89,7 +89,7 @@ test_the_module_travels_only_to_nodes_with_gpus() {
   start_sshd
   node plain ''
   exits 0 'it is Ready' spinctl apply plain.yaml
-  same "$(find nodes -name 'libspin-cuda.so')" ''
+  same "$(search find nodes -name 'libspin-cuda.so')" ''
   node gpu '' 'resources: {gpu_ids: [0]}'
   exits 0 'it is Ready' spinctl apply gpu.yaml
   training job 1 'max_steps: 2'

@@ -99,7 +99,7 @@ test_saves_made_without_a_controller_count_after_a_reboot() {
   await_step job 1
   spinctl shutdown
   local saved
-  saved=$(find runs/job -name 'checkpoint-*' | wc -l)
+  saved=$(search find runs/job -name 'checkpoint-*' | wc -l)
   eventually has_journalled 1 $((saved + 2))
   cluster crash 1
   cluster boot 1

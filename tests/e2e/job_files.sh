@@ -134,7 +134,7 @@ test_files_that_cannot_be_listed_stay_on_their_node() {
   spinctl shutdown
   eventually node_is a Ready
   eventually eval '[[ $(spinctl node list) == *"too long"* ]]'
-  same "$(find nodes -maxdepth 7 -name model -exec cat {} +)" only
+  same "$(search find nodes -maxdepth 7 -name model -exec cat {} +)" only
 }
 
 test_the_working_folder_outlasts_its_agent() {

@@ -31,7 +31,7 @@ test_a_follower_does_not_break_a_line_that_is_still_being_written() {
 
 # The second half is written while no controller is connected.
 test_a_log_past_its_limit_keeps_its_start_and_its_end() {
-  mib_of_logs() { find "$@" -name 'rank-0.log*' -printf '%s\n' | awk '{ bytes += $1 } END { print int(bytes / 1048576) }'; }
+  mib_of_logs() { search find "$@" -name 'rank-0.log*' -printf '%s\n' | awk '{ bytes += $1 } END { print int(bytes / 1048576) }'; }
   has_fetched() { (($(mib_of_logs home -path home/agents -prune -o) >= 170)); }
   shell_job job 'flood() { yes $(seq -s . 300) | head -c $1; echo; }; echo first; flood 170M
     until [ -e away ]; do sleep 0.05; done; flood 150M; echo last; touch written' 'workdir: .'

@@ -59,7 +59,7 @@ test_saves_past_save_total_limit_make_room_while_the_controller_is_away() {
 # The ranks wait for each other, so all must run at once. JOBS=400 SOFT_LIMIT=1024 is the full size.
 test_more_jobs_run_than_the_soft_limit_on_open_files_allows() {
   local jobs=${JOBS:-40} limit=${SOFT_LIMIT:-100}
-  all_run() { [[ $(find . -name 'up-*' | wc -l) == "$jobs" || $(spinctl status) == *Failed* ]]; }
+  all_run() { [[ $(search find . -name 'up-*' | wc -l) == "$jobs" || $(spinctl status) == *Failed* ]]; }
   ulimit -Sn "$limit"
   printf 'apiVersion: spin/v1\nkind: Node\nmetadata: {name: here}\nspec: {resources: {cpus: 100}}\n' | spinctl apply -
   exec 9>gate
@@ -131,11 +131,11 @@ test_a_gang_whose_launch_is_cut_short_is_left_alone() {
   spinctl apply a.yaml job.yaml
   eventually has_log job up
   agent=$(agent_pid job 0)
-  launch=$(find nodes -name launch.json)
+  launch=$(search find nodes -name launch.json)
   truncate -s 100 "$launch"
   kill -KILL "$agent"
   succeeds job
-  same "$(find "${launch%/*}" -name draft -exec cat {} +)" mine
+  same "$(search find "${launch%/*}" -name draft -exec cat {} +)" mine
 }
 
 start_logind() {

@@ -140,7 +140,7 @@ test_a_part_of_an_unknown_attempts_save_is_kept() {
   steady job 1
   end_at job 1
   run_job job
-  same "$(cd runs/job && find . -name 'step-*')" ./superseded/attempt-unknown/unfinished/step-5
+  same "$(cd runs/job && search find . -name 'step-*')" ./superseded/attempt-unknown/unfinished/step-5
 }
 
 # An earlier save that does not leave stands for one that is still on its way.

@@ -155,7 +155,7 @@ test_a_gang_that_is_newer_than_a_copy_of_the_home_is_left_running() {
   spinctl shutdown
   eventually node_is a Ready
   has "$(spinctl node list)" 'has ended'
-  same "$(find nodes -name result -exec cat {} +)" 'of attempt 1'
+  same "$(search find nodes -name result -exec cat {} +)" 'of attempt 1'
 }
 
 test_an_unknown_gang_can_be_killed() {
@@ -178,7 +178,7 @@ test_an_unknown_gang_can_be_killed() {
   exits 2 'no unknown gang is running' spinctl node kill-unknown local
 }
 
-newest_save() { find runs/job -name 'step-*' -o -name 'checkpoint-*' 2>/dev/null | sed 's/.*-//' | sort -n | tail -n 1; }
+newest_save() { search find runs/job -name 'step-*' -o -name 'checkpoint-*' | sed 's/.*-//' | sort -n | tail -n 1; }
 
 # Other nodes drop older saves on the ground that all but the two newest are in every journal.
 test_a_rank_is_never_two_saves_ahead_of_its_journal() {

@@ -91,11 +91,11 @@ test_many_files_reach_a_node_and_an_edit_sends_few() {
   run_job job
   same "$(spinctl logs job)" "$(sh -c "$sum")"
 
-  blobs=$(find home/blobs -type f | wc -l)
+  blobs=$(search find home/blobs -type f | wc -l)
   ((blobs < ${SPIN_TEST_FILES:-21000} / 200)) || die "there are $blobs blobs"
   echo edited >data/2/1001
   spinctl apply job.yaml --dry-run
-  same "$(find home/blobs -type f | wc -l)" $((blobs + 3))
+  same "$(search find home/blobs -type f | wc -l)" $((blobs + 3))
 }
 
 test_a_sweep_shares_one_snapshot() {
@@ -210,7 +210,7 @@ test_late_inputs_are_downloaded_with_the_settings_of_the_applying_shell() {
     'train: {model: {from: owner/tiny}, data: {train: runs/prepare/train.txt}, args: {max_steps: 1}}'
   HF_HUB_CACHE=$PWD/hub HF_TOKEN=the-token spinctl apply prepare.yaml tuned.yaml
   succeeds tuned
-  same "$(grep -rlF the-token home runs)" home/jobs/3/private.json
+  same "$(search grep -rlF the-token home runs)" home/jobs/3/private.json
 }
 
 test_results_that_are_missing_fail_the_job_that_reads_them() {
@@ -293,7 +293,7 @@ test_run_stays_in_place_on_a_node_that_sees_its_folder() {
   enter project
   truncate -s 2G weights
   same "$(X=mine spinctl run --env X -- sh -c 'touch made; echo $PWD $X')" "$PWD mine"
-  [[ -e made && -z $(find "$SPIN_HOME/blobs" -type f -size +0) ]] || die "it ran in a copy"
+  [[ -e made && -z $(search find "$SPIN_HOME/blobs" -type f -size +0) ]] || die "it ran in a copy"
 }
 
 test_run_forwards_the_user_signals() {

@@ -36,6 +36,18 @@ eventually() {
   done
 }
 
+# search COMMAND...: runs a `find` or `grep -r` again if Spin has moved or removed something in the middle of it.
+search() {
+  local code output
+  for _ in {1..20}; do
+    output=$(LC_ALL=C "$@" 2>&1) && code=0 || code=$?
+    [[ $output == *'No such file or directory'* ]] || break
+    sleep 0.05
+  done
+  [[ -z $output ]] || printf '%s\n' "$output"
+  return "$code"
+}
+
 is_gone() {
   [[ $1 =~ ^[0-9]+$ ]] || die "'$1' is not a process id"
   [[ $(ps -o state= -p "$1" || true) != [^Z] ]]
