@@ -46,29 +46,29 @@ static bool is_on_nodes_of(const ResourceView *view, const Job *job, const Resou
     return false;
 }
 
-/* Returns when the last of those that are leaving before `start_ms` is gone, or 0. */
-static int64_t last_leaver_ms(const Search *search, int64_t start_ms)
+/* Whether `start_ms` is when a job that is already stopping will be gone. */
+static bool awaits_a_leaver(const Search *search, int64_t start_ms)
 {
     const Cluster *cluster = search->view->cluster;
-    int64_t last_ms = 0;
 
     FOR_EACH (Job, job, cluster->live)
-        if (job_is_leaving(job) && job_holds_room(job) && job_gone_by_ms(cluster, job) <= start_ms &&
+        if (job_is_leaving(job) && job_holds_room(job) && job_gone_by_ms(cluster, job) == start_ms &&
             is_on_nodes_of(search->view, job, &search->request))
-            last_ms = MAX(last_ms, job_gone_by_ms(cluster, job));
-    return last_ms;
+            return true;
+    return false;
 }
 
 /* Sorts the jobs in the way that could be gone before `start_ms` into those that are leaving anyway, and the others. */
 static void find_candidates(Search *search, int64_t start_ms, GPtrArray *leaving, GArray *candidates)
 {
     const Cluster *cluster = search->view->cluster;
-    int64_t longest_ms = 0, awaited_ms = last_leaver_ms(search, start_ms);
+    bool is_awaiting = awaits_a_leaver(search, start_ms);
+    int64_t longest_ms = 0;
 
     search->view->work += cluster->live->len;
     FOR_EACH (Job, job, cluster->live) {
         /* One that was let in while the victims stop would otherwise be stopped and let in again, over and over. */
-        bool leaves = job_is_leaving(job) || (awaited_ms && job_gone_by_ms(cluster, job) <= awaited_ms);
+        bool leaves = job_is_leaving(job) || (is_awaiting && job_gone_by_ms(cluster, job) <= start_ms);
 
         if ((!leaves && job->priority >= search->request.job->priority) || !job_holds_room(job) ||
             !is_on_nodes_of(search->view, job, &search->request))

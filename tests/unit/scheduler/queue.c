@@ -100,6 +100,26 @@ static void test_long_grace_periods(void)
     assert_phase(slow, "Running");
 }
 
+static void test_a_job_that_stops_elsewhere_adds_no_victim(void)
+{
+    add_node("a1", 2, 8, 0);
+    running("endless", "priority: 9, " COMMAND);
+
+    Job *slow = running("slow", "restart: {grace_period: 10m}, " COMMAND);
+    add_node("b1", 2, 8, 0);
+    running("equal", "priority: 9, time_limit: 5m, " COMMAND);
+
+    Job *cheap = running("cheap", COMMAND);
+    add_node("c1", 2, 8, 0);
+
+    Job *dear = running("dear", "resources: {cpus: 2}, " COMMAND);
+    set_goal(slow, GOAL_SUSPEND);
+    apply("urgent", "priority: 9, resources: {cpus: 2}, " COMMAND);
+    pass_ms(1000);
+    assert_phase(dear, "Stopping");
+    assert_phase(cheap, "Running");
+}
+
 static void test_one_gang_grows_into_one_gap(void)
 {
     add_node("a1", 3, 8, 0);
@@ -335,6 +355,7 @@ int main(int argc, char **argv)
     add_test("/queue/usage", test_usage);
     add_test("/queue/long-queue", test_long_queue);
     add_test("/queue/long-grace-periods", test_long_grace_periods);
+    add_test("/queue/a-job-that-stops-elsewhere-adds-no-victim", test_a_job_that_stops_elsewhere_adds_no_victim);
     add_test("/queue/one-gang-grows-into-one-gap", test_one_gang_grows_into_one_gap);
     add_test("/queue/pipeline-keeps-its-turn", test_pipeline_keeps_its_turn);
     add_test("/queue/a-sweep-costs-in-proportion-to-its-size", test_a_sweep_costs_in_proportion_to_its_size);
