@@ -127,7 +127,7 @@ bool state_commit(State *state, GError **error)
         }
         vacuum(state);
         state->handlers->act(changes, state->data);
-        if (!state->cluster->changes->jobs->len)
+        if (!state->cluster->changes->jobs->len && !state->cluster->changes->removed_jobs->len)
             return true;
     }
     g_propagate_error(error, g_error_copy(state->failure));
