@@ -144,6 +144,14 @@ static bool should_give_way(const AttemptSync *sync)
            (is_fetching_older_save(sync) || is_in_a_hurry(sync));
 }
 
+static bool awaits_journals(const AttemptSync *sync)
+{
+    FOR_EACH (NodeSync, node, sync->nodes)
+        if (node_sync_awaits_journal(node))
+            return true;
+    return false;
+}
+
 /* Returns whether the save still waits for its files. */
 static bool fetch_save(AttemptSync *sync)
 {
@@ -160,6 +168,13 @@ static bool fetch_save(AttemptSync *sync)
         waits |= node_sync_fetch(node, name, staged, file->bytes, &error) == FETCH_PENDING;
         if (!error)
             continue;
+        /* Nodes apply `save_total_limit` too, so a missing save is lost only if the newer ones do not replace it. */
+        if (error->code == SPIN_ERROR_DAMAGED && commit_queue_newest_step(sync->queue) > task->save->step) {
+            put_back(sync, true);
+            return false;
+        }
+        if (error->code == SPIN_ERROR_DAMAGED && awaits_journals(sync))
+            return true;
         if (error->code == SPIN_ERROR_DAMAGED || member_at(sync, file->source)->holding == HOLDS_NO_GANG) {
             /* It runs even so, since an earlier controller may have committed it and released its files. */
             task->why_lost = g_strdup(error->message);

@@ -189,6 +189,13 @@ bool node_sync_lacks_logs(const NodeSync *node)
     return node->lacks_logs;
 }
 
+bool node_sync_awaits_journal(const NodeSync *node)
+{
+    const Fetch *fetch = g_hash_table_lookup(node->fetches, JOURNAL_FILE);
+
+    return node->has_unread_journal || (fetch && fetch->is_in_flight);
+}
+
 bool node_sync_has_reported(const NodeSync *node)
 {
     return node->log_sizes;

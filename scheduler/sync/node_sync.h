@@ -37,6 +37,8 @@ bool node_sync_follow_logs(NodeSync *node);
 
 /* Whether the node has a log that could not be brought home. */
 bool node_sync_lacks_logs(const NodeSync *node);
+/* Whether more of the journal is on its way, or has come and is yet to be read. */
+bool node_sync_awaits_journal(const NodeSync *node);
 bool node_sync_has_reported(const NodeSync *node);
 bool node_sync_has_ended(const NodeSync *node);
 const GError *node_sync_journal_error(const NodeSync *node);

@@ -69,13 +69,17 @@ test_old_ranks_commit_nothing_when_their_link_returns() {
   cluster cut "$k"
   await job '.attempt == 2 and .phase == "Running"'
   spinctl suspend job
-  local before
-  before=$(checkpoint_steps job)
+  local latest
+  latest=$(status job .latest_checkpoint.step)
   kill -0 "$pid"
   cluster mend "$k"
   eventually is_gone "$pid"
   eventually has_no_gangs "$k"
-  same "$(checkpoint_steps job)" "$before"
+  # Older saves may still be on their way after `suspend`.
+  await job '.behind.saves // 0 | . == 0'
+  same "$(checkpoint_steps job | jq last)" "$latest"
+  same "$(jq "select(.step > $(status job .resumed_from_step) and (.job.attempt | endswith(\"-1\"))).step" runs/job/checkpoint-*/manifest.json)" ''
+  lacks "$(spinctl events job)" 'is lost'
 }
 
 test_a_short_cut_costs_nothing() {

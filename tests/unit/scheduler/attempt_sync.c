@@ -104,6 +104,13 @@ static void end_fetch(int node, const char *name, const char *fault)
     handle((SyncEvent){SYNC_FETCHED, node, .name = name, .error = error});
 }
 
+static void miss_file(int node, const char *name)
+{
+    g_autoptr(GError) error = g_error_new_literal(SPIN_ERROR, SPIN_ERROR_DAMAGED, "there is no such file");
+
+    handle((SyncEvent){SYNC_FETCHED, node, .name = name, .error = error});
+}
+
 static void give_report(int node, GangState state, int journal_bytes, int64_t delta)
 {
     g_autoptr(json_t) files = json_pack("{s:i}", JOURNAL_FILE, journal_bytes);
@@ -211,6 +218,38 @@ static void test_saves_that_rotation_would_delete_are_skipped(void)
     end_task(NULL);
     expect("cancel 0:spool/s10/, commit s10, committed, release 0, release 1, discard s10, release 0, release 1, "
            "discard s5, fetch 0:spool/s15/p0, fetch 0:spool/s15/p1");
+}
+
+/* The node has deleted step 5 by `save_total_limit`, which only the rest of its journal shows. */
+static void test_a_save_that_its_node_has_rotated_is_not_lost(void)
+{
+    run(TWO_NODES "train: {model: {config: {}}, data: {train: text}, args: {save_total_limit: 1}}");
+    give_report(0, GANG_RUNNING, 100, 0);
+    give_journal(0, WHOLE(5));
+    miss_file(0, "spool/s5/p0");
+    expect("fetch 0:journal, fetch 0:spool/s5/p0, fetch 0:spool/s5/p1");
+    give_journal(0, WHOLE(10) WHOLE(15) WHOLE(20));
+    end_fetch(0, JOURNAL_FILE, NULL);
+    expect("cancel 0:spool/s5/, fetch 0:spool/s20/p0, fetch 0:spool/s20/p1");
+    fetch_whole(20);
+    end_tasks();
+    g_assert_null(strstr(commands->str, "warned"));
+    g_assert_nonnull(strstr(commands->str, "discard s5"));
+    g_assert_cmpint(job->checkpoint_step, ==, 20);
+}
+
+static void test_a_missing_save_that_nothing_replaces_is_lost(void)
+{
+    run(TWO_NODES ENGINE);
+    give_journal(0, WHOLE(5));
+    give_journal(0, WHOLE(10));
+    miss_file(0, "spool/s5/p0");
+    fetch_whole(10);
+    end_tasks();
+    g_string_truncate(commands, 0);
+    miss_file(0, "spool/s5/p0");
+    end_tasks();
+    expect("cancel 0:spool/s5/, commit s5, warned, release 0, release 1, discard s5");
 }
 
 static void test_a_restart_waits_only_for_the_newest_save(void)
@@ -399,6 +438,10 @@ int main(int argc, char **argv)
     add_test("/attempt-sync/a-whole-save-follows-its-metrics", test_a_whole_save_follows_its_metrics);
     add_test("/attempt-sync/saves-that-rotation-would-delete-are-skipped",
              test_saves_that_rotation_would_delete_are_skipped);
+    add_test("/attempt-sync/a-save-that-its-node-has-rotated-is-not-lost",
+             test_a_save_that_its_node_has_rotated_is_not_lost);
+    add_test("/attempt-sync/a-missing-save-that-nothing-replaces-is-lost",
+             test_a_missing_save_that_nothing_replaces_is_lost);
     add_test("/attempt-sync/a-restart-waits-only-for-the-newest-save", test_a_restart_waits_only_for_the_newest_save);
     add_test("/attempt-sync/a-save-that-cannot-be-written-at-home-stays-on-its-node",
              test_a_save_that_cannot_be_written_at_home_stays_on_its_node);
