@@ -2,7 +2,7 @@
 #pragma once
 
 #include "trainer/data/settings.h"
-#include "trainer/model/kind.h"
+#include "trainer/model/families/kind.h"
 
 /* Refuses stated columns that are not for this kind of model, or that exclude each other. */
 bool columns_check(const DataSpec *stated, const ModelKind *kind, GError **error);

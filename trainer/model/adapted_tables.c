@@ -1,6 +1,6 @@
 #include "trainer/model/adapted_tables.h"
 
-#include "trainer/model/declare.h"
+#include "trainer/model/families/declare.h"
 #include "trainer/model/module_names.h"
 
 #define INDICES "lora." TRAINED_TOKENS_KEY

@@ -4,7 +4,7 @@
 
 #include "syncset/base/suggest.h"
 #include "trainer/model/adapted_tables.h"
-#include "trainer/model/declare.h"
+#include "trainer/model/families/declare.h"
 
 /* The modules that one of LoraConfig's keys names. */
 typedef struct {

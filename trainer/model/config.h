@@ -1,8 +1,8 @@
 /* What can be known of a model from its config.json, before any rank runs. */
 #pragma once
 
-#include "trainer/model/kind.h"
-#include "trainer/model/labels.h"
+#include "trainer/model/families/kind.h"
+#include "trainer/model/families/labels.h"
 
 #define MOST_POSITIONS (1 << 24)
 

@@ -1,7 +1,7 @@
 /* The table of families, and what is done alike with a model of any of them. */
 #pragma once
 
-#include "trainer/model/family.h"
+#include "trainer/model/families/family.h"
 
 /* Returns NULL if there is none of that name. */
 const Family *family_find(const char *model_type);

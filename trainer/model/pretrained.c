@@ -2,7 +2,7 @@
 
 #include "syncset/checkpoint/safetensors.h"
 #include "trainer/model/adapter.h"
-#include "trainer/model/declare.h"
+#include "trainer/model/families/declare.h"
 
 #define WAY_OUT "in a spec, check model.config, or set model.init to random"
 #define COMPARED_AT_ONCE (1 << 16)

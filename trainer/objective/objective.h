@@ -7,7 +7,7 @@
 #pragma once
 
 #include "trainer/data/rows.h"
-#include "trainer/model/family.h"
+#include "trainer/model/families/family.h"
 
 /* One position of a Batch. */
 typedef struct {

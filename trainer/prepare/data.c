@@ -6,7 +6,7 @@
 #include "trainer/data/corpus_cache.h"
 #include "trainer/data/warnings.h"
 #include "trainer/model/config.h"
-#include "trainer/model/labels.h"
+#include "trainer/model/families/labels.h"
 #include "trainer/objective/objective.h"
 #include "trainer/tokenizer/framing.h"
 

@@ -2,7 +2,7 @@
 
 #include "syncset/base/file_set.h"
 #include "syncset/protocol/input_names.h"
-#include "trainer/model/labels.h"
+#include "trainer/model/families/labels.h"
 #include "trainer/tokenizer/decoder.h"
 
 /* A decoder leaves out special tokens, so this one is told that there are none. */

@@ -3,7 +3,7 @@
 
 #include "trainer/export/tokenizer_folder.h"
 #include "trainer/model/config.h"
-#include "trainer/model/labels.h"
+#include "trainer/model/families/labels.h"
 #include "trainer/model/pretrained.h"
 #include "trainer/prepare/preparation.h"
 

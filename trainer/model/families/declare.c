@@ -1,4 +1,4 @@
-#include "trainer/model/declare.h"
+#include "trainer/model/families/declare.h"
 
 Weight *declare_weight(Model *model, char *name, Weight weight)
 {

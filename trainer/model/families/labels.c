@@ -1,7 +1,7 @@
-#include "trainer/model/labels.h"
+#include "trainer/model/families/labels.h"
 
 #include "syncset/base/units.h"
-#include "trainer/model/config_keys.h"
+#include "trainer/model/families/config_keys.h"
 
 #define SINGLE_LABEL "single_label_classification"
 

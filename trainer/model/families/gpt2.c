@@ -1,7 +1,7 @@
 /* GPT-2, as Transformers' GPT2LMHeadModel computes it. */
 #include <math.h>
 
-#include "trainer/model/declare.h"
+#include "trainer/model/families/declare.h"
 
 static const ConfigKey keys[] = {
     {"vocab_size", KEY_COUNT, "50257"},

@@ -1,8 +1,8 @@
 /* BERT, as Transformers' BertForSequenceClassification computes it. */
 #include <math.h>
 
-#include "trainer/model/declare.h"
-#include "trainer/model/labels.h"
+#include "trainer/model/families/declare.h"
+#include "trainer/model/families/labels.h"
 
 static const ConfigKey keys[] = {
     {"vocab_size", KEY_COUNT, "30522"},

@@ -1,7 +1,7 @@
 /* What a family's `declare` builds its weights from. A layer's weight is named SCOPE.NAME.weight. */
 #pragma once
 
-#include "trainer/model/family.h"
+#include "trainer/model/families/family.h"
 
 #define LANGUAGE_HEAD "lm_head.weight"
 

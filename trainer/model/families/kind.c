@@ -1,4 +1,4 @@
-#include "trainer/model/kind.h"
+#include "trainer/model/families/kind.h"
 
 const ModelKind causal_lm_kind = {TASK_CAUSAL_LM, "CAUSAL_LM", .is_causal = true};
 const ModelKind seq2seq_lm_kind = {TASK_SEQ2SEQ, "SEQ_2_SEQ_LM", .is_encoder_decoder = true};

@@ -1,8 +1,8 @@
 /* Llama, as Transformers' LlamaForCausalLM computes it. Mistral and Qwen2 differ in their defaults and biases. */
 #include <math.h>
 
-#include "trainer/model/declare.h"
-#include "trainer/model/rope.h"
+#include "trainer/model/families/declare.h"
+#include "trainer/model/families/rope.h"
 
 typedef struct {
     Norm attention_norm, mlp_norm;

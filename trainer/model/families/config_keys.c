@@ -1,4 +1,4 @@
-#include "trainer/model/config_keys.h"
+#include "trainer/model/families/config_keys.h"
 
 #include <math.h>
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "trainer/model/family.h"
+#include "trainer/model/families/family.h"
 
 /* For a family's `spell_out` and `check`. */
 void rope_spell_out(json_t *settings);

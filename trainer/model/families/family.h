@@ -1,8 +1,8 @@
 /* What a family of models describes: the keys of its config.json, its weights, and its forward pass. */
 #pragma once
 
-#include "trainer/model/config_keys.h"
-#include "trainer/model/kind.h"
+#include "trainer/model/families/config_keys.h"
+#include "trainer/model/families/kind.h"
 #include "trainer/ops/ops.h"
 
 #define MAX_BLOCKS 256

@@ -1,7 +1,7 @@
 /* T5, T5 1.1 and Flan-T5, as Transformers' T5ForConditionalGeneration computes them. */
 #include <math.h>
 
-#include "trainer/model/declare.h"
+#include "trainer/model/families/declare.h"
 
 #define FP16_HEADROOM 16.0f /* a power of two, which changes no rounding */
 
