@@ -117,6 +117,7 @@ typedef struct {
     int key_heads; /* query head h reads key head h / (heads / key_heads) */
     float scale;
     bool causal; /* the last query of a row sees all its keys, and each earlier one a key fewer */
+    int window;  /* unless 0, a query sees only keys fewer than this many places from its own */
 } AttentionShape;
 
 #define ATTENTION_STATS 4

@@ -50,6 +50,9 @@ static void attend_once(const ExactOperands *o, const ExactAttention *a, int tok
     double sum = 0;
 
     for (int j = 0; j < seen; j++) {
+        if (shape->window && abs(j - place) >= shape->window)
+            continue;
+
         double score =
             has_operand(o->of, 3) ? AT(o->x[3], bucket_of_offset[REACH + CLAMP(j - place, -REACH, REACH)], head) : 0;
 

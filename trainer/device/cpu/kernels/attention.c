@@ -3,6 +3,9 @@
  * block of queries against one chunk of keys after another. Scores never leave the cache, and a causal row does half
  * the work. Each query has a lane of the vectors, so the softmax needs no sums across lanes.
  */
+#include <float.h>
+
+#include "trainer/device/attention_mask.h"
 #include "trainer/device/cpu/kernels/pads.h"
 
 #define QUERY_BLOCK 32
@@ -36,14 +39,14 @@ typedef struct {
     int width; /* of a head */
     int row, key_head;
     int first_query, queries, first_key, keys; /* the row's tokens */
+    AttentionMask mask;
 } Task;
 
 /* Some queries of one head. */
 typedef struct {
     int head, first, count;
-    int keys; /* that any of them sees */
-    _Alignas(LINE_BYTES) int32_t seen[QUERY_BLOCK];
-    uint32_t dropout_low[QUERY_BLOCK], dropout_high[QUERY_BLOCK]; /* the halves of its key */
+    TokenRange keys; /* that any of them sees, from the start of a tile */
+    _Alignas(LINE_BYTES) uint32_t dropout_low[QUERY_BLOCK], dropout_high[QUERY_BLOCK]; /* the halves of its key */
     float largest[QUERY_BLOCK], inverse_sum[QUERY_BLOCK];
     float sum[QUERY_BLOCK]; /* over the keys so far: of the powers, or on the way back of `ds` */
 } Block;
@@ -80,11 +83,6 @@ static Workspace workspace_at(float *memory, int queries, int keys, int width)
     w.bias = pad_take(memory, &w.floats, 1, count_offsets(queries, keys));
     w.dbias = pad_take(memory, &w.floats, 1, count_offsets(queries, keys));
     return w;
-}
-
-static int keys_seen(const Task *t, int query)
-{
-    return t->args->shape.causal ? MIN(query + 1 + t->keys - t->queries, t->keys) : t->keys;
 }
 
 /* Offsets rise with the query and fall with the key. This is that of a key and the block's first query. */
@@ -124,11 +122,11 @@ static void block_begin(const Task *t, Block *block)
 {
     Dropout of_row = dropout_within(t->args->dropout, t->args->query_rows->first + t->row);
 
-    block->keys = keys_seen(t, block->first + block->count - 1);
+    block->keys = keys_seen(t->mask, block->first, block->count);
+    block->keys.first -= block->keys.first % PAD_TILE_ROWS;
     for (int i = 0; i < round_up(block->count, LANES); i++) {
         RandomKey key = dropout_within(dropout_within(of_row, block->first + i), block->head).key;
 
-        block->seen[i] = keys_seen(t, block->first + i);
         block->dropout_low[i] = (uint32_t)key;
         block->dropout_high[i] = key >> 32;
     }
@@ -145,7 +143,7 @@ static void block_end(const Task *t, const Block *block, Matrix to)
 
 static Chunk chunk_at(const Block *block, int first)
 {
-    return (Chunk){first, (int)round_up(MIN(KEY_CHUNK, block->keys - first), PAD_TILE_ROWS)};
+    return (Chunk){first, (int)round_up(MIN(KEY_CHUNK, block->keys.end - first), PAD_TILE_ROWS)};
 }
 
 SCALAR float lane_dropout(const Block *block, Dropout site, int i, int key)
@@ -162,9 +160,11 @@ static void compute_scores(const Task *t, const Block *block, Chunk chunk)
     pad_multiply(t->w.scores, pad_from_row(t->w.k, chunk.first), t->w.q_turned, chunk.count, block->count, t->width);
     for (int j = 0; j < chunk.count; j++) {
         float *scores = pad_row(t->w.scores, j);
+        int key = chunk.first + j, first = key - t->mask.highest - block->first;
+        int last = key < t->keys ? key - t->mask.lowest - block->first : -1;
 
         FOR_LANES (i, block->count)
-            scores[i] = chunk.first + j < block->seen[i] ? scores[i] * scale : -INFINITY;
+            scores[i] = i >= first && i <= last ? scores[i] * scale : -INFINITY;
     }
     for (int j = 0; t->args->bias.data && j < chunk.count; j++) {
         float *scores = pad_row(t->w.scores, j), *bias = t->w.bias.at + first_offset(t, block, chunk.first + j);
@@ -194,7 +194,7 @@ static void raise_largest(const Task *t, Block *block, Chunk chunk)
         *(Vector *)(factors + at) = *(Vector *)(block->largest + at) - largest;
         *(Vector *)(block->largest + at) = largest;
     }
-    if (chunk.first == 0)
+    if (chunk.first == block->keys.first)
         return;
     FOR_LANES (i, block->count) {
         factors[i] = scalar_exp(factors[i]);
@@ -224,8 +224,8 @@ static void forward_block(const Task *t, Block *block)
     const Workspace *w = &t->w;
 
     for (int i = 0; i < QUERY_BLOCK; i++)
-        block->largest[i] = -INFINITY;
-    for (int first = 0; first < block->keys; first += KEY_CHUNK) {
+        block->largest[i] = -FLT_MAX;
+    for (int first = block->keys.first; first < block->keys.end; first += KEY_CHUNK) {
         Chunk chunk = chunk_at(block, first);
 
         compute_scores(t, block, chunk);
@@ -294,7 +294,7 @@ static void backward_block(const Task *t, Block *block)
     const Workspace *w = &t->w;
 
     recall_queries(t, block);
-    for (int first = 0; first < block->keys; first += KEY_CHUNK) {
+    for (int first = block->keys.first; first < block->keys.end; first += KEY_CHUNK) {
         Chunk chunk = chunk_at(block, first);
 
         compute_scores(t, block, chunk);
@@ -306,7 +306,7 @@ static void backward_block(const Task *t, Block *block)
             weigh_gradients(t, block, chunk, false);
         pad_add_matmul(pad_from_row(w->dv, first), w->scores, w->dy, chunk.count, t->width, block->count);
     }
-    for (int first = 0; first < block->keys; first += KEY_CHUNK) {
+    for (int first = block->keys.first; first < block->keys.end; first += KEY_CHUNK) {
         Chunk chunk = chunk_at(block, first);
         Pad ds = pad_from_row(w->ds, first);
 
@@ -374,7 +374,8 @@ static Task task_of(const AttentionArgs *args, int row, int key_head, float *mem
               .first_key = keys[0],
               .keys = row_length(args->key_rows, row)};
 
-    g_assert(keys_seen(&t, 0) > 0);
+    t.mask = attention_mask(args->shape, t.queries, t.keys);
+    g_assert(keys_seen(t.mask, 0, 1).end > 0);
     t.w = workspace_at(memory, t.queries, t.keys, t.width);
     return t;
 }

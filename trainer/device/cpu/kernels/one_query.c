@@ -3,6 +3,7 @@
  * they run along a head instead. Memory sets the speed, so a task takes many heads, and reads the cache where it lies,
  * from one end to the other.
  */
+#include "trainer/device/attention_mask.h"
 #include "trainer/device/cpu/kernels/kernels.h"
 
 #define KEY_CHUNK 32
@@ -13,7 +14,7 @@
 typedef struct {
     const AttentionArgs *args;
     int first_head, heads;
-    Matrix k, v;                 /* the row's tokens, and the columns of these heads */
+    Matrix k, v;                 /* the tokens that the query sees, and the columns of these heads */
     int key_columns[MOST_HEADS]; /* where each one's are, within those */
     float largest[MOST_HEADS], sum[MOST_HEADS];
     _Alignas(LINE_BYTES) float q[SPAN], y[SPAN], scores[MOST_HEADS][KEY_CHUNK];
@@ -90,7 +91,8 @@ static void run_task(const AttentionArgs *args, int row, int first_head, int hea
 {
     int width = (int)(args->q.columns / args->shape.heads), group = args->shape.heads / args->shape.key_heads;
     int64_t token = args->query_rows->starts[row], first_column = (int64_t)first_head * width;
-    int64_t first_key = args->key_rows->starts[row], keys = row_length(args->key_rows, row);
+    TokenRange seen = keys_seen(attention_mask(args->shape, 1, row_length(args->key_rows, row)), 0, 1);
+    int64_t first_key = args->key_rows->starts[row] + seen.first, keys = seen.end - seen.first;
     Task t = {args, first_head, heads};
 
     for (int head = 0; head < heads; head++) {

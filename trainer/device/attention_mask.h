@@ -1,0 +1,45 @@
+/* Which keys a query sees. Every attention kernel takes both its mask and the bounds of its loops from here. */
+#pragma once
+
+#include "trainer/device/device.h"
+
+/* Further than any row is long, and safe to add to a position. */
+#define NO_WINDOW (1 << 29)
+
+/* The tokens of a row from `first` up to `end`, which is not one of them. */
+typedef struct {
+    int first, end;
+} TokenRange;
+
+/* Query i sees key j if both exist and lowest <= j - i <= highest. */
+typedef struct {
+    int queries, keys;
+    int lowest, highest;
+} AttentionMask;
+
+PORTABLE AttentionMask attention_mask(AttentionShape shape, int queries, int keys)
+{
+    int reach = (shape.window > 0 && shape.window < NO_WINDOW ? shape.window : NO_WINDOW) - 1;
+    AttentionMask mask = {queries, keys, keys - queries - reach, keys - queries + (shape.causal ? 0 : reach)};
+
+    return mask;
+}
+
+PORTABLE TokenRange range_within(int first, int end, int tokens)
+{
+    TokenRange range = {first > 0 ? first : 0, end < tokens ? end : tokens};
+
+    return range;
+}
+
+/* By any of `count` queries. */
+PORTABLE TokenRange keys_seen(AttentionMask mask, int first_query, int count)
+{
+    return range_within(first_query + mask.lowest, first_query + count + mask.highest, mask.keys);
+}
+
+/* Any of `count` keys. The range may be empty, or end before it starts. */
+PORTABLE TokenRange queries_seeing(AttentionMask mask, int first_key, int count)
+{
+    return range_within(first_key - mask.highest, first_key + count - mask.lowest, mask.queries);
+}
