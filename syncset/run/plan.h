@@ -77,6 +77,7 @@ typedef struct {
     int64_t stored_labels;   /* The size of the pretrained classifier, if the job has no other to start from; or 0. */
     GStrv upgrade_steps;     /* The settings under which its rows would be the first release's, or NULL if they are. */
     int64_t parameters, trainable_parameters;
+    int64_t state_bytes;   /* Of a checkpoint's tensors. An earlier release's plan has 0. */
     RankMemory memory;     /* This is for the fewest ranks that the spec allows. */
     GPtrArray *lighter;    /* LighterSettings, the least drastic first. */
     GPtrArray *gang_sizes; /* GangSizes of a job on GPUs, the smallest gang first. */

@@ -174,6 +174,14 @@ typedef struct {
     int64_t count;
 } Floats;
 
+#define MOMENT_BLOCK 256
+
+/* A moment in 8 bits: element i is dynamic_value(codes[i]) * absmax[i / MOMENT_BLOCK]. Zeroed memory holds zeros. */
+typedef struct {
+    uint8_t *codes;
+    float *absmax;
+} BlockMoment;
+
 typedef struct {
     float *weights, *exp_avg, *exp_avg_sq;
     const float *gradients;
@@ -186,6 +194,8 @@ typedef struct {
     float avg_rate, avg_sq_rate; /* 1 - beta */
     float epsilon;
     float l2_penalty; /* this times the weight is added to the scaled gradient */
+
+    BlockMoment avg_8bit, avg_sq_8bit; /* These stand in if `exp_avg` and `exp_avg_sq` are NULL. The first is signed. */
 } AdamwArgs;
 
 typedef struct Device Device;

@@ -36,6 +36,7 @@ Tensor *embed(Tape *t, Weight *table, const int32_t *ids, const Rows *rows)
     TapeNode *node = tape_record(t, embed_backward, TYPE_F32, rows->tokens, table->columns, rows);
     EmbedArgs args = {weight_values(t, table, TYPE_F32), node->output.value, ids};
 
+    table->is_embedding = true;
     node->embed.table = table;
     node->embed.ids = ids;
     LAUNCH(t, embed, &args);

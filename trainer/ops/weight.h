@@ -48,6 +48,7 @@ struct Weight {
     int64_t rows, columns; /* a vector has one row */
     bool is_vector;        /* a bias or a norm's weight, which the Trainer does not decay */
     RowMeaning row_meaning;
+    bool is_embedding;    /* A pass looks rows up in it. This is known once the model has been measured. */
     bool has_padding_row; /* A lookup gives that row no gradient. */
     int32_t padding_row;
     WeightRole role;
