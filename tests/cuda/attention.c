@@ -9,6 +9,7 @@
 #define MAX_ROWS 3
 #define MAX_REACH 40
 #define QUICK_LAYOUTS 9
+#define QUICK_WINDOWS 6
 #define THOROUGH_LAYOUTS 300
 #define DRAW(random, least, most) g_rand_int_range(random, least, (most) + 1)
 
@@ -168,9 +169,8 @@ static void compare(const char *name, int seed, const Layout *l, Matrix on_gpu, 
         assert_close(what, values, expected, on_cpu.rows * on_cpu.columns, tolerance_of(l->type));
 }
 
-static void check_layout(int seed, int rows, int width)
+static void check(int seed, Layout l)
 {
-    Layout l = draw_layout(seed, rows, width);
     g_auto(Side) tested, peer;
 
     run(&tested, gpu, &l);
@@ -183,10 +183,44 @@ static void check_layout(int seed, int rows, int width)
         compare("dbias", seed, &l, tested.args.dbias, peer.args.dbias);
 }
 
+static void check_layout(int seed, int rows, int width)
+{
+    check(seed, draw_layout(seed, rows, width));
+}
+
 static void test_random_layouts(void)
 {
     for (int seed = 0; seed < (g_test_thorough() ? THOROUGH_LAYOUTS : QUICK_LAYOUTS) && !g_test_failed(); seed++)
         check_layout(seed, 1 + seed / N_NUMBER_TYPES % MAX_ROWS, 0);
+}
+
+/* Every query has to see a key, so there are never more queries than keys. */
+static void test_random_windows(void)
+{
+    for (int seed = 0; seed < (g_test_thorough() ? THOROUGH_LAYOUTS : QUICK_WINDOWS) && !g_test_failed(); seed++) {
+        g_autoptr(GRand) random = g_rand_new_with_seed(seed);
+        Layout l = draw_layout(seed, 0, 0);
+
+        l.shape.causal = true;
+        draw_rows(random, &l, 1 + seed % 2);
+        l.shape.causal = seed / N_NUMBER_TYPES % 2;
+        l.shape.window = 1 + draw_length(random, 64);
+        check(seed, l);
+    }
+}
+
+/* Those of ModernBERT, Phi-3, Qwen3 and Gemma 3, with grouped keys and a row of several windows. */
+static void test_common_heads(void)
+{
+    static const int widths[] = {64, 96, 128, 256};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(widths); i++)
+        check(widths[i], (Layout){gpu->lacks_bf16 ? TYPE_F16 : TYPE_BF16,
+                                  {2, 1, 1 / sqrtf((float)widths[i]), i > 0, 19},
+                                  widths[i],
+                                  .rows = {{1, 70, 70}, {1, 70, 70}},
+                                  .starts = {{0, 70}, {0, 70}},
+                                  .trains = true});
 }
 
 /* In bf16, the rounding of y alone would put this one's far bucket out by more than the tolerance. */
@@ -247,6 +281,10 @@ int main(int argc, char **argv)
 {
     static const Test tests[] = {{"/attention/random-layouts", "86", test_random_layouts},
                                  {"/attention/random-layouts-on-hopper", "90", test_random_layouts},
+                                 {"/attention/random-windows", "86", test_random_windows},
+                                 {"/attention/random-windows-on-hopper", "90", test_random_windows},
+                                 {"/attention/common-heads-on-turing", "75", test_common_heads},
+                                 {"/attention/common-heads-on-hopper", "90", test_common_heads},
                                  {"/attention/fewer-warps-on-hopper", "90", test_fewer_warps},
                                  {"/attention/bias-gradient", "86", test_bias_gradient},
                                  {"/attention/no-rows", "75", test_no_rows},

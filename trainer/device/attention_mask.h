@@ -43,3 +43,27 @@ PORTABLE TokenRange queries_seeing(AttentionMask mask, int first_key, int count)
 {
     return range_within(first_key - mask.highest, first_key + count - mask.lowest, mask.queries);
 }
+
+PORTABLE bool sees(AttentionMask mask, int query, int key)
+{
+    return query < mask.queries && key < mask.keys && key - query >= mask.lowest && key - query <= mask.highest;
+}
+
+/* Some queries against some keys. Either may go past the row's end, where nothing is seen. */
+typedef struct {
+    int first_query, queries, first_key, keys;
+} ScoreTile;
+
+PORTABLE bool hides_any(AttentionMask mask, ScoreTile tile)
+{
+    return !sees(mask, tile.first_query, tile.first_key + tile.keys - 1) ||
+           !sees(mask, tile.first_query + tile.queries - 1, tile.first_key);
+}
+
+/* It may miss a tile that goes past the row's end. */
+PORTABLE bool hides_all(AttentionMask mask, ScoreTile tile)
+{
+    TokenRange seen = keys_seen(mask, tile.first_query, tile.queries);
+
+    return tile.first_query >= mask.queries || tile.first_key >= seen.end || tile.first_key + tile.keys <= seen.first;
+}

@@ -1,5 +1,7 @@
 /* The forward pass of attention. The softmax is online: what has been summed shrinks whenever a larger score appears.
  */
+#include <float.h>
+
 #include "trainer/device/cuda/attention.cuh"
 
 namespace
@@ -7,11 +9,11 @@ namespace
 
 /* Of a lane's two queries. */
 struct Softmax {
-    float top[2] = {-INFINITY, -INFINITY}; /* the largest exponent so far */
-    float sum[2] = {};                     /* of this lane's terms, each over 2^top */
+    float top[2] = {-FLT_MAX, -FLT_MAX}; /* the largest exponent so far */
+    float sum[2] = {};                   /* of this lane's terms, each over 2^top */
 };
 
-/* Turns scores into terms. Every query sees key 0, so `top` is finite from the first tile on. */
+/* Turns scores into terms. `top` starts finite, since a window may hide the whole of a query's first tiles. */
 template <int TILE, int COLUMNS>
 DEVICE void take_in(Softmax &softmax, Fragment<TILE> &scores, float exponent_scale, Fragment<COLUMNS> &result)
 {
@@ -42,7 +44,8 @@ template <typename S> DEVICE RandomKey dropout_key_of(const Block<S> &b, int que
 
 template <typename S>
 __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK,
-                             COPIES_ASYNC ? 3 + S::IS_NARROW : 3) void attention_forward(const Problem p)
+                             S::IS_WIDE ? 2
+                                        : 3 + (COPIES_ASYNC && S::IS_NARROW)) void attention_forward(const Problem p)
 {
     const AttentionArgs &args = p.args;
     const Block<S> b(p, false);
@@ -100,5 +103,5 @@ template <typename S> void launch_forward(Cuda *cuda, const AttentionArgs *args)
 
 void cuda_attention(Device *device, const AttentionArgs *args)
 {
-    with_shape(args, [&](auto shape) { launch_forward<decltype(shape)>((Cuda *)device, args); });
+    with_shape<1>(args, [&](auto shape) { launch_forward<decltype(shape)>((Cuda *)device, args); });
 }

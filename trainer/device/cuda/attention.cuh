@@ -4,7 +4,7 @@
  * A block owns some tokens of one row and one head, 16 for each warp, and the row's other side passes through shared
  * memory a tile at a time. The forward pass and the gradient of the queries own queries; the gradients of the keys and
  * values own keys. That computes the scores once more than sharing them would, but each result is summed by one warp in
- * one order, so there are no atomics and the bits repeat.
+ * one order, so there are no atomics and the bits repeat. Tiles that the mask hides from a whole block are not fetched.
  *
  * The grid's x counts slots. Each row has as many as it needs blocks, and at most one more, so the grid follows the
  * batch's tokens however uneven its rows are. The slots after the last row's clear the padding.
@@ -13,6 +13,10 @@
 
 #include "trainer/device/cuda/attention_tiles.cuh"
 
+extern "C" {
+#include "trainer/device/attention_mask.h"
+}
+
 constexpr int MAX_WARPS = 4, MAX_THREADS_OF_BLOCK = MAX_WARPS * WARP;
 
 /* Registers hold COLUMNS of a result. A wider head is cut into slices, each with its own blocks. */
@@ -20,15 +24,24 @@ template <typename Number, int RESULT_COLUMNS, int TILE_TOKENS> struct Shape {
     using Element = Number;
     static constexpr int COLUMNS = RESULT_COLUMNS, TILE = TILE_TOKENS;
     static constexpr bool IS_NARROW = sizeof(Number) == 2 && COLUMNS == PANEL_COLUMNS; /* never cut */
+    static constexpr bool IS_WIDE = COLUMNS > 2 * PANEL_COLUMNS; /* shared memory holds two blocks at most */
 };
 
-/* With fewer warps, each of these fits the widest head into the 64 KB of sm_75. */
-template <typename Run> void with_shape(const AttentionArgs *args, Run run)
+/*
+ * With fewer warps, each of these fits the widest head into the 64 KB of sm_75. Every slice computes the scores anew,
+ * so a kernel takes as many columns of each of its RESULTS as the registers hold.
+ */
+template <int RESULTS, typename Run> void with_shape(const AttentionArgs *args, Run run)
 {
+    constexpr int MOST_COLUMNS = 4 * PANEL_COLUMNS / RESULTS;
+    int64_t width = args->q.columns / args->shape.heads;
+
     if (args->q.type == TYPE_F32)
         run(Shape<float, PANEL_COLUMNS, 16>());
-    else if (args->q.columns / args->shape.heads <= PANEL_COLUMNS)
+    else if (width <= PANEL_COLUMNS)
         run(Shape<uint16_t, PANEL_COLUMNS, 64>());
+    else if (width > 2 * PANEL_COLUMNS && width <= MOST_COLUMNS)
+        run(Shape<uint16_t, MOST_COLUMNS, 32>());
     else
         run(Shape<uint16_t, 2 * PANEL_COLUMNS, 32>());
 }
@@ -155,12 +168,22 @@ template <typename S> struct Block {
                (S::IS_NARROW || blockDim.x == MAX_THREADS_OF_BLOCK);
     }
 
-    /* Of a block that owns queries: how many keys this warp has to multiply. */
-    METHOD int keys_of_warp() const
+    METHOD AttentionMask mask() const
     {
-        if (multiplies_as_one())
-            return keys;
-        return first_of_warp() < queries ? keys_seen(first_of_warp() + FRAGMENT_ROWS - 1) : 0;
+        return attention_mask(p.args.shape, queries, keys);
+    }
+
+    /* The warp's tokens against the tile that starts at `passing`. */
+    template <bool OWNS_KEYS> METHOD ScoreTile scores_of_warp(int passing) const
+    {
+        if (OWNS_KEYS)
+            return {passing, S::TILE, first_of_warp(), FRAGMENT_ROWS};
+        return {first_of_warp(), FRAGMENT_ROWS, passing, S::TILE};
+    }
+
+    template <bool OWNS_KEYS> METHOD bool warp_skips(int passing) const
+    {
+        return !multiplies_as_one() && hides_all(mask(), scores_of_warp<OWNS_KEYS>(passing));
     }
 
     METHOD Tile<typename S::Element> first_tile() const
@@ -179,8 +202,10 @@ template <typename S> struct Block {
      * The whole block passes over tokens a tile at a time: it calls fetch(token, stage), and work(token, stage) once
      * that has arrived. Where there is room, the next tiles arrive during the work.
      */
-    template <typename Fetch, typename Work> METHOD void sweep(int start, int end, Fetch fetch, Work work) const
+    template <typename Fetch, typename Work> METHOD void sweep(TokenRange range, Fetch fetch, Work work) const
     {
+        int start = range.first, end = range.end;
+
         for (int token = start - p.ahead * S::TILE, stage = 0; token < end; token += S::TILE, stage ^= p.ahead) {
             if (token < start)
                 __syncthreads();
@@ -198,10 +223,10 @@ template <typename S> struct Block {
     /* A sweep over the keys and values that the block's queries see. It calls work(key, k, v). */
     template <typename T, typename Work> METHOD void sweep_keys(T first_passing, Work work) const
     {
-        int key_head = head / group(), warp_end = keys_of_warp();
+        int key_head = head / group();
 
         sweep(
-            0, keys_seen(first + capacity() - 1),
+            keys_seen(mask(), first, capacity()),
             [&](int key, int stage) {
                 T k = passing_tile(first_passing, stage);
 
@@ -211,7 +236,7 @@ template <typename S> struct Block {
             [&](int key, int stage) {
                 T k = passing_tile(first_passing, stage);
 
-                if (key < warp_end)
+                if (!warp_skips<false>(key))
                     work(key, k, k.next(S::TILE));
             });
     }
@@ -244,12 +269,6 @@ template <typename S> struct Block {
         return query + keys - queries;
     }
 
-    /* A query past the row's end sees as many as the last. */
-    METHOD int keys_seen(int query) const
-    {
-        return p.args.shape.causal ? min(keys, place_of(query) + 1) : keys;
-    }
-
     /* A query past the row's end gets the last one's. */
     METHOD SoftmaxStats &stats_of(int of_head, int query) const
     {
@@ -277,21 +296,18 @@ template <typename S> struct Block {
     /* Adds the bias to the warp's products with the tile that starts at `passing`, and hides what is not seen. */
     template <bool OWNS_KEYS> METHOD void bias_and_mask(Fragment<S::TILE> &scores, int of_head, int passing) const
     {
-        int least_query = OWNS_KEYS ? passing : first_of_warp(), least_key = OWNS_KEYS ? first_of_warp() : passing;
+        ScoreTile tile = scores_of_warp<OWNS_KEYS>(passing);
         auto each_pair = [&](auto visit) {
             scores.each([&](int half, int column, float &score) {
-                visit(least_query + (OWNS_KEYS ? column : fragment_row(half)),
-                      least_key + (OWNS_KEYS ? fragment_row(half) : column), score);
+                visit(tile.first_query + (OWNS_KEYS ? column : fragment_row(half)),
+                      tile.first_key + (OWNS_KEYS ? fragment_row(half) : column), score);
             });
         };
 
         if (p.offsets)
             each_pair([&](int query, int key, float &score) { score += offset_bias(of_head, query, key).bias; });
-        if (least_query + (OWNS_KEYS ? S::TILE : FRAGMENT_ROWS) > queries ||
-            least_key + (OWNS_KEYS ? FRAGMENT_ROWS : S::TILE) > keys_seen(least_query))
-            each_pair([&](int query, int key, float &score) {
-                score = query < queries && key < keys_seen(query) ? score : -INFINITY;
-            });
+        if (hides_any(mask(), tile))
+            each_pair([&](int query, int key, float &score) { score = sees(mask(), query, key) ? score : -INFINITY; });
     }
 
     /* The blocks after the last row's share this. */

@@ -79,7 +79,8 @@ DEVICE void differentiate_by_query(const Block<S> &b, int key, const float expec
  * finds by how much the gradients of the scores miss their sum of 0.
  */
 template <typename S>
-__global__ __launch_bounds__(MAX_THREADS_OF_BLOCK, COPIES_ASYNC ? 3 : 2) void attention_query_gradients(const Problem p)
+__global__ __launch_bounds__(MAX_THREADS_OF_BLOCK,
+                             COPIES_ASYNC && !S::IS_WIDE ? 3 : 2) void attention_query_gradients(const Problem p)
 {
     const AttentionArgs &args = p.args;
     const Block<S> b(p, false);
@@ -185,7 +186,6 @@ __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK, 2) void attention_key_gradien
 
     auto k = b.first_tile(), v = k.next(b.capacity()), passing = v.next(S::TILE);
     auto *stats = (SoftmaxStats *)b.passing_tile(passing, p.ahead + 1).start;
-    int start = args.shape.causal ? max(0, b.first - b.place_of(0)) : 0;
     int key_head = b.head % args.shape.key_heads;
     int first_head = key_head * b.group() + b.head / args.shape.key_heads * p.heads_per_block;
     int end_head = min(first_head + p.heads_per_block, (key_head + 1) * b.group());
@@ -195,7 +195,7 @@ __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK, 2) void attention_key_gradien
     v.fetch(b.keys_of(args.v, key_head, b.first), p.is_aligned);
     for (int head = first_head; head < end_head; head++)
         b.sweep(
-            start, b.queries,
+            queries_seeing(b.mask(), b.first, b.capacity()),
             [&](int query, int stage) {
                 auto q = b.passing_tile(passing, stage);
 
@@ -208,7 +208,7 @@ __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK, 2) void attention_key_gradien
                 auto q = b.passing_tile(passing, stage), dy = q.next(S::TILE);
                 Fragment<S::TILE> scores = {}, slopes = {};
 
-                if (!b.multiplies_as_one() && b.first_of_warp() >= b.keys_seen(query + S::TILE - 1))
+                if (b.template warp_skips<true>(query))
                     return;
                 add_dot_products(scores, k.of_warp(), q);
                 add_dot_products(slopes, v.of_warp(), dy);
@@ -320,20 +320,16 @@ template <typename S> void launch_key_gradients(Cuda *cuda, Problem problem)
     }
 }
 
-template <typename S> void launch_backward(Cuda *cuda, const AttentionArgs *args)
-{
-    Problem problem = attention_problem(args);
-
-    if (!attention_prepare_bias(cuda, &problem))
-        return;
-    launch_query_gradients<S>(cuda, problem);
-    launch_key_gradients<S>(cuda, problem);
-}
-
 } // namespace
 
 void cuda_attention_backward(Device *device, const AttentionArgs *args)
 {
+    Cuda *cuda = (Cuda *)device;
+    Problem problem = attention_problem(args);
+
     g_assert(args->stats);
-    with_shape(args, [&](auto shape) { launch_backward<decltype(shape)>((Cuda *)device, args); });
+    if (!attention_prepare_bias(cuda, &problem))
+        return;
+    with_shape<1>(args, [&](auto shape) { launch_query_gradients<decltype(shape)>(cuda, problem); });
+    with_shape<2>(args, [&](auto shape) { launch_key_gradients<decltype(shape)>(cuda, problem); });
 }
