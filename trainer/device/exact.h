@@ -25,6 +25,12 @@ SCALAR float unless_tiny(float value)
     return fabsf(value) < 1e-32F ? 0 : value;
 }
 
+/* What a block of a moment is multiplied by to give its codes. No moment is tiny, so this is finite. */
+SCALAR float inverse_of_absmax(float absmax)
+{
+    return absmax > 0 ? 1 / absmax : 0;
+}
+
 SCALAR void adamw_element(const AdamwArgs *a, float raw_gradient, float *weight, float *exp_avg, float *exp_avg_sq)
 {
     float before = *weight, gradient = raw_gradient * a->gradient_scale + before * a->l2_penalty;

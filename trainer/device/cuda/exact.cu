@@ -1,6 +1,7 @@
 /* The kernels that give the CPU's bits. This file is compiled without fused multiply-adds. */
 #include "trainer/device/cuda/kernels.cuh"
 #include "trainer/device/cuda/nccl.h"
+#include "trainer/device/dynamic_map.h"
 #include "trainer/device/exact.h"
 
 static __global__ void copy(const CopyArgs args)
@@ -113,8 +114,9 @@ template <typename Array, int CAPACITY> struct Bundle {
 };
 
 using SumBundle = Bundle<Floats, 192>;
-using AdamwBundle = Bundle<AdamwArgs, 32>;
+using AdamwBundle = Bundle<AdamwArgs, 26>;
 
+static_assert(sizeof(AdamwBundle) <= 4096, "a launch takes no larger arguments");
 static_assert(SUM_LANES == WARP, "a warp sums a slice");
 
 /* The square is exact, so fusing changes no bit. Most GPUs are slow at doubles. */
@@ -198,24 +200,82 @@ void cuda_sum_squares(Device *device, const Floats *arrays, int count, double *s
     }
 }
 
+static_assert(MOMENT_BLOCK == WARP * PACK, "a warp updates a block of the moments");
+
+/* Past the array's end it has zeros, which leave the block's absmax as it is. */
+DEVICE Pack load_moment(const BlockMoment &moment, int64_t at, int length, bool is_signed)
+{
+    const uint8_t *from = moment.codes + at;
+    float absmax = moment.absmax[at / MOMENT_BLOCK];
+    uint64_t codes = 0;
+    Pack pack;
+
+    if (length == PACK && (uintptr_t)from % sizeof codes == 0)
+        codes = *reinterpret_cast<const uint64_t *>(from);
+    else
+        FOR_PACK (i)
+            codes |= i < length ? (uint64_t)from[i] << 8 * i : 0;
+    FOR_PACK (i)
+        pack.at[i] = i < length ? dynamic_value((uint8_t)(codes >> 8 * i), is_signed) * absmax : 0;
+    return pack;
+}
+
+/* The whole warp calls it. */
+DEVICE void store_moment(const BlockMoment &moment, int64_t at, int length, bool is_signed, const Pack &pack)
+{
+    uint8_t *to = moment.codes + at;
+    float absmax = 0;
+    uint64_t codes = 0;
+
+    FOR_PACK (i)
+        absmax = fmaxf(absmax, fabsf(pack.at[i]));
+    absmax = warp_max(absmax);
+    /* Every lane has read the old one by then. */
+    __syncwarp();
+    if (threadIdx.x % WARP == 0)
+        moment.absmax[at / MOMENT_BLOCK] = absmax;
+
+    float scale = inverse_of_absmax(absmax);
+    FOR_PACK (i)
+        codes |= (uint64_t)dynamic_code(pack.at[i] * scale, is_signed) << 8 * i;
+    if (length == PACK && (uintptr_t)to % sizeof codes == 0)
+        *reinterpret_cast<uint64_t *>(to) = codes;
+    else
+        FOR_PACK (i)
+            if (i < length)
+                to[i] = (uint8_t)(codes >> 8 * i);
+}
+
 static __global__ void adamw(const __grid_constant__ AdamwBundle bundle)
 {
     auto [args, block] = bundle.of_this_block();
     int64_t at = (block * BLOCK + threadIdx.x) * PACK;
 
-    if (at >= args.count)
+    if (at / MOMENT_BLOCK * MOMENT_BLOCK >= args.count)
         return;
 
-    int length = (int)MIN(PACK, args.count - at);
+    int length = (int)CLAMP(args.count - at, 0, PACK);
     Pack weights = load_floats(args.weights + at, length), gradients = load_floats(args.gradients + at, length);
-    Pack exp_avg = load_floats(args.exp_avg + at, length), exp_avg_sq = load_floats(args.exp_avg_sq + at, length);
+    Pack exp_avg, exp_avg_sq;
+    if (args.exp_avg) {
+        exp_avg = load_floats(args.exp_avg + at, length);
+        exp_avg_sq = load_floats(args.exp_avg_sq + at, length);
+    } else {
+        exp_avg = load_moment(args.avg_8bit, at, length, true);
+        exp_avg_sq = load_moment(args.avg_sq_8bit, at, length, false);
+    }
     FOR_PACK (i)
         adamw_element(&args, gradients.at[i], &weights.at[i], &exp_avg.at[i], &exp_avg_sq.at[i]);
     store_floats(args.weights + at, length, weights);
-    store_floats(args.exp_avg + at, length, exp_avg);
-    store_floats(args.exp_avg_sq + at, length, exp_avg_sq);
-    if (args.rounded.data)
+    if (args.rounded.data && length > 0)
         store_pack(args.rounded, 0, at, weights);
+    if (args.exp_avg) {
+        store_floats(args.exp_avg + at, length, exp_avg);
+        store_floats(args.exp_avg_sq + at, length, exp_avg_sq);
+    } else {
+        store_moment(args.avg_8bit, at, length, true, exp_avg);
+        store_moment(args.avg_sq_8bit, at, length, false, exp_avg_sq);
+    }
 }
 
 void cuda_adamw(Device *device, const AdamwArgs *updates, int count)

@@ -3,6 +3,7 @@
  * sums have an order that only the number of elements decides.
  */
 #include "trainer/device/exact.h"
+#include "trainer/device/block_moment.h"
 #include "trainer/device/cpu/kernels/kernels.h"
 
 void FOR_ISA(copy)(Device *device, const CopyArgs *args)
@@ -95,11 +96,36 @@ void FOR_ISA(sum_squares)(Device *device, const Floats *arrays, int count, doubl
         add_squares(&arrays[i], sum);
 }
 
-static void adamw_span(AdamwArgs a, int64_t at, int64_t count)
+SCALAR void adamw_elements(const AdamwArgs *a, int64_t at, int64_t count, float *exp_avg, float *exp_avg_sq)
 {
 #pragma omp simd
-    for (int64_t i = at; i < at + count; i++)
-        adamw_element(&a, a.gradients[i], &a.weights[i], &a.exp_avg[i], &a.exp_avg_sq[i]);
+    for (int64_t i = 0; i < count; i++)
+        adamw_element(a, a->gradients[at + i], &a->weights[at + i], &exp_avg[i], &exp_avg_sq[i]);
+}
+
+/* The weights move by the moments as they are before they are rounded. */
+SCALAR void adamw_8bit_block(const AdamwArgs *a, int64_t at, int64_t count)
+{
+    float exp_avg[MOMENT_BLOCK], exp_avg_sq[MOMENT_BLOCK];
+
+    span_prefetch(&(Matrix){a->weights, TYPE_F32}, 0, at + MOMENT_BLOCK, MOMENT_BLOCK);
+    block_moment_load(a->avg_8bit, at, count, true, exp_avg);
+    span_prefetch(&(Matrix){(float *)a->gradients, TYPE_F32}, 0, at + MOMENT_BLOCK, MOMENT_BLOCK);
+    block_moment_load(a->avg_sq_8bit, at, count, false, exp_avg_sq);
+    adamw_elements(a, at, count, exp_avg, exp_avg_sq);
+    block_moment_store(a->avg_8bit, at, count, true, exp_avg);
+    block_moment_store(a->avg_sq_8bit, at, count, false, exp_avg_sq);
+}
+
+G_STATIC_ASSERT(SPAN % MOMENT_BLOCK == 0);
+
+static void adamw_span(AdamwArgs a, int64_t at, int64_t count)
+{
+    if (a.exp_avg)
+        adamw_elements(&a, at, count, a.exp_avg + at, a.exp_avg_sq + at);
+    else
+        for (int64_t done = 0; done < count; done += MOMENT_BLOCK)
+            adamw_8bit_block(&a, at + done, MIN(MOMENT_BLOCK, count - done));
     if (a.rounded.data)
         span_store(&a.rounded, 0, at, count, a.weights + at);
 }
