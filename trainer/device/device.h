@@ -48,6 +48,13 @@ typedef struct {
     bool scatters; /* Forward only: each vector replaces its row of the table, and no id comes twice. */
 } EmbedArgs;
 
+/* Row i of `means` is the mean of the tokens of row i, or 0 past the last. Backward, `tokens` is written from `means`.
+ */
+typedef struct {
+    const Rows *rows; /* host memory */
+    Matrix tokens, means;
+} PoolArgs;
+
 /* y = residual + dropout(x) * factor. Without a residual it is its own backward pass; without dropout too, a copy. */
 typedef struct {
     Matrix residual, x, y;
@@ -203,6 +210,8 @@ typedef struct Device Device;
 typedef struct {
     void (*embed)(Device *, const EmbedArgs *);
     void (*embed_backward)(Device *, const EmbedArgs *);
+    void (*mean_pool)(Device *, const PoolArgs *);
+    void (*mean_pool_backward)(Device *, const PoolArgs *);
     void (*matmul)(Device *, const MatmulArgs *);
     void (*column_sums)(Device *, const ColumnSumsArgs *);
     void (*add_dropout)(Device *, const AddDropoutArgs *);

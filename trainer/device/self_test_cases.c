@@ -113,6 +113,25 @@ static void embed_backward(Operands *o)
     RUN_KERNEL(o, embed_backward, &args);
 }
 
+static void pool(Operands *o, void (*kernel)(Device *, const PoolArgs *))
+{
+    Rows rows = ragged_rows(o);
+    PoolArgs args = {&rows, normal(o, o->type, TOKENS, WIDTH)};
+
+    args.means = normal(o, TYPE_F32, rows.count + 1, WIDTH);
+    kernel(o->device, &args);
+}
+
+static void mean_pool(Operands *o)
+{
+    pool(o, o->device->kernels->mean_pool);
+}
+
+static void mean_pool_backward(Operands *o)
+{
+    pool(o, o->device->kernels->mean_pool_backward);
+}
+
 /* A linear layer's three matmuls. Its weight is stored as [outputs, inputs], or as GPT-2's the other way round. */
 static void linear_layer(Operands *o, float (*draw)(RandomKey, uint32_t), int tokens, int inputs, int outputs,
                          bool by_output)
@@ -352,6 +371,8 @@ const SelfTestCase self_test_cases[] = {
     {"dequantize", dequantize},
     {"embed", embed},
     {"embed_backward", embed_backward},
+    {"mean_pool", mean_pool},
+    {"mean_pool_backward", mean_pool_backward},
     {"matmul", matmul},
     {"column_sums", column_sums},
     {"add_dropout", add_dropout},

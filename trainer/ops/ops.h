@@ -11,6 +11,8 @@ Tensor *embed(Tape *t, Weight *table, const int32_t *ids, const Rows *rows);
 Tensor *linear(Tape *t, const Linear *layer, Tensor *x);
 /* Gathers token `places[i]` (on the device) of an fp32 x for each row i of `picked`, whose rows are one token long. */
 Tensor *pick_tokens(Tape *t, Tensor *x, const int32_t *places, const Rows *picked);
+/* The fp32 mean of the tokens of each row of x, for the same row of `pooled`, whose rows are one token long. */
+Tensor *mean_pool(Tape *t, Tensor *x, const Rows *pooled);
 
 /* Without a bias it is an RMS norm. The result has the compute type, for a matmul. */
 Tensor *layer_norm(Tape *t, const Norm *norm, Tensor *x);

@@ -54,6 +54,7 @@ struct Weight {
     WeightRole role;
     bool is_task_head;     /* starts at random if the stored model has none, and trains beside an adapter */
     float mean, deviation; /* of its random start */
+    float cutoff;          /* unless 0, that normal distribution is truncated at this many deviations */
     float uniform_bound;   /* unless 0, it starts uniform in plus or minus this instead */
     size_t index;          /* among the model's weights */
 

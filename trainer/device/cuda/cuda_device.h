@@ -42,6 +42,8 @@ void cuda_profile(Device *device, bool on);
 extern const Kernels cuda_kernels;
 void cuda_embed(Device *device, const EmbedArgs *args);
 void cuda_embed_backward(Device *device, const EmbedArgs *args);
+void cuda_mean_pool(Device *device, const PoolArgs *args);
+void cuda_mean_pool_backward(Device *device, const PoolArgs *args);
 void cuda_matmul(Device *device, const MatmulArgs *args);
 /* Describes its sizes, transposes and type, in a string for g_free. */
 char *cuda_matmul_name(const MatmulArgs *args);

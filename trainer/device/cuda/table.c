@@ -4,6 +4,8 @@
 const Kernels cuda_kernels = {
     .embed = cuda_embed,
     .embed_backward = cuda_embed_backward,
+    .mean_pool = cuda_mean_pool,
+    .mean_pool_backward = cuda_mean_pool_backward,
     .matmul = cuda_matmul,
     .column_sums = cuda_column_sums,
     .add_dropout = cuda_add_dropout,

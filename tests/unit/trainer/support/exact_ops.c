@@ -180,6 +180,23 @@ static Exact define_pick(const ExactOperands *o)
     return y;
 }
 
+/* The key rows are the pooled ones. */
+static Tensor *run_mean_pool(Tape *t, DeviceOperands *o)
+{
+    return mean_pool(t, o->tensors[0], &o->keys.rows);
+}
+
+static Exact define_mean_pool(const ExactOperands *o)
+{
+    const Rows *rows = &o->queries.rows;
+    Exact y = exact_zeros(o->keys.rows.tokens, o->x[0].columns);
+
+    FOR_ENTRIES (token, i, o->x[0])
+        if (token < rows->starts[rows->count])
+            AT(y, rows->row_of[token], i) += AT(o->x[0], token, i) / row_length(rows, rows->row_of[token]);
+    return y;
+}
+
 static Tensor *run_add_dropout(Tape *t, DeviceOperands *o)
 {
     return add_scaled_dropout(t, o->tensors[1], o->tensors[0], o->of->factor, o->of->dropout, &o->queries.rows);
@@ -278,6 +295,8 @@ const OpCase op_cases[] = {
     {"rope-wide", OP(rope), {X(15 * 80)}, {5, 9}, .head_width = 80},
     {"rope-widest-head", OP(rope), {X(MAX_HEAD_WIDTH)}, {5}, .head_width = MAX_HEAD_WIDTH},
     {"pick-tokens", OP(pick), {F32(21)}, {2, 1, 1}, {1, 1, 1}},
+    {"mean-pool", OP(mean_pool), {F32(21)}, {70, 1, 5}, {1, 1, 1}},
+    {"mean-pool-wide", OP(mean_pool), {X(2100)}, {3, 6}, {1, 1}},
     {"add", OP(add_dropout), {X(21), X(21)}, {5, 3}},
     {"dropout", OP(add_dropout), {F32(21)}, {5, 3}, .dropout = 0.5},
     {"add-scaled-dropout", OP(add_dropout), {X(24), F32(24)}, {5, 3}, .dropout = 0.25, .factor = 3},

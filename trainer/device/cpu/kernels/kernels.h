@@ -13,6 +13,8 @@
 
 void FOR_ISA(embed)(Device *device, const EmbedArgs *args);
 void FOR_ISA(embed_backward)(Device *device, const EmbedArgs *args);
+void FOR_ISA(mean_pool)(Device *device, const PoolArgs *args);
+void FOR_ISA(mean_pool_backward)(Device *device, const PoolArgs *args);
 void FOR_ISA(matmul)(Device *device, const MatmulArgs *args);
 void FOR_ISA(packed_matmul)(Device *device, const MatmulArgs *args);
 void FOR_ISA(matvec)(Device *device, const MatmulArgs *args);

@@ -4,6 +4,8 @@
 const Kernels FOR_ISA(kernels) = {
     .embed = FOR_ISA(embed),
     .embed_backward = FOR_ISA(embed_backward),
+    .mean_pool = FOR_ISA(mean_pool),
+    .mean_pool_backward = FOR_ISA(mean_pool_backward),
     .matmul = FOR_ISA(matmul),
     .column_sums = FOR_ISA(column_sums),
     .add_dropout = FOR_ISA(add_dropout),
