@@ -32,7 +32,7 @@ static bool check_for_classifier(const LoadedModel *loaded, const EncodedPrompt 
 {
     if (prompt->ids->len == 0)
         return fail(error, SPIN_ERROR_INPUT, "the prompt has no tokens");
-    return prompt->type_zero == (int32_t)prompt->ids->len || json_get_int(loaded->config, "type_vocab_size") > 1 ||
+    return prompt->type_zero == (int32_t)prompt->ids->len || model_token_types(loaded->config) != 1 ||
            fail(error, SPIN_ERROR_INPUT, "this model's type_vocab_size is 1, so it takes no second text");
 }
 

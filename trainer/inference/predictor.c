@@ -24,6 +24,7 @@ typedef enum {
     TYPES,
     ROW_OF,
     POSITIONS,
+    POSITION_IDS,
     PLACES,
     STARTS,
     KEY_STARTS,
@@ -159,6 +160,7 @@ static void point_at_arrays(Predictor *p)
     }
     p->batch.ids = on_device(p, SIDE_TEXT, IDS);
     p->batch.types = on_device(p, SIDE_TEXT, TYPES);
+    p->batch.position_ids = on_device(p, SIDE_TEXT, POSITION_IDS);
     p->batch.targets = p->batch.answer_ids = on_device(p, SIDE_ANSWER, IDS);
 }
 
@@ -347,6 +349,8 @@ static void lay_out(Predictor *p)
         rows_of(p, side)->tokens = rows_of(p, side)->count = 0;
     for (guint row = 0; row < p->busy->len; row++)
         add_slot(p, busy_slot(p, row));
+    number_positions(p->placed.model->first_position, on_host(p, SIDE_TEXT, IDS), on_host(p, SIDE_TEXT, POSITIONS),
+                     p->batch.rows.tokens, on_host(p, SIDE_TEXT, POSITION_IDS));
     for (Side side = 0; side < N_SIDES; side++) {
         Rows *rows = rows_of(p, side);
 

@@ -1,6 +1,7 @@
 #include "trainer/loop/batcher.h"
 
 #include "trainer/model/config.h"
+#include "trainer/model/model.h"
 
 /* The arrays of a side. No row is empty, so STARTS needs only one element more than the others. */
 typedef enum {
@@ -9,6 +10,7 @@ typedef enum {
     TYPES,
     ROW_OF,
     POSITIONS,
+    POSITION_IDS,
     SCORED_PLACES,
     STARTS,
     N_ARRAYS,
@@ -27,7 +29,7 @@ struct Batcher {
     BatchExtent capacity;
     bool pads;
     int sides; /* An objective without answers has one. */
-    int32_t decoder_start;
+    int32_t decoder_start, first_position;
     int32_t *on_host, *on_device; /* all the arrays, which travel as one */
     Batch batch;
 };
@@ -119,7 +121,8 @@ Batcher *batcher_new(Device *device, const Objective *objective, const json_t *c
                        capacity,
                        pads,
                        objective->answer_token ? N_SIDES : 1,
-                       has_decoder ? model_decoder_start(config) : 0};
+                       has_decoder ? model_decoder_start(config) : 0,
+                       model_first_position(config)};
     Batch *batch = &batcher.batch;
 
     batcher.on_device = device->allocate(device, arrays_bytes(&batcher), error);
@@ -129,6 +132,7 @@ Batcher *batcher_new(Device *device, const Objective *objective, const json_t *c
     batch->rows = layout_of(&batcher, SIDE_ROWS, longest.rows);
     batch->ids = on_device(&batcher, SIDE_ROWS, IDS);
     batch->types = on_device(&batcher, SIDE_ROWS, TYPES);
+    batch->position_ids = on_device(&batcher, SIDE_ROWS, POSITION_IDS);
     batch->targets = on_device(&batcher, batcher.sides - 1, TARGETS);
     batch->host_targets = on_host(&batcher, batcher.sides - 1, TARGETS);
     if (batcher.sides == N_SIDES) {
@@ -278,6 +282,8 @@ const Batch *batcher_take(Batcher *batcher, const RowFile *file, Selection *rows
         layouts[side]->first = first;
         lay_out(batcher, side, file, (Selection){rows->order, rows->first, count}, layouts[side]);
     }
+    number_positions(batcher->first_position, on_host(batcher, SIDE_ROWS, IDS), on_host(batcher, SIDE_ROWS, POSITIONS),
+                     batcher->batch.rows.tokens, on_host(batcher, SIDE_ROWS, POSITION_IDS));
     batcher->batch.scored_places = gathers ? on_device(batcher, SIDE_ROWS, SCORED_PLACES) : NULL;
     batcher->batch.n_scored = gathers ? gather_targets(batcher) : 0;
     batcher->device->upload(batcher->device, batcher->on_device, batcher->on_host, arrays_bytes(batcher));

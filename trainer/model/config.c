@@ -179,7 +179,7 @@ const char *model_config_difference(const json_t *config, const json_t *other)
         if (changes_outputs(family, key) && ours && theirs && !json_equal(ours, theirs))
             return key->name;
     }
-    return NULL;
+    return model_first_position(config) != model_first_position(other) ? "pad_token_id" : NULL;
 }
 
 static int64_t window_of(const json_t *config)
@@ -205,7 +205,12 @@ int64_t model_max_length(const json_t *config)
 {
     const char *key = model_family(config)->max_length_key;
 
-    return MIN(key ? json_get_int(config, key) : MOST_POSITIONS, window_of(config));
+    return MIN(key ? json_get_int(config, key) - model_first_position(config) : MOST_POSITIONS, window_of(config));
+}
+
+int64_t model_token_types(const json_t *config)
+{
+    return key_find(model_family(config)->keys, "type_vocab_size") ? json_get_int(config, "type_vocab_size") : 0;
 }
 
 int32_t model_decoder_start(const json_t *config)

@@ -27,6 +27,8 @@ const char *model_config_difference(const json_t *config, const json_t *other);
 bool model_check_window(const json_t *config, int64_t max_length, GError **error);
 /* The most tokens in a row, or in a target. A model without a table of positions gives MOST_POSITIONS. */
 int64_t model_max_length(const json_t *config);
+/* The rows of its table of token types. A model without one gives 0, and takes any pair. */
+int64_t model_token_types(const json_t *config);
 /* The first token that the decoder reads, if the model has one. */
 int32_t model_decoder_start(const json_t *config);
 int64_t model_parameters(const json_t *config);

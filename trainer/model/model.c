@@ -1,7 +1,8 @@
 #include "trainer/model/model.h"
 
-static const Family *const families[] = {&gpt2_family,  &llama_family, &mistral_family,
-                                         &qwen2_family, &t5_family,    &bert_family};
+static const Family *const families[] = {&gpt2_family,    &llama_family,       &mistral_family,
+                                         &qwen2_family,   &t5_family,          &bert_family,
+                                         &roberta_family, &xlm_roberta_family, &distilbert_family};
 
 const Family *family_find(const char *model_type)
 {
@@ -29,6 +30,25 @@ char *family_names(const ModelKind *kind)
     return g_string_free(names, FALSE);
 }
 
+int32_t model_first_position(const json_t *config)
+{
+    const Family *family = model_family(config);
+
+    return family->first_position ? family->first_position(config) : 0;
+}
+
+void number_positions(int32_t first_position, const int32_t *ids, const int32_t *positions, int64_t tokens,
+                      int32_t *position_ids)
+{
+    int32_t padding_id = first_position - 1, next = first_position;
+
+    for (int64_t at = 0; at < tokens; at++) {
+        if (positions[at] == 0)
+            next = first_position;
+        position_ids[at] = ids[at] == padding_id ? padding_id : next++;
+    }
+}
+
 static void weight_free(void *weight)
 {
     g_free(((Weight *)weight)->name);
@@ -43,6 +63,7 @@ Model *model_new(const json_t *config)
     Model *model = g_new0(Model, 1);
 
     model->family = model_family(config);
+    model->first_position = model_first_position(config);
     model->weights = g_ptr_array_new_with_free_func(weight_free);
     model->network = model->family->declare(model, config);
     return model;

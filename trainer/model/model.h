@@ -10,6 +10,14 @@ const Family *model_family(const json_t *config);
 /* Lists the families of a kind, or with NULL all of them, in a string for g_free. */
 char *family_names(const ModelKind *kind);
 
+int32_t model_first_position(const json_t *config);
+/*
+ * Fills a Batch's `position_ids`, in host memory. Each row counts from `first_position` on. The number before that is
+ * RoBERTa's padding id: a token with this id has it as its position too, and is not counted.
+ */
+void number_positions(int32_t first_position, const int32_t *ids, const int32_t *positions, int64_t tokens,
+                      int32_t *position_ids);
+
 Model *model_new(const json_t *config);
 void model_free(Model *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Model, model_free)

@@ -3,6 +3,7 @@
 #include "syncset/checkpoint/safetensors.h"
 #include "trainer/model/adapter.h"
 #include "trainer/model/families/declare.h"
+#include "trainer/model/module_names.h"
 
 #define WAY_OUT "in a spec, check model.config, or set model.init to random"
 #define COMPARED_AT_ONCE (1 << 16)
@@ -75,8 +76,9 @@ static char *shape_text(const int64_t *shape, int dimensions)
 static bool is_new(const Pretrained *pretrained, const Weight *weight)
 {
     g_autofree char *layer = g_strndup(weight->name, strrchr(weight->name, '.') - weight->name);
+    const char *optional = pretrained->family->optional_module;
 
-    if (!weight->is_task_head && g_strcmp0(layer, pretrained->family->optional_layer) != 0)
+    if (!weight->is_task_head && !(optional && lies_in(layer, optional)))
         return false;
 
     g_autofree char *matrix_name = g_strconcat(layer, ".weight", NULL), *bias_name = g_strconcat(layer, ".bias", NULL);
@@ -301,19 +303,15 @@ bool model_fit_weights(json_t *config, const json_t *overrides, const char *cons
     return true;
 }
 
+/* Every classifier declares the layer that gives its logits last. */
 int64_t model_stored_label_count(const json_t *config, const char *const *paths)
 {
     g_autoptr(Model) model = model_new(config);
     g_autoptr(Pretrained) pretrained = pretrained_open(model, paths, NULL);
+    const Weight *last = model_weight(model, model->weights->len - 1);
+    const StoredTensor *stored = pretrained && last->is_task_head ? locate(pretrained, last).tensor : NULL;
 
-    for (size_t i = 0; pretrained && i < model->weights->len; i++) {
-        const Weight *weight = model_weight(model, i);
-        const StoredTensor *stored = weight->is_task_head ? locate(pretrained, weight).tensor : NULL;
-
-        if (stored)
-            return stored->shape[0];
-    }
-    return 0;
+    return stored ? stored->shape[0] : 0;
 }
 
 void model_note_other_vocabulary(const json_t *config, const json_t *stored, const char *const *paths, GPtrArray *notes)

@@ -127,8 +127,7 @@ static bool check_types(const DataWork *work, const CorpusSettings *settings, GE
         g_prefix_error(error, "the tokenizer's ");
         return false;
     }
-    return !is_pair || !framing_pair_has_types(tokenizer_frame(tokenizer)) ||
-           json_get_int(work->config, "type_vocab_size") > 1 ||
+    return !is_pair || !framing_pair_has_types(tokenizer_frame(tokenizer)) || model_token_types(work->config) != 1 ||
            fail(error, SPIN_ERROR_INPUT,
                 "data.text_pair: the tokenizer gives the second text the type 1, but the model's type_vocab_size is 1");
 }

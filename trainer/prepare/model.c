@@ -90,10 +90,6 @@ static bool open_tokenizer(Preparation *work, const json_t *stored, GError **err
                                                   : tokenizer_bundle_open_for(TOKENIZER_BYTES, use, error);
     if (!work->tokenizer || !check_tokenizer_fits(work, stored, error))
         return false;
-    /* A model that is trained on pairs needs type ids, which Transformers does not return unless it is asked to. */
-    if (data_has_pairs(&work->spec.data))
-        tokenizer_bundle_set(work->tokenizer, "model_input_names",
-                             json_pack("[sss]", "input_ids", "token_type_ids", "attention_mask"));
     FOR_EACH (char, note, work->tokenizer->notes)
         g_ptr_array_add(work->result->notes, g_strdup(note));
     work->first_added_token = work->tokenizer->written_size;
@@ -121,6 +117,19 @@ static bool read_stored_config(const Preparation *work, json_t **stored, GError 
            (*stored = adapter_folder_config(&adapter->start, &work->model, adapter->start_weights, error));
 }
 
+/*
+ * Transformers gives a model the inputs that its tokenizer names. Pairs need their type ids, but a classifier without
+ * token types would refuse them, or as GPT-2 does, take them for tokens.
+ */
+static void name_model_inputs(Preparation *work)
+{
+    bool has_types = model_token_types(work->config) > 0;
+
+    if (has_types ? data_has_pairs(&work->spec.data) : objective_of(&work->spec)->has_labels)
+        tokenizer_bundle_set(work->tokenizer, "model_input_names",
+                             json_pack("[ss*s]", "input_ids", has_types ? "token_type_ids" : NULL, "attention_mask"));
+}
+
 bool preparation_resolve_model(Preparation *work, GError **error)
 {
     g_autoptr(json_t) stored = NULL;
@@ -139,6 +148,7 @@ bool preparation_resolve_model(Preparation *work, GError **error)
     }
     work->stored_config = json_incref(stored);
     preparation_adopt_special_ids(work, work->config);
+    name_model_inputs(work);
     return objective_check_model(&work->spec, work->config, error);
 }
 

@@ -11,7 +11,8 @@
 typedef struct {
     Rows rows;
     const int32_t *ids;
-    const int32_t *types; /* For a classifier, they tell the two texts of a pair apart. */
+    const int32_t *types;        /* For a classifier, they tell the two texts of a pair apart. */
+    const int32_t *position_ids; /* For an encoder, which reads its rows whole: rows of its table of positions. */
     /*
      * A decoder reads a start token and all but the last of the targets. A classifier has one token a row, whose id is
      * the place of the row's first token in `rows`. A causal model has no answers.
@@ -51,12 +52,14 @@ typedef struct {
     /* These say how stored weights are found. Each may be NULL, and the lists end with a NULL name. */
     const char *optional_prefix; /* Stored names may lack it. */
     const OtherName *other_names;
-    const char *optional_layer;   /* It starts at random if it is not stored, as a task head does. */
+    const char *optional_module;  /* Its layers start at random if they are not stored, as a task head does. */
     const char *const *leftovers; /* Stored names that match these patterns are rightly unused. */
     bool stays_tied;              /* The head is the embeddings, even if another one is stored. */
 
     const ConfigKey *keys;      /* Ends with a key that has no name. */
     const char *max_length_key; /* NULL if positions have no limit. */
+    /* Optional: the position id of a row's first token, as in number_positions(). */
+    int32_t (*first_position)(const json_t *config);
     /* Optional: how many tokens a query sees, or 0 for all. Longer rows are refused. */
     int64_t (*window)(const json_t *config);
     /* Optional: adds what a config.json or a `model.config` implies to it, before one is laid over the other. */
@@ -74,6 +77,7 @@ struct Model {
     const Family *family;
     void *network;
     GPtrArray *weights; /* of Weight */
+    int32_t first_position;
 };
 
 static inline Weight *model_weight(const Model *model, size_t index)
@@ -82,3 +86,4 @@ static inline Weight *model_weight(const Model *model, size_t index)
 }
 
 extern const Family gpt2_family, llama_family, mistral_family, qwen2_family, t5_family, bert_family;
+extern const Family roberta_family, xlm_roberta_family, distilbert_family, modernbert_family;

@@ -12,6 +12,15 @@ void model_set_labels(json_t *config, const char *const *names);
 /* Adds a note if the classifier of `stored`, a config.json, is kept though it has the labels in another order. */
 void model_note_moved_labels(const json_t *config, const json_t *stored, GPtrArray *notes);
 
+/* clang-format off */
+#define LABEL_KEYS                      \
+    {"num_labels", KEY_OPTIONAL_COUNT}, \
+    {"id2label", KEY_COMPOUND},         \
+    {"label2id", KEY_COMPOUND},         \
+    {"problem_type", KEY_COMPOUND},     \
+    {"finetuning_task", KEY_INERT}
+/* clang-format on */
+
 /* For a family's `spell_out` and `check`. */
 void labels_spell_out(json_t *settings);
 bool labels_settle(json_t *config, GError **error);
