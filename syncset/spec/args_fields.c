@@ -1,4 +1,4 @@
-/* The fields of `spec.train.args`: Transformers' TrainingArguments, and what TRL's SFTConfig adds to them. */
+/* The fields of `spec.train.args`: Transformers' TrainingArguments, and what TRL's configurations add to them. */
 #include "syncset/spec/args_fields.h"
 
 #include "syncset/spec/field_tables.h"
@@ -54,7 +54,7 @@ const Field args_fields[] = {
     {ARG(tf32, FIELD_BOOL), "Let a GPU round the operands of fp32 matmuls to TF32, which is faster.", "false",
      .edit = EDIT_EXPERIMENT},
     {ARG(gradient_checkpointing, FIELD_BOOL), "Compute each block again in the backward pass, to save memory.", "false"},
-    {ARG(learning_rate, FIELD_NUMBER), "AdamW's peak rate.", "5e-5", .edit = EDIT_EXPERIMENT},
+    {ARG(learning_rate, FIELD_NUMBER), "AdamW's peak rate. In `dpo` its default is 1e-6.", "5e-5", .edit = EDIT_EXPERIMENT},
     {ARG(adam_beta1, FIELD_NUMBER), "AdamW's first beta.", "0.9", .edit = EDIT_EXPERIMENT, .max = MOST_BETA},
     {ARG(adam_beta2, FIELD_NUMBER), "AdamW's second beta.", "0.999", .edit = EDIT_EXPERIMENT, .max = MOST_BETA},
     {ARG(adam_epsilon, FIELD_NUMBER), "AdamW's epsilon.", "1e-8", .edit = EDIT_EXPERIMENT},
@@ -89,9 +89,9 @@ const Field args_fields[] = {
     {ARG(load_best_model_at_end, FIELD_BOOL), "The final model is that of the best validation, which is always saved.",
      "false"},
     {ARG(metric_for_best_model, FIELD_TEXT),
-     "`loss`, `perplexity`, `accuracy` or `f1`; with several sets, `SET_loss`. Rotation spares the best checkpoint.",
+     "`loss`, `perplexity`, `accuracy`, `f1`, or [one of `dpo`](dpo.md#what-is-logged) such as `rewards/accuracies`; with several sets, `SET_loss`. Rotation spares the best checkpoint.",
      .otherwise = "`loss`, if a setting needs one"},
-    {ARG(greater_is_better, FIELD_BOOL), "Of that metric.", .otherwise = "`true` for accuracy and F1"},
+    {ARG(greater_is_better, FIELD_BOOL), "Of that metric.", .otherwise = "`true`, but for loss and perplexity"},
     {ARG(early_stopping_patience, FIELD_INTEGER),
      "[Ends the run](training.md#stopping-early) after this many validations in a row with no gain in that metric.",
      .otherwise = "never", .min = 1, .max = MOST_STEPS},
@@ -99,6 +99,13 @@ const Field args_fields[] = {
     {ARG(assistant_only_loss, FIELD_BOOL),
      "TRL's. `true` is `data.score: assistant`, and refuses data without conversations. `false` is `data.score: unprompted`.",
      .otherwise = "`data.score` decides"},
+    {"beta", FIELD_NUMBER, offsetof(TrainArgs, dpo.beta), "In [`dpo`](dpo.md), how closely the model is held to its start.",
+     .otherwise = "0.1", .edit = EDIT_EXPERIMENT, .min = 1e-9},
+    {"loss_type", FIELD_CHOICE_LIST, offsetof(TrainArgs, dpo.loss_type),
+     "In `dpo`, `sigmoid` or `ipo`. The other tasks compute `nll`, which `chunked_nll` means too.", .otherwise = "`sigmoid`",
+     .edit = EDIT_EXPERIMENT, WORDS("sigmoid", "ipo", "nll", "chunked_nll")},
+    {"disable_dropout", FIELD_BOOL, offsetof(TrainArgs, dpo.disable_dropout),
+     "In `dpo`, turns off the model's dropout and the adapter's.", .otherwise = "`true`", .edit = EDIT_EXPERIMENT},
     {ARG(resume_from_checkpoint, FIELD_PATH), "A checkpoint to start from, or `false` to start from none.",
      .otherwise = "the latest in `output_dir`", WORDS("false", "true")},
     {ARG(output_dir, FIELD_PATH), "Another place to write `spec.output_dir`.", .edit = EDIT_MODEL},
@@ -162,10 +169,19 @@ const Field args_fields[] = {
 
     UNSUPPORTED("dataset_kwargs", "train.data says how rows are read", NULL),
     UNSUPPORTED("eval_packing", "train.data.packing holds for validation too", NULL),
-    PLANNED_BUT("loss_type", "nll", "chunked_nll"),
     UNSUPPORTED("model_init_kwargs", "train.model has revision and config, and bf16 sets the precision", NULL),
     PLANNED_BUT("packing_strategy", "bfd"), PLANNED_BUT("router_aux_loss_coef", "0"),
     PLANNED_BUT("truncation_mode", "keep_start"),
+
+    /* Those of TRL's DPOConfig. The reference's log-probabilities are always computed beforehand. */
+    QUIET("discopop_tau"), QUIET("f_alpha_divergence_coef"), QUIET("precompute_ref_log_probs"),
+    QUIET("ref_model_mixup_alpha"), QUIET("ref_model_sync_steps"), INERT("precompute_ref_batch_size"),
+
+    PLANNED_BUT("f_divergence_type", "reverse_kl"), PLANNED_BUT("label_smoothing", "0"), PLANNED("ld_alpha"),
+    PLANNED("loss_weights"), PLANNED_BUT("use_weighting", "false"),
+    UNSUPPORTED("max_completion_length", "max_length cuts a prompt and its answer together", NULL),
+    UNSUPPORTED("max_prompt_length", "max_length cuts a prompt and its answer together", NULL),
+    UNSUPPORTED("sync_ref_model", "the reference is always the model at the start", "false"),
     END_OF_PASTED,
 };
 /* clang-format on */

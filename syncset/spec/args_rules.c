@@ -23,6 +23,14 @@ static bool settle_strategy(const Document *document, json_t *args, const char *
     return true;
 }
 
+static const char *const preference_metrics[] = {"rewards/accuracies",
+                                                 "rewards/margins",
+                                                 "rewards/chosen",
+                                                 "rewards/rejected",
+                                                 "logps/chosen",
+                                                 "logps/rejected",
+                                                 NULL};
+
 /* Returns, for example, "validation_loss" for "eval_loss", or NULL if the data has no such set or metric. */
 static json_t *name_metric(const DataSpec *data, const char *typed)
 {
@@ -40,7 +48,7 @@ static json_t *name_metric(const DataSpec *data, const char *typed)
     g_autofree char *set = cut ? g_strndup(name, cut - name) : g_strdup(only);
     const char *metric = cut ? cut + 1 : name;
 
-    if (!g_strv_contains(metrics, metric) ||
+    if (!(g_strv_contains(metrics, metric) || g_strv_contains(preference_metrics, metric)) ||
         !(json_object_get(data->validation_sets, set) || (has_unnamed && g_str_equal(set, "validation"))))
         return NULL;
     return json_sprintf("%s_%s", set, metric);
@@ -64,6 +72,14 @@ static bool check_task_has_metric(const Document *document, const TrainSpec *tra
 {
     const TaskRules *rules = &task_rules[train->task];
 
+    bool is_of_preferences = strchr(metric, '/');
+
+    if (train->task == TASK_DPO)
+        return is_of_preferences || g_str_has_suffix(metric, "loss") ||
+               REFUSE(document, ARGS "metric_for_best_model",
+                      "dpo has no such metric; use loss, rewards/accuracies or rewards/margins");
+    if (is_of_preferences)
+        return REFUSE(document, ARGS "metric_for_best_model", "this metric goes with \"task: dpo\"");
     if (!rules->has_perplexity && g_str_has_suffix(metric, "perplexity"))
         return REFUSE(document, ARGS "metric_for_best_model", "%s has no perplexity; use loss, accuracy or f1",
                       task_names[train->task]);
@@ -95,11 +111,11 @@ static bool settle_best_model(const Document *document, const TrainSpec *train, 
     if (!metric)
         return REFUSE(document, path,
                       "there is no metric \"%.80s\"; metric_for_best_model is loss, perplexity, accuracy or f1, and "
-                      "with several validation sets SET_loss and so on",
+                      "with several validation sets SET_loss and so on; dpo has rewards/accuracies and rewards/margins",
                       typed);
     ok &= check_task_has_metric(document, train, typed);
     set_default(args, "greater_is_better",
-                json_boolean(g_str_has_suffix(typed, "accuracy") || g_str_has_suffix(typed, "f1")));
+                json_boolean(!g_str_has_suffix(typed, "loss") && !g_str_has_suffix(typed, "perplexity")));
     json_object_set_new(args, "metric_for_best_model", metric);
     return ok;
 }
@@ -120,12 +136,45 @@ static bool check_do_train_is_meant(const Document *document, const TrainSpec *t
     return true;
 }
 
+/* The defaults are those of TRL's DPOConfig. Other tasks store none of these keys, so their specs stay as they were. */
+static bool settle_dpo(const Document *document, const TrainSpec *train, json_t *args)
+{
+    const json_t *types = train->args.dpo.loss_type;
+    const char *type = json_string_value(json_array_get(types, 0));
+    bool is_nll = type && g_str_has_suffix(type, "nll");
+
+    if (!is_sound(document, "spec.train.task"))
+        return false;
+    if (json_array_size(types) > 1)
+        return REFUSE(document, ARGS "loss_type", "a sum of losses is not supported yet; give one");
+    if (!type || is_nll)
+        json_object_del(args, "loss_type");
+    if (train->task != TASK_DPO) {
+        const char *path = json_object_get(args, "beta")              ? ARGS "beta"
+                           : json_object_get(args, "loss_type")       ? ARGS "loss_type"
+                           : json_object_get(args, "disable_dropout") ? ARGS "disable_dropout"
+                                                                      : NULL;
+
+        return !path || REFUSE(document, path, "this goes with \"task: dpo\"");
+    }
+    set_default(args, "beta", json_real(0.1));
+    set_default(args, "loss_type", json_pack("[s]", "sigmoid"));
+    set_default(args, "disable_dropout", json_true());
+    if (!argument_is_stated(document, "learning_rate"))
+        json_object_set_new(args, "learning_rate", json_real(1e-6));
+    if (train->args.assistant_only_loss)
+        return REFUSE(document, ARGS "assistant_only_loss", "dpo scores all that follows the prompt; remove this");
+    return !is_nll ||
+           REFUSE(document, ARGS "loss_type", "dpo computes sigmoid or ipo; %s goes with \"task: causal_lm\"", type);
+}
+
 bool settle_train_arguments(const Document *document, const SyncSet *set)
 {
     json_t *train = json_object_get(json_object_get(set->json, "spec"), "train"),
            *args = json_object_get(train, "args");
-    bool ok = deepspeed_resolve(document, set, train);
+    bool ok = settle_dpo(document, set->train, args);
 
+    ok &= deepspeed_resolve(document, set, train);
     ok &= check_do_train_is_meant(document, set->train);
     ok &= settle_strategy(document, args, "eval_strategy", "eval_steps", "eval_epochs");
     ok &= settle_strategy(document, args, "save_strategy", "save_steps", "save_epochs");

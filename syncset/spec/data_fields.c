@@ -31,9 +31,14 @@ static bool names_a_model(const char *text)
     {"messages", FIELD_TEXT, (base) + offsetof(DataSpec, messages), "The column of [conversations](chat.md).", \
      .otherwise = "`messages` or `conversations`"}, \
     {"prompt", FIELD_TEXT, (base) + offsetof(DataSpec, prompt), \
-     "The column of [prompts](chat.md#other-layouts), as text or turns, which are not scored.", .otherwise = "`prompt`"}, \
+     "The column of [prompts](chat.md#other-layouts), as text or turns, which are not scored.", \
+     .otherwise = "`prompt`; in `dpo`, without that column, what the two answers share"}, \
     {"completion", FIELD_TEXT, (base) + offsetof(DataSpec, completion), "The column of their answers.", \
      .otherwise = "`completion`"}, \
+    {"chosen", FIELD_TEXT, (base) + offsetof(DataSpec, chosen), \
+     "For [`dpo`](dpo.md), the column of the preferred answers, as text or turns.", .otherwise = "`chosen`"}, \
+    {"rejected", FIELD_TEXT, (base) + offsetof(DataSpec, rejected), "The column of the other answers.", \
+     .otherwise = "`rejected`"}, \
     {"tools", FIELD_TEXT, (base) + offsetof(DataSpec, tools), "The column of a conversation's tools.", \
      .otherwise = "`tools`, if there is one"}
 
@@ -75,7 +80,7 @@ const Field data_fields[] = {
      "[What the loss covers](chat.md#what-is-scored): the assistant's turns, the last of them, all tokens, or all but a prompt column's.", "assistant",
      WORDS("assistant", "last", "all", "unprompted")},
     {"add_eos", FIELD_CHOICE, offsetof(DataSpec, add_eos),
-     "Ends each row with [the end token](data.md#the-end-token). `auto`: in `causal_lm`, with a target, a template or `packing`.",
+     "Ends each row with [the end token](data.md#the-end-token). `auto`: in `dpo`, and in `causal_lm` with a target, a template or `packing`.",
      "auto", WORDS("auto", "true", "false")},
     {"max_length", FIELD_INTEGER, offsetof(DataSpec, max_length), "Tokens at which a row is cut.",
      .otherwise = "the model's limit; for plain text and `classification`, at most 1024", .min = 2, .max = 1 << 20},
@@ -120,6 +125,8 @@ const char *data_stated_column(const DataSpec *data)
            : data->target     ? "target"
            : data->text_pair  ? "text_pair"
            : data->label      ? "label"
+           : data->chosen     ? "chosen"
+           : data->rejected   ? "rejected"
                               : NULL;
 }
 
@@ -146,6 +153,8 @@ DataEntry data_entry(const DataSpec *data, json_t *source, size_t index)
         own->messages = data->messages;
         own->prompt = data->prompt;
         own->completion = data->completion;
+        own->chosen = data->chosen;
+        own->rejected = data->rejected;
         own->tools = own->tools ?: data->tools;
     }
     own->field = own->field ?: data->field;

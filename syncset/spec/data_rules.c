@@ -47,10 +47,29 @@ static bool check_chat_columns(const Scope *scope, const DataSpec *data)
                       data->text ? "text" : "target");
 }
 
+static bool check_pair_columns(const Scope *scope, const DataSpec *data)
+{
+    DataSpec others = *data;
+
+    others.prompt = others.chosen = others.rejected = NULL;
+    if (data_stated_column(&others))
+        return refuse_key(scope, data_stated_column(&others),
+                          "%s names its columns in \"prompt\", \"chosen\" and \"rejected\"",
+                          task_names[scope->train->task]);
+    return g_ascii_strcasecmp(data->chosen ?: "chosen", data->rejected ?: "rejected") != 0 ||
+           refuse_key(scope, data->rejected ? "rejected" : "chosen",
+                      "\"chosen\" and \"rejected\" name the same column");
+}
+
 static bool check_columns(const Scope *scope, const DataSpec *data)
 {
     const TaskRules *rules = &task_rules[scope->train->task];
 
+    if (rules->takes_pairs)
+        return check_pair_columns(scope, data);
+    if (data->chosen || data->rejected)
+        return refuse_key(scope, data->chosen ? "chosen" : "rejected",
+                          "this goes with \"task: dpo\"; to train on one column of answers, name it as \"completion\"");
     if (!rules->takes_label && (data->label || data->text_pair))
         return refuse_key(scope, data->label ? "label" : "text_pair", "this goes with \"task: classification\"; %s",
                           data->label ? "to have a model write the label, name it as \"target\""
@@ -142,10 +161,10 @@ static bool check_options(const Scope *section)
 {
     const DataSpec *data = &section->train->data;
     const TaskRules *rules = &task_rules[section->train->task];
-    const char *causal_key = data->chat_template              ? "chat_template"
-                             : data->template_date            ? "template_date"
-                             : data->score != SCORE_ASSISTANT ? "score"
-                                                              : NULL;
+    const char *template_key = data->chat_template ? "chat_template" : data->template_date ? "template_date" : NULL;
+    const char *causal_key = template_key && !rules->takes_pairs ? template_key
+                             : data->score != SCORE_ASSISTANT    ? "score"
+                                                                 : NULL;
     bool is_sound = true;
 
     if (causal_key && section->train->task != TASK_CAUSAL_LM)
@@ -155,7 +174,10 @@ static bool check_options(const Scope *section)
     if (data->packing && section->train->task != TASK_CAUSAL_LM)
         is_sound =
             refuse_key(section, "packing", "rows with a %s cannot be packed in %s; they are never padded in any case",
-                       rules->takes_label ? "label" : "target", task_names[section->train->task]);
+                       rules->takes_label   ? "label"
+                       : rules->takes_pairs ? "pair of answers"
+                                            : "target",
+                       task_names[section->train->task]);
     if (data->template_date && !is_date(data->template_date))
         is_sound = refuse_key(section, "template_date", "expected a day such as 2025-01-31");
     return is_sound;

@@ -48,6 +48,7 @@ typedef struct {
      * decides. */
     const char *text, *target, *text_pair, *label;
     const char *messages, *prompt, *completion, *tools;
+    const char *chosen, *rejected;
 
     const char *chat_template; /* a file, a folder or an id on the Hub; NULL for the tokenizer's */
     const char *template_date; /* as "2025-01-31"; NULL for the day of the first `apply` */

@@ -2,12 +2,13 @@
 
 #include <math.h>
 
-const char *const task_names[] = {"causal_lm", "seq2seq", "classification", NULL};
+const char *const task_names[] = {"causal_lm", "seq2seq", "classification", "dpo", NULL};
 
 const TaskRules task_rules[] = {
     [TASK_CAUSAL_LM] = {.has_perplexity = true},
     [TASK_SEQ2SEQ] = {.needs_target = true, .has_perplexity = true},
     [TASK_CLASSIFICATION] = {.takes_label = true},
+    [TASK_DPO] = {.takes_pairs = true},
 };
 G_STATIC_ASSERT(G_N_ELEMENTS(task_rules) + 1 == G_N_ELEMENTS(task_names));
 

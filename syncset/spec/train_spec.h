@@ -13,6 +13,7 @@ typedef enum {
     TASK_CAUSAL_LM,
     TASK_SEQ2SEQ,
     TASK_CLASSIFICATION,
+    TASK_DPO,
 } TrainTask;
 
 /* What the rules of a spec must know of a task. The engine's side is trainer/objective/objective.h. */
@@ -20,6 +21,7 @@ typedef struct {
     bool takes_label; /* It takes `label` and `text_pair`, and no `target`. */
     bool needs_target;
     bool has_perplexity;
+    bool takes_pairs; /* It takes `prompt`, `chosen` and `rejected`, and no other column. */
 } TaskRules;
 
 /* Both are indexed by TrainTask. The names end with NULL. */
@@ -85,6 +87,13 @@ typedef struct {
     double least;
 } LossScaleArgs;
 
+/* What TRL's DPOConfig adds. Other tasks have none of it. */
+typedef struct {
+    double beta;
+    json_t *loss_type; /* A list of one: "sigmoid" or "ipo". */
+    bool disable_dropout;
+} DpoArgs;
+
 /* The Trainer's TrainingArguments. */
 typedef struct {
     bool do_train;
@@ -99,6 +108,7 @@ typedef struct {
     bool bf16, fp16;
     bool tf32; /* A GPU may round the operands of fp32 matmuls to TensorFloat-32. */
     bool gradient_checkpointing;
+    DpoArgs dpo;
 
     /* From the DeepSpeed config. */
     int zero_stage;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
-#include "trainer/data/example.h"
+#include "trainer/data/preferences.h"
 #include "trainer/tokenizer/framing.h"
 
 Chunk *chunk_new(const Chunk *model)
@@ -108,6 +108,19 @@ static bool encode_texts(Chunk *chunk, Example *example, const RowContent *conte
     return keep(chunk, piece, origin);
 }
 
+static bool encode_preference(Chunk *chunk, Example *example, const RowContent *content, RowOrigin origin)
+{
+    Piece piece;
+
+    if (has_text_that_is(content, FILLED_NULL) || content->filled[USE_REJECTED] == FILLED_NULL)
+        return skip(chunk, DROP_NULL, origin);
+    if (content->filled[USE_TEXT] == FILLED_BLANK &&
+        (chunk->layout->templates[USE_TEXT] || content->filled[USE_SECOND] == FILLED_BLANK))
+        return skip(chunk, DROP_BLANK, origin);
+    chunk->has_conversations |= content->conversation.messages != NULL;
+    return preference_encode(example, content, &piece, &chunk->error) && keep(chunk, piece, origin);
+}
+
 static bool encode_row(Chunk *chunk, Example *example, Text row, RowOrigin *origin, RowContent *content)
 {
     g_autoptr(json_t) record = chunk->format->parse_row(chunk->reading, row, &origin->line, &chunk->error);
@@ -117,6 +130,8 @@ static bool encode_row(Chunk *chunk, Example *example, Text row, RowOrigin *orig
         return false;
     if (origin->record == 1)
         chunk->first_record = json_incref(record);
+    if (chunk->layout->kind == LAYOUT_PREFERENCE)
+        return encode_preference(chunk, example, content, *origin);
     if (!content->conversation.messages)
         return encode_texts(chunk, example, content, *origin);
     chunk->has_conversations = true;

@@ -293,6 +293,8 @@ static bool needs_marks(const Corpus *corpus, const File *file)
 {
     const CorpusSettings *settings = file->model.settings;
 
+    if (settings->kind == ROWS_PAIRED)
+        return false;
     if (file->layout->kind != LAYOUT_TEXTS || settings->kind != corpus->settings->kind)
         return true;
     return settings->packing &&

@@ -52,9 +52,13 @@ static json_t *describe_entry(const CorpusEntry *entry)
     const CorpusSettings *settings = &entry->settings;
     const TableSpec *table = settings->table;
 
-    return json_pack("[f, i, [s?, s?, s?, s?, s?, s?, s?, s?], s?, o?]", entry->weight, settings->kind, settings->text,
-                     settings->target, settings->text_pair, settings->label, settings->messages, settings->prompt,
-                     settings->completion, settings->tools, settings->field,
+    return json_pack("[f, i, [s?, s?, s?, s?, s?, s?, s?, s?, s*, s*], s?, o?]", entry->weight, settings->kind,
+                     settings->text, settings->target, settings->text_pair, settings->label, settings->messages,
+                     settings->prompt, settings->completion, settings->tools,
+                     settings->chosen
+                         ?: settings->rejected ? "chosen"
+                                               : NULL,
+                     settings->rejected, settings->field,
                      table ? json_pack("[i, i, I, O?]", table_spec_delimiter(table), table->quoting,
                                        (json_int_t)table->skiprows, table->column_names)
                            : NULL);

@@ -102,6 +102,20 @@ static Framed add_frame(Example *example, Draft *draft, size_t max_length)
     return framed;
 }
 
+bool example_append_text(Example *example, Text text, bool is_framed, bool wants_end)
+{
+    int max_length = example->settings->max_example_length;
+    Draft draft = begin(example, text, max_length);
+
+    add_end_token(example, draft, text, wants_end);
+    if (is_framed)
+        add_frame(example, &draft, max_length);
+    if (length_from(example, draft.start) <= max_length)
+        return draft.is_whole;
+    g_array_set_size(example->ids, draft.start + max_length);
+    return false;
+}
+
 static Piece conclude(const Example *example, Draft draft, PieceKind kind, int split)
 {
     return (Piece){kind, length_from(example, draft.start), split, .is_cut = !draft.is_whole,

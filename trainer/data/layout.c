@@ -17,6 +17,8 @@ void corpus_settings_adopt(CorpusSettings *settings, const DataSpec *data, RowKi
     settings->prompt = data->prompt;
     settings->completion = data->completion;
     settings->tools = data->tools;
+    settings->chosen = data->chosen;
+    settings->rejected = data->rejected;
     settings->field = data->field;
     settings->table = table_spec_stated_field(&data->table) ? &data->table : NULL;
 }
@@ -87,7 +89,8 @@ static bool use_column(Layout *layout, RowTemplate **template, const char *key, 
     return true;
 }
 
-static bool use_chat(Layout *layout, LayoutKind kind, const CorpusSettings *settings, const char *messages,
+/* `column` has the conversations, or a pair's prompts. */
+static bool use_chat(Layout *layout, LayoutKind kind, const CorpusSettings *settings, const char *column,
                      GError **error)
 {
     static const char *const optional[] = {"tools", "functions", "system", "chat_template_kwargs"};
@@ -99,7 +102,12 @@ static bool use_chat(Layout *layout, LayoutKind kind, const CorpusSettings *sett
     if (!use_column(layout, &layout->tools, "data.tools", settings->tools, error))
         return false;
     if (kind == LAYOUT_MESSAGES)
-        return use_column(layout, first, "data.messages", messages, error);
+        return use_column(layout, first, "data.messages", column, error);
+    if (kind == LAYOUT_PREFERENCE)
+        return use_column(layout, first, "data.prompt", column, error) &&
+               use_column(layout, second, "data.chosen", settings->chosen ?: "chosen", error) &&
+               use_column(layout, &layout->templates[USE_REJECTED], "data.rejected", settings->rejected ?: "rejected",
+                          error);
     if (kind == LAYOUT_COMPLETION)
         return use_column(layout, first, "data.prompt", settings->prompt ?: "prompt", error) &&
                use_column(layout, second, "data.completion", settings->completion ?: "completion", error);
@@ -172,11 +180,39 @@ static bool use_messages(Layout *layout, const CorpusSettings *settings, const D
                     error);
 }
 
+/* Without a prompt, answers that leave out their question would be learnt as answers to nothing. */
+static bool use_preferences(Layout *layout, const CorpusSettings *settings, const DataSource *source, GError **error)
+{
+    const char *chosen = settings->chosen ?: "chosen";
+    const char *const wanted[] = {chosen,  "prompt",        "question", "instruction", "input",
+                                  "query", "conversations", "messages", NULL};
+    g_auto(Peek) peek = peek_at(settings, source, wanted);
+    const char *prompt = settings->prompt ?: cell_of(peek.record, "prompt") ? "prompt" : NULL;
+    const json_t *answer = cell_of(peek.record, chosen);
+    bool is_lone_turn = json_is_object(answer) || json_array_size(answer) == 1;
+
+    for (const char *const *name = wanted + 1; !prompt && answer && *name; name++) {
+        const json_t *cell = cell_of(peek.record, *name);
+        bool is_left_out = json_is_string(answer) && !cell_holds_turns(answer) && !json_is_null(cell) &&
+                           !(json_is_string(cell) && strstr(json_string_value(answer), json_string_value(cell)));
+
+        if (cell && cell != answer && (is_lone_turn || is_left_out))
+            return fail(
+                error, SPIN_ERROR_INPUT,
+                "%s has no column \"prompt\", and its first answer does not hold the text of \"%s\"; if that is "
+                "the prompt, set \"prompt: %s\" under data",
+                source->path, *name, *name);
+    }
+    return use_chat(layout, LAYOUT_PREFERENCE, settings, prompt, error);
+}
+
 /* A lone column of labels or targets is not the text, so only plain rows go by the first row. */
 static bool choose(Layout *layout, const CorpusSettings *settings, const DataSource *source, GError **error)
 {
     RowTemplate **templates = layout->templates;
 
+    if (settings->kind == ROWS_PAIRED)
+        return use_preferences(layout, settings, source, error);
     if (settings->messages)
         return use_messages(layout, settings, source, error);
     if (settings->prompt || settings->completion)
@@ -227,6 +263,7 @@ void row_content_clear(RowContent *content)
         if (content->texts[use])
             g_string_free(content->texts[use], true);
     conversation_clear(&content->conversation);
+    conversation_clear(&content->rejected);
 }
 
 static bool fill(const Layout *layout, const json_t *record, TextUse use, RowContent *content, GError **error)
@@ -247,9 +284,9 @@ static bool add_turns(const RowTemplate *template, const json_t *cell, Conversat
     return in_column(conversation_add_turns(conversation, cell, error), row_template_first_column(template), error);
 }
 
-static void add_text(RowContent *content, TextUse use)
+static void add_text(Conversation *conversation, const RowContent *content, TextUse use)
 {
-    conversation_add_text(&content->conversation, use == USE_TEXT ? "user" : "assistant", content->texts[use]->str,
+    conversation_add_text(conversation, use == USE_TEXT ? "user" : "assistant", content->texts[use]->str,
                           content->texts[use]->len);
 }
 
@@ -285,32 +322,62 @@ static void drop_repeated_prompt(Conversation *conversation)
         json_array_remove(turns, 0);
 }
 
-/* Beside turns, a plain prompt is the user's turn, and a plain completion the assistant's. */
+/* Sets `turns[use]` to the cell if it holds turns. Otherwise it fills in the text. */
+static bool read_text_or_turns(const Layout *layout, const json_t *record, TextUse use, const json_t **turns,
+                               RowContent *content, GError **error)
+{
+    if (layout->templates[use] && !row_template_cell(layout->templates[use], record, &turns[use], error))
+        return false;
+    if (!json_is_array(turns[use]) && !cell_holds_turns(turns[use]))
+        turns[use] = NULL;
+    if (turns[use])
+        content->filled[use] = FILLED_TEXT;
+    return turns[use] || fill(layout, record, use, content, error);
+}
+
+/* Beside turns, a plain prompt is the user's turn, and a plain answer the assistant's. */
+static bool join_turns(const Layout *layout, const json_t *const *turns, const RowContent *content, TextUse answer,
+                       Conversation *conversation, GError **error)
+{
+    const TextUse uses[] = {USE_TEXT, answer};
+
+    for (size_t i = layout->templates[USE_TEXT] ? 0 : 1; i < G_N_ELEMENTS(uses); i++) {
+        conversation->prompt_messages = conversation_length(conversation);
+        if (!turns[uses[i]])
+            add_text(conversation, content, uses[i]);
+        else if (!add_turns(layout->templates[uses[i]], turns[uses[i]], conversation, error))
+            return false;
+    }
+    drop_repeated_prompt(conversation);
+    return true;
+}
+
 static bool read_completion(const Layout *layout, const json_t *record, RowContent *content, GError **error)
 {
-    const json_t *turns[2];
+    const json_t *turns[N_USES] = {0};
 
-    for (TextUse use = USE_TEXT; use <= USE_SECOND; use++) {
-        if (!row_template_cell(layout->templates[use], record, &turns[use], error))
+    if (!read_text_or_turns(layout, record, USE_TEXT, turns, content, error) ||
+        !read_text_or_turns(layout, record, USE_SECOND, turns, content, error))
+        return false;
+    return (!turns[USE_TEXT] && !turns[USE_SECOND]) || lacks_a_text(content) ||
+           join_turns(layout, turns, content, USE_SECOND, &content->conversation, error);
+}
+
+/* An answer may be blank, which is often why it was rejected. */
+static bool read_preference(const Layout *layout, const json_t *record, RowContent *content, GError **error)
+{
+    const json_t *turns[N_USES] = {0};
+    const Filled *filled = content->filled;
+
+    for (TextUse use = 0; use < N_USES; use++)
+        if (!read_text_or_turns(layout, record, use, turns, content, error))
             return false;
-        if (!json_is_array(turns[use]) && !cell_holds_turns(turns[use]))
-            turns[use] = NULL;
-        if (turns[use])
-            content->filled[use] = FILLED_TEXT;
-        else if (!fill(layout, record, use, content, error))
-            return false;
-    }
-    if ((!turns[USE_TEXT] && !turns[USE_SECOND]) || lacks_a_text(content))
+    if ((!turns[USE_TEXT] && !turns[USE_SECOND] && !turns[USE_REJECTED]) ||
+        (layout->templates[USE_TEXT] && filled[USE_TEXT] >= FILLED_BLANK) || filled[USE_SECOND] == FILLED_NULL ||
+        filled[USE_REJECTED] == FILLED_NULL)
         return true;
-    for (TextUse use = USE_TEXT; use <= USE_SECOND; use++) {
-        content->conversation.prompt_messages = conversation_length(&content->conversation);
-        if (!turns[use])
-            add_text(content, use);
-        else if (!add_turns(layout->templates[use], turns[use], &content->conversation, error))
-            return false;
-    }
-    drop_repeated_prompt(&content->conversation);
-    return true;
+    return join_turns(layout, turns, content, USE_SECOND, &content->conversation, error) &&
+           join_turns(layout, turns, content, USE_REJECTED, &content->rejected, error);
 }
 
 static bool add_history(Conversation *conversation, const json_t *cell, GError **error)
@@ -349,8 +416,8 @@ static bool read_instruction(const Layout *layout, const json_t *record, RowCont
         return true;
     if (!add_history(&content->conversation, cell_of(record, "history"), error))
         return false;
-    add_text(content, USE_TEXT);
-    add_text(content, USE_SECOND);
+    add_text(&content->conversation, content, USE_TEXT);
+    add_text(&content->conversation, content, USE_SECOND);
     return true;
 }
 
@@ -381,18 +448,19 @@ static bool complete_conversation(const Layout *layout, const json_t *record, Co
 bool layout_read(const Layout *layout, const json_t *record, RowContent *content, GError **error)
 {
     static bool (*const readers[])(const Layout *, const json_t *, RowContent *, GError **) = {
-        [LAYOUT_TEXTS] = read_texts,
-        [LAYOUT_MESSAGES] = read_messages,
-        [LAYOUT_COMPLETION] = read_completion,
-        [LAYOUT_INSTRUCTION] = read_instruction,
+        [LAYOUT_TEXTS] = read_texts,           [LAYOUT_MESSAGES] = read_messages,
+        [LAYOUT_COMPLETION] = read_completion, [LAYOUT_INSTRUCTION] = read_instruction,
+        [LAYOUT_PREFERENCE] = read_preference,
     };
 
     conversation_clear(&content->conversation);
-    content->conversation = (Conversation){0};
+    conversation_clear(&content->rejected);
+    content->conversation = content->rejected = (Conversation){0};
     for (TextUse use = 0; use < N_USES; use++) {
         content->texts[use] = g_string_truncate(content->texts[use] ?: g_string_new(NULL), 0);
         content->filled[use] = FILLED_BLANK;
     }
     return readers[layout->kind](layout, record, content, error) &&
-           (!content->conversation.messages || complete_conversation(layout, record, &content->conversation, error));
+           (!content->conversation.messages || complete_conversation(layout, record, &content->conversation, error)) &&
+           (!content->rejected.messages || complete_conversation(layout, record, &content->rejected, error));
 }

@@ -8,8 +8,9 @@
 /* What the texts of a row are for. */
 typedef enum {
     USE_TEXT,   /* or the prompt, or the conversation */
-    USE_SECOND, /* the target, the completion, or the second of a pair */
+    USE_SECOND, /* the target, the completion, the chosen answer, or the second of a pair */
     USE_LABEL,
+    USE_REJECTED,
     N_USES,
 } TextUse;
 
@@ -18,6 +19,7 @@ typedef enum {
     LAYOUT_MESSAGES,    /* a conversation */
     LAYOUT_COMPLETION,  /* a prompt and its completion; each row says whether they are text or turns */
     LAYOUT_INSTRUCTION, /* Alpaca's columns, which make a conversation */
+    LAYOUT_PREFERENCE,  /* a chosen and a rejected answer, and perhaps their prompt; text or turns, likewise */
 } LayoutKind;
 
 typedef struct {
@@ -39,6 +41,7 @@ typedef struct {
     GString *texts[N_USES];
     Filled filled[N_USES];
     Conversation conversation; /* If this has messages, the texts mean nothing. */
+    Conversation rejected;     /* The same with the rejected answer. */
 } RowContent;
 
 void row_content_clear(RowContent *content);

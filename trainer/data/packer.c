@@ -151,7 +151,8 @@ bool packer_add(Packer *packer, Piece piece, const int32_t *ids, GError **error)
     if (packing->kind != ROWS_MASKED)
         return packing->block_length
                    ? add_joined(packer, piece, ids, error)
-                   : packer->sink((Row){ids, piece.length, piece.split, piece.label}, packer->data, error);
+                   : packer->sink((Row){ids, piece.length, piece.split, piece.label, .second = piece.second},
+                                  packer->data, error);
     if (piece.kind == PIECE_STRETCH)
         return run_on(packer, ids, piece.length, error);
     if (!end_running_text(packer, error))

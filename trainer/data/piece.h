@@ -44,8 +44,9 @@ typedef struct {
 typedef struct {
     PieceKind kind;
     int length;
-    int split; /* these two are a Row's */
+    int split; /* these three are a Row's */
     int32_t label;
+    int second;
     DropReason reason; /* of a PIECE_DROPPED */
     bool is_cut;
     bool lacks_text;   /* see chat_template_omits_text */

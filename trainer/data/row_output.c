@@ -58,7 +58,7 @@ static bool write_row(Row row, void *data, GError **error)
     summary->rows++;
     summary->data.tokens += row.length;
     summary->longest_row = MAX(summary->longest_row, row_extent(kind, row));
-    output->targets += row_targets(kind, row);
+    output->targets += row_scored_tokens(kind, row);
     if ((guint)row.label >= output->label_rows->len)
         g_array_set_size(output->label_rows, row.label + 1);
     g_array_index(output->label_rows, int64_t, row.label)++;

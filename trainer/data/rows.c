@@ -1,7 +1,7 @@
 /*
  * A row file is a Header, the rows' tokens end to end (int32), padding to 8 bytes, an Entry for each row, and one that
  * starts at the number of tokens. All is little-endian. Format 1 lacks the last 8 bytes of the Header and of each
- * Entry. Format 3 ends with a TokenMark for each token, in one byte.
+ * Entry. Format 3 ends with a TokenMark for each token, in one byte. A pair has its `second` in place of the label.
  */
 #include "trainer/data/rows.h"
 
@@ -45,8 +45,15 @@ struct RowWriter {
 
 int row_targets(RowKind kind, Row row)
 {
+    return kind == ROWS_PAIRED ? 1 : row_scored_tokens(kind, row);
+}
+
+int row_scored_tokens(RowKind kind, Row row)
+{
     int scored = 0;
 
+    if (kind == ROWS_PAIRED)
+        return row.length - 2 * row.split;
     if (kind != ROWS_MASKED)
         return kind == ROWS_LABELLED ? 1 : row.length - MAX(row.split, 1);
     for (int i = 0; i < row.length; i++)
@@ -61,6 +68,9 @@ bool row_is_scored(RowKind kind, Row row, int index)
 
 int row_extent(RowKind kind, Row row)
 {
+    /* The prompt's last token predicts the first of each answer, so it comes twice. */
+    if (kind == ROWS_PAIRED)
+        return row.length - row.split + 1;
     return kind == ROWS_TRANSLATED ? MAX(row.split, row.length - row.split) : row.length;
 }
 
@@ -69,6 +79,10 @@ Row row_take_example(Row *rest)
     Row example = *rest;
     const uint8_t *next = rest->marks ? memchr(rest->marks + 1, MARK_FIRST, rest->length - 1) : NULL;
 
+    if (example.second) {
+        *rest = (Row){example.ids + example.second, example.length - example.second, example.split};
+        return (Row){example.ids, example.second, example.split};
+    }
     if (next)
         example.length = (int)(next - rest->marks);
     *rest = (Row){rest->ids + example.length, rest->length - example.length, .marks = next};
@@ -84,12 +98,19 @@ static bool marks_are_sound(Row row)
     return highest <= MARK_FIRST && row.marks[0] == MARK_FIRST && row.split == 0;
 }
 
+static bool pair_is_sound(Row row)
+{
+    return row.split > 0 && row.second > row.split && row.length - row.second > row.split &&
+           memcmp(row.ids, row.ids + row.second, row.split * sizeof *row.ids) == 0;
+}
+
 static bool row_is_sound(RowKind kind, Row row)
 {
     int least_split = kind == ROWS_ANSWERED || kind == ROWS_TRANSLATED;
 
     return row.length > 0 && row.split >= least_split && row.split <= row.length && row.label >= 0 &&
-           (kind != ROWS_MASKED || marks_are_sound(row)) && row_targets(kind, row) > 0;
+           (kind != ROWS_MASKED || marks_are_sound(row)) && (kind != ROWS_PAIRED || pair_is_sound(row)) &&
+           row_targets(kind, row) > 0;
 }
 
 static size_t header_bytes(const Header *header)
@@ -211,9 +232,11 @@ Row row_file_row(const RowFile *file, int64_t index)
     g_assert(index >= 0 && index < file->header.rows);
 
     Entry entry = entry_at(file, index);
+    bool is_pair = file->header.kind == ROWS_PAIRED;
 
-    return (Row){file->tokens + entry.start, (int)(entry_at(file, index + 1).start - entry.start), entry.split,
-                 entry.label, file->marks ? file->marks + entry.start : NULL};
+    return (Row){
+        file->tokens + entry.start, (int)(entry_at(file, index + 1).start - entry.start), entry.split,
+        is_pair ? 0 : entry.label,  file->marks ? file->marks + entry.start : NULL,       is_pair ? entry.label : 0};
 }
 
 static bool put(const RowWriter *writer, FILE *file, const void *data, size_t bytes, GError **error)
@@ -260,7 +283,7 @@ bool row_writer_add(RowWriter *writer, Row row, GError **error)
     Header *header = &writer->header;
 
     g_assert(row_is_sound(header->kind, row));
-    if (!put_entry(writer, writer->entries, (Entry){header->tokens, row.split, row.label}, error))
+    if (!put_entry(writer, writer->entries, (Entry){header->tokens, row.split, row.second ?: row.label}, error))
         return false;
     header->rows++;
     header->tokens += row.length;

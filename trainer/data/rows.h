@@ -10,7 +10,7 @@
  * This is the newest format. Each kind of rows is written in the first format that had it. The bytes of a row file
  * must never change for the same rows: checkpoints know their training and validation data by its checksum.
  */
-#define ROW_FILE_FORMAT 3
+#define ROW_FILE_FORMAT 4
 
 /* These numbers are stored in files. The comments say what is before and after a row's `split`. */
 typedef enum {
@@ -19,6 +19,7 @@ typedef enum {
     ROWS_TRANSLATED, /* the encoder's, and the decoder's targets */
     ROWS_LABELLED,   /* those of type 0, and those of type 1; the label is the target */
     ROWS_MASKED,     /* no split: one or more examples, whose `marks` say which tokens are targets */
+    ROWS_PAIRED,     /* two examples, each one prompt and an answer: the chosen one, and then the rejected one */
     N_ROW_KINDS,
 } RowKind;
 
@@ -35,20 +36,23 @@ typedef struct {
     int split;
     int32_t label;
     const uint8_t *marks; /* A TokenMark for each token in ROWS_MASKED, and NULL in the other kinds. */
+    int second;           /* Where the second example of ROWS_PAIRED starts, and 0 in the other kinds. */
 } Row;
 
 static inline int row_format(RowKind kind)
 {
-    return kind == ROWS_TEXT ? 1 : kind == ROWS_MASKED ? 3 : 2;
+    return kind == ROWS_TEXT ? 1 : kind < ROWS_MASKED ? 2 : kind == ROWS_MASKED ? 3 : 4;
 }
 
 /* How many terms the row adds to the loss: at least one, for a row of a file. */
 int row_targets(RowKind kind, Row row);
-/* Whether the token is one of those terms. */
+/* How many tokens are scored. It differs from that only in a pair, which is one term. */
+int row_scored_tokens(RowKind kind, Row row);
+/* Whether a token of an example is one of them. */
 bool row_is_scored(RowKind kind, Row row, int index);
-/* The most tokens that the row puts through the encoder or the decoder. */
+/* The most tokens that the row puts through the encoder or the decoder. A pair's prompt goes through once. */
 int row_extent(RowKind kind, Row row);
-/* Takes the first example off the front of a row. A row without marks is one example. */
+/* Takes the first example off the front of a row. A row that has no marks and is no pair is one example. */
 Row row_take_example(Row *rest);
 
 typedef struct RowFile RowFile;

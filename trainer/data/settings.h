@@ -10,6 +10,7 @@ typedef struct {
     RowKind kind; /* The task's. The row file gets ROWS_MASKED instead where causal_lm's rows need that. */
     const char *text, *target, *text_pair, *label; /* Columns or templates, or NULL. Rows with a class have `label`. */
     const char *messages, *prompt, *completion, *tools;
+    const char *chosen, *rejected;
     const char *field;          /* The key that JSON files have their records under, or NULL. */
     const TableSpec *table;     /* NULL if the spec states nothing about CSV and TSV files. */
     bool may_lack_answers;      /* Rows that are only to be answered need no completion. */

@@ -51,6 +51,9 @@ static char *explain_dropped(const TokenizedSet *set, DropReason reason)
     case DROP_NULL:
         return g_strdup("such a row has null in place of its text");
     case DROP_NO_TARGET:
+        if (settings->kind == ROWS_PAIRED)
+            return g_strdup("such a row lacks an answer, or a prompt; without a column of prompts, both answers must "
+                            "begin with theirs");
         return g_strdup(set->summary->has_conversations         ? "such a row has no answer of the assistant to score"
                         : has_examples(set) || settings->target ? "such a row's target is blank"
                                                                 : "a row needs text of at least two tokens");
@@ -268,6 +271,8 @@ void warn_about_framing(GPtrArray *notes, const CorpusSettings *settings)
     note_foreign_tokens(notes, "data.target", settings->target, settings->tokenizer);
     note_foreign_tokens(notes, "data.prompt", settings->prompt, settings->tokenizer);
     note_foreign_tokens(notes, "data.completion", settings->completion, settings->tokenizer);
+    note_foreign_tokens(notes, "data.chosen", settings->chosen, settings->tokenizer);
+    note_foreign_tokens(notes, "data.rejected", settings->rejected, settings->tokenizer);
     if (settings->text_pair && framing_tokens(tokenizer_frame(settings->tokenizer), true) == 0)
         g_ptr_array_add(notes, g_strdup("the tokenizer puts no token between data.text and data.text_pair; only their "
                                         "type ids can tell them apart"));

@@ -52,8 +52,9 @@ static json_t *list_hub_data_sets(const DataSpec *data)
 static void append_front_matter(GString *page, const ModelCard *card)
 {
     /* The Hub has no tag for sequence-to-sequence models as such. */
-    static const char *const pipelines[] = {
-        [TASK_CAUSAL_LM] = "text-generation", [TASK_CLASSIFICATION] = "text-classification"};
+    static const char *const pipelines[] = {[TASK_CAUSAL_LM] = "text-generation",
+                                            [TASK_CLASSIFICATION] = "text-classification",
+                                            [TASK_DPO] = "text-generation"};
     const TrainSpec *train = card->record ? card->record->train : NULL;
     const char *base = base_of(card);
     g_autoptr(json_t) keys = json_pack(

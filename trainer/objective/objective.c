@@ -7,6 +7,7 @@ static const Objective *const objectives[] = {
     [TASK_CAUSAL_LM] = &causal_lm_objective,
     [TASK_SEQ2SEQ] = &seq2seq_objective,
     [TASK_CLASSIFICATION] = &classification_objective,
+    [TASK_DPO] = &dpo_objective,
 };
 
 const Objective *objective_of(const TrainSpec *spec)

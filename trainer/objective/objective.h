@@ -40,7 +40,7 @@ typedef struct {
     HeadFunction loss;
 } Objective;
 
-extern const Objective causal_lm_objective, seq2seq_objective, classification_objective;
+extern const Objective causal_lm_objective, seq2seq_objective, classification_objective, dpo_objective;
 
 const Objective *objective_of(const TrainSpec *spec);
 /* Refuses a resolved configuration whose model cannot be trained for the spec's task, or at its length. */
