@@ -79,6 +79,13 @@ typedef struct {
     double warmup_min_lr, warmup_min_ratio, cos_min_ratio;
 } SchedulerArgs;
 
+/* The rules turn each of the Trainer's other names for these into its first. */
+typedef enum {
+    OPTIM_ADAMW_TORCH,
+    OPTIM_ADAMW_8BIT,       /* that of bitsandbytes */
+    OPTIM_ADAMW_TORCH_8BIT, /* that of torchao */
+} Optim;
+
 /* The loss scaling of fp16. */
 typedef struct {
     double fixed; /* 0: dynamic */
@@ -119,6 +126,7 @@ typedef struct {
     SchedulerArgs scheduler;
     LossScaleArgs loss_scale;
 
+    int optim; /* Optim */
     double learning_rate;
     double adam_beta1, adam_beta2, adam_epsilon;
     double weight_decay;

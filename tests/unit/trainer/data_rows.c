@@ -48,7 +48,7 @@ static void test_damage(void)
     assert_refusal(&error, SPIN_ERROR_DAMAGED, "damaged index");
     content[strlen("SPINROWS")] = ROW_FILE_FORMAT + 1;
     g_assert_null(row_file_open(put_bytes("b.rows", content, bytes), &error));
-    assert_refusal(&error, SPIN_ERROR_INPUT, "has row format 4");
+    assert_refusal(&error, SPIN_ERROR_INPUT, "has row format 5");
 }
 
 /* Runs tell their training data by these bytes. */
