@@ -28,7 +28,8 @@ function(add_kernels isa)
   target_link_libraries(kernels_${isa} PRIVATE syncset OpenMP::OpenMP_C)
   target_sources(trainer PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
-set_source_files_properties(device/cpu/kernels/exact.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(device/cpu/kernels/exact.c device/cpu/kernels/dequantize.c
+                            PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 add_kernels(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -41,6 +41,12 @@ static ExportFolder *open_folder(const ExportOptions *options, GError **error)
     return export_folder_open(options, error);
 }
 
+/* What --merge and its options ask for. */
+typedef struct {
+    gboolean is_wanted, unquantized;
+    const char *base;
+} Merge;
+
 /* Each of these three returns what it has written, in words, for g_free. */
 
 static char *write_checkpoint(const char *path, const ExportOptions *options, GError **error)
@@ -61,14 +67,15 @@ static char *write_adapter(const ModelFolder *files, const ExportOptions *option
     return folder && export_adapter(files, folder, error) ? g_strdup("the adapter") : NULL;
 }
 
-static char *write_model(const char *from, const char *base, bool merges, const ExportOptions *options, GError **error)
+static char *write_model(const char *from, Merge merge, const ExportOptions *options, GError **error)
 {
-    g_auto(OpenModel) model = open_model(from, base, false);
+    g_auto(OpenModel) model =
+        open_model(from, merge.base, merge.unquantized ? WEIGHTS_UNQUANTIZED : WEIGHTS_AS_TRAINED);
     const LoadedModel *loaded = model.loaded;
 
-    if (merges && !loaded->adapter.lora)
+    if (merge.is_wanted && !loaded->adapter.lora)
         die(EXIT_BAD_INPUT, "%s holds no adapter, so there is nothing to merge", from);
-    if (!merges && loaded->adapter.lora)
+    if (!merge.is_wanted && loaded->adapter.lora)
         return write_adapter(&loaded->folder, options, error);
 
     /* One thread gives the same bits whatever the number of cores. */
@@ -76,33 +83,34 @@ static char *write_model(const char *from, const char *base, bool merges, const 
     g_autoptr(ExportFolder) folder = host ? open_folder(options, error) : NULL;
 
     return folder && merge_into_folder(loaded, host, folder, error)
-               ? g_strdup(merges ? "the merged model" : "the model")
+               ? g_strdup(merge.is_wanted ? "the merged model" : "the model")
                : NULL;
 }
 
-static char *write_export(const char *typed, const char *base, bool merges, const ExportOptions *options,
-                          GError **error)
+static char *write_export(const char *typed, Merge merge, const ExportOptions *options, GError **error)
 {
-    if (merges || !g_file_test(typed, G_FILE_TEST_IS_DIR))
-        return write_model(typed, base, merges, options, error);
+    if (merge.is_wanted || !g_file_test(typed, G_FILE_TEST_IS_DIR))
+        return write_model(typed, merge, options, error);
 
     g_autofree char *from = locate_model(typed);
     ModelFolder files = {from, from};
 
     return model_folder_has(&files, CHECKPOINT_MANIFEST) ? write_checkpoint(from, options, error)
            : model_folder_has(&files, ADAPTER_CONFIG)    ? write_adapter(&files, options, error)
-                                                         : write_model(from, NULL, false, options, error);
+                                                         : write_model(from, merge, options, error);
 }
 
 static int run(const Verb *verb, char **argv)
 {
-    gboolean merges = false;
+    Merge merge = {0};
     g_autofree char *base = NULL, *dtype = NULL, *shard_size = NULL;
     const GOptionEntry entries[] = {
         {"dtype", 0, 0, G_OPTION_ARG_STRING, &dtype, "The type of the weights [fp32]", "bf16|fp16|fp32"},
         {"max-shard-size", 0, 0, G_OPTION_ARG_STRING, &shard_size, "Larger weights are split into files [5GB]", "SIZE"},
-        {"merge", 0, 0, G_OPTION_ARG_NONE, &merges, "Add an adapter to its base, which gives a whole model"},
+        {"merge", 0, 0, G_OPTION_ARG_NONE, &merge.is_wanted, "Add an adapter to its base, which gives a whole model"},
         {"base", 0, 0, G_OPTION_ARG_FILENAME, &base, "Where the base is now", "MODEL"},
+        {"unquantized", 0, 0, G_OPTION_ARG_NONE, &merge.unquantized,
+         "Add it to the base as stored, though it was trained on 4 bits"},
         {0},
     };
     g_auto(GStrv) paths = parse_arguments(verb, argv, &(Syntax){entries, 2, 2}, NULL);
@@ -111,10 +119,11 @@ static int run(const Verb *verb, char **argv)
                              notes, &stop_signal};
     g_autoptr(GError) error = NULL;
 
-    if (base && !merges)
-        die(EXIT_BAD_INPUT, "--base goes with --merge");
+    merge.base = base;
+    if ((base || merge.unquantized) && !merge.is_wanted)
+        die(EXIT_BAD_INPUT, "--%s goes with --merge", base ? "base" : "unquantized");
 
-    g_autofree char *written = write_export(paths[0], base, merges, &options, &error);
+    g_autofree char *written = write_export(paths[0], merge, &options, &error);
     if (!written && stop_signal)
         raise(stop_signal);
     if (!written)

@@ -78,7 +78,7 @@ static int read_choice(const char *name, const char *typed, const char *const ch
 
 void parse_inference_options(InferenceOptions *o, const Verb *verb, char **argv, const GOptionEntry *own, int words)
 {
-    gboolean greedy = false, sample = false;
+    gboolean greedy = false, sample = false, in_8bit = false, in_4bit = false, unquantized = false;
     g_autofree char *threads = NULL, *device = NULL, *dtype = NULL;
     g_autofree char *length_help = g_strdup_printf("Stop an answer after so many tokens [%d]", o->default_new_tokens);
     char *values[N_SETTINGS] = {0};
@@ -88,7 +88,9 @@ void parse_inference_options(InferenceOptions *o, const Verb *verb, char **argv,
         {"base", 0, 0, G_OPTION_ARG_FILENAME, &o->base, "Where an adapter's base model is now", "MODEL"},
         {"device", 0, 0, G_OPTION_ARG_STRING, &device, "auto, cpu or cuda [auto: a GPU if one is free]", "DEVICE"},
         {"dtype", 0, 0, G_OPTION_ARG_STRING, &dtype, "Compute in fp32, bf16 or fp16 [fp32]", "TYPE"},
-        {"load-in-8bit", 0, 0, G_OPTION_ARG_NONE, &o->in_8bit, "Keep linear layers in 8 bits, to save memory"},
+        {"load-in-8bit", 0, 0, G_OPTION_ARG_NONE, &in_8bit, "Keep linear layers in 8 bits, to save memory"},
+        {"load-in-4bit", 0, 0, G_OPTION_ARG_NONE, &in_4bit, "Keep them in 4 bits [if the adapter was trained so]"},
+        {"unquantized", 0, 0, G_OPTION_ARG_NONE, &unquantized, "Keep them as they are stored, even then"},
         {"threads", 0, 0, G_OPTION_ARG_STRING, &threads, "Threads to compute with [one for each core]", "N"},
         {"chat-template", 0, 0, G_OPTION_ARG_FILENAME, &o->chat_template, "Take the template from this file or model",
          "FROM"},
@@ -105,6 +107,12 @@ void parse_inference_options(InferenceOptions *o, const Verb *verb, char **argv,
     g_array_append_vals(entries, shared, G_N_ELEMENTS(shared) - !o->takes_chat_template);
     o->words =
         parse_arguments(verb, argv, &(Syntax){(GOptionEntry *)entries->data, words, words, FORMAT_JSON}, &o->format);
+    if (in_8bit + in_4bit + unquantized > 1)
+        die(EXIT_BAD_INPUT, "--load-in-8bit, --load-in-4bit and --unquantized exclude each other");
+    o->weights = in_8bit       ? WEIGHTS_IN_8BIT
+                 : in_4bit     ? WEIGHTS_IN_4BIT
+                 : unquantized ? WEIGHTS_UNQUANTIZED
+                               : WEIGHTS_AS_TRAINED;
     o->settings = read_settings(values, greedy, sample);
     o->threads = read_count_option("threads", threads, MOST_THREADS) ?: usable_cores();
     o->device = read_choice("device", device, (const char *[]){"auto", "cpu", "cuda"});
@@ -122,7 +130,7 @@ void inference_options_clear(InferenceOptions *options)
 
 RunningModel start_model(const InferenceOptions *o, int batch_size)
 {
-    RunningModel running = {open_model(o->words[0], o->base, o->in_8bit)};
+    RunningModel running = {open_model(o->words[0], o->base, o->weights)};
     const LoadedModel *loaded = running.model.loaded;
     g_autoptr(GError) error = NULL;
 

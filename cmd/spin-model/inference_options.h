@@ -15,7 +15,7 @@ typedef struct {
     Format format;
     char *base, *chat_template;
     json_t *settings; /* overrides of generation_config.json */
-    gboolean in_8bit;
+    WeightsChoice weights;
     DeviceChoice device;
     NumberType compute_type;
     int threads;

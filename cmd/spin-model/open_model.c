@@ -48,14 +48,14 @@ void die_of_model(const GError *error)
         error->message);
 }
 
-OpenModel open_model(const char *typed, const char *typed_base, bool in_8bit)
+OpenModel open_model(const char *typed, const char *typed_base, WeightsChoice weights)
 {
     OpenModel model = {locate_model(typed), typed_base ? locate_model(typed_base) : NULL,
                        g_ptr_array_new_with_free_func(g_free)};
     g_autoptr(GError) error = NULL;
 
     model.hub = hub_new(NULL, model.notes);
-    model.loaded = loaded_model_open(model.hub, model.from, model.base, in_8bit, &error);
+    model.loaded = loaded_model_open(model.hub, model.from, model.base, weights, &error);
     print_notes(model.notes);
     if (!model.loaded)
         die_of_model(error);

@@ -16,7 +16,7 @@ typedef struct {
  */
 char *locate_model(const char *typed);
 /* Takes a model and a base (or NULL) as they were typed. It prints their notes, and ends the program if it fails. */
-OpenModel open_model(const char *typed, const char *typed_base, bool in_8bit);
+OpenModel open_model(const char *typed, const char *typed_base, WeightsChoice weights);
 void open_model_clear(OpenModel *model);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OpenModel, open_model_clear)
 

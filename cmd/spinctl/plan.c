@@ -188,8 +188,8 @@ static void print_memory(const SyncSet *spec, const Plan *plan)
     if (spec->train->lora || spec->train->model.adapter)
         print_line("LoRA", "%" PRId64 " of them are the adapter's, and only those are trained and saved",
                    plan->trainable_parameters);
-    if (spec->train->model.load_in_8bit)
-        print_line("8 bits", "for the frozen weights of linear layers");
+    if (spec->train->model.load_in_8bit || spec->train->model.load_in_4bit == true)
+        print_line(spec->train->model.load_in_8bit ? "8 bits" : "4 bits", "for the frozen weights of linear layers");
     print_line("Memory", "%s%s a rank on %" PRId64 " rank%s, at ZeRO stage %d%s", memory,
                spec->resources.gpus ? " for" : "", spec->ranks.min, spec->ranks.min == 1 ? "" : "s", args->zero_stage,
                args->gradient_checkpointing ? ", with gradient checkpointing" : "");

@@ -31,9 +31,24 @@ const Field model_fields[] = {
     {"load_in_8bit", FIELD_BOOL, offsetof(ModelSpec, load_in_8bit),
      "Keeps the frozen weights of linear layers in 8 bits. Training then needs an adapter.", "false",
      .edit = EDIT_EXPERIMENT},
+    {"load_in_4bit", FIELD_CHOICE, offsetof(ModelSpec, load_in_4bit),
+     "Keeps them in 4 bits, as [NF4](lora.md#4-bit-weights-qlora). Training then needs an adapter.",
+     .otherwise = "as `adapter` was trained, else `false`", .edit = EDIT_EXPERIMENT, WORDS("false", "true")},
+    {"bnb_4bit_use_double_quant", FIELD_CHOICE, offsetof(ModelSpec, bnb_4bit_use_double_quant),
+     "Keeps the scales of 4-bit weights in 8 bits.",
+     .otherwise = "as `adapter` was trained, else `true`", .edit = EDIT_EXPERIMENT, WORDS("false", "true")},
+    {"bnb_4bit_compute_dtype", FIELD_CHOICE, offsetof(ModelSpec, bnb_4bit_compute_dtype),
+     "The type in which 4-bit weights are multiplied. It must be the precision that `args` sets.", .otherwise = "that precision",
+     WORDS("float32", "bfloat16", "float16", "torch.float32", "torch.bfloat16", "torch.float16")},
     {"adapter", FIELD_PATH, offsetof(ModelSpec, adapter),
      "A [LoRA adapter](lora.md) to start from: a PEFT folder, a finished run, or an id on the Hub.",
      .or_name = names_a_repository},
+
+    /* The rest of Transformers' BitsAndBytesConfig. */
+    UNSUPPORTED("bnb_4bit_quant_type", "it can be nf4", "nf4"),
+    UNSUPPORTED("llm_int8_skip_modules", "a layer that lora.modules_to_save trains is not quantized", NULL),
+    PLANNED_BUT("llm_int8_enable_fp32_cpu_offload", "false"), PLANNED_BUT("llm_int8_has_fp16_weight", "false"),
+    PLANNED_BUT("quant_method", "bitsandbytes"), QUIET("bnb_4bit_quant_storage"), INERT("llm_int8_threshold"),
     {0},
 };
 

@@ -8,6 +8,13 @@ typedef enum {
     INIT_RANDOM,
 } ModelInit;
 
+typedef enum {
+    COMPUTE_FLOAT32,
+    COMPUTE_BFLOAT16,
+    COMPUTE_FLOAT16,
+    N_COMPUTE_DTYPES, /* Other spellings follow, in the same order. */
+} ComputeDtype;
+
 /* In both, a `from` that is not an absolute path is an id on the Hub. */
 typedef struct {
     const char *from;     /* a Transformers folder, or NULL */
@@ -16,6 +23,8 @@ typedef struct {
     json_t *config;       /* config.json keys that replace the folder's, or NULL */
     const char *adapter;  /* a PEFT folder or an id, or NULL */
     bool load_in_8bit;
+    int load_in_4bit, bnb_4bit_use_double_quant; /* false, true or UNSET, which leaves it to `adapter` */
+    int bnb_4bit_compute_dtype;                  /* a ComputeDtype modulo their number, or UNSET */
 } ModelSpec;
 
 typedef struct {

@@ -7,6 +7,7 @@
 
 #include "syncset/base/error.h"
 #include "trainer/device/matrix.h"
+#include "trainer/device/quantized.h"
 #include "trainer/device/random.h"
 #include "trainer/device/streams.h"
 
@@ -32,6 +33,8 @@ typedef struct {
     Matrix a, b, c;
     bool a_transposed, b_transposed;
     const float *bias; /* or NULL */
+    /* Optional, and only for a host. It holds the elements of b, which has no data: they are rounded to b's type. */
+    const Quantized *quantized_b;
 } MatmulArgs;
 
 PORTABLE int64_t matmul_depth(const MatmulArgs *args)
@@ -99,11 +102,9 @@ typedef struct {
     bool backward; /* rotates the other way */
 } RopeArgs;
 
-/* to = codes * scales, where `codes` is dense and has the shape of `to`. */
+/* `to` has the shape of the view, and does not accumulate. */
 typedef struct {
-    const int8_t *codes;
-    const float *scales; /* one for each row */
-    bool by_column;      /* or one for each column */
+    Quantized from;
     Matrix to;
 } DequantizeArgs;
 

@@ -69,18 +69,28 @@ static void fill_normal(Operands *o)
     RUN_KERNEL(o, fill_normal, &(FillNormalArgs){floats(o, 5003), 5003, 9, 0.5F, 2, 1501});
 }
 
+/* The second shape has rows that begin inside a byte of 4-bit codes. */
 static void dequantize(Operands *o)
 {
-    int8_t codes[16 * WIDTH];
+    enum {
+        ROWS = 66
+    };
+    uint8_t codes[ROWS * WIDTH];
 
     for (size_t i = 0; i < sizeof codes; i++)
-        codes[i] = (int8_t)(random_bits(1, i) % 255 - 127);
-    for (int by_column = 0; by_column < 2; by_column++) {
-        DequantizeArgs args = {operands_place(o, codes, sizeof codes), .by_column = by_column};
+        codes[i] = (uint8_t)random_bits(1, i);
 
-        args.scales = floats(o, WIDTH);
-        args.to = normal(o, o->type, 16, WIDTH);
-        RUN_KERNEL(o, dequantize, &args);
+    Quantized from = {.codes = operands_place(o, codes, sizeof codes)};
+    from.absmax_codes = from.codes;
+    from.scales = floats(o, ROWS * WIDTH / NF4_BLOCK + 1);
+    from.tables = (const Nf4Tables *)floats(o, sizeof(Nf4Tables) / sizeof(float));
+    for (from.format = QUANTIZATION_INT8; from.format <= QUANTIZATION_NF4_DOUBLE; from.format++) {
+        from.columns = WIDTH;
+        from.by_column = false;
+        RUN_KERNEL(o, dequantize, &(DequantizeArgs){from, normal(o, o->type, ROWS, WIDTH)});
+        from.columns = 37;
+        from.by_column = true;
+        RUN_KERNEL(o, dequantize, &(DequantizeArgs){from, normal(o, o->type, 5, 37)});
     }
 }
 

@@ -150,7 +150,16 @@ static bool check_nothing_is_missing(const LoadedModel *loaded, const Files *fil
     return true;
 }
 
-LoadedModel *loaded_model_open(Hub *hub, const char *from, const char *base, bool in_8bit, GError **error)
+static Quantization quantization_for(WeightsChoice choice, const BaseRecord *record)
+{
+    ModelSpec spec = {.load_in_8bit = choice == WEIGHTS_IN_8BIT,
+                      .load_in_4bit = choice == WEIGHTS_AS_TRAINED ? UNSET : choice == WEIGHTS_IN_4BIT,
+                      .bnb_4bit_use_double_quant = UNSET};
+
+    return base_quantization(&spec, record);
+}
+
+LoadedModel *loaded_model_open(Hub *hub, const char *from, const char *base, WeightsChoice weights, GError **error)
 {
     g_autoptr(LoadedModel) loaded = g_new0(LoadedModel, 1);
     g_auto(Files) files = {0};
@@ -162,7 +171,8 @@ LoadedModel *loaded_model_open(Hub *hub, const char *from, const char *base, boo
         (files.plain && loaded->adapter.lora && !check_base_is_unchanged(loaded, files.plain, base != NULL, error)) ||
         !resolve_config(loaded, &files, error))
         return NULL;
-    loaded->model = adapted_model_new(loaded->config, loaded->adapter.lora, in_8bit, error);
+    loaded->model = adapted_model_new(loaded->config, loaded->adapter.lora,
+                                      quantization_for(weights, loaded->adapter.record), error);
     if (!loaded->model)
         g_prefix_error(error, "the " ADAPTER_CONFIG " of %s: ", loaded->folder.label);
     if (!loaded->model || !open_origin(loaded, &files, error) || !check_nothing_is_missing(loaded, &files, error))

@@ -17,11 +17,18 @@ typedef struct {
     ModelFolder base;      /* It has no path for a plain model, or if the base started at random. */
 } LoadedModel;
 
+typedef enum {
+    WEIGHTS_AS_TRAINED, /* in 4 bits under an adapter that was trained on such, and else as they are stored */
+    WEIGHTS_UNQUANTIZED,
+    WEIGHTS_IN_8BIT,
+    WEIGHTS_IN_4BIT,
+} WeightsChoice;
+
 /*
  * `from` and `base` are absolute paths or ids on the Hub, and are borrowed. Without `base`, an adapter's base is the
  * one that it names, and must be unchanged. It fails if any weight is missing, unless the base was drawn from a seed.
  */
-LoadedModel *loaded_model_open(Hub *hub, const char *from, const char *base, bool in_8bit, GError **error);
+LoadedModel *loaded_model_open(Hub *hub, const char *from, const char *base, WeightsChoice weights, GError **error);
 void loaded_model_free(LoadedModel *loaded);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LoadedModel, loaded_model_free)
 

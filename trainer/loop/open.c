@@ -206,25 +206,31 @@ static char *find_input(const RankSetup *setup, const char *name)
     return file_size(path) >= 0 ? g_steal_pointer(&path) : NULL;
 }
 
-static bool open_model(Trainer *rank, const json_t *config, GError **error)
+static BaseRecord *read_base_record(const RankSetup *setup, GError **error)
+{
+    g_autofree char *path = find_input(setup, INPUT_ASSETS "/" ADAPTER_BASE);
+
+    return path ? base_record_read(path, error) : codec_new(&base_record_codec);
+}
+
+static bool open_model(Trainer *rank, const json_t *config, const BaseRecord *record, GError **error)
 {
     g_autofree char *path = find_input(rank->setup, INPUT_ASSETS "/" ADAPTER_CONFIG);
     g_autoptr(json_t) lora = path ? lora_config_read(path, error) : NULL;
 
     if (!path || lora)
-        rank->model = adapted_model_new(config, lora, rank->setup->spec->model.load_in_8bit, error);
+        rank->model = adapted_model_new(config, lora, base_quantization(&rank->setup->spec->model, record), error);
     return rank->model != NULL;
 }
 
 /* Frozen weights come from here at every attempt. A random base may have the seed of an earlier run. */
-static bool open_base(const Trainer *rank, const json_t *config, Origin *origin, GError **error)
+static bool open_base(const Trainer *rank, const json_t *config, const BaseRecord *record, Origin *origin,
+                      GError **error)
 {
-    g_autofree char *record_path = find_input(rank->setup, INPUT_ASSETS "/" ADAPTER_BASE);
-    g_autoptr(BaseRecord) record = record_path ? base_record_read(record_path, error) : codec_new(&base_record_codec);
-    g_auto(GStrv) paths = record ? list_inputs(rank->setup, INPUT_WEIGHTS, ".safetensors", error) : NULL;
+    g_auto(GStrv) paths = list_inputs(rank->setup, INPUT_WEIGHTS, ".safetensors", error);
 
     origin->adapter_seed = rank->args->seed;
-    origin->base_seed = record && record->seed != UNSET ? record->seed : rank->args->seed;
+    origin->base_seed = record->seed != UNSET ? record->seed : rank->args->seed;
     return paths && origin_add_base(origin, config, (const char *const *)paths, error);
 }
 
@@ -262,6 +268,7 @@ bool rank_open(Trainer *rank, const RankSetup *setup, GError **error)
 {
     g_autofree char *config_path = g_build_filename(setup->inputs, INPUT_CONFIG, NULL);
     g_autoptr(json_t) config = json_read_file(config_path, error);
+    g_autoptr(BaseRecord) record = config ? read_base_record(setup, error) : NULL;
     g_auto(Origin) origin = {0};
 
     rank->setup = setup;
@@ -269,7 +276,7 @@ bool rank_open(Trainer *rank, const RankSetup *setup, GError **error)
     rank->args = &setup->spec->args;
     rank->best = (Best){rank->args, json_array()};
     rank->objective = objective_of(setup->spec);
-    if (!config || !open_model(rank, config, error) || !open_base(rank, config, &origin, error))
+    if (!record || !open_model(rank, config, record, error) || !open_base(rank, config, record, &origin, error))
         return false;
     if ((rank->args->do_train && !open_training_rows(rank, error)) || !open_validation_sets(rank, error) ||
         !open_assets(rank, error) || !open_device(rank, error) || !allocate_and_join(rank, config, error))

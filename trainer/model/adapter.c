@@ -214,7 +214,15 @@ static bool adapt(Model *model, const LoraSpec *lora, GError **error)
                                 : "");
 }
 
-Model *adapted_model_new(const json_t *config, json_t *lora, bool in_8bit, GError **error)
+/* Beside linear layers in 4 bits, a table of embeddings in fp32 would be much of the memory. */
+static void quantize(Weight *weight, Quantization quantization)
+{
+    if (is_linear(weight) && !(is_nf4(quantization) && weight->is_never_in_4bit))
+        weight->quantization = quantization;
+    weight->has_rounded_lookups = is_nf4(quantization) && weight->row_meaning == ROWS_VOCABULARY;
+}
+
+Model *adapted_model_new(const json_t *config, json_t *lora, Quantization quantization, GError **error)
 {
     LoraSpec spec = lora ? lora_spec_decode(lora) : (LoraSpec){0};
     g_autoptr(Model) model = adapted_tables_base_new(config, &spec);
@@ -222,11 +230,9 @@ Model *adapted_model_new(const json_t *config, json_t *lora, bool in_8bit, GErro
     if (lora && !(lora_spec_check(lora, "lora", &(Source){0}, NULL, error) && adapt(model, &spec, error) &&
                   adapted_tables_declare(model, config, &spec, error)))
         return NULL;
-    for (size_t i = 0; in_8bit && i < model->weights->len; i++) {
-        Weight *weight = model_weight(model, i);
-
-        weight->is_quantized = is_linear(weight) && (weight->is_frozen || !lora);
-    }
+    for (size_t i = 0; i < model->weights->len; i++)
+        if (model_weight(model, i)->is_frozen || !lora)
+            quantize(model_weight(model, i), quantization);
     return g_steal_pointer(&model);
 }
 

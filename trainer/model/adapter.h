@@ -1,4 +1,4 @@
-/* LoRA and 8-bit weights on a model of any family, with PEFT's rules for names. */
+/* LoRA and quantized weights on a model of any family, with PEFT's rules for names. */
 #pragma once
 
 #include "syncset/spec/lora_spec.h"
@@ -7,10 +7,10 @@
 
 /*
  * The model of a resolved configuration. With `lora` (canonical JSON, or NULL), the adapter's weights follow the
- * base's, which are frozen but for those that it names. `in_8bit` quantizes the linear layers that the adapter does not
- * train.
+ * base's, which are frozen but for those that it names. `quantization` is for the linear layers that the adapter does
+ * not train.
  */
-Model *adapted_model_new(const json_t *config, json_t *lora, bool in_8bit, GError **error);
+Model *adapted_model_new(const json_t *config, json_t *lora, Quantization quantization, GError **error);
 
 /* Refuses a name that matches nothing. PEFT ignores it, so a typo would go unseen. */
 bool adapter_check_names(const Model *model, const json_t *lora, GError **error);

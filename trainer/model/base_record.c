@@ -10,10 +10,13 @@ static bool check(const void *value, GError **error)
            fail(error, SPIN_ERROR_INPUT, "it has neither \"weights\" nor a \"seed\"");
 }
 
+static const char *const quantization_names[] = {"none", "int8", "nf4", "nf4_double_quant", NULL};
+
 CODEC(base_record_codec, BaseRecord,
       MEMBERS(REQUIRED(BaseRecord, format), REQUIRED(BaseRecord, config), OPTIONAL(BaseRecord, from),
               OPTIONAL(BaseRecord, revision), OPTIONAL(BaseRecord, weights),
-              OPTIONAL(BaseRecord, seed, .absent = UNSET)),
+              OPTIONAL(BaseRecord, seed, .absent = UNSET),
+              OPTIONAL(BaseRecord, quantization, .names = quantization_names)),
       .check = check);
 
 BaseRecord *base_record_read(const char *path, GError **error)
@@ -27,4 +30,17 @@ BaseRecord *base_record_read(const char *path, GError **error)
     else if (json && !(record = base_record_decode(json, error)))
         g_prefix_error(error, "%s is damaged: ", path);
     return record;
+}
+
+Quantization base_quantization(const ModelSpec *spec, const BaseRecord *record)
+{
+    Quantization recorded = record ? record->quantization : QUANTIZATION_NONE;
+
+    if (spec->load_in_8bit)
+        return QUANTIZATION_INT8;
+    if (spec->load_in_4bit == UNSET ? !is_nf4(recorded) : !spec->load_in_4bit)
+        return QUANTIZATION_NONE;
+    if (spec->bnb_4bit_use_double_quant != UNSET)
+        return spec->bnb_4bit_use_double_quant ? QUANTIZATION_NF4_DOUBLE : QUANTIZATION_NF4;
+    return is_nf4(recorded) ? recorded : QUANTIZATION_NF4_DOUBLE;
 }

@@ -1,10 +1,13 @@
 #include "trainer/model/merged_weight.h"
 
+#include "trainer/ops/quantized.h"
+
 struct MergedWeight {
     const Origin *origin;
     Device *host;
     const Weight *weight;
     Matrix a, b, trained_rows; /* Each is without data if the weight has none. `b` is scaled. */
+    float *words;              /* NULL unless the weight is quantized */
 };
 
 static bool read_whole(const MergedWeight *merged, const Weight *weight, Matrix *whole, GError **error)
@@ -23,6 +26,8 @@ MergedWeight *merged_weight_open(const Origin *origin, Device *host, const Weigh
         !read_whole(merged, weight->low_rank.b, &merged->b, error) ||
         !read_whole(merged, weight->trained_rows.values, &merged->trained_rows, error))
         return NULL;
+    if (weight->quantization && !(merged->words = origin_quantize(origin, host, weight, error)))
+        return NULL;
     for (int64_t i = 0; i < merged->b.rows * merged->b.columns; i++)
         ((float *)merged->b.data)[i] *= weight->low_rank.scale;
     return g_steal_pointer(&merged);
@@ -33,7 +38,24 @@ void merged_weight_free(MergedWeight *merged)
     g_free(merged->a.data);
     g_free(merged->b.data);
     g_free(merged->trained_rows.data);
+    g_free(merged->words);
     g_free(merged);
+}
+
+static void dequantize_rows(const MergedWeight *merged, int64_t first_row, Matrix rows)
+{
+    Device *host = merged->host;
+    Quantized whole = quantized_view(merged->weight, merged->words);
+
+    if (!is_quantized_transposed(merged->weight)) {
+        host->kernels->dequantize(host, &(DequantizeArgs){quantized_from(whole, first_row, 0), rows});
+        return;
+    }
+
+    g_autofree float *by_output = g_new(float, rows.rows *rows.columns);
+    host->kernels->dequantize(host, &(DequantizeArgs){quantized_from(whole, 0, first_row),
+                                                      matrix_dense(by_output, TYPE_F32, rows.columns, rows.rows)});
+    transpose_floats(rows.columns, rows.rows, by_output, rows.data);
 }
 
 /* w += b a, or its transpose, for the rows of w that start at `first_row`. */
@@ -54,7 +76,9 @@ bool merged_weight_read(const MergedWeight *merged, int64_t first_row, int64_t r
     const Weight *weight = merged->weight;
     Matrix part = matrix_dense(values, TYPE_F32, rows, weight->columns);
 
-    if (!origin_read(merged->origin, merged->host, weight, first_row, rows, values, error))
+    if (merged->words)
+        dequantize_rows(merged, first_row, part);
+    else if (!origin_read(merged->origin, merged->host, weight, first_row, rows, values, error))
         return false;
     if (merged->a.data)
         add_low_rank(merged, first_row, part);

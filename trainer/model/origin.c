@@ -2,6 +2,7 @@
 
 #include "trainer/model/adapted_tables.h"
 #include "trainer/model/module_names.h"
+#include "trainer/ops/quantized.h"
 
 #define COMPARED_AT_ONCE (1 << 18)
 
@@ -191,6 +192,24 @@ bool origin_read(const Origin *origin, Device *host, const Weight *weight, int64
     return held == rows ||
            (weight_is_trained_rows(weight) ? read_replaced_rows : read_base)(
                origin, host, weight->copy_of ?: weight, first_row + held, rows - held, values + held * columns, error);
+}
+
+typedef struct {
+    const Origin *origin;
+    Device *host;
+    const Weight *weight;
+} RowSource;
+
+static bool read_rows(const void *context, int64_t first_row, int64_t rows, float *values, GError **error)
+{
+    const RowSource *source = context;
+
+    return origin_read(source->origin, source->host, source->weight, first_row, rows, values, error);
+}
+
+float *origin_quantize(const Origin *origin, Device *host, const Weight *weight, GError **error)
+{
+    return quantize_weight(weight, read_rows, &(RowSource){origin, host, weight}, error);
 }
 
 bool origin_adapter_changes(const Origin *origin, const Weight *weight, bool *changes, GError **error)

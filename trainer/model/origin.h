@@ -34,3 +34,5 @@ bool origin_holds(const Origin *origin, const Weight *weight);
 /* Reads whole rows of a weight into the memory of `host`. */
 bool origin_read(const Origin *origin, Device *host, const Weight *weight, int64_t first_row, int64_t rows,
                  float *values, GError **error);
+/* Returns the words of a quantized weight, for g_free. */
+float *origin_quantize(const Origin *origin, Device *host, const Weight *weight, GError **error);

@@ -34,7 +34,8 @@ static void embed_backward(Tape *t, TapeNode *node)
 Tensor *embed(Tape *t, Weight *table, const int32_t *ids, const Rows *rows)
 {
     TapeNode *node = tape_record(t, embed_backward, TYPE_F32, rows->tokens, table->columns, rows);
-    EmbedArgs args = {weight_values(t, table, TYPE_F32), node->output.value, ids};
+    EmbedArgs args = {weight_values(t, table, table->has_rounded_lookups ? t->compute_type : TYPE_F32),
+                      node->output.value, ids};
 
     table->is_embedding = true;
     node->embed.table = table;

@@ -1,20 +1,32 @@
-/* A linear layer, whose weight may be frozen, kept in 8 bits, or have a low-rank adapter beside it. */
+/* A linear layer, whose weight may be frozen, quantized, or have a low-rank adapter beside it. */
 #include "trainer/ops/ops.h"
 #include "trainer/ops/quantized.h"
 
-/* With the weight as `b`. One in 8 bits is widened for this matmul alone. */
-static void multiply_by_weight(Tape *t, Weight *weight, MatmulArgs args)
+/* A CPU dequantizes inside the matmul. A GPU's library needs the whole weight, which is there for this matmul alone. */
+static void multiply_by_quantized(Tape *t, Weight *weight, MatmulArgs args)
 {
-    NumberType type = t->compute_type;
-    void *room = weight->is_quantized ? tape_take(t, weight_elements(weight) * type_bytes(type)) : NULL;
+    Quantized quantized = quantized_view(weight, weight_values(t, weight, TYPE_F32).data);
+    void *room = t->on_gpu ? tape_take(t, weight_elements(weight) * type_bytes(t->compute_type)) : NULL;
 
-    args.b = room ? matrix_dense(room, type, weight->rows, weight->columns) : weight_values(t, weight, type);
-    if (room) {
-        DequantizeArgs widening = dequantize_args(weight, weight_values(t, weight, TYPE_F32), args.b);
-        LAUNCH(t, dequantize, &widening);
-    }
+    args.b = matrix_dense(room, t->compute_type, weight_elements(weight) / quantized.columns, quantized.columns);
+    args.b_transposed ^= is_quantized_transposed(weight);
+    if (room)
+        LAUNCH(t, dequantize, &(DequantizeArgs){quantized, args.b});
+    else
+        args.quantized_b = &quantized;
     LAUNCH(t, matmul, &args);
     tape_release(t, room);
+}
+
+/* With the weight as `b`. */
+static void multiply_by_weight(Tape *t, Weight *weight, MatmulArgs args)
+{
+    if (weight->quantization) {
+        multiply_by_quantized(t, weight, args);
+        return;
+    }
+    args.b = weight_values(t, weight, t->compute_type);
+    LAUNCH(t, matmul, &args);
 }
 
 /* Of a head, whose outputs are the table's rows. */

@@ -1,7 +1,7 @@
 /* A tensor of a model: what its model declares, and where it lives once it has memory. */
 #pragma once
 
-#include "trainer/device/matrix.h"
+#include "trainer/device/quantized.h"
 
 /* How a stored tensor with another number of rows is loaded. */
 typedef enum {
@@ -10,7 +10,7 @@ typedef enum {
     ROWS_VOCABULARY, /* the same, and added ones start at the mean row */
 } RowMeaning;
 
-/* What a matrix is to a model. Only a linear layer's can take an adapter, or be kept in 8 bits. */
+/* What a matrix is to a model. Only a linear layer's can take an adapter, or be quantized. */
 typedef enum {
     ROLE_OTHER,
     ROLE_LINEAR_IN_OUT, /* stored [in, out] */
@@ -53,13 +53,15 @@ struct Weight {
     int32_t padding_row;
     WeightRole role;
     bool is_task_head;     /* starts at random if the stored model has none, and trains beside an adapter */
+    bool is_never_in_4bit; /* Transformers keeps it in fp32. */
     float mean, deviation; /* of its random start */
     float cutoff;          /* unless 0, that normal distribution is truncated at this many deviations */
     float uniform_bound;   /* unless 0, it starts uniform in plus or minus this instead */
     size_t index;          /* among the model's weights */
 
-    bool is_frozen;    /* gets no gradient, and is no part of a checkpoint */
-    bool is_quantized; /* It has only values[TYPE_F32], which holds words as in quantized.h. */
+    bool is_frozen;            /* gets no gradient, and is no part of a checkpoint */
+    Quantization quantization; /* With one it has only values[TYPE_F32], which holds words as in ops/quantized.h. */
+    bool has_rounded_lookups;  /* Lookups read this table in the type of matmuls, so that it needs no copy in fp32. */
     LowRank low_rank;
     TrainedRows trained_rows;
     /* Where it is not stored, it starts as this table: a head that an adapter unties, or the table's trained rows. */

@@ -1,5 +1,4 @@
 /* Fills a rank's shards, through host buffers that are never larger than one weight. */
-#include "trainer/ops/quantized.h"
 #include "trainer/parallel/parameters.h"
 
 /* Whole rows are read, about this many floats at once. */
@@ -59,27 +58,18 @@ static bool load_section(Parameters *p, ParamShard *param, Section section, cons
 /* A scale depends on elements of other ranks' shards, so every rank reads all of the weight. */
 static bool load_quantized(Parameters *p, ParamShard *param, const Origin *origin, GError **error)
 {
-    const Weight *w = param->weight;
-    Device *host = p->on_host.device;
-    int64_t at_once = is_scaled_by_column(w) ? w->rows : rows_at_once(w);
-    g_autofree float *values = g_new(float, at_once * w->columns), *words = g_new0(float, weight_held_elements(w));
+    g_autofree float *words = origin_quantize(origin, p->on_host.device, param->weight, error);
 
-    for (int64_t row = 0; row < w->rows; row += at_once) {
-        int64_t rows = MIN(at_once, w->rows - row);
-
-        if (!origin_read(origin, host, w, row, rows, values, error))
-            return false;
-        quantize_rows(w, row, rows, values, words);
-    }
-    put(p, param, SECTION_WEIGHTS, 0, words + param->shard.first, param->shard.count);
-    return true;
+    if (words)
+        put(p, param, SECTION_WEIGHTS, 0, words + param->shard.first, param->shard.count);
+    return words != NULL;
 }
 
 bool parameters_load_weight(Parameters *parameters, size_t index, const Origin *origin, GError **error)
 {
     ParamShard *param = &parameters->params[index];
 
-    if (param->weight->is_quantized)
+    if (param->weight->quantization)
         return load_quantized(parameters, param, origin, error);
     if (!param_trains(param))
         return load_section(parameters, param, SECTION_WEIGHTS, origin, error);

@@ -17,7 +17,7 @@ static Matrix whole_matrix(Parameters *p, const Weight *w, NumberType type, bool
 {
     void *data = is_sharded ? NULL : take(&p->on_device, weight_held_elements(w), type_bytes(type));
 
-    return w->is_quantized ? matrix_dense(data, type, 1, weight_held_elements(w))
+    return w->quantization ? matrix_dense(data, type, 1, weight_held_elements(w))
                            : matrix_dense(data, type, w->rows, w->columns);
 }
 

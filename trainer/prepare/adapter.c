@@ -134,7 +134,7 @@ static bool check_rows_go_on(const Weight *saved, const Weight *table, GError **
 static bool check_start_is_whole(const AdapterWork *work, const Model *model, const json_t *config, Origin *origin,
                                  GError **error)
 {
-    g_autoptr(Model) saved = adapted_model_new(config, work->start.lora, false, NULL);
+    g_autoptr(Model) saved = adapted_model_new(config, work->start.lora, QUANTIZATION_NONE, NULL);
 
     for (size_t i = 0; saved && i < saved->weights->len; i++)
         if (!check_rows_go_on(model_weight(saved, i), model_find_weight(model, model_weight(saved, i)->name), error))
@@ -164,16 +164,21 @@ static bool check_can_train(const Model *model, const json_t *config, GError **e
 bool adapter_work_resolve(AdapterWork *work, const TrainSpec *spec, const json_t *config, Prepared *result,
                           GError **error)
 {
+    result->quantization = base_quantization(&spec->model, work->start.record);
     if (!spec->lora && !work->start.lora)
         return true;
+    if (is_nf4(result->quantization) && spec->model.load_in_4bit == UNSET)
+        g_ptr_array_add(work->notes, g_strdup("model.adapter was trained on 4-bit weights, so it gets them again; "
+                                              "model.load_in_4bit: false gives it the stored ones"));
     g_ptr_array_extend_and_steal(result->notes, g_steal_pointer(&work->notes));
     result->lora = json_copy(work->start.lora) ?: json_object();
     json_object_update(result->lora, spec->lora);
 
     g_auto(Origin) origin = {0};
     g_autoptr(Model) base = model_new(config);
-    g_autoptr(Model) model =
-        adapter_check_names(base, spec->lora, error) ? adapted_model_new(config, result->lora, false, error) : NULL;
+    g_autoptr(Model) model = adapter_check_names(base, spec->lora, error)
+                                 ? adapted_model_new(config, result->lora, QUANTIZATION_NONE, error)
+                                 : NULL;
     return model && adapter_check_choices(model, spec->lora, error) &&
            (!spec->args.do_train || check_can_train(model, config, error)) &&
            (!work->start_weights || check_start_is_whole(work, model, config, &origin, error));
@@ -224,7 +229,7 @@ bool adapter_work_settle(AdapterWork *work, const TrainSpec *spec, const json_t 
     if (!result->lora)
         return true;
 
-    g_autoptr(Model) model = adapted_model_new(config, result->lora, false, error);
+    g_autoptr(Model) model = adapted_model_new(config, result->lora, QUANTIZATION_NONE, error);
     if (!model || (spec->args.do_train && !check_frozen_weights(work, model, config, base_weights, error)))
         return false;
     work->config = adapter_describe(model, result->lora);
@@ -271,11 +276,15 @@ json_t *adapter_work_record_base(AdapterWork *work, const TrainSpec *spec, const
         g_ptr_array_add(result->notes, adapter_note_other_weights(&work->start));
     }
 
-    BaseRecord record = {BASE_RECORD_FORMAT, (json_t *)config, (char *)spec->model.from, commit, weights, UNSET};
+    BaseRecord record = {BASE_RECORD_PLAIN_FORMAT, (json_t *)config, (char *)spec->model.from, commit, weights, UNSET};
 
     if (is_random) {
         result->adapter->base_seed = adapter_base_is_random(&work->start) ? work->start.record->seed : spec->args.seed;
-        record = (BaseRecord){BASE_RECORD_FORMAT, (json_t *)config, .seed = result->adapter->base_seed};
+        record = (BaseRecord){BASE_RECORD_PLAIN_FORMAT, (json_t *)config, .seed = result->adapter->base_seed};
+    }
+    if (is_nf4(result->quantization)) {
+        record.format = BASE_RECORD_FORMAT;
+        record.quantization = result->quantization;
     }
     json_object_update_new(work->config,
                            json_pack("{ss? ss?}", "base_model_name_or_path", record.from, "revision", record.revision));

@@ -173,7 +173,7 @@ Plan *plan_training(const SyncSet *spec, const Prepared *prepared, const char *b
     if (path && !rows)
         return NULL;
 
-    g_autoptr(Model) model = adapted_model_new(prepared->config, prepared->lora, spec->train->model.load_in_8bit, NULL);
+    g_autoptr(Model) model = adapted_model_new(prepared->config, prepared->lora, prepared->quantization, NULL);
     g_autoptr(Plan) plan = plan_new(json_incref(prepared->inputs));
     Search search = {objective_of(spec->train),
                      batch_row_room(spec->train, rows, prepared->longest_row),

@@ -4,6 +4,7 @@
 #include "syncset/base/blob.h"
 #include "syncset/protocol/input_names.h"
 #include "syncset/run/plan.h"
+#include "trainer/device/quantized.h"
 
 typedef struct {
     char *place; /* such as "chats.jsonl:12" */
@@ -23,8 +24,9 @@ typedef struct {
     json_t *config;          /* The model's config.json, resolved. */
     json_t *lora;            /* The adapter's settings, canonical and complete; NULL without LoRA. */
     AdapterSummary *adapter; /* NULL without LoRA. */
-    json_t *hub;             /* The commit of each repository that came from the Hub, or NULL. */
-    GPtrArray *notes;        /* Sentences that the user should read. */
+    Quantization quantization;
+    json_t *hub;      /* The commit of each repository that came from the Hub, or NULL. */
+    GPtrArray *notes; /* Sentences that the user should read. */
 } Prepared;
 
 /* Every error that the spec and its files could cause in a rank is found here, as a SPIN_ERROR_INPUT. */

@@ -152,7 +152,7 @@ static bool can_save_module(const char *model_type, bool is_tied, const char *mo
 
     g_assert_no_error(error);
 
-    g_autoptr(Model) model = adapted_model_new(config, lora, false, NULL);
+    g_autoptr(Model) model = adapted_model_new(config, lora, QUANTIZATION_NONE, NULL);
     return model != NULL;
 }
 
@@ -281,7 +281,7 @@ static void test_adapter_of_peft(void)
     assert_refused(FROM_ADAPTER, ADAPTER_BASE " is damaged: seed is not an integer");
     put_file("adapter/" ADAPTER_BASE, quoted("{'format': 1, 'config': {}}"));
     assert_refused(FROM_ADAPTER, "has neither 'weights' nor a 'seed'");
-    put_file("adapter/" ADAPTER_BASE, quoted("{'format': 2}"));
+    put_file("adapter/" ADAPTER_BASE, quoted("{'format': 3}"));
     assert_refused(FROM_ADAPTER, "is of a newer format");
     g_assert_true(remove_tree(in_scratch("adapter/" ADAPTER_BASE), NULL));
     put_file("adapter/" ADAPTER_WEIGHTS, "cut");
@@ -324,7 +324,7 @@ static void test_base_on_the_hub_is_pinned(void)
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(Hub) hub = hub_new(NULL, notes);
-    g_autoptr(LoadedModel) loaded = loaded_model_open(hub, in_scratch("adapter"), NULL, false, &error);
+    g_autoptr(LoadedModel) loaded = loaded_model_open(hub, in_scratch("adapter"), NULL, WEIGHTS_AS_TRAINED, &error);
 
     g_assert_no_error(error);
     g_assert_true(g_str_has_suffix(loaded->base.path, commit));

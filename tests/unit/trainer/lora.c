@@ -164,7 +164,7 @@ static void merge(const char *from, const char *folder)
 
     if (child == 0) {
         g_autoptr(GError) error = NULL;
-        LoadedModel *loaded = loaded_model_open(NULL, from, NULL, false, &error);
+        LoadedModel *loaded = loaded_model_open(NULL, from, NULL, WEIGHTS_AS_TRAINED, &error);
         ExportOptions options = {folder};
         ExportFolder *merged = loaded ? export_folder_open(&options, &error) : NULL;
 

@@ -137,9 +137,25 @@ static void test_head_skips_tokens_without_a_target(void)
     g_assert_false(isnan(skipping.gradients[HEAD][0]));
 }
 
+static bool read_values(const void *source, int64_t first_row, int64_t rows, float *values, GError **error)
+{
+    const Matrix *stored = source;
+
+    memcpy(values, matrix_at(stored, first_row, 0), rows * stored->columns * sizeof(float));
+    return true;
+}
+
+static float *quantize(Weight *weight, Quantization quantization, float *values)
+{
+    Matrix stored = matrix_dense(values, TYPE_F32, weight->rows, weight->columns);
+
+    weight->quantization = quantization;
+    return quantize_weight(weight, read_values, &stored, NULL);
+}
+
 static int64_t output_of(const Weight *weight, int64_t element)
 {
-    return is_scaled_by_column(weight) ? element % weight->columns : element / weight->columns;
+    return weight->role == ROLE_LINEAR_IN_OUT ? element % weight->columns : element / weight->columns;
 }
 
 /* The outputs' sizes span 16 orders, and one is all zeros. */
@@ -147,7 +163,7 @@ static void test_each_output_has_its_own_scale(void)
 {
     for (WeightRole role = ROLE_LINEAR_IN_OUT; role <= ROLE_LINEAR_OUT_IN; role++) {
         g_auto(Network) net;
-        float words[MOST_ELEMENTS] = {0}, widened[MOST_ELEMENTS], largest[OUT] = {0};
+        float widened[MOST_ELEMENTS], largest[OUT] = {0};
 
         network_init(&net, role, 0);
 
@@ -159,16 +175,9 @@ static void test_each_output_has_its_own_scale(void)
             values[i] *= output == 4 ? 0 : powf(100, (float)output - 4);
             largest[output] = MAX(largest[output], fabsf(values[i]));
         }
-        w->is_quantized = true;
-        g_assert_cmpint(weight_held_elements(w), <=, MOST_ELEMENTS);
 
-        int64_t first_rows = is_scaled_by_column(w) ? w->rows : 2;
-        quantize_rows(w, 0, first_rows, values, words);
-        if (first_rows < w->rows)
-            quantize_rows(w, first_rows, w->rows - first_rows, values + first_rows * w->columns, words);
-
-        DequantizeArgs args = dequantize_args(w, matrix_dense(words, TYPE_F32, 1, MOST_ELEMENTS),
-                                              matrix_dense(widened, TYPE_F32, w->rows, w->columns));
+        g_autofree float *words = quantize(w, QUANTIZATION_INT8, values);
+        DequantizeArgs args = {quantized_view(w, words), matrix_dense(widened, TYPE_F32, w->rows, w->columns)};
         net.device->kernels->dequantize(net.device, &args);
         for (int64_t i = 0; i < weight_elements(w); i++)
             g_assert_cmpfloat(fabsf(widened[i] - values[i]), <=, largest[output_of(w, i)] / 254 * 1.0001);
@@ -179,17 +188,15 @@ static void test_8bit_layer_computes_with_the_widened_weight(void)
 {
     for (WeightRole role = ROLE_LINEAR_IN_OUT; role <= ROLE_LINEAR_OUT_IN; role++) {
         g_auto(Network) packed, plain;
-        float words[MOST_ELEMENTS] = {0};
 
         network_init(&packed, role, 0.4);
         network_init(&plain, role, 0.4);
 
         Weight *w = &packed.weights[BASE];
-        w->is_quantized = true;
-        quantize_rows(w, 0, w->rows, packed.values[BASE], words);
+        g_autofree float *words = quantize(w, QUANTIZATION_INT8, packed.values[BASE]);
         w->values[TYPE_F32] = matrix_dense(words, TYPE_F32, 1, weight_held_elements(w));
 
-        DequantizeArgs args = dequantize_args(w, w->values[TYPE_F32], plain.weights[BASE].values[TYPE_F32]);
+        DequantizeArgs args = {quantized_view(w, words), plain.weights[BASE].values[TYPE_F32]};
         plain.device->kernels->dequantize(plain.device, &args);
         g_assert_cmpfloat(measure_and_run(&packed), ==, measure_and_run(&plain));
         g_assert_cmpmem(packed.gradients, sizeof packed.gradients, plain.gradients, sizeof plain.gradients);
@@ -198,11 +205,12 @@ static void test_8bit_layer_computes_with_the_widened_weight(void)
 
 static void test_nan_is_not_hidden(void)
 {
-    Weight w = {.rows = 1, .columns = 3, .role = ROLE_LINEAR_OUT_IN, .is_quantized = true};
-    float words[MOST_ELEMENTS];
+    for (Quantization quantization = QUANTIZATION_INT8; quantization <= QUANTIZATION_NF4_DOUBLE; quantization++) {
+        Weight w = {.rows = 1, .columns = 3, .role = ROLE_LINEAR_OUT_IN};
+        g_autofree float *words = quantize(&w, quantization, (float[]){1, NAN, 2});
 
-    quantize_rows(&w, 0, 1, (const float[]){1, NAN, 2}, words);
-    g_assert_true(isnan(words[0]));
+        g_assert_true(isnan(words[0]));
+    }
 }
 
 /* Under PyTorch's autocast only matmuls round their weights. */

@@ -10,6 +10,8 @@
 
 /* In multiplications. */
 #define LARGE_BF16_MATMUL (1 << 23)
+/* oneDNN gets a quantized matrix dequantized, for this many columns of the result at a time. */
+#define SLICE_COLUMNS 512
 
 typedef struct {
     CpuContext context;
@@ -18,6 +20,7 @@ typedef struct {
     Onednn *onednn;                      /* NULL unless it computes some matmuls. */
     Kernels kernels_with_onednn;         /* Our own, but for `matmul`. */
     int64_t onednn_from[N_NUMBER_TYPES]; /* It gets the matmuls with at least this many multiplications. */
+    Scratch slice;
 } CpuDevice;
 
 static void *cpu_allocate(Device *device, size_t bytes, GError **error)
@@ -58,7 +61,8 @@ static void cpu_close(Device *device)
     CpuDevice *cpu = (CpuDevice *)device;
 
     g_clear_pointer(&cpu->onednn, onednn_close);
-    pages_unmap(cpu->context.scratch, cpu->context.scratch_bytes);
+    pages_unmap(cpu->context.scratch.data, cpu->context.scratch.bytes);
+    pages_unmap(cpu->slice.data, cpu->slice.bytes);
     g_clear_error(&cpu->context.failure);
     g_free(cpu);
 }
@@ -126,12 +130,39 @@ static bool has_amx(void)
 #endif
 }
 
+static void matmul_in_slices(CpuDevice *cpu, const MatmulArgs *args)
+{
+    Device *device = &cpu->context.device;
+    int64_t depth = matmul_depth(args);
+    void *room = scratch_reserve(&cpu->slice, SLICE_COLUMNS * depth * type_bytes(args->b.type), &cpu->context.failure);
+
+    for (int64_t first = 0; room && first < args->c.columns; first += SLICE_COLUMNS) {
+        int64_t count = MIN(SLICE_COLUMNS, args->c.columns - first);
+        MatmulArgs slice = *args;
+
+        slice.b = args->b_transposed ? matrix_dense(room, args->b.type, count, depth)
+                                     : matrix_dense(room, args->b.type, depth, count);
+        slice.c = matrix_columns(args->c, first, count);
+        slice.bias = args->bias ? args->bias + first : NULL;
+        slice.quantized_b = NULL;
+        cpu->own_kernels->dequantize(
+            device, &(DequantizeArgs){quantized_from(*args->quantized_b, args->b_transposed ? first : 0,
+                                                     args->b_transposed ? 0 : first),
+                                      slice.b});
+        if (!onednn_matmul(cpu->onednn, &cpu->context, &slice))
+            cpu->own_kernels->matmul(device, &slice);
+    }
+}
+
 static void matmul_with_onednn(Device *device, const MatmulArgs *args)
 {
     CpuDevice *cpu = (CpuDevice *)device;
     bool is_large = args->c.rows * args->c.columns * matmul_depth(args) >= cpu->onednn_from[args->a.type];
+    bool is_for_onednn = is_large && !is_matvec(args);
 
-    if (is_matvec(args) || !is_large || !onednn_matmul(cpu->onednn, &cpu->context, args))
+    if (is_for_onednn && args->quantized_b)
+        matmul_in_slices(cpu, args);
+    else if (!is_for_onednn || !onednn_matmul(cpu->onednn, &cpu->context, args))
         cpu->own_kernels->matmul(device, args);
 }
 

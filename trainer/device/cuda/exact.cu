@@ -40,22 +40,54 @@ DEVICE Pack load_codes(const int8_t *from, int length)
     return pack;
 }
 
-static __global__ void dequantize(const DequantizeArgs args)
+/* A pack that starts at a multiple of its length lies in one block, and its codes in one word. */
+DEVICE Pack load_nf4(const Quantized &q, uint64_t first, int length)
 {
-    auto [row, column] = own_pack(args.to.columns);
+    const float *levels = q.tables->levels;
+    Pack pack;
 
-    if (row >= args.to.rows)
-        return;
+    if (first % PACK == 0) {
+        uint32_t codes = reinterpret_cast<const uint32_t *>(q.codes)[first / PACK];
 
-    int length = pack_length(args.to, column);
-    Pack codes = load_codes(args.codes + row * args.to.columns + column, length);
-    store_pack(args.to, row, column,
-               args.by_column ? codes * load_floats(args.scales + column, length) : codes * args.scales[row]);
+        FOR_PACK (i)
+            pack.at[i] = levels[(codes >> 4 * (i ^ 1)) % NF4_LEVELS];
+        return pack * nf4_absmax(&q, first / NF4_BLOCK);
+    }
+    FOR_PACK (i) {
+        uint64_t at = first + (i < length ? i : 0);
+
+        pack.at[i] = levels[(q.codes[at / 2] >> (at % 2 ? 0 : 4)) % NF4_LEVELS] * nf4_absmax(&q, at / NF4_BLOCK);
+    }
+    return pack;
+}
+
+DEVICE Pack load_int8(const Quantized &q, int64_t row, int64_t column, int length)
+{
+    Pack codes = load_codes(reinterpret_cast<const int8_t *>(q.codes) + quantized_index(&q, row, column), length);
+
+    return q.by_column ? codes * load_floats(q.scales + q.first_column + column, length)
+                       : codes * q.scales[q.first_row + row];
+}
+
+/* A block has one row. */
+template <bool in_nf4> static __global__ void dequantize(const DequantizeArgs args)
+{
+    const Quantized from = args.from;
+    int64_t row = blockIdx.x;
+
+    FOR_OWN_PACKS (column, args.to.columns) {
+        int length = pack_length(args.to, column);
+
+        replace_pack(args.to, row, column,
+                     in_nf4 ? load_nf4(from, quantized_index(&from, row, column), length)
+                            : load_int8(from, row, column, length));
+    }
 }
 
 void cuda_dequantize(Device *device, const DequantizeArgs *args)
 {
-    launch_threads(device, dequantize, packs_in(args->to), *args);
+    launch((Cuda *)device, is_nf4(args->from.format) ? dequantize<true> : dequantize<false>, args->to.rows,
+           threads_for_row(args->to.columns, BLOCK), 0, *args);
 }
 
 static __global__ void fill_normal(const FillNormalArgs args)

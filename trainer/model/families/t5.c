@@ -203,6 +203,7 @@ static T5Block declare_block(Model *model, const json_t *config, const char *sta
     if (is_gated)
         b.gated = declare_linear(model, scope, "DenseReluDense.wi_1", width, inner, deviation, false);
     b.out = declare_linear(model, scope, "DenseReluDense.wo", inner, width, deviation_for(config, inner), false);
+    b.out.weight->is_never_in_4bit = true;
     return b;
 }
 

@@ -74,8 +74,44 @@ static void check_dequantize_shape(Workbench *bench, NumberType type, int rows, 
         expected[i] = round_to_type((double)codes[i] * scales[by_column ? i % columns : i / columns], type);
     }
 
-    DequantizeArgs args = {workbench_copy(bench, codes, count), workbench_copy(bench, scales, n_scales * sizeof(float)),
-                           by_column, workbench_matrix(bench, type, rows, columns)};
+    DequantizeArgs args = {{QUANTIZATION_INT8, workbench_copy(bench, codes, count),
+                            workbench_copy(bench, scales, n_scales * sizeof(float)), by_column, .columns = columns},
+                           workbench_matrix(bench, type, rows, columns)};
+    KERNEL(bench, dequantize, &args);
+    assert_holds(bench, "the weights", args.to, expected, 0);
+}
+
+/* The view leaves out the first `skipped` rows and columns. */
+static void check_nf4_shape(Workbench *bench, NumberType type, Quantization format, int rows, int columns, int skipped)
+{
+    int blocks = (int)round_up((int64_t)rows * columns, NF4_BLOCK) / NF4_BLOCK, width = columns - skipped;
+    g_autofree uint8_t *codes = g_malloc((size_t)blocks * NF4_BLOCK / 2), *absmax_codes = g_malloc(blocks);
+    g_autofree float *scales = g_new(float, blocks);
+    g_autofree double *expected = g_new(double, (size_t)rows *columns);
+    Nf4Tables tables = {.absmax_offset = 0.3F};
+
+    for (int i = 0; i < 256; i++)
+        tables.levels[i % NF4_LEVELS] = tables.absmax_levels[i] = random_normal(3, i);
+    for (int i = 0; i < blocks * NF4_BLOCK / 2; i++)
+        codes[i] = absmax_codes[i % blocks] = (uint8_t)random_bits(1, i);
+    for (int i = 0; i < blocks; i++)
+        scales[i] = random_normal(2, i);
+    for (int i = 0; i < (rows - skipped) * width; i++) {
+        int at = (i / width + skipped) * columns + i % width + skipped, block = at / 64;
+        volatile float centered = tables.absmax_levels[absmax_codes[block]] * scales[block / 256];
+        float absmax = format == QUANTIZATION_NF4 ? scales[block] : centered + tables.absmax_offset;
+
+        expected[i] = round_to_type(tables.levels[at % 2 ? codes[at / 2] % 16 : codes[at / 2] / 16] * absmax, type);
+    }
+
+    Quantized whole = {format,
+                       workbench_copy(bench, codes, (size_t)blocks * NF4_BLOCK / 2),
+                       workbench_copy(bench, scales, blocks * sizeof(float)),
+                       .absmax_codes = workbench_copy(bench, absmax_codes, blocks),
+                       .tables = workbench_copy(bench, &tables, sizeof tables),
+                       .columns = columns};
+    DequantizeArgs args = {quantized_from(whole, skipped, skipped),
+                           workbench_matrix(bench, type, rows - skipped, width)};
     KERNEL(bench, dequantize, &args);
     assert_holds(bench, "the weights", args.to, expected, 0);
 }
@@ -85,6 +121,11 @@ static void check_dequantize(Workbench *bench, NumberType type)
     for (int by_column = 0; by_column < 2; by_column++) {
         check_dequantize_shape(bench, type, 5, 37, by_column);
         check_dequantize_shape(bench, type, 17, 1104, by_column);
+    }
+    for (Quantization format = QUANTIZATION_NF4; format <= QUANTIZATION_NF4_DOUBLE; format++) {
+        check_nf4_shape(bench, type, format, 5, 37, 0);
+        check_nf4_shape(bench, type, format, 17, 1104, 0);
+        check_nf4_shape(bench, type, format, 6, 192, 3);
     }
 }
 

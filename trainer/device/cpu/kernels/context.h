@@ -4,25 +4,35 @@
 #include "trainer/device/device.h"
 #include "trainer/device/pages.h"
 
+/* Memory that grows to the largest need in the first step. */
+typedef struct {
+    void *data;
+    size_t bytes;
+} Scratch;
+
+/* Returns NULL if `*failure` is set, now or before. */
+static inline void *scratch_reserve(Scratch *scratch, size_t bytes, GError **failure)
+{
+    if (*failure)
+        return NULL;
+    if (!scratch->data || bytes > scratch->bytes) {
+        pages_unmap(scratch->data, scratch->bytes);
+        *scratch = (Scratch){pages_map(bytes, failure), bytes};
+    }
+    return scratch->data;
+}
+
 /* The Device that a kernel is given is the start of one of these. */
 typedef struct {
     Device device;
-    void *scratch;
-    size_t scratch_bytes;
+    Scratch scratch;
     GError *failure; /* The first one, for the device's `check`. */
 } CpuContext;
 
-/* Memory for one kernel's use, which grows to the largest need in the first step. Returns NULL after a failure. */
+/* Memory for one kernel's use. Returns NULL after a failure. */
 static inline void *cpu_scratch(CpuContext *cpu, size_t bytes)
 {
-    if (cpu->failure)
-        return NULL;
-    if (!cpu->scratch || bytes > cpu->scratch_bytes) {
-        pages_unmap(cpu->scratch, cpu->scratch_bytes);
-        cpu->scratch = pages_map(bytes, &cpu->failure);
-        cpu->scratch_bytes = bytes;
-    }
-    return cpu->scratch;
+    return scratch_reserve(&cpu->scratch, bytes, &cpu->failure);
 }
 
 /* Such a matmul reads each weight once, so memory sets its speed and packing would be wasted. */

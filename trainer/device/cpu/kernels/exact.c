@@ -22,30 +22,6 @@ void FOR_ISA(copy)(Device *device, const CopyArgs *args)
     }
 }
 
-static void dequantize_span(const DequantizeArgs *args, int64_t row, int64_t at, int64_t count)
-{
-    const int8_t *codes = args->codes + row * args->to.columns + at;
-    float values[SPAN];
-
-    if (args->by_column)
-        for (int64_t i = 0; i < count; i++)
-            values[i] = (float)codes[i] * args->scales[at + i];
-    else
-        for (int64_t i = 0; i < count; i++)
-            values[i] = (float)codes[i] * args->scales[row];
-    span_store(&args->to, row, at, count, values);
-}
-
-void FOR_ISA(dequantize)(Device *device, const DequantizeArgs *args)
-{
-    const Matrix *to = &args->to;
-
-#pragma omp parallel for if (is_large(to))
-    for (int64_t row = 0; row < to->rows; row++)
-        for (int64_t at = 0; at < to->columns; at += SPAN)
-            dequantize_span(args, row, at, MIN(SPAN, to->columns - at));
-}
-
 void FOR_ISA(fill_normal)(Device *device, const FillNormalArgs *args)
 {
     int64_t first = args->first, end = first + args->count;

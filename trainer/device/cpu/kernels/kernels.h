@@ -35,6 +35,8 @@ void FOR_ISA(fill_normal)(Device *device, const FillNormalArgs *args);
 void FOR_ISA(sum_squares)(Device *device, const Floats *arrays, int count, double *sum);
 void FOR_ISA(adamw)(Device *device, const AdamwArgs *updates, int count);
 
+/* On the calling thread alone. */
+void FOR_ISA(dequantize_here)(Quantized from, Matrix to);
 void FOR_ISA(widen_f16)(float *to, const uint16_t *from, int64_t count);
 void FOR_ISA(round_f16)(uint16_t *to, const float *from, int64_t count, bool accumulate);
 

@@ -30,7 +30,6 @@ static void dot_rows(const float *a, const Matrix *b, int64_t first, int64_t cou
 
 static void add_rows(const float *a, const Matrix *b, int64_t first, int64_t count, float *restrict sums)
 {
-    memset(sums, 0, count * sizeof(float));
     for (int64_t k = 0; k < b->rows; k += STREAMS) {
         const float *b0 = stream(b, k, first), *b1 = stream(b, k + 1, first);
         const float *b2 = stream(b, k + 2, first), *b3 = stream(b, k + 3, first);
@@ -42,16 +41,43 @@ static void add_rows(const float *a, const Matrix *b, int64_t first, int64_t cou
     }
 }
 
+/* Dequantizes one group of streams after another into `room`, which stays in the cache. */
+static void multiply_quantized(const MatmulArgs *args, int64_t first, int64_t count, float *room, float *sums)
+{
+    const float *a = args->a.data;
+    int64_t rows = args->b_transposed ? count : args->b.rows;
+
+    for (int64_t row = 0; row < rows; row += STREAMS) {
+        Matrix b = matrix_dense(room, TYPE_F32, MIN(STREAMS, rows - row), args->b_transposed ? args->b.columns : count);
+
+        if (args->b_transposed) {
+            FOR_ISA(dequantize_here)(quantized_from(*args->quantized_b, first + row, 0), b);
+            dot_rows(a, &b, 0, b.rows, sums + row);
+        } else {
+            FOR_ISA(dequantize_here)(quantized_from(*args->quantized_b, row, first), b);
+            add_rows(a + row, &b, 0, count, sums);
+        }
+    }
+}
+
 void FOR_ISA(matvec)(Device *device, const MatmulArgs *args)
 {
     int64_t columns = args->c.columns, width = strip_width(columns);
+    int64_t room = STREAMS * round_up(args->b.columns, LINE_BYTES);
+    float *rooms =
+        args->quantized_b ? cpu_scratch((CpuContext *)device, omp_get_max_threads() * room * sizeof(float)) : NULL;
 
+    if (args->quantized_b && !rooms)
+        return;
 #pragma omp parallel for if (is_large(&args->b))
     for (int64_t first = 0; first < columns; first += width) {
         int64_t count = MIN(width, columns - first);
-        float sums[SPAN];
+        float sums[SPAN] = {0};
 
-        (args->b_transposed ? dot_rows : add_rows)(args->a.data, &args->b, first, count, sums);
+        if (args->quantized_b)
+            multiply_quantized(args, first, count, rooms + omp_get_thread_num() * room, sums);
+        else
+            (args->b_transposed ? dot_rows : add_rows)(args->a.data, &args->b, first, count, sums);
         for (int64_t j = 0; args->bias && j < count; j++)
             sums[j] += args->bias[first + j];
         span_store(&args->c, 0, first, count, sums);

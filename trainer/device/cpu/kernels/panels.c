@@ -111,8 +111,40 @@ Packing FOR_ISA(packing_of_a)(const MatmulArgs *args, Range rows, Range slab, fl
                : (Packing){matrix_part(args->a, rows, slab), to, pack_a, TILE_ROWS};
 }
 
+/* A few rows at a time are dequantized into the first-level cache, and packed from there like any others. */
+static void pack_quantized(const Packing *p, int first_row, int end_row, bool is_transposed)
+{
+    _Alignas(LINE_BYTES) float room[LANES][SLAB];
+
+    for (int row = first_row; row < end_row; row += LANES) {
+        int rows = MIN(LANES, end_row - row);
+        Packing part = {{room, p->from.type, rows, p->from.columns, sizeof room[0] / type_bytes(p->from.type)},
+                        is_transposed ? b_element(p->to, 0, row) : b_element(p->to, words_for(&p->from, row), 0)};
+
+        FOR_ISA(dequantize_here)(quantized_from(p->quantized, row, 0), part.from);
+        (is_transposed ? pack_b_transposed : pack_b)(&part, 0, rows);
+    }
+}
+
+static void pack_quantized_b(const Packing *p, int first_row, int end_row)
+{
+    pack_quantized(p, first_row, end_row, false);
+}
+
+static void pack_quantized_b_transposed(const Packing *p, int first_row, int end_row)
+{
+    pack_quantized(p, first_row, end_row, true);
+}
+
 Packing FOR_ISA(packing_of_b)(const MatmulArgs *args, Range slab, Range band, float *to)
 {
-    return args->b_transposed ? (Packing){matrix_part(args->b, band, slab), to, pack_b_transposed, LANES}
-                              : (Packing){matrix_part(args->b, slab, band), to, pack_b, numbers_a_word(&args->b)};
+    Range rows = args->b_transposed ? band : slab, columns = args->b_transposed ? slab : band;
+    Packing p = {matrix_part(args->b, rows, columns), to, args->b_transposed ? pack_b_transposed : pack_b,
+                 args->b_transposed ? LANES : numbers_a_word(&args->b)};
+
+    if (args->quantized_b) {
+        p.pack = args->b_transposed ? pack_quantized_b_transposed : pack_quantized_b;
+        p.quantized = quantized_from(*args->quantized_b, rows.first, columns.first);
+    }
+    return p;
 }

@@ -86,18 +86,31 @@ typedef struct Packing {
     void (*pack)(const struct Packing *, int first_row, int end_row);
     int rows_at_once;
     int prefetched, packed; /* rows so far */
+    Quantized quantized;    /* If it has a format, it holds the elements, and `from` has only their type and shape. */
 } Packing;
 
 /* A block of a has at most a group of rows. */
 Packing FOR_ISA(packing_of_a)(const MatmulArgs *args, Range rows, Range slab, float *to);
 Packing FOR_ISA(packing_of_b)(const MatmulArgs *args, Range slab, Range band, float *to);
 
+/* The memory that holds some of the block's rows. That of codes is only good for prefetching. */
+SCALAR Matrix packing_memory(const Packing *p, int first_row, int rows)
+{
+    const Quantized *q = &p->quantized;
+    int shift = is_nf4(q->format);
+
+    if (!q->format)
+        return matrix_rows(p->from, first_row, rows);
+    return (Matrix){(void *)((uintptr_t)q->codes + (quantized_index(q, first_row, 0) >> shift)), TYPE_BF16, rows,
+                    p->from.columns / 2 >> shift, q->columns / 2 >> shift};
+}
+
 /* Prefetches the rows up to `part` in `parts` of the block. */
 SCALAR void packing_prefetch(Packing *p, PrefetchList *prefetches, int part, int parts)
 {
     int until = ((int)p->from.rows * part + parts - 1) / parts;
 
-    prefetch_later(prefetches, matrix_rows(p->from, p->prefetched, until - p->prefetched));
+    prefetch_later(prefetches, packing_memory(p, p->prefetched, until - p->prefetched));
     p->prefetched = until;
 }
 
