@@ -23,6 +23,7 @@ static bool settle_strategy(const Document *document, json_t *args, const char *
     return true;
 }
 
+static const char *const classifier_metrics[] = {"f1", "f1_micro", "mse", "pearson", "spearman", NULL};
 static const char *const preference_metrics[] = {"rewards/accuracies",
                                                  "rewards/margins",
                                                  "rewards/chosen",
@@ -34,8 +35,10 @@ static const char *const preference_metrics[] = {"rewards/accuracies",
 /* Returns, for example, "validation_loss" for "eval_loss", or NULL if the data has no such set or metric. */
 static json_t *name_metric(const DataSpec *data, const char *typed)
 {
-    static const char *const metrics[] = {"loss", "perplexity", "accuracy", "f1", NULL};
-    const char *name = g_str_has_prefix(typed, "eval_") ? typed + strlen("eval_") : typed, *cut = strrchr(name, '_');
+    static const char *const metrics[] = {"loss", "perplexity", "accuracy", NULL};
+    const char *name = g_str_has_prefix(typed, "eval_") ? typed + strlen("eval_") : typed;
+    const char *cut =
+        g_strrstr_len(name, (gssize)strlen(name) - (g_str_has_suffix(name, "f1_micro") ? strlen("_micro") : 0), "_");
     DataSpec unnamed = *data;
 
     unnamed.validation_sets = NULL;
@@ -48,7 +51,8 @@ static json_t *name_metric(const DataSpec *data, const char *typed)
     g_autofree char *set = cut ? g_strndup(name, cut - name) : g_strdup(only);
     const char *metric = cut ? cut + 1 : name;
 
-    if (!(g_strv_contains(metrics, metric) || g_strv_contains(preference_metrics, metric)) ||
+    if (!(g_strv_contains(metrics, metric) || g_strv_contains(classifier_metrics, metric) ||
+          g_strv_contains(preference_metrics, metric)) ||
         !(json_object_get(data->validation_sets, set) || (has_unnamed && g_str_equal(set, "validation"))))
         return NULL;
     return json_sprintf("%s_%s", set, metric);
@@ -83,9 +87,11 @@ static bool check_task_has_metric(const Document *document, const TrainSpec *tra
     if (!rules->has_perplexity && g_str_has_suffix(metric, "perplexity"))
         return REFUSE(document, ARGS "metric_for_best_model", "%s has no perplexity; use loss, accuracy or f1",
                       task_names[train->task]);
-    return rules->takes_label || !g_str_has_suffix(metric, "f1") ||
-           REFUSE(document, ARGS "metric_for_best_model", "%s has no F1; use loss, perplexity or accuracy",
-                  task_names[train->task]);
+    for (const char *const *name = classifier_metrics; !rules->takes_label && *name; name++)
+        if (g_str_has_suffix(metric, *name))
+            return REFUSE(document, ARGS "metric_for_best_model", "%s has no %s; use loss, perplexity or accuracy",
+                          task_names[train->task], g_str_has_prefix(*name, "f1") ? "F1" : *name);
+    return true;
 }
 
 static bool settle_best_model(const Document *document, const TrainSpec *train, json_t *args)
@@ -111,11 +117,14 @@ static bool settle_best_model(const Document *document, const TrainSpec *train, 
     if (!metric)
         return REFUSE(document, path,
                       "there is no metric \"%.80s\"; metric_for_best_model is loss, perplexity, accuracy or f1, and "
-                      "with several validation sets SET_loss and so on; dpo has rewards/accuracies and rewards/margins",
+                      "with several validation sets SET_loss and so on; "
+                      "classifiers may have f1_micro, mse, pearson and spearman, and dpo has rewards/accuracies and "
+                      "rewards/margins",
                       typed);
     ok &= check_task_has_metric(document, train, typed);
     set_default(args, "greater_is_better",
-                json_boolean(!g_str_has_suffix(typed, "loss") && !g_str_has_suffix(typed, "perplexity")));
+                json_boolean(!g_str_has_suffix(typed, "loss") && !g_str_has_suffix(typed, "perplexity") &&
+                             !g_str_has_suffix(typed, "mse")));
     json_object_set_new(args, "metric_for_best_model", metric);
     return ok;
 }

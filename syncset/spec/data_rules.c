@@ -36,15 +36,17 @@ static bool check_chat_columns(const Scope *scope, const DataSpec *data)
     bool has_prompt = data->prompt || data->completion;
     const char *key = data->messages || has_prompt ? data_stated_column(data) : data->tools ? "tools" : NULL;
 
-    if (key && scope->train->task != TASK_CAUSAL_LM)
+    if (key && scope->train->task != TASK_CAUSAL_LM && (has_prompt || !task_rules[scope->train->task].takes_label))
         return refuse_key(scope, key, "this goes with \"task: causal_lm\"; %s names its columns in \"text\" and \"%s\"",
                           task_names[scope->train->task],
                           task_rules[scope->train->task].takes_label ? "label" : "target");
     if (data->messages && has_prompt)
         return refuse_key(scope, key, "give this, or \"prompt\" and \"completion\", not both");
-    return !key || !(data->text || data->target) ||
+    return !key || !(data->text || data->target || data->text_pair) ||
            refuse_key(scope, key, "give this or \"%s\", not both; an entry of \"train\" can name its own columns",
-                      data->text ? "text" : "target");
+                      data->text     ? "text"
+                      : data->target ? "target"
+                                     : "text_pair");
 }
 
 static bool check_pair_columns(const Scope *scope, const DataSpec *data)
@@ -55,7 +57,7 @@ static bool check_pair_columns(const Scope *scope, const DataSpec *data)
     if (data_stated_column(&others))
         return refuse_key(scope, data_stated_column(&others),
                           "%s names its columns in \"prompt\", \"chosen\" and \"rejected\"",
-                          task_names[scope->train->task]);
+                          scope->train->task == TASK_DPO ? "dpo" : "a reward model");
     return g_ascii_strcasecmp(data->chosen ?: "chosen", data->rejected ?: "rejected") != 0 ||
            refuse_key(scope, data->rejected ? "rejected" : "chosen",
                       "\"chosen\" and \"rejected\" name the same column");
@@ -65,7 +67,7 @@ static bool check_columns(const Scope *scope, const DataSpec *data)
 {
     const TaskRules *rules = &task_rules[scope->train->task];
 
-    if (rules->takes_pairs)
+    if (rules->takes_pairs || (rules->takes_label && (data->chosen || data->rejected)))
         return check_pair_columns(scope, data);
     if (data->chosen || data->rejected)
         return refuse_key(scope, data->chosen ? "chosen" : "rejected",
@@ -162,14 +164,14 @@ static bool check_options(const Scope *section)
     const DataSpec *data = &section->train->data;
     const TaskRules *rules = &task_rules[section->train->task];
     const char *template_key = data->chat_template ? "chat_template" : data->template_date ? "template_date" : NULL;
-    const char *causal_key = template_key && !rules->takes_pairs ? template_key
-                             : data->score != SCORE_ASSISTANT    ? "score"
-                                                                 : NULL;
+    const char *causal_key = template_key && !rules->takes_pairs && !rules->takes_label ? template_key
+                             : data->score != SCORE_ASSISTANT                           ? "score"
+                                                                                        : NULL;
     bool is_sound = true;
 
     if (causal_key && section->train->task != TASK_CAUSAL_LM)
         is_sound = refuse_key(section, causal_key, "this goes with \"task: causal_lm\"");
-    if (data->add_eos == ADD_EOS_TRUE && rules->takes_label)
+    if (data->add_eos == ADD_EOS_TRUE && rules->takes_label && !data->chosen && !data->rejected)
         is_sound = refuse_key(section, "add_eos", "a classifier writes no text, so it has no use for an end token");
     if (data->packing && section->train->task != TASK_CAUSAL_LM)
         is_sound =

@@ -40,6 +40,9 @@ static const Field ds_config_fields[] = {
 const Field train_fields[] = {
     {"task", FIELD_CHOICE, offsetof(TrainSpec, task), "What the model learns.", "causal_lm", .edit = EDIT_MODEL,
      .words = task_names},
+    {"problem_type", FIELD_CHOICE, offsetof(TrainSpec, problem_type),
+     "What a [classifier](classification.md) predicts. It is the same setting as `model.config.problem_type`.",
+     .otherwise = "the model's, or what the labels show", .edit = EDIT_MODEL, .words = problem_type_names},
     {"model", FIELD_SECTION, offsetof(TrainSpec, model), "The model.", .fields = model_fields, .required = true},
     {"tokenizer", FIELD_SECTION, offsetof(TrainSpec, tokenizer), "The tokenizer.", .fields = tokenizer_fields},
     {"data", FIELD_SECTION, offsetof(TrainSpec, data), "The rows.", .fields = data_fields, .required = true},

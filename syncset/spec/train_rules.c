@@ -59,6 +59,16 @@ static bool check_samples(const Document *document, const TrainSpec *train)
                   MOST_SAMPLE_PROMPTS);
 }
 
+static bool check_problem_type(const Document *document, const TrainSpec *train)
+{
+    const json_t *other = json_object_get(train->model.config, "problem_type");
+
+    if (!task_rules[train->task].takes_label)
+        return REFUSE(document, "spec.train.problem_type", "this goes with \"task: classification\"");
+    return !other || g_strcmp0(json_string_value(other), problem_type_names[train->problem_type]) == 0 ||
+           REFUSE(document, "spec.train.problem_type", "differs from model.config.problem_type; keep one");
+}
+
 bool check_train(const Document *document, const SyncSet *set)
 {
     const TrainSpec *train = set->train;
@@ -79,8 +89,21 @@ bool check_train(const Document *document, const SyncSet *set)
     }
     ok &= !train->lora ||
           lora_spec_check(train->lora, "spec.train.lora", &document->source, document->root, document->error);
+    ok &= train->problem_type == UNSET || !is_sound(document, "spec.train.problem_type") ||
+          !is_sound(document, "spec.train.task") || check_problem_type(document, train);
     ok &= !train->samples.prompts || check_samples(document, train);
     return check_arguments(document, set) && ok;
+}
+
+static void move_problem_type(json_t *train)
+{
+    json_t *model = json_object_get(train, "model"), *problem = json_object_get(train, "problem_type");
+
+    if (!problem || !model)
+        return;
+    set_default(model, "config", json_object());
+    json_object_set(json_object_get(model, "config"), "problem_type", problem);
+    json_object_del(train, "problem_type");
 }
 
 void settle_train_defaults(const SyncSet *set, json_t *spec)
@@ -97,6 +120,7 @@ void settle_train_defaults(const SyncSet *set, json_t *spec)
         json_object_set(args, "warmup_ratio", json_object_get(args, "warmup_steps"));
         json_object_set_new(args, "warmup_steps", json_integer(0));
     }
+    move_problem_type(train);
     reporting_settle(args);
     json_object_del(args, "accelerator_config");
     if (!given->assistant_only_loss)

@@ -4,6 +4,9 @@
 
 const char *const task_names[] = {"causal_lm", "seq2seq", "classification", "dpo", NULL};
 
+const char *const problem_type_names[] = {"single_label_classification", "multi_label_classification", "regression",
+                                          NULL};
+
 const TaskRules task_rules[] = {
     [TASK_CAUSAL_LM] = {.has_perplexity = true},
     [TASK_SEQ2SEQ] = {.needs_target = true, .has_perplexity = true},

@@ -16,6 +16,16 @@ typedef enum {
     TASK_DPO,
 } TrainTask;
 
+/* Transformers' `problem_type` of a classifier. */
+typedef enum {
+    PROBLEM_SINGLE_LABEL,
+    PROBLEM_MULTI_LABEL,
+    PROBLEM_REGRESSION,
+} ProblemType;
+
+/* Indexed by ProblemType, and ends with NULL. */
+extern const char *const problem_type_names[];
+
 /* What the rules of a spec must know of a task. The engine's side is trainer/objective/objective.h. */
 typedef struct {
     bool takes_label; /* It takes `label` and `text_pair`, and no `target`. */
@@ -168,7 +178,8 @@ typedef struct {
 } SampleSpec;
 
 typedef struct {
-    int task; /* TrainTask */
+    int task;         /* TrainTask */
+    int problem_type; /* UNSET once the rules have moved it to `model.config` */
     ModelSpec model;
     TokenizerSpec tokenizer;
     DataSpec data;

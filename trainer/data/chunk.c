@@ -15,7 +15,7 @@ Chunk *chunk_new(const Chunk *model)
     chunk->ids = g_array_sized_new(false, false, sizeof(int32_t), 1);
     chunk->pieces = g_array_new(false, false, sizeof(Piece));
     chunk->skipped = g_array_new(false, false, sizeof(Piece));
-    chunk->label_names = g_ptr_array_new_with_free_func(g_free);
+    chunk->label_names = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
     return chunk;
 }
 
@@ -78,28 +78,42 @@ static bool has_text_that_is(const RowContent *content, Filled filled)
     return content->filled[USE_TEXT] == filled || content->filled[USE_SECOND] == filled;
 }
 
+/* Python's NaN is read as null, and a score that is missing so may be a fault of what computed it. */
+static bool read_label(Chunk *chunk, const RowContent *content, bool *has_label)
+{
+    Filled filled = content->filled[USE_LABEL];
+    GStrv label = NULL;
+
+    if (chunk->settings->labels.problem == PROBLEM_REGRESSION && (filled == FILLED_NULL || filled == FILLED_PARTLY))
+        return fail(&chunk->error, SPIN_ERROR_INPUT,
+                    "the label is NaN, null or absent; give the row a number, or remove it");
+    if (filled == FILLED_TEXT && !labels_read(chunk->labels, text_in(content->texts[USE_LABEL]), &label, &chunk->error))
+        return false;
+    if (label)
+        g_ptr_array_add(chunk->label_names, label);
+    *has_label = label != NULL;
+    return true;
+}
+
 static bool encode_texts(Chunk *chunk, Example *example, const RowContent *content, RowOrigin origin)
 {
     const Filled *filled = content->filled;
     const GString *text = content->texts[USE_TEXT], *second = content->texts[USE_SECOND];
     bool has_gap = has_text_that_is(content, FILLED_PARTLY);
-    char *label = NULL;
+    bool has_label = false;
 
     if (has_text_that_is(content, FILLED_NULL) || (has_gap && chunk->settings->legacy_rows))
         return skip(chunk, DROP_NULL, origin);
     /* A row with a label needs text in only one of a pair. */
     if (filled[USE_TEXT] == FILLED_BLANK && (!chunk->labels || filled[USE_SECOND] == FILLED_BLANK))
         return skip(chunk, DROP_BLANK, origin);
-    if (filled[USE_LABEL] == FILLED_TEXT &&
-        !labels_read(chunk->labels, text_in(content->texts[USE_LABEL]), &label, &chunk->error))
+    if (chunk->labels && !read_label(chunk, content, &has_label))
         return false;
-    if (chunk->labels && !label)
+    if (chunk->labels && !has_label)
         return skip(chunk, DROP_NO_LABEL, origin);
-    if (label)
-        g_ptr_array_add(chunk->label_names, label);
     example->changes |= has_gap ? CHANGED_OTHERWISE : 0;
 
-    Piece piece = !label && chunk->layout->templates[USE_SECOND] && filled[USE_SECOND] == FILLED_BLANK
+    Piece piece = !has_label && chunk->layout->templates[USE_SECOND] && filled[USE_SECOND] == FILLED_BLANK
                       ? piece_dropped(DROP_NO_TARGET)
                       : example_encode_texts(example, text_in(text), text_in(second));
 
@@ -124,6 +138,7 @@ static bool encode_preference(Chunk *chunk, Example *example, const RowContent *
 static bool encode_row(Chunk *chunk, Example *example, Text row, RowOrigin *origin, RowContent *content)
 {
     g_autoptr(json_t) record = chunk->format->parse_row(chunk->reading, row, &origin->line, &chunk->error);
+    bool has_label = false;
     Piece piece;
 
     if (!record || !layout_read(chunk->layout, record, content, &chunk->error))
@@ -134,6 +149,10 @@ static bool encode_row(Chunk *chunk, Example *example, Text row, RowOrigin *orig
         return encode_preference(chunk, example, content, *origin);
     if (!content->conversation.messages)
         return encode_texts(chunk, example, content, *origin);
+    if (chunk->labels && !read_label(chunk, content, &has_label))
+        return false;
+    if (chunk->labels && !has_label)
+        return skip(chunk, DROP_NO_LABEL, *origin);
     chunk->has_conversations = true;
     return example_encode_conversation(example, &content->conversation, &piece, &chunk->error) &&
            keep(chunk, piece, *origin);

@@ -22,7 +22,7 @@ typedef struct {
     GArray *ids;            /* int32_t */
     GArray *pieces;         /* Piece: what `ids` is made of */
     GArray *skipped;        /* Piece: the rows that hold nothing to use, which take no part in a split */
-    GPtrArray *label_names; /* of each piece, with `labels` */
+    GPtrArray *label_names; /* a GStrv for each piece, with `labels` */
     json_t *first_record;   /* of its file, if that is in this chunk */
     bool has_conversations;
     int changes; /* CHANGED_END_TOKEN and so on */

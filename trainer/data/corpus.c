@@ -293,7 +293,7 @@ static bool needs_marks(const Corpus *corpus, const File *file)
 {
     const CorpusSettings *settings = file->model.settings;
 
-    if (settings->kind == ROWS_PAIRED)
+    if (settings->kind == ROWS_PAIRED || settings->kind == ROWS_LABELLED)
         return false;
     if (file->layout->kind != LAYOUT_TEXTS || settings->kind != corpus->settings->kind)
         return true;
@@ -306,7 +306,7 @@ static bool choose_kind(Corpus *corpus, RowKind *kind, GError **error)
 {
     const CorpusSettings *settings = corpus->settings;
 
-    *kind = settings->kind;
+    *kind = corpus->labels && settings->labels.problem != PROBLEM_SINGLE_LABEL ? ROWS_VALUED : settings->kind;
     FOR_EACH (File, file, corpus->files)
         *kind = needs_marks(corpus, file) ? ROWS_MASKED : *kind;
     if (!settings->packing)
@@ -329,7 +329,8 @@ static bool open_outputs(Corpus *corpus, const char *const *paths, GError **erro
     SplitRules rules = settings->split;
 
     rules.parts_copies = settings->legacy_rows;
-    if (!choose_kind(corpus, &packing.kind, error))
+    if (!choose_kind(corpus, &packing.kind, error) ||
+        (packing.kind == ROWS_VALUED && !labels_open_spool(corpus->labels, paths[PART_MAIN], error)))
         return false;
     for (int part = 0; part < split_part_count(&rules); part++)
         if (!(corpus->outputs[part] = row_output_new(paths[part], packing, error)))
@@ -385,8 +386,8 @@ static GPtrArray *finish_outputs(Corpus *corpus, GError **error)
 {
     g_autoptr(GPtrArray) summaries = g_ptr_array_new_with_free_func((GDestroyNotify)row_summary_free);
 
-    if (corpus->labels)
-        labels_finish(corpus->labels);
+    if (corpus->labels && !labels_finish(corpus->labels, error))
+        return NULL;
     for (int part = 0; part < split_part_count(&corpus->settings->split); part++) {
         RowSummary *summary = row_output_finish(corpus->outputs[part], corpus->labels, error);
 

@@ -39,12 +39,12 @@ static json_t *describe_shared(const CorpusSettings *settings, const Checksum *t
     const SplitRules *split = &settings->split;
     const KnownLabels *labels = &settings->labels;
 
-    return json_pack("[[i, s, i, s], [i, i, i, i, i, b, b], [f, I, I], [o, I, b]]", RULES_VERSION, tokenizer->hex,
+    return json_pack("[[i, s, i, s], [i, i, i, i, i, b, b], [f, I, I], [o, I, b, i, b]]", RULES_VERSION, tokenizer->hex,
                      settings->end_of_text, chat_format_fingerprint(settings->chat), settings->score, settings->add_eos,
                      settings->max_length, settings->max_example_length, settings->max_target_length, settings->packing,
                      settings->legacy_rows, split->held_out_fraction, (json_int_t)split->max_rows,
                      (json_int_t)split->seed, names_to_json(labels->names), (json_int_t)labels->count,
-                     labels->are_learnt);
+                     labels->are_learnt, labels->problem, labels->are_values);
 }
 
 static json_t *describe_entry(const CorpusEntry *entry)

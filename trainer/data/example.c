@@ -313,12 +313,22 @@ static Piece encode_rendered(Example *example, const ChatTemplate *template, Tex
                : drop(example, draft, draft.is_whole ? DROP_NO_TARGET : DROP_LONG_PROMPT);
 }
 
+/* A classifier reads a conversation whole, and scores none of its tokens. */
+static Piece encode_rated(Example *example, Text text)
+{
+    Draft draft = begin(example, text, example->settings->max_length);
+    int length = length_from(example, draft.start);
+
+    return length > 0 ? conclude(example, draft, PIECE_ROW, length) : drop(example, draft, DROP_NO_TARGET);
+}
+
 bool example_encode_conversation(Example *example, const Conversation *conversation, Piece *piece, GError **error)
 {
     g_autoptr(GString) text = g_string_new(NULL);
     g_autoptr(GArray) spans = g_array_new(false, false, sizeof(ScoredSpan));
     const ChatTemplate *template = chat_format_template(example->settings->chat, conversation->tools != NULL, error);
-    ScoredTurns turns = turns_to_score(example);
+    bool is_rated = example->settings->kind == ROWS_LABELLED;
+    ScoredTurns turns = is_rated ? SCORED_WHOLE_TEXT : turns_to_score(example);
 
     if (!template)
         return false;
@@ -331,7 +341,7 @@ bool example_encode_conversation(Example *example, const Conversation *conversat
     }
     if (!chat_template_render_scored(template, conversation, turns, text, spans, error))
         return false;
-    *piece = encode_rendered(example, template, text_in(text), spans);
+    *piece = is_rated ? encode_rated(example, text_in(text)) : encode_rendered(example, template, text_in(text), spans);
     piece->hash = XXH3_64bits(text->str, text->len);
     piece->lacks_text = chat_template_omits_text(template, conversation);
     return true;

@@ -1,9 +1,12 @@
 #include "trainer/data/labels.h"
 
+#include <float.h>
+#include <inttypes.h>
 #include <math.h>
 
 #include "syncset/base/units.h"
 #include "trainer/data/formats/column_names.h"
+#include "trainer/data/label_lists.h"
 
 #define NAME_THEM "model.config.label2id"
 
@@ -22,6 +25,10 @@ struct Labels {
     GPtrArray *met;      /* the names, by provisional number */
     GStrv names;
     int32_t *classes;
+
+    FILE *spool; /* of LabelValues */
+    int64_t spooled;
+    GMappedFile *values; /* the same, once it is finished */
 };
 
 /* Only the plain spelling counts: "007" is a name. */
@@ -93,6 +100,8 @@ void labels_free(Labels *labels)
     g_ptr_array_unref(labels->met);
     g_strfreev(labels->names);
     g_free(labels->classes);
+    g_clear_pointer(&labels->spool, fclose);
+    g_clear_pointer(&labels->values, g_mapped_file_unref);
     g_free(labels);
 }
 
@@ -133,7 +142,8 @@ static bool refuse_unknown(const Labels *labels, const char *name, GError **erro
                 labels->known.are_learnt ? "" : ", or null there to take them from the data");
 }
 
-bool labels_read(const Labels *labels, Text cell, char **name, GError **error)
+/* Sets `name` to NULL for the mark of a row without a label. */
+static bool read_name(const Labels *labels, Text cell, char **name, GError **error)
 {
     if (text_bytes(cell) > MAX_LABEL_BYTES || memchr(cell.begin, '\0', text_bytes(cell)))
         return fail(error, SPIN_ERROR_INPUT,
@@ -148,17 +158,109 @@ bool labels_read(const Labels *labels, Text cell, char **name, GError **error)
     if (*name || g_str_equal(plain, "-") || g_str_equal(plain, "-1"))
         return true;
     if (is_real_number(plain, &value))
-        return fail(error, SPIN_ERROR_INPUT,
-                    "the label %s is not a whole number, and regression is not supported; if it names a class, give "
-                    "all the labels as " NAME_THEM,
-                    plain);
+        return fail(
+            error, SPIN_ERROR_INPUT,
+            "the label %s is not a whole number; if it is a score, set train.problem_type to regression, and if "
+            "it names a class, give all the labels as " NAME_THEM,
+            plain);
     if (labels->known.names)
         return refuse_unknown(labels, plain, error);
     *name = g_steal_pointer(&plain);
     return true;
 }
 
-bool labels_number(Labels *labels, const char *name, int32_t *number, GError **error)
+static guint count_labels(const Labels *labels)
+{
+    return labels->n_known ?: (guint)labels->known.count;
+}
+
+static bool check_values(const Labels *labels, GStrv items, GError **error)
+{
+    double value;
+
+    for (char **item = items; *item; item++) {
+        g_autofree char *shown = shorten_name(*item);
+
+        if (!label_item_number(*item, &value) || !(fabs(value) <= FLT_MAX))
+            return fail(error, SPIN_ERROR_INPUT,
+                        "the label \"%s\" is not a finite number, such as 3.8; mend the row, or remove it", shown);
+        if (labels->known.problem == PROBLEM_MULTI_LABEL && (value < 0 || value > 1))
+            return fail(error, SPIN_ERROR_INPUT,
+                        "the label %s is not from 0 to 1; if it is a score, set train.problem_type to regression",
+                        shown);
+    }
+    return g_strv_length(items) == count_labels(labels) ||
+           fail(error, SPIN_ERROR_INPUT, "the row has %u value%s, but the model or its training data has %u",
+                g_strv_length(items), g_strv_length(items) == 1 ? "" : "s", count_labels(labels));
+}
+
+/* An id that comes twice shows a list of 0s and 1s with a fault, or ratings. */
+static bool read_names(const Labels *labels, GStrv written, GStrv *names, GError **error)
+{
+    g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+    for (char **item = written; *item; item++) {
+        g_autofree char *name = NULL;
+        double value = 0;
+        bool is_number = label_item_number(*item, &value);
+
+        if (isnan(value))
+            return fail(error, SPIN_ERROR_INPUT, "one of the labels is NaN or null; mend the row, or remove it");
+        if (**item && !read_name(labels, text_of_string(*item), &name, error))
+            return false;
+        if (name && g_hash_table_add(seen, g_strdup(name)))
+            g_strv_builder_add(kept, name);
+        else if (name && is_number)
+            return fail(
+                error, SPIN_ERROR_INPUT,
+                "the id %s comes twice; lists hold the ids of labels, unless all have one length and only 0 and 1",
+                *item);
+    }
+    *names = g_strv_builder_end(kept);
+    return true;
+}
+
+/* A decimal comma must not make two scores of one, nor a comma in a known name two labels. */
+static bool read_list(const Labels *labels, Text cell, GStrv *items, GError **error)
+{
+    g_autofree char *text = g_strstrip(g_strndup(cell.begin, text_bytes(cell)));
+    bool is_one = labels->known.problem == PROBLEM_REGRESSION ? !label_cell_has_brackets(text)
+                                                              : g_hash_table_contains(labels->known_names, text);
+    g_auto(GStrv) written = is_one ? g_strdupv((char *[]){text, NULL}) : label_cell_split(text);
+
+    if (g_str_equal(text, "-"))
+        return true;
+    if (!labels->known.are_values)
+        return read_names(labels, written, items, error);
+    return check_values(labels, written, error) && (*items = g_steal_pointer(&written));
+}
+
+bool labels_read(const Labels *labels, Text cell, GStrv *items, GError **error)
+{
+    g_autofree char *name = NULL;
+
+    *items = NULL;
+    if (labels->known.problem != PROBLEM_SINGLE_LABEL)
+        return read_list(labels, cell, items, error);
+    if (!read_name(labels, cell, &name, error))
+        return false;
+    *items = name ? g_strdupv((char *[]){name, NULL}) : NULL;
+    return true;
+}
+
+void labels_spread(const Labels *labels, GStrv items, float *values)
+{
+    for (guint i = 0; i < labels->n_known; i++) {
+        double value;
+
+        if (!labels->known.are_values || !label_item_number(items[i], &value))
+            value = g_strv_contains((const char *const *)items, labels->known.names[i]);
+        values[i] = (float)value;
+    }
+}
+
+static bool number_name(Labels *labels, const char *name, int32_t *number, GError **error)
 {
     void *found;
 
@@ -174,6 +276,40 @@ bool labels_number(Labels *labels, const char *name, int32_t *number, GError **e
     }
     *number = GPOINTER_TO_INT(found);
     return true;
+}
+
+bool labels_open_spool(Labels *labels, const char *beside, GError **error)
+{
+    return (labels->spool = open_spool(beside)) || fail_errno(error, "cannot write beside %s", beside);
+}
+
+static bool spool_values(Labels *labels, GStrv items, int32_t *number, GError **error)
+{
+    g_autofree LabelValue *list = g_new0(LabelValue, g_strv_length(items) + 1);
+    int32_t count = 0;
+
+    for (int32_t i = 0; items[i]; i++) {
+        int32_t label = i;
+        double value = 1;
+
+        if (labels->known.are_values ? !label_item_number(items[i], &value)
+                                     : !number_name(labels, items[i], &label, error))
+            return false;
+        if (value != 0)
+            list[++count] = (LabelValue){label, (float)value};
+    }
+    list->label = count++;
+    *number = (int32_t)labels->spooled;
+    labels->spooled += count;
+    if (labels->spooled > INT32_MAX)
+        return fail(error, SPIN_ERROR_INPUT, "the rows have more than %d values; use fewer of them", INT32_MAX);
+    return fwrite(list, sizeof *list, count, labels->spool) == (size_t)count ||
+           fail_errno(error, "cannot store the labels");
+}
+
+bool labels_number(Labels *labels, GStrv items, int32_t *number, GError **error)
+{
+    return labels->spool ? spool_values(labels, items, number, error) : number_name(labels, *items, number, error);
 }
 
 static bool all_are_numbers(const GPtrArray *names, int64_t least, int64_t most)
@@ -201,7 +337,7 @@ static GStrv order_learnt(const Labels *labels)
 
     if (all_are_numbers(labels->met, 0, labels->known.count - 1)) {
         for (int64_t i = 0; i < labels->known.count; i++)
-            g_ptr_array_add(names, g_strdup_printf("%" G_GINT64_FORMAT, i));
+            g_ptr_array_add(names, g_strdup_printf("%s%" PRId64, labels->known.are_values ? "LABEL_" : "", i));
     } else {
         FOR_EACH (char, name, labels->met)
             g_ptr_array_add(names, g_strdup(name));
@@ -212,7 +348,7 @@ static GStrv order_learnt(const Labels *labels)
     return (GStrv)g_ptr_array_free(names, false);
 }
 
-void labels_finish(Labels *labels)
+bool labels_finish(Labels *labels, GError **error)
 {
     void *number;
 
@@ -221,6 +357,8 @@ void labels_finish(Labels *labels)
     for (int32_t class = 0; labels->names[class]; class ++)
         if (g_hash_table_lookup_extended(labels->numbers, labels->names[class], NULL, &number))
             labels->classes[GPOINTER_TO_INT(number)] = class;
+    return !labels->spool || ((fflush(labels->spool) == 0 || fail_errno(error, "cannot store the labels")) &&
+                              (labels->values = g_mapped_file_new_from_fd(fileno(labels->spool), false, error)));
 }
 
 char *labels_find_likely_typo(const char *const *names)
@@ -235,6 +373,11 @@ char *labels_find_likely_typo(const char *const *names)
         g_autofree char *key = likeness(name);
         const char *twin = g_hash_table_lookup(by_likeness, key);
 
+        if (label_cell_has_brackets(name) && strchr(name, ','))
+            return g_strdup_printf(
+                "the label \"%s\" is one class; if it is a list of labels, set train.problem_type to "
+                "multi_label_classification",
+                name);
         if (twin)
             return g_strdup_printf("the labels \"%s\" and \"%s\" are two classes; they are one if " NAME_THEM
                                    " has only one of them",
@@ -259,5 +402,10 @@ GStrv labels_names(const Labels *labels)
 
 const int32_t *labels_classes(const Labels *labels)
 {
-    return labels->classes;
+    return labels->known.are_values ? NULL : labels->classes;
+}
+
+const LabelValue *labels_values(const Labels *labels)
+{
+    return labels->values ? (const LabelValue *)g_mapped_file_get_contents(labels->values) : NULL;
 }

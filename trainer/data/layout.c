@@ -206,13 +206,37 @@ static bool use_preferences(Layout *layout, const CorpusSettings *settings, cons
     return use_chat(layout, LAYOUT_PREFERENCE, settings, prompt, error);
 }
 
+bool layout_finds_pairs(const CorpusSettings *settings, const DataSource *source)
+{
+    g_auto(Peek) peek = peek_at(settings, source, (const char *const[]){"chosen", "rejected", "label", NULL});
+
+    return cell_of(peek.record, "chosen") && cell_of(peek.record, "rejected") && !cell_of(peek.record, "label");
+}
+
+/* Returns the column of the conversations that a classifier reads, or NULL if it reads texts. */
+static const char *find_rated_messages(const CorpusSettings *settings, const DataSource *source)
+{
+    if (settings->messages || settings->text || settings->text_pair || !settings->prefers_conversations ||
+        !source->format->is_table)
+        return settings->messages;
+
+    g_auto(Peek) peek = peek_at(
+        settings, source, (const char *const[]){"messages", "conversations", "conversation", DEFAULT_COLUMN, NULL});
+
+    return cell_of(peek.record, DEFAULT_COLUMN) ? NULL : find_messages(peek.record);
+}
+
 /* A lone column of labels or targets is not the text, so only plain rows go by the first row. */
 static bool choose(Layout *layout, const CorpusSettings *settings, const DataSource *source, GError **error)
 {
     RowTemplate **templates = layout->templates;
+    const char *rated = settings->label ? find_rated_messages(settings, source) : NULL;
 
     if (settings->kind == ROWS_PAIRED)
         return use_preferences(layout, settings, source, error);
+    if (rated)
+        return use_chat(layout, LAYOUT_MESSAGES, settings, rated, error) &&
+               use_column(layout, &templates[USE_LABEL], "data.label", settings->label, error);
     if (settings->messages)
         return use_messages(layout, settings, source, error);
     if (settings->prompt || settings->completion)
@@ -227,7 +251,8 @@ static bool choose(Layout *layout, const CorpusSettings *settings, const DataSou
 
 Layout *layout_new(const CorpusSettings *settings, const DataSource *source, GError **error)
 {
-    g_autoptr(Layout) layout = NEW(Layout, .wanted = g_ptr_array_new());
+    g_autoptr(Layout) layout =
+        NEW(Layout, .wanted = g_ptr_array_new(), .takes_label_lists = settings->labels.problem != PROBLEM_SINGLE_LABEL);
 
     if (!choose(layout, settings, source, error))
         return NULL;
@@ -266,8 +291,26 @@ void row_content_clear(RowContent *content)
     conversation_clear(&content->rejected);
 }
 
+bool layout_read_label(const Layout *layout, const json_t *record, GString *text, Filled *filled, GError **error)
+{
+    const json_t *cell;
+
+    if (!row_template_cell(layout->templates[USE_LABEL], record, &cell, error))
+        return false;
+    if (!json_is_array(cell) || !layout->takes_label_lists)
+        return row_template_fill(layout->templates[USE_LABEL], record, text, filled, error);
+
+    g_autofree char *list = json_to_line(cell);
+
+    g_string_assign(text, list);
+    *filled = FILLED_TEXT;
+    return true;
+}
+
 static bool fill(const Layout *layout, const json_t *record, TextUse use, RowContent *content, GError **error)
 {
+    if (use == USE_LABEL && layout->templates[use])
+        return layout_read_label(layout, record, content->texts[use], &content->filled[use], error);
     return !layout->templates[use] ||
            row_template_fill(layout->templates[use], record, content->texts[use], &content->filled[use], error);
 }
@@ -300,7 +343,8 @@ static bool read_messages(const Layout *layout, const json_t *record, RowContent
 {
     const json_t *cell;
 
-    if (!row_template_cell(layout->templates[USE_TEXT], record, &cell, error))
+    if (!row_template_cell(layout->templates[USE_TEXT], record, &cell, error) ||
+        !fill(layout, record, USE_LABEL, content, error))
         return false;
     /* This refuses a missing column as any other is refused. A table has no null, only an empty cell. */
     if (!cell || json_is_null(cell) || (json_is_string(cell) && !json_string_length(cell)))

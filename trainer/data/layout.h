@@ -29,10 +29,13 @@ typedef struct {
     GPtrArray *wanted;              /* for Reading.wanted */
     char *assumed_header;           /* The first row, if only its place made it the header; or NULL. */
     const char *column_beside_text; /* If the spec names neither `text` nor this other layout's column; or NULL. */
+    bool takes_label_lists;
 } Layout;
 
 /* Uses the settings that corpus_settings_adopt() sets. It may read the first row, but leaves its faults alone. */
 Layout *layout_new(const CorpusSettings *settings, const DataSource *source, GError **error);
+/* Whether the first row has a chosen and a rejected answer, and no label. */
+bool layout_finds_pairs(const CorpusSettings *settings, const DataSource *source);
 void layout_free(Layout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
 
@@ -49,5 +52,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RowContent, row_content_clear)
 
 /* Any thread may call it. A row that has a null in place of its turns has a text that is FILLED_NULL. */
 bool layout_read(const Layout *layout, const json_t *record, RowContent *content, GError **error);
+/* Reads only the label. A list becomes its JSON. */
+bool layout_read_label(const Layout *layout, const json_t *record, GString *text, Filled *filled, GError **error);
 /* After a file's last row, refuses a column that was in none of them. `record` is one of those rows. */
 bool layout_check_columns(const Layout *layout, const json_t *record, GError **error);

@@ -40,6 +40,7 @@ const RowOrigin *row_summary_first(const RowSummary *summary, const char *what)
 struct RowOutput {
     RowWriter *writer;
     Packing packing;
+    char *path;
     Packer *packer;
 
     RowCounts counts;
@@ -59,6 +60,8 @@ static bool write_row(Row row, void *data, GError **error)
     summary->data.tokens += row.length;
     summary->longest_row = MAX(summary->longest_row, row_extent(kind, row));
     output->targets += row_scored_tokens(kind, row);
+    if (kind == ROWS_VALUED)
+        return row_writer_add(output->writer, row, error);
     if ((guint)row.label >= output->label_rows->len)
         g_array_set_size(output->label_rows, row.label + 1);
     g_array_index(output->label_rows, int64_t, row.label)++;
@@ -72,7 +75,7 @@ RowOutput *row_output_new(const char *path, Packing packing, GError **error)
     if (!writer)
         return NULL;
 
-    RowOutput *output = NEW(RowOutput, writer, packing, .summary = codec_new(&row_summary_codec),
+    RowOutput *output = NEW(RowOutput, writer, packing, g_strdup(path), .summary = codec_new(&row_summary_codec),
                             .label_rows = g_array_new(false, true, sizeof(int64_t)));
 
     output->packer = packer_new(packing, write_row, output);
@@ -84,6 +87,7 @@ void row_output_free(RowOutput *output)
     if (!output)
         return;
     row_writer_free(output->writer);
+    g_free(output->path);
     packer_free(output->packer);
     row_summary_free(output->summary);
     g_array_unref(output->label_rows);
@@ -171,10 +175,25 @@ static void summarize_labels(const GArray *label_rows, const Labels *labels, Dat
             g_array_index(label_rows, int64_t, label);
 }
 
+/* Which labels a row has is known only in the finished file. */
+static bool count_valued_rows(const char *path, GArray *label_rows, GError **error)
+{
+    g_autoptr(RowFile) file = row_file_open(path, error);
+
+    for (int64_t i = 0; file && i < row_file_count(file); i++) {
+        Row row = row_file_row(file, i);
+
+        for (const LabelValue *v = row.values; v < row.values + row.label; v++)
+            g_array_index(label_rows, int64_t, v->label)++;
+    }
+    return file != NULL;
+}
+
 RowSummary *row_output_finish(RowOutput *output, const Labels *labels, GError **error)
 {
     RowSummary *summary = output->summary;
 
+    row_writer_take_values(output->writer, labels ? labels_values(labels) : NULL);
     if (!packer_finish(output->packer, error) ||
         !row_writer_finish(output->writer, labels ? labels_classes(labels) : NULL, error))
         return NULL;
@@ -184,5 +203,7 @@ RowSummary *row_output_finish(RowOutput *output, const Labels *labels, GError **
         summarize_labels(output->label_rows, labels, &summary->data);
     else if (output->has_prompts)
         summary->data.target_tokens = output->targets;
+    if (output->packing.kind == ROWS_VALUED && !count_valued_rows(output->path, summary->data.label_rows, error))
+        return NULL;
     return g_steal_pointer(&output->summary);
 }

@@ -2,6 +2,7 @@
  * A row file is a Header, the rows' tokens end to end (int32), padding to 8 bytes, an Entry for each row, and one that
  * starts at the number of tokens. All is little-endian. Format 1 lacks the last 8 bytes of the Header and of each
  * Entry. Format 3 ends with a TokenMark for each token, in one byte. A pair has its `second` in place of the label.
+ * ROWS_VALUED end with their LabelValues, and have the place of their first in place of the label.
  */
 #include "trainer/data/rows.h"
 
@@ -32,13 +33,16 @@ struct RowFile {
     Header header;
     const int32_t *tokens;
     const char *entries;
-    const uint8_t *marks; /* or NULL */
+    const uint8_t *marks;     /* or NULL */
+    const LabelValue *values; /* likewise */
+    int64_t n_values;
 };
 
 struct RowWriter {
     char *path;
     FILE *file;
-    FILE *entries, *marks; /* nameless files, appended to `file` at the end */
+    FILE *entries, *marks; /* nameless files, appended to `file` at the end; the second takes values too */
+    const LabelValue *table;
     Header header;
     bool finished;
 };
@@ -55,7 +59,7 @@ int row_scored_tokens(RowKind kind, Row row)
     if (kind == ROWS_PAIRED)
         return row.length - 2 * row.split;
     if (kind != ROWS_MASKED)
-        return kind == ROWS_LABELLED ? 1 : row.length - MAX(row.split, 1);
+        return row_kind_has_labels(kind) ? 1 : row.length - MAX(row.split, 1);
     for (int i = 0; i < row.length; i++)
         scored += row.marks[i] == MARK_SCORED;
     return scored;
@@ -63,7 +67,8 @@ int row_scored_tokens(RowKind kind, Row row)
 
 bool row_is_scored(RowKind kind, Row row, int index)
 {
-    return kind == ROWS_MASKED ? row.marks[index] == MARK_SCORED : kind != ROWS_LABELLED && index >= MAX(row.split, 1);
+    return kind == ROWS_MASKED ? row.marks[index] == MARK_SCORED
+                               : !row_kind_has_labels(kind) && index >= MAX(row.split, 1);
 }
 
 int row_extent(RowKind kind, Row row)
@@ -87,6 +92,15 @@ Row row_take_example(Row *rest)
         example.length = (int)(next - rest->marks);
     *rest = (Row){rest->ids + example.length, rest->length - example.length, .marks = next};
     return example;
+}
+
+void row_spread_values(Row row, float *values, int32_t count)
+{
+    memset(values, 0, count * sizeof *values);
+    for (const LabelValue *v = row.values; v < row.values + row.label; v++) {
+        g_assert(v->label >= 0 && v->label < count);
+        values[v->label] = v->value;
+    }
 }
 
 static bool marks_are_sound(Row row)
@@ -133,12 +147,21 @@ static int64_t marks_bytes(const Header *header)
     return header->kind == ROWS_MASKED ? header->tokens : 0;
 }
 
+static int64_t bytes_before_values(const Header *header)
+{
+    return (int64_t)(header_bytes(header) + padded_tokens(header) * sizeof(int32_t) +
+                     (header->rows + 1) * entry_bytes(header)) +
+           marks_bytes(header);
+}
+
 static bool size_fits(const Header *header, int64_t bytes)
 {
-    return header->rows >= 0 && header->rows < bytes && header->tokens >= 0 && header->tokens < bytes &&
-           header_bytes(header) + padded_tokens(header) * sizeof(int32_t) + (header->rows + 1) * entry_bytes(header) +
-                   marks_bytes(header) ==
-               (size_t)bytes;
+    if (header->rows < 0 || header->rows >= bytes || header->tokens < 0 || header->tokens >= bytes)
+        return false;
+
+    int64_t rest = bytes - bytes_before_values(header);
+
+    return header->kind == ROWS_VALUED ? rest >= 0 && rest % sizeof(LabelValue) == 0 : rest == 0;
 }
 
 static Entry entry_at(const RowFile *file, int64_t index)
@@ -149,11 +172,19 @@ static Entry entry_at(const RowFile *file, int64_t index)
     return entry;
 }
 
+static bool values_fit(const RowFile *file)
+{
+    for (int64_t i = 0; i < file->header.rows; i++)
+        if (entry_at(file, i).label > entry_at(file, i + 1).label)
+            return false;
+    return entry_at(file, 0).label == 0 && entry_at(file, file->header.rows).label == file->n_values;
+}
+
 static bool entries_fit(const RowFile *file)
 {
     const Header *header = &file->header;
 
-    if (entry_at(file, 0).start != 0)
+    if (entry_at(file, 0).start != 0 || (file->values && !values_fit(file)))
         return false;
     for (int64_t i = 0; i < header->rows; i++) {
         int64_t start = entry_at(file, i).start, end = entry_at(file, i + 1).start;
@@ -194,6 +225,10 @@ static bool map_rows(RowFile *file, const char *path, GError **error)
     file->entries = (const char *)(file->tokens + padded_tokens(header));
     if (header->kind == ROWS_MASKED)
         file->marks = (const uint8_t *)content + bytes - marks_bytes(header);
+    if (header->kind == ROWS_VALUED) {
+        file->values = (const LabelValue *)(content + bytes_before_values(header));
+        file->n_values = (const LabelValue *)(content + bytes) - file->values;
+    }
     return entries_fit(file) || fail(error, SPIN_ERROR_DAMAGED, "%s has a damaged index of rows", path);
 }
 
@@ -233,10 +268,17 @@ Row row_file_row(const RowFile *file, int64_t index)
 
     Entry entry = entry_at(file, index);
     bool is_pair = file->header.kind == ROWS_PAIRED;
+    Entry next = entry_at(file, index + 1);
 
-    return (Row){
-        file->tokens + entry.start, (int)(entry_at(file, index + 1).start - entry.start), entry.split,
-        is_pair ? 0 : entry.label,  file->marks ? file->marks + entry.start : NULL,       is_pair ? entry.label : 0};
+    if (file->values)
+        return (Row){file->tokens + entry.start, (int)(next.start - entry.start), entry.split, next.label - entry.label,
+                     .values = file->values + entry.label};
+    return (Row){file->tokens + entry.start,
+                 (int)(next.start - entry.start),
+                 entry.split,
+                 is_pair ? 0 : entry.label,
+                 file->marks ? file->marks + entry.start : NULL,
+                 is_pair ? entry.label : 0};
 }
 
 static bool put(const RowWriter *writer, FILE *file, const void *data, size_t bytes, GError **error)
@@ -297,8 +339,30 @@ static bool seek_start(const RowWriter *writer, FILE *file, GError **error)
     return fseek(file, 0, SEEK_SET) == 0 || fail_errno(error, "cannot write %s", writer->path);
 }
 
+void row_writer_take_values(RowWriter *writer, const LabelValue *table)
+{
+    writer->table = table;
+}
+
+/* `classes` is for labels that were read as names. `count` is that of the values so far. */
+static bool spool_values(RowWriter *writer, Entry *entry, const int32_t *classes, int32_t *count, GError **error)
+{
+    const LabelValue *list = writer->table + entry->label;
+
+    entry->label = *count;
+    if (__builtin_add_overflow(*count, list->label, count))
+        return fail(error, SPIN_ERROR_INPUT, "the rows have more than %d values; use fewer of them", INT32_MAX);
+    for (const LabelValue *v = list + 1; v <= list + list->label; v++)
+        if (!put(writer, writer->marks, &(LabelValue){classes ? classes[v->label] : v->label, v->value}, sizeof *v,
+                 error))
+            return false;
+    return true;
+}
+
 static bool append_entries(RowWriter *writer, const int32_t *classes, GError **error)
 {
+    int32_t values = 0;
+
     if (!seek_start(writer, writer->entries, error))
         return false;
     for (int64_t i = 0; i < writer->header.rows; i++) {
@@ -306,12 +370,14 @@ static bool append_entries(RowWriter *writer, const int32_t *classes, GError **e
 
         if (fread(&entry, entry_bytes(&writer->header), 1, writer->entries) != 1)
             return fail_errno(error, "cannot write %s", writer->path);
-        if (classes)
+        if (writer->table && !spool_values(writer, &entry, classes, &values, error))
+            return false;
+        if (classes && !writer->table)
             entry.label = classes[entry.label];
         if (!put_entry(writer, writer->file, entry, error))
             return false;
     }
-    return put_entry(writer, writer->file, (Entry){writer->header.tokens}, error);
+    return put_entry(writer, writer->file, (Entry){writer->header.tokens, .label = values}, error);
 }
 
 static bool append_marks(RowWriter *writer, GError **error)

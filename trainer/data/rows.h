@@ -20,6 +20,7 @@ typedef enum {
     ROWS_LABELLED,   /* those of type 0, and those of type 1; the label is the target */
     ROWS_MASKED,     /* no split: one or more examples, whose `marks` say which tokens are targets */
     ROWS_PAIRED,     /* two examples, each one prompt and an answer: the chosen one, and then the rejected one */
+    ROWS_VALUED,     /* as in ROWS_LABELLED, but each label has a value: a score, or whether it applies */
     N_ROW_KINDS,
 } RowKind;
 
@@ -30,14 +31,26 @@ typedef enum {
     MARK_FIRST, /* The first token of an example, and so of a row. Nothing predicts it. */
 } TokenMark;
 
+/* This is stored too. A row leaves out the labels whose value is 0. */
+typedef struct {
+    int32_t label;
+    float value;
+} LabelValue;
+
 typedef struct {
     const int32_t *ids;
     int length;
     int split;
     int32_t label;
-    const uint8_t *marks; /* A TokenMark for each token in ROWS_MASKED, and NULL in the other kinds. */
-    int second;           /* Where the second example of ROWS_PAIRED starts, and 0 in the other kinds. */
+    const uint8_t *marks;     /* A TokenMark for each token in ROWS_MASKED, and NULL in the other kinds. */
+    int second;               /* Where the second example of ROWS_PAIRED starts, and 0 in the other kinds. */
+    const LabelValue *values; /* In a file of ROWS_VALUED, where `label` says how many there are. */
 } Row;
+
+static inline bool row_kind_has_labels(RowKind kind)
+{
+    return kind == ROWS_LABELLED || kind == ROWS_VALUED;
+}
 
 static inline int row_format(RowKind kind)
 {
@@ -54,6 +67,9 @@ bool row_is_scored(RowKind kind, Row row, int index);
 int row_extent(RowKind kind, Row row);
 /* Takes the first example off the front of a row. A row that has no marks and is no pair is one example. */
 Row row_take_example(Row *rest);
+
+/* Writes the value of each of `count` labels. */
+void row_spread_values(Row row, float *values, int32_t count);
 
 typedef struct RowFile RowFile;
 
@@ -77,6 +93,11 @@ typedef struct RowWriter RowWriter;
 RowWriter *row_writer_new(const char *path, RowKind kind, GError **error);
 /* The row must have a target. */
 bool row_writer_add(RowWriter *writer, Row row, GError **error);
+/*
+ * Before ROWS_VALUED are finished, this gives them their values, which it borrows: `table[label].label` counts those
+ * that follow there.
+ */
+void row_writer_take_values(RowWriter *writer, const LabelValue *table);
 /* Labels can be numbered only once all are known: the file gets `classes[label]` for each. NULL leaves them. */
 bool row_writer_finish(RowWriter *writer, const int32_t *classes, GError **error);
 /* Removes the file unless it was finished. */

@@ -106,9 +106,9 @@ static bool stand_in_for_reference(const FileReader *r, json_t *record)
 
 static bool read_label(const Asker *a, const GString *cell, Question *question, GError **error)
 {
-    g_autofree char *name = NULL;
+    g_auto(GStrv) items = NULL;
 
-    if (!labels_read(a->labels, text_in(cell), &name, NULL)) {
+    if (!labels_read(a->labels, text_in(cell), &items, NULL)) {
         g_autofree char *shown = shorten_name(cell->str), *listed = join_names((const char *const *)a->label_names);
 
         return fail(
@@ -116,6 +116,8 @@ static bool read_label(const Asker *a, const GString *cell, Question *question, 
             "the label \"%s\" is not one of the model's (%s); mend the row, or name another column with --label", shown,
             listed);
     }
+    const char *name = items ? *items : NULL;
+
     while (name && !g_str_equal(name, a->label_names[question->label]))
         question->label++;
     question->reference = name ? g_string_new(name) : NULL;
