@@ -101,7 +101,7 @@ static void column_sums(Operands *o)
 
 static void normalize(Operands *o, int rows, int width, bool trains_weight)
 {
-    NormArgs args = {.epsilon = 1e-5F};
+    NormArgs args = {.subtracts_mean = true, .epsilon = 1e-5F};
 
     args.x = operands_matrix(o, random_normal, TYPE_F32, rows, width, 1);
     args.y = operands_matrix(o, random_normal, TYPE_F32, rows, width, 2);

@@ -13,7 +13,7 @@ test_a_faulty_kernel_stops_a_job_by_name() {
   emulate_gpus
   gpu_node $spare_gpus
   spinctl apply here.yaml
-  for fault in elementwise:rope norm:layer_norm_backward attention:attention; do
+  for fault in rope:rope norm:layer_norm_backward attention:attention; do
     tiny_on_gpus "${fault%:*}" 2 "env: {SPIN_CUDA_MODULE: $build/tests/cuda/libfaulty_${fault%:*}.so}"
     exits 1 "failed the self-test of ${fault#*:} in fp32" spinctl apply "${fault%:*}.yaml" --wait
     same "$(status "${fault%:*}" '[.attempt, .step]')" '[1,0]'
@@ -61,7 +61,7 @@ test_node_check_replaces_a_verdict() {
   spinctl resume job
   succeeds job
   same "$(self_tests_of job)" 0
-  exits 1 'failed the self-test of rope' spinctl node check --env "SPIN_CUDA_MODULE=$build/tests/cuda/libfaulty_elementwise.so"
+  exits 1 'failed the self-test of rope' spinctl node check --env "SPIN_CUDA_MODULE=$build/tests/cuda/libfaulty_rope.so"
   has "$(findings --env SPIN_EMULATED_GPU=75)" 'it has no bf16, so use fp16'
   has "$(findings --env SPIN_EMULATED_NCCL=old)" "here NCCL warning: only jobs of one rank can run: this node's NCCL is too old"
   has "$(findings --env SPIN_EMULATED_DRIVER=12040)" "GPU 60 failed: this node's NVIDIA driver is for CUDA 12.4"

@@ -68,7 +68,9 @@ typedef struct {
 
 typedef struct {
     Matrix x, y;
-    const float *weight, *bias; /* without a bias it is an RMS norm, which takes the mean to be 0 */
+    const float *weight, *bias; /* The bias is optional. */
+    float weight_offset;        /* It is added to each weight. */
+    bool subtracts_mean;        /* Otherwise it is an RMS norm, which takes the mean to be 0. */
     float epsilon;
     float *moments; /* [rows, 2]: each row's mean and inverse deviation, for the backward pass */
     Matrix dy, dx;
@@ -93,14 +95,37 @@ typedef struct {
 
 #define MAX_HEAD_WIDTH 256
 
-/* RoPE: in each head, rotates elements i and i + head_width / 2 by position * frequencies[i]. y may be x. */
+/* In each head, RoPE rotates elements i and i + rotary_width / 2 by position * frequency i, and scales them. */
+typedef struct {
+    int head_width, rotary_width;
+    float scale;
+    float frequencies[2][MAX_HEAD_WIDTH / 2]; /* in radians a position, for short rows and for long ones */
+    int longest_short_row;                    /* in tokens; 0 if all rows are short */
+    bool last_token_is_unread;                /* A row's last token is only a target, but counts for its length. */
+} Rope;
+
+/* y may be x, and must be if only a part of each head is rotated. */
 typedef struct {
     Matrix x, y;
-    const int32_t *positions;
-    const float *frequencies; /* host memory */
-    int head_width;
+    const Rope *rope; /* host memory */
+    Rows rows;
+    int long_from; /* Unless it is 0, rows of this length or more are long. */
     bool backward; /* rotates the other way */
 } RopeArgs;
+
+PORTABLE bool rope_row_is_long(const RopeArgs *args, int64_t token)
+{
+    return args->long_from && row_length(&args->rows, args->rows.row_of[token]) >= args->long_from;
+}
+
+/* An RMS norm of each head of rope.x, and then a RoPE of the whole head. The backward pass needs only x. */
+typedef struct {
+    RopeArgs rope;
+    const float *weight;
+    float weight_offset, epsilon;
+    Matrix dy, dx;
+    Matrix dweight_terms; /* optional, [tokens, head_width]: each token's part of the weight's gradient */
+} HeadNormArgs;
 
 /* `to` has the shape of the view, and does not accumulate. */
 typedef struct {
@@ -221,6 +246,8 @@ typedef struct {
     void (*activate)(Device *, const ActivateArgs *);
     void (*activate_backward)(Device *, const ActivateArgs *);
     void (*rope)(Device *, const RopeArgs *);
+    void (*head_norm)(Device *, const HeadNormArgs *);
+    void (*head_norm_backward)(Device *, const HeadNormArgs *);
     void (*attention)(Device *, const AttentionArgs *);
     void (*attention_backward)(Device *, const AttentionArgs *);
     void (*cross_entropy)(Device *, const CrossEntropyArgs *);

@@ -197,7 +197,8 @@ static void normalize(Operands *o, bool backward)
     };
 
     for (int is_rms = 0; is_rms < 2; is_rms++) {
-        NormArgs args = {normal(o, TYPE_F32, ROWS, WIDTH), .epsilon = 1e-5F};
+        NormArgs args = {normal(o, TYPE_F32, ROWS, WIDTH), .weight_offset = (float)is_rms, .subtracts_mean = !is_rms,
+                         .epsilon = 1e-5F};
 
         args.y = normal(o, o->type, ROWS, WIDTH);
         args.weight = floats(o, WIDTH);
@@ -246,20 +247,58 @@ static void activate_backward(Operands *o)
     run_activations(o, o->device->kernels->activate_backward);
 }
 
+static Rope two_speed_rope(int head_width, int rotary_width)
+{
+    Rope rope = {head_width, rotary_width, .scale = 1.2F};
+
+    for (int i = 0; i < rotary_width / 2; i++) {
+        rope.frequencies[false][i] = powf(1e4F, -2.F * (float)i / (float)rotary_width);
+        rope.frequencies[true][i] = rope.frequencies[false][i] / 3;
+    }
+    return rope;
+}
+
+/* Only the last of the rows is long. */
 static void rope(Operands *o)
 {
-    enum {
-        HEAD_WIDTH = 64
-    };
-    float frequencies[HEAD_WIDTH / 2];
-
-    for (int i = 0; i < HEAD_WIDTH / 2; i++)
-        frequencies[i] = powf(1e4F, -2.F * (float)i / HEAD_WIDTH);
     for (int backward = 0; backward < 2; backward++) {
-        Matrix x = normal(o, o->type, TOKENS, 3 * HEAD_WIDTH);
+        Rope rope = two_speed_rope(64, backward ? 64 : 44);
+        Matrix x = normal(o, o->type, TOKENS, 3 * rope.head_width);
 
-        RUN_KERNEL(o, rope, &(RopeArgs){x, x, ragged_rows(o).positions, frequencies, HEAD_WIDTH, backward});
+        RUN_KERNEL(o, rope, &(RopeArgs){x, x, &rope, ragged_rows(o), .long_from = 42, backward});
     }
+}
+
+/* On a GPU the first heads fill their lanes, and the others leave some idle. Neither count fills a warp's last turn. */
+static void normalize_heads(Operands *o, void (*kernel)(Device *, const HeadNormArgs *), bool backward)
+{
+    enum {
+        ROWS = 45
+    };
+    static const int widths[] = {128, 76}, heads[] = {5, 3};
+
+    for (int i = 0; i < 2; i++) {
+        Rope rope = two_speed_rope(widths[i], widths[i]);
+        HeadNormArgs args = {{.rope = &rope, .long_from = 42, .backward = backward}, .weight_offset = (float)i, 1e-5F};
+        Matrix *operands[] = {&args.rope.x, &args.rope.y, &args.dy, &args.dx};
+
+        args.rope.rows = ragged_rows(o);
+        args.weight = floats(o, widths[i]);
+        for (int k = 0; k < 4; k++)
+            *operands[k] = normal(o, o->type, ROWS, heads[i] * widths[i]);
+        args.dweight_terms = normal(o, TYPE_F32, ROWS, widths[i]);
+        kernel(o->device, &args);
+    }
+}
+
+static void head_norm(Operands *o)
+{
+    normalize_heads(o, o->device->kernels->head_norm, false);
+}
+
+static void head_norm_backward(Operands *o)
+{
+    normalize_heads(o, o->device->kernels->head_norm_backward, true);
 }
 
 static void attend(Operands *o, AttentionShape shape, int width, Rows rows, bool backward)
@@ -391,6 +430,8 @@ const SelfTestCase self_test_cases[] = {
     {"activate", activate},
     {"activate_backward", activate_backward},
     {"rope", rope},
+    {"head_norm", head_norm},
+    {"head_norm_backward", head_norm_backward},
     {"attention", attention, .rounds_inside = true},
     {"attention_backward", attention_backward, .rounds_inside = true},
     {"cross_entropy", cross_entropy},

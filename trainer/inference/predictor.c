@@ -29,6 +29,7 @@ typedef enum {
     STARTS,
     KEY_STARTS,
     KEY_ENDS,
+    TEXT_ENDS,
     N_ARRAYS,
 } Array;
 
@@ -36,6 +37,7 @@ typedef struct {
     bool is_busy;
     GArray *text; /* of int32_t */
     int32_t type_zero;
+    bool is_long;          /* The cache has its tokens as those of a long text. */
     int32_t read[N_SIDES]; /* tokens that passes have brought */
     int32_t next_answer;   /* the token that a decoder reads next */
     int row;               /* in the last pass */
@@ -157,6 +159,7 @@ static void point_at_arrays(Predictor *p)
         sequence->places = on_device(p, side, PLACES);
         sequence->so_far.starts = on_device(p, side, KEY_STARTS);
         sequence->so_far.ends = on_device(p, side, KEY_ENDS);
+        sequence->text_ends = on_device(p, side, TEXT_ENDS);
     }
     p->batch.ids = on_device(p, SIDE_TEXT, IDS);
     p->batch.types = on_device(p, SIDE_TEXT, TYPES);
@@ -223,10 +226,16 @@ static int32_t cache_start(const Predictor *p, const Slot *slot, Side side)
     return (int32_t)(slot - p->slots) * slot_tokens(p, side);
 }
 
+static bool is_long(const Predictor *p, int64_t tokens)
+{
+    return p->placed.model->longest_short_text && tokens > p->placed.model->longest_short_text;
+}
+
 /* A prompt's last token is always read, for its logits. */
 static int32_t shared_tokens(const Predictor *p, const Slot *slot, Prompt prompt)
 {
-    int32_t most = p->kind->is_causal ? MIN((int32_t)slot->text->len, prompt.count - 1) : 0, count = 0;
+    bool may_share = p->kind->is_causal && slot->is_long == is_long(p, prompt.count);
+    int32_t most = may_share ? MIN((int32_t)slot->text->len, prompt.count - 1) : 0, count = 0;
 
     while (count < most && g_array_index(slot->text, int32_t, count) == prompt.ids[count])
         count++;
@@ -278,7 +287,8 @@ int predictor_admit(Predictor *p, Prompt prompt, int32_t decoder_start)
         g_array_append_val(p->copies, copy);
         kept = offered;
     }
-    *slot = (Slot){true, g_array_set_size(slot->text, 0), prompt.type_zero, {kept}, decoder_start};
+    *slot = (Slot){true,         g_array_set_size(slot->text, 0), prompt.type_zero, is_long(p, prompt.count), {kept},
+                   decoder_start};
     g_array_append_vals(slot->text, prompt.ids, prompt.count);
     g_array_append_val(p->busy, index);
     return index;
@@ -291,10 +301,17 @@ int32_t predictor_read_tokens(const Predictor *p, int slot)
 
 void predictor_feed(Predictor *p, int slot, int32_t id)
 {
-    if (p->kind->is_causal)
-        g_array_append_val(p->slots[slot].text, id);
-    else
-        p->slots[slot].next_answer = id;
+    Slot *fed = &p->slots[slot];
+
+    if (!p->kind->is_causal) {
+        fed->next_answer = id;
+        return;
+    }
+    g_array_append_val(fed->text, id);
+    if (!fed->is_long && is_long(p, fed->text->len)) {
+        fed->is_long = true;
+        fed->read[SIDE_TEXT] = 0;
+    }
 }
 
 void predictor_release(Predictor *p, int slot)
@@ -327,12 +344,15 @@ static void add_row(Predictor *p, Side side, Slot *slot, const int32_t *ids, int
         on_host(p, side, STARTS)[++rows->count] = (int32_t)rows->tokens;
     on_host(p, side, KEY_STARTS)[slot->row] = cache_start(p, slot, side);
     on_host(p, side, KEY_ENDS)[slot->row] = cache_start(p, slot, side) + slot->read[side];
+    on_host(p, side, TEXT_ENDS)[slot->row] = cache_start(p, slot, side) + (int32_t)slot->text->len;
 }
 
+/* Texts that have grown long are read again, so a causal model's slot leaves a token for each that follows it. */
 static void add_slot(Predictor *p, Slot *slot)
 {
     int32_t first = (int32_t)p->batch.rows.tokens;
-    int32_t count = (int32_t)MIN(unread_tokens(slot), p->tape->token_capacity - first);
+    int32_t following = p->kind->is_causal ? (int32_t)p->busy->len - p->batch.answer_rows.count - 1 : 0;
+    int32_t count = (int32_t)MIN(unread_tokens(slot), p->tape->token_capacity - first - following);
     int32_t answer = p->kind->is_causal ? first + count - 1 : p->kind->is_classifier ? first : slot->next_answer;
 
     slot->row = p->batch.answer_rows.count;

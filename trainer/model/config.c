@@ -182,30 +182,11 @@ const char *model_config_difference(const json_t *config, const json_t *other)
     return model_first_position(config) != model_first_position(other) ? "pad_token_id" : NULL;
 }
 
-static int64_t window_of(const json_t *config)
-{
-    const Family *family = model_family(config);
-
-    return (family->window ? family->window(config) : 0) ?: MOST_POSITIONS;
-}
-
-bool model_check_window(const json_t *config, int64_t max_length, GError **error)
-{
-    int64_t window = window_of(config);
-
-    return window == MOST_POSITIONS || max_length <= window ||
-           fail(error, SPIN_ERROR_INPUT,
-                "data.max_length is %" G_GINT64_FORMAT ", but the model's sliding_window of %" G_GINT64_FORMAT
-                " is not supported in longer rows; lower data.max_length to that, or set sliding_window to null in "
-                "model.config",
-                max_length, window);
-}
-
 int64_t model_max_length(const json_t *config)
 {
     const char *key = model_family(config)->max_length_key;
 
-    return MIN(key ? json_get_int(config, key) - model_first_position(config) : MOST_POSITIONS, window_of(config));
+    return key ? json_get_int(config, key) - model_first_position(config) : MOST_POSITIONS;
 }
 
 int64_t model_token_types(const json_t *config)

@@ -23,8 +23,6 @@ json_t *model_config_resolve(const json_t *stored, const json_t *overrides, cons
 const ModelKind *model_kind(const json_t *config);
 /* Returns a key in which two configurations make trained weights compute something else, or NULL. */
 const char *model_config_difference(const json_t *config, const json_t *other);
-/* Refuses a `data.max_length` that is longer than the model's sliding window. */
-bool model_check_window(const json_t *config, int64_t max_length, GError **error);
 /* The most tokens in a row, or in a target. A model without a table of positions gives MOST_POSITIONS. */
 int64_t model_max_length(const json_t *config);
 /* The rows of its table of token types. A model without one gives 0, and takes any pair. */

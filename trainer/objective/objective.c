@@ -21,7 +21,7 @@ bool objective_check_model(const TrainSpec *spec, const json_t *config, GError *
     const Family *family = model_family(config);
 
     if (family->kind == objective->model_kind)
-        return model_check_window(config, spec->data.max_length, error);
+        return true;
 
     g_autofree char *others = family_names(objective->model_kind);
     return fail(

@@ -11,6 +11,9 @@ static void attend_backward(Tape *t, TapeNode *node)
         g_assert(!node->inputs[i]->gradient.data);
     for (int i = 0; i < 3; i++)
         tensor_gradient(t, node->inputs[i]);
+    /* The queries and keys may have been computed again, elsewhere. */
+    args->q = matrix_columns(node->inputs[0]->value, first_columns[0], args->q.columns);
+    args->k = matrix_columns(node->inputs[1]->value, first_columns[1], args->k.columns);
     args->dy = node->output.gradient;
     args->dq = matrix_columns(node->inputs[0]->gradient, first_columns[0], args->q.columns);
     args->dk = matrix_columns(node->inputs[1]->gradient, first_columns[1], args->k.columns);

@@ -27,6 +27,32 @@ Tensor *activate_gated(Tape *t, Activation activation, Tensor *x, Tensor *factor
     return &node->output;
 }
 
+static Matrix half_of(Matrix m, int which)
+{
+    return matrix_columns(m, which * m.columns / 2, m.columns / 2);
+}
+
+static void activate_halves_backward(Tape *t, TapeNode *node)
+{
+    Matrix x = node->inputs[0]->value, dx = tensor_gradient(t, node->inputs[0]);
+
+    LAUNCH(t, activate_backward,
+           &(ActivateArgs){node->activation, half_of(x, 0), .dy = node->output.gradient, .dx = half_of(dx, 0),
+                           .factor = half_of(x, 1), .dfactor = half_of(dx, 1)});
+}
+
+Tensor *activate_halves(Tape *t, Activation activation, Tensor *x)
+{
+    Matrix both = x->value;
+    TapeNode *node = tape_record(t, activate_halves_backward, both.type, both.rows, both.columns / 2, x->rows);
+
+    node->inputs[0] = x;
+    node->activation = activation;
+    x->is_read_backward = true;
+    LAUNCH(t, activate, &(ActivateArgs){activation, half_of(both, 0), node->output.value, .factor = half_of(both, 1)});
+    return &node->output;
+}
+
 static void add_dropout_backward(Tape *t, TapeNode *node)
 {
     Tensor *residual = node->inputs[1];

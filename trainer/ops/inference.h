@@ -18,7 +18,8 @@ typedef struct {
     int64_t n_places;
     const CacheCopy *copies; /* They are made in order, after the new tokens are in place. */
     int n_copies;
-    Rows so_far; /* The keys of each row of queries. `tokens` is the size of the cache. */
+    Rows so_far;              /* The keys of each row of queries. `tokens` is the size of the cache. */
+    const int32_t *text_ends; /* on the device: where the rows of `so_far` will end once all their text is read */
 } Sequence;
 
 struct Inference {

@@ -26,6 +26,8 @@ static Tensor *normalize(Tape *t, const Norm *norm, Tensor *x, NumberType type)
                                  .y = node->output.value,
                                  .weight = weight_values(t, norm->weight, TYPE_F32).data,
                                  .bias = optional_floats(t, norm->bias).data,
+                                 .weight_offset = norm->weight_offset,
+                                 .subtracts_mean = norm->subtracts_mean,
                                  .epsilon = norm->epsilon,
                                  .moments = node->saved};
     LAUNCH(t, layer_norm, &node->norm.args);

@@ -14,7 +14,7 @@ Tensor *pick_tokens(Tape *t, Tensor *x, const int32_t *places, const Rows *picke
 /* The fp32 mean of the tokens of each row of x, for the same row of `pooled`, whose rows are one token long. */
 Tensor *mean_pool(Tape *t, Tensor *x, const Rows *pooled);
 
-/* Without a bias it is an RMS norm. The result has the compute type, for a matmul. */
+/* The result has the compute type, for a matmul. */
 Tensor *layer_norm(Tape *t, const Norm *norm, Tensor *x);
 /* The result stays fp32, to go on as the residual. Matmuls take it through to_compute_type(). */
 Tensor *layer_norm_fp32(Tape *t, const Norm *norm, Tensor *x);
@@ -30,13 +30,16 @@ static inline Tensor *activate(Tape *t, Activation activation, Tensor *x)
     return activate_gated(t, activation, x, NULL);
 }
 
-typedef struct {
-    int head_width;
-    float frequencies[MAX_HEAD_WIDTH / 2]; /* in radians a position */
-} Rope;
+/* activation(first half of x's columns) * second half */
+Tensor *activate_halves(Tape *t, Activation activation, Tensor *x);
 
-/* Rotary position embedding, in place: x is the result of a linear layer, which nothing else may use. Returns x. */
-Tensor *apply_rope(Tape *t, const Rope *rope, Tensor *x, const Rows *rows);
+/*
+ * Rotary position embedding of the first `heads` heads of x, in place: x is the result of a linear layer, which nothing
+ * else may use. Returns x.
+ */
+Tensor *apply_rope(Tape *t, const Rope *rope, Tensor *x, int heads, const Rows *rows);
+/* An RMS norm of each head, and then RoPE. The result can go to tape_recompute_later(). */
+Tensor *normalize_and_rotate(Tape *t, const Norm *norm, const Rope *rope, Tensor *x);
 
 /* residual + dropout(x) * factor; the residual may be NULL, and the factor 0 for none. */
 Tensor *add_scaled_dropout(Tape *t, Tensor *residual, Tensor *x, float factor, double probability, const Rows *rows);

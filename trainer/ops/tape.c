@@ -165,6 +165,24 @@ Tensor *tape_block(Tape *tape, BlockFunction function, const void *block, BlockI
     return &node->output;
 }
 
+static void recompute(Tape *tape, TapeNode *node)
+{
+    Tensor *tensor = node->inputs[0];
+    TapeNode *origin = (TapeNode *)((char *)tensor - offsetof(TapeNode, output));
+
+    tensor->value = take_for_rows(tape, tensor->value.type, tensor->value.rows, tensor->value.columns, tensor->rows);
+    origin->forward(tape, origin);
+}
+
+/* Gradient checkpointing keeps only one block's tensors at a time, which are not worth a third pass. */
+void tape_recompute_later(Tape *tape, Tensor *tensor)
+{
+    if (!tape->pass.training || tape->recomputes || !tensor->is_read_backward)
+        return;
+    tape_add_node(tape, recompute)->inputs[0] = tensor;
+    tape_release(tape, g_steal_pointer(&tensor->value.data));
+}
+
 void tape_backward(Tape *tape)
 {
     g_assert(tape->pass.training);

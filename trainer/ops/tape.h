@@ -34,6 +34,7 @@ typedef Tensor *(*BlockFunction)(Tape *tape, const void *block, BlockInputs inpu
 typedef struct TapeNode TapeNode;
 struct TapeNode {
     void (*backward)(Tape *tape, TapeNode *node);
+    void (*forward)(Tape *tape, TapeNode *node); /* Optional: computes the output again, from values that are kept. */
     Tensor output;
     Tensor *inputs[3];
     void *saved; /* a buffer that lives until the node has run backward */
@@ -65,6 +66,10 @@ struct TapeNode {
             const int32_t *places;
             int count;
         } pick;
+        struct {
+            const Norm *norm;
+            const Rope *rope;
+        } head_norm;
         AddDropoutArgs add_dropout;
         RopeArgs rope;
         Activation activation;
@@ -142,6 +147,8 @@ void tape_begin(Tape *tape, Pass pass);
 void tape_boundary(Tape *tape);
 /* Runs a block after a boundary, perhaps twice. The result must be the only one of its tensors that is used later. */
 Tensor *tape_block(Tape *tape, BlockFunction function, const void *block, BlockInputs inputs);
+/* After the last use of a tensor that is cheap to compute, frees its value until the backward pass comes by. */
+void tape_recompute_later(Tape *tape, Tensor *tensor);
 void tape_backward(Tape *tape);
 
 /* For operations. */

@@ -103,6 +103,8 @@ typedef struct {
 } Linear;
 
 typedef struct {
-    Weight *weight, *bias;
+    Weight *weight, *bias; /* The bias may be NULL. */
     float epsilon;
+    bool subtracts_mean; /* Otherwise it is an RMS norm. */
+    float weight_offset; /* It multiplies by this plus its weight. */
 } Norm;

@@ -141,7 +141,7 @@ static void test_sizes_of_published_models(void)
         {"{'model_type': 'llama', 'vocab_size': 128256, 'hidden_size': 2048, 'intermediate_size': 8192,"
          " 'num_hidden_layers': 16, 'num_key_value_heads': 8, 'tie_word_embeddings': true}",
          1235814400, 2048},
-        {"{'model_type': 'mistral'}", 7241732096, 4096},
+        {"{'model_type': 'mistral'}", 7241732096, 131072},
         {"{'model_type': 'qwen2', 'hidden_size': 896, 'intermediate_size': 4864, 'num_hidden_layers': 24,"
          " 'num_attention_heads': 14, 'num_key_value_heads': 2, 'tie_word_embeddings': true}",
          494032768, 32768},
@@ -237,6 +237,7 @@ static void test_keys_that_change_the_model_are_never_left_out(void)
     static const char *const spared[] = {
         "rope_parameters",
         "partial_rotary_factor", /* moved, or allowed only one value */
+        "layer_types",           /* Even as null, it would make Transformers load a Mistral as another class. */
         "position_embedding_type",
         "is_decoder",
         "add_cross_attention",
@@ -275,7 +276,8 @@ static void test_refusals(void)
         {"{'model_type': 'mamba'}", NULL, "model_type \"mamba\" is not supported"},
         {"{'n_layer': 2}", NULL, "no model_type"},
         {"{'model_type': 'gpt2', 'pruned_heads': {'0': [1]}}", NULL, "pruned_heads is not supported"},
-        {LLAMA "'rope_scaling': {'rope_type': 'yarn', 'factor': 4}}", NULL, "rope_type \"yarn\" is not supported"},
+        {LLAMA "'rope_scaling': {'rope_type': 'dynamic', 'factor': 4}}", NULL,
+         "rope_type \"dynamic\" is not supported"},
         {NULL, LLAMA "'rope_parameters': {'rope_type': 'llama3', 'factor': 8}}", "low_freq_factor is missing"},
         {NULL, LLAMA "'rope_scaling': {'factor': 2}}", "rope_type \"default\" has no key \"factor\""},
         {NULL, LLAMA "'rope_scaling': {'type': 'linear', 'factor': 0}}", "factor must be a number above 0"},

@@ -212,8 +212,7 @@ static void test_specs_that_do_not_fit(void)
                    "whose model_type is: gpt2, llama, mistral, qwen2");
     copy_fixture("mistral");
     assert_refused(THREE_LABELS, "", "a mistral model is for causal_lm");
-    assert_refused("data: {train: rows.jsonl, text: text, max_length: 49}", "", "sliding_window of 48");
-    assert_notes("data: {train: rows.jsonl, text: text, max_length: 49}", "sliding_window: null", "");
+    assert_notes("data: {train: rows.jsonl, text: text, max_length: 49}", "", "");
     assert_notes(CAUSAL, "", "");
 }
 

@@ -56,6 +56,8 @@ void cuda_layer_norm_backward(Device *device, const NormArgs *args);
 void cuda_activate(Device *device, const ActivateArgs *args);
 void cuda_activate_backward(Device *device, const ActivateArgs *args);
 void cuda_rope(Device *device, const RopeArgs *args);
+void cuda_head_norm(Device *device, const HeadNormArgs *args);
+void cuda_head_norm_backward(Device *device, const HeadNormArgs *args);
 void cuda_attention(Device *device, const AttentionArgs *args);
 void cuda_attention_backward(Device *device, const AttentionArgs *args);
 void cuda_cross_entropy(Device *device, const CrossEntropyArgs *args);

@@ -1,4 +1,4 @@
-/* Kernels that pass over their matrices once: dropout, activations and RoPE. */
+/* Kernels that pass over their matrices once: dropout and activations. */
 #include "trainer/device/cuda/kernels.cuh"
 
 static __global__ void add_dropout(const AddDropoutArgs args, const Rows rows)
@@ -100,48 +100,4 @@ void cuda_activate(Device *device, const ActivateArgs *args)
 void cuda_activate_backward(Device *device, const ActivateArgs *args)
 {
     launch_threads(device, activate_backward, packs_in(args->x), *args);
-}
-
-struct Frequencies {
-    float of_pair[MAX_HEAD_WIDTH / 2];
-};
-
-/* They share the sines and cosines, which cost more than the turn. */
-#define HEADS_PER_THREAD 8
-
-/* A thread turns a pack of the first half of a head, with its partner in the second. */
-static __global__ void rope(const RopeArgs args, const __grid_constant__ Frequencies frequencies, int head_groups)
-{
-    int half = args.head_width / 2;
-    auto [task, pair] = own_pack(half);
-    int64_t token = task / head_groups, first = task % head_groups * HEADS_PER_THREAD * args.head_width;
-    Pack sines, cosines;
-
-    if (token >= args.x.rows)
-        return;
-    FOR_PACK (i) {
-        Turn turn = scalar_turn((float)args.positions[token] * frequencies.of_pair[pair + i]);
-
-        sines.at[i] = args.backward ? -turn.sine : turn.sine;
-        cosines.at[i] = turn.cosine;
-    }
-
-    int64_t end = MIN(args.x.columns, first + HEADS_PER_THREAD * args.head_width);
-    for (int64_t head = first; head < end; head += args.head_width) {
-        Pack near = load_pack(matrix_columns(args.x, head, half), token, pair);
-        Pack far = load_pack(matrix_columns(args.x, head + half, half), token, pair);
-
-        store_pack(matrix_columns(args.y, head, half), token, pair, near * cosines + far * sines * -1);
-        store_pack(matrix_columns(args.y, head + half, half), token, pair, far * cosines + near * sines);
-    }
-}
-
-void cuda_rope(Device *device, const RopeArgs *args)
-{
-    int half = args->head_width / 2, head_groups = (int)divide_up(args->x.columns / args->head_width, HEADS_PER_THREAD);
-    Frequencies frequencies = {};
-
-    g_assert(args->head_width <= MAX_HEAD_WIDTH && args->head_width % 2 == 0);
-    memcpy(frequencies.of_pair, args->frequencies, half * sizeof(float));
-    launch_threads(device, rope, args->x.rows * head_groups * divide_up(half, PACK), *args, frequencies, head_groups);
 }

@@ -118,9 +118,13 @@ DEVICE Pack load_centred(const Matrix &x, int64_t row, int64_t column, float mea
     return pack;
 }
 
-DEVICE Pack load_weights(const float *weights, const Matrix &x, int64_t column)
+DEVICE Pack load_weights(const NormArgs &args, int64_t column)
 {
-    return load_floats(weights + column, pack_length(x, column));
+    Pack weights = load_floats(args.weight + column, pack_length(args.x, column));
+
+    FOR_PACK (i)
+        weights.at[i] += args.weight_offset;
+    return weights;
 }
 
 /* A block takes a row, which is in the first-level cache after the first pass. */
@@ -129,7 +133,7 @@ static __global__ void normalize(const NormArgs args)
     int64_t row = blockIdx.x, width = args.x.columns;
     float sum = 0, squares = 0;
 
-    if (args.bias) {
+    if (args.subtracts_mean) {
         FOR_OWN_PACKS (column, width)
             sum += sum_of(load_pack(args.x, row, column));
         sum = block_reduce(sum, Plus());
@@ -144,10 +148,10 @@ static __global__ void normalize(const NormArgs args)
 
     float inverse_deviation = 1 / sqrtf(block_reduce(squares, Plus()) / (float)width + args.epsilon);
     FOR_OWN_PACKS (column, width) {
-        Pack y =
-            load_centred(args.x, row, column, mean) * inverse_deviation * load_weights(args.weight, args.x, column);
+        Pack y = load_centred(args.x, row, column, mean) * inverse_deviation * load_weights(args, column);
 
-        store_pack(args.y, row, column, args.bias ? y + load_weights(args.bias, args.x, column) : y);
+        store_pack(args.y, row, column,
+                   args.bias ? y + load_floats(args.bias + column, pack_length(args.x, column)) : y);
     }
     if (threadIdx.x == 0) {
         args.moments[2 * row] = mean;
@@ -167,7 +171,7 @@ DEVICE Pack load_normal(const NormArgs &args, int64_t row, int64_t column)
 
 DEVICE Pack load_normal_gradient(const NormArgs &args, int64_t row, int64_t column)
 {
-    return load_pack(args.dy, row, column) * load_weights(args.weight, args.x, column);
+    return load_pack(args.dy, row, column) * load_weights(args, column);
 }
 
 static __global__ void input_gradient(const NormArgs args)
@@ -182,7 +186,7 @@ static __global__ void input_gradient(const NormArgs args)
         along_normal += sum_of(d * load_normal(args, row, column));
     }
 
-    float through_mean = args.bias ? block_reduce(sum, Plus()) / (float)width : 0;
+    float through_mean = args.subtracts_mean ? block_reduce(sum, Plus()) / (float)width : 0;
     float through_deviation = block_reduce(along_normal, Plus()) / (float)width;
     FOR_OWN_PACKS (column, width) {
         Pack d = load_normal_gradient(args, row, column), normal = load_normal(args, row, column);

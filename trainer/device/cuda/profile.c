@@ -31,6 +31,7 @@ static cudaEvent_t record_event(Cuda *cuda)
     F(embed, EmbedArgs) F(embed_backward, EmbedArgs) F(column_sums, ColumnSumsArgs) F(add_dropout, AddDropoutArgs) \
     F(layer_norm, NormArgs) F(layer_norm_backward, NormArgs) F(activate, ActivateArgs) \
     F(activate_backward, ActivateArgs) F(rope, RopeArgs) F(attention, AttentionArgs) \
+    F(head_norm, HeadNormArgs) F(head_norm_backward, HeadNormArgs) \
     F(attention_backward, AttentionArgs) F(cross_entropy, CrossEntropyArgs) F(copy, CopyArgs) \
     F(dequantize, DequantizeArgs) F(fill_normal, FillNormalArgs)
 // clang-format on

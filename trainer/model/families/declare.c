@@ -84,6 +84,7 @@ Norm declare_norm(Model *model, const char *scope, const char *name, int64_t wid
 {
     Norm norm = declare_rms_norm(model, scope, name, width, epsilon);
 
+    norm.subtracts_mean = true;
     norm.bias = declare_vector(model, g_strdup_printf("%s.%s.bias", scope, name), width, 0);
     return norm;
 }

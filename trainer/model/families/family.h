@@ -60,8 +60,6 @@ typedef struct {
     const char *max_length_key; /* NULL if positions have no limit. */
     /* Optional: the position id of a row's first token, as in number_positions(). */
     int32_t (*first_position)(const json_t *config);
-    /* Optional: how many tokens a query sees, or 0 for all. Longer rows are refused. */
-    int64_t (*window)(const json_t *config);
     /* Optional: adds what a config.json or a `model.config` implies to it, before one is laid over the other. */
     void (*spell_out)(json_t *settings);
     /* Refuses what the kinds of the keys alone do not, and may rewrite keys in one spelling. */
@@ -78,6 +76,7 @@ struct Model {
     void *network;
     GPtrArray *weights; /* of Weight */
     int32_t first_position;
+    int32_t longest_short_text; /* Unless it is 0, all the tokens of a longer text have other keys and values. */
 };
 
 static inline Weight *model_weight(const Model *model, size_t index)
@@ -86,4 +85,5 @@ static inline Weight *model_weight(const Model *model, size_t index)
 }
 
 extern const Family gpt2_family, llama_family, mistral_family, qwen2_family, t5_family, bert_family;
+extern const Family qwen3_family, gemma3_family, phi3_family;
 extern const Family roberta_family, xlm_roberta_family, distilbert_family, modernbert_family;

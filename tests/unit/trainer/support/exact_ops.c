@@ -60,9 +60,15 @@ static Exact define_linear(const ExactOperands *o)
     return y;
 }
 
+static bool subtracts_mean(const OpCase *c)
+{
+    return has_operand(c, 2) || c->subtracts_mean;
+}
+
 static Tensor *run_layer_norm(Tape *t, DeviceOperands *o)
 {
-    o->norm = (Norm){&o->weights[1], has_operand(o->of, 2) ? &o->weights[2] : NULL, NORM_EPSILON};
+    o->norm = (Norm){&o->weights[1], has_operand(o->of, 2) ? &o->weights[2] : NULL, NORM_EPSILON, subtracts_mean(o->of),
+                     o->of->weight_offset};
     return layer_norm(t, &o->norm, o->tensors[0]);
 }
 
@@ -73,13 +79,14 @@ static Exact define_layer_norm(const ExactOperands *o)
     for (int64_t token = 0; token < x.rows; token++) {
         double mean = 0, variance = 0;
 
-        for (int64_t i = 0; has_operand(o->of, 2) && i < x.columns; i++)
+        for (int64_t i = 0; subtracts_mean(o->of) && i < x.columns; i++)
             mean += AT(x, token, i) / x.columns;
         for (int64_t i = 0; i < x.columns; i++)
             variance += (AT(x, token, i) - mean) * (AT(x, token, i) - mean) / x.columns;
         for (int64_t i = 0; i < x.columns; i++)
-            AT(y, token, i) = (AT(x, token, i) - mean) / sqrt(variance + NORM_EPSILON) * o->x[1].values[i] +
-                              (has_operand(o->of, 2) ? o->x[2].values[i] : 0);
+            AT(y, token, i) =
+                (AT(x, token, i) - mean) / sqrt(variance + NORM_EPSILON) * (o->x[1].values[i] + o->of->weight_offset) +
+                (has_operand(o->of, 2) ? o->x[2].values[i] : 0);
     }
     return y;
 }
@@ -87,7 +94,7 @@ static Exact define_layer_norm(const ExactOperands *o)
 /* The norm's result is both the residual and, converted, an operand. */
 static Tensor *run_post_norm(Tape *t, DeviceOperands *o)
 {
-    o->norm = (Norm){&o->weights[1], &o->weights[2], NORM_EPSILON};
+    o->norm = (Norm){&o->weights[1], &o->weights[2], NORM_EPSILON, .subtracts_mean = true};
 
     Tensor *x = layer_norm_fp32(t, &o->norm, o->tensors[0]), *converted = to_compute_type(t, x);
     g_assert_cmpint(x->value.type, ==, TYPE_F32);
@@ -136,32 +143,86 @@ static Exact define_activate(const ExactOperands *o)
     return y;
 }
 
-/* Large enough to wind the angles round many times. */
-static float frequency(const OpCase *c, int i)
+static Tensor *run_halves(Tape *t, DeviceOperands *o)
 {
-    return 3000 * powf(1e-6F, (float)(2 * i) / (float)c->head_width);
+    return activate_halves(t, o->of->activation, o->tensors[0]);
+}
+
+static Exact define_halves(const ExactOperands *o)
+{
+    Exact x = o->x[0], y = exact_zeros(x.rows, x.columns / 2);
+
+    FOR_ENTRIES (token, i, y)
+        AT(y, token, i) = activation_at(o->of->activation, AT(x, token, i)) * AT(x, token, y.columns + i);
+    return y;
+}
+
+/* The frequencies are large enough to wind the angles round many times. */
+static Rope rope_of_case(const OpCase *c)
+{
+    Rope rope = {c->head_width, c->rotary_width ?: c->head_width, c->factor ?: 1,
+                 .longest_short_row = c->longest_short_row};
+
+    for (int i = 0; i < rope.rotary_width / 2; i++) {
+        rope.frequencies[false][i] = 3000 * powf(1e-6F, (float)(2 * i) / (float)rope.rotary_width);
+        rope.frequencies[true][i] = rope.frequencies[false][i] / 7;
+    }
+    return rope;
+}
+
+static int rotated_heads(const OpCase *c)
+{
+    return c->operands[0].columns / c->head_width - c->unrotated_heads;
 }
 
 static Tensor *run_rope(Tape *t, DeviceOperands *o)
 {
-    o->rope.head_width = o->of->head_width;
-    for (int i = 0; i < o->of->head_width / 2; i++)
-        o->rope.frequencies[i] = frequency(o->of, i);
-    return apply_rope(t, &o->rope, o->tensors[0], &o->queries.rows);
+    o->rope = rope_of_case(o->of);
+    return apply_rope(t, &o->rope, o->tensors[0], rotated_heads(o->of), &o->queries.rows);
+}
+
+static Exact rotated(const ExactOperands *o, Exact x)
+{
+    const Rows *rows = &o->queries.rows;
+    Rope rope = rope_of_case(o->of);
+    Exact y = exact_zeros(x.rows, x.columns);
+    int half = rope.rotary_width / 2;
+
+    FOR_ENTRIES (token, i, y) {
+        bool is_long = rope.longest_short_row && row_length(rows, rows->row_of[token]) > rope.longest_short_row;
+        int within = (int)i % rope.head_width;
+
+        AT(y, token, i) = AT(x, token, i);
+        if (within >= rope.rotary_width || i / rope.head_width >= rotated_heads(o->of))
+            continue;
+
+        double angle = (float)rows->positions[token] * rope.frequencies[is_long][within % half];
+        double other = within < half ? -AT(x, token, i + half) : AT(x, token, i - half);
+        AT(y, token, i) = (AT(x, token, i) * cos(angle) + other * sin(angle)) * rope.scale;
+    }
+    return y;
 }
 
 static Exact define_rope(const ExactOperands *o)
 {
-    Exact x = o->x[0], y = exact_zeros(x.rows, x.columns);
-    int half = o->of->head_width / 2;
+    return rotated(o, o->x[0]);
+}
 
-    FOR_ENTRIES (token, i, y) {
-        double angle = (float)o->queries.rows.positions[token] * frequency(o->of, (int)i % half);
-        double other = i / half % 2 ? AT(x, token, i - half) : -AT(x, token, i + half);
+static Tensor *run_head_norm(Tape *t, DeviceOperands *o)
+{
+    o->rope = rope_of_case(o->of);
+    o->norm = (Norm){&o->weights[1], .epsilon = NORM_EPSILON, .weight_offset = o->of->weight_offset};
+    return normalize_and_rotate(t, &o->norm, &o->rope, o->tensors[0]);
+}
 
-        AT(y, token, i) = AT(x, token, i) * cos(angle) + other * sin(angle);
-    }
-    return y;
+static Exact define_head_norm(const ExactOperands *o)
+{
+    ExactOperands heads = *o;
+
+    heads.x[0] = (Exact){o->x[0].rows * rotated_heads(o->of), o->of->head_width, o->x[0].values};
+
+    g_autofree double *normed = define_layer_norm(&heads).values;
+    return rotated(o, (Exact){o->x[0].rows, o->x[0].columns, normed});
 }
 
 /* The key rows are the picked ones. Their padding picks token 0, which must get no gradient from that. */
@@ -281,6 +342,8 @@ const OpCase op_cases[] = {
     {"layer-norm-wide", OP(layer_norm), {X(2100), W(1, 2100), W(1, 2100)}, {9}},
     {"rms-norm", OP(layer_norm), {F32(37), W(1, 37)}, {7, 2}},
     {"rms-norm-wide", OP(layer_norm), {F32(2104), W(1, 2104)}, {9}},
+    {"rms-norm-with-offset", OP(layer_norm), {X(37), W(1, 37)}, {7, 2}, .weight_offset = 1},
+    {"layer-norm-without-bias", OP(layer_norm), {F32(37), W(1, 37)}, {7, 2}, .subtracts_mean = true},
     {"layer-norm-frozen", OP(layer_norm), {F32(48), FROZEN(1, 48), FROZEN(1, 48)}, {7, 2}},
     {"layer-norm-tall", OP(layer_norm), {F32(16), W(1, 16), W(1, 16)}, {300}},
     {"post-norm", OP(post_norm), {F32(40), W(1, 40), W(1, 40)}, {7, 2}},
@@ -291,9 +354,15 @@ const OpCase op_cases[] = {
     {"tanh", OP(activate), {X(77)}, {5}, .activation = ACTIVATION_TANH},
     {"gated-silu", OP(activate), {X(1104), X(1104)}, {17}, .activation = ACTIVATION_SILU},
     {"gated-gelu", OP(activate), {X(77), X(77)}, {5}, .activation = ACTIVATION_GELU_TANH},
+    {"gated-halves", OP(halves), {X(2 * 37)}, {5}, .activation = ACTIVATION_SILU},
     {"rope", OP(rope), {X(3 * 6)}, {40, 3}, .head_width = 6},
     {"rope-wide", OP(rope), {X(15 * 80)}, {5, 9}, .head_width = 80},
     {"rope-widest-head", OP(rope), {X(MAX_HEAD_WIDTH)}, {5}, .head_width = MAX_HEAD_WIDTH},
+    {"rope-of-some-heads-in-part", OP(rope), {X(5 * 32)}, {5, 9}, .head_width = 32, .rotary_width = 18, .unrotated_heads = 2},
+    {"rope-of-long-rows", OP(rope), {X(2 * 8)}, {6, 7, 2}, .head_width = 8, .longest_short_row = 6, .factor = 1.2F},
+    {"head-norm", OP(head_norm), {X(3 * 6), W(1, 6)}, {9, 3}, .head_width = 6, .weight_offset = 1},
+    {"head-norm-wide", OP(head_norm), {X(9 * 128), W(1, 128)}, {5, 11}, .head_width = 128, .longest_short_row = 6, .factor = 1.2F},
+    {"head-norm-frozen", OP(head_norm), {X(3 * MAX_HEAD_WIDTH), FROZEN(1, MAX_HEAD_WIDTH)}, {5}, .head_width = MAX_HEAD_WIDTH},
     {"pick-tokens", OP(pick), {F32(21)}, {2, 1, 1}, {1, 1, 1}},
     {"mean-pool", OP(mean_pool), {F32(21)}, {70, 1, 5}, {1, 1, 1}},
     {"mean-pool-wide", OP(mean_pool), {X(2100)}, {3, 6}, {1, 1}},

@@ -62,7 +62,9 @@ struct OpCase {
     bool transposed;
     Activation activation;
     AttentionShape attention;
-    int head_width; /* for RoPE */
+    int head_width, rotary_width, unrotated_heads, longest_short_row; /* for RoPE, whose scale is `factor` */
+    bool subtracts_mean;                                              /* even without a bias */
+    float weight_offset;
 };
 
 extern const OpCase op_cases[];

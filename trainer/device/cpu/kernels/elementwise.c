@@ -1,4 +1,4 @@
-/* Kernels that pass over their matrices once: lookups, sums, dropout and RoPE. */
+/* Kernels that pass over their matrices once: lookups, sums and dropout. */
 #include "trainer/device/cpu/kernels/kernels.h"
 
 void FOR_ISA(embed)(Device *device, const EmbedArgs *args)
@@ -91,39 +91,4 @@ void FOR_ISA(add_dropout)(Device *device, const AddDropoutArgs *args)
     for (int64_t token = 0; token < x->rows; token++)
         for (int64_t at = 0; at < x->columns; at += PIECE)
             add_dropout_piece(args, token, at, MIN(PIECE, x->columns - at));
-}
-
-static void rope_token(const RopeArgs *args, int64_t token)
-{
-    int width = args->head_width, half = width / 2, span = SPAN / width * width;
-    float position = (float)args->positions[token], direction = args->backward ? -1 : 1;
-    float sines[MAX_HEAD_WIDTH / 2], cosines[MAX_HEAD_WIDTH / 2], buffer[SPAN], y[SPAN];
-
-    for (int i = 0; i < half; i++) {
-        Turn turn = scalar_turn(position * args->frequencies[i]);
-
-        sines[i] = turn.sine * direction;
-        cosines[i] = turn.cosine;
-    }
-    for (int64_t at = 0; at < args->x.columns; at += span) {
-        int64_t count = MIN(span, args->x.columns - at);
-        const float *x = span_load(&args->x, token, at, count, buffer);
-
-        for (int64_t head = 0; head < count; head += width) {
-#pragma omp simd
-            for (int i = 0; i < half; i++) {
-                y[head + i] = x[head + i] * cosines[i] - x[head + half + i] * sines[i];
-                y[head + half + i] = x[head + half + i] * cosines[i] + x[head + i] * sines[i];
-            }
-        }
-        span_store(&args->y, token, at, count, y);
-    }
-}
-
-void FOR_ISA(rope)(Device *device, const RopeArgs *args)
-{
-    g_assert(args->head_width <= MAX_HEAD_WIDTH && args->head_width % 2 == 0);
-#pragma omp parallel for if (is_large(&args->x))
-    for (int64_t token = 0; token < args->x.rows; token++)
-        rope_token(args, token);
 }

@@ -25,6 +25,8 @@ void FOR_ISA(layer_norm_backward)(Device *device, const NormArgs *args);
 void FOR_ISA(activate)(Device *device, const ActivateArgs *args);
 void FOR_ISA(activate_backward)(Device *device, const ActivateArgs *args);
 void FOR_ISA(rope)(Device *device, const RopeArgs *args);
+void FOR_ISA(head_norm)(Device *device, const HeadNormArgs *args);
+void FOR_ISA(head_norm_backward)(Device *device, const HeadNormArgs *args);
 void FOR_ISA(attention)(Device *device, const AttentionArgs *args);
 void FOR_ISA(attend_single_queries)(const AttentionArgs *args);
 void FOR_ISA(attention_backward)(Device *device, const AttentionArgs *args);

@@ -16,14 +16,14 @@ static float *own_rows(float *buffers, const Matrix *x, int count)
 static void normalize_row(const NormArgs *args, int64_t row, float *restrict x)
 {
     int64_t width = args->x.columns;
-    float sum = 0, squares = 0;
+    float sum = 0, squares = 0, offset = args->weight_offset;
 
     for (int64_t at = 0; at < width; at += PIECE) {
         piece_prefetch(&args->x, row, at);
         piece_prefetch(&args->y, row, at);
         span_copy(&args->x, row, at, MIN(PIECE, width - at), x + at);
     }
-    if (args->bias) {
+    if (args->subtracts_mean) {
 #pragma omp simd reduction(+ : sum)
         for (int64_t i = 0; i < width; i++)
             sum += x[i];
@@ -36,7 +36,7 @@ static void normalize_row(const NormArgs *args, int64_t row, float *restrict x)
 
     float inverse_deviation = 1 / sqrtf(squares / width + args->epsilon);
     for (int64_t i = 0; i < width; i++)
-        x[i] = (x[i] - mean) * inverse_deviation * args->weight[i] + (args->bias ? args->bias[i] : 0);
+        x[i] = (x[i] - mean) * inverse_deviation * (args->weight[i] + offset) + (args->bias ? args->bias[i] : 0);
     span_store(&args->y, row, 0, width, x);
     args->moments[2 * row] = mean;
     args->moments[2 * row + 1] = inverse_deviation;
@@ -58,7 +58,7 @@ static void input_gradient(const NormArgs *args, int64_t row, float *restrict bu
     int64_t width = args->x.columns;
     float mean = args->moments[2 * row], inverse_deviation = args->moments[2 * row + 1];
     float *normal = buffers, *d = buffers + width;
-    float sum = 0, along_normal = 0;
+    float sum = 0, along_normal = 0, offset = args->weight_offset;
 
     for (int64_t at = 0; at < width; at += PIECE) {
         piece_prefetch(&args->x, row, at);
@@ -70,12 +70,12 @@ static void input_gradient(const NormArgs *args, int64_t row, float *restrict bu
 #pragma omp simd reduction(+ : sum, along_normal)
     for (int64_t i = 0; i < width; i++) {
         normal[i] = (normal[i] - mean) * inverse_deviation;
-        d[i] *= args->weight[i];
+        d[i] *= args->weight[i] + offset;
         sum += d[i];
         along_normal += d[i] * normal[i];
     }
 
-    float through_mean = args->bias ? sum / width : 0;
+    float through_mean = args->subtracts_mean ? sum / width : 0;
     for (int64_t i = 0; i < width; i++)
         d[i] = (d[i] - through_mean - normal[i] * (along_normal / width)) * inverse_deviation;
     span_store(&args->dx, row, 0, width, d);
