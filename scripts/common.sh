@@ -4,8 +4,8 @@ set -euo pipefail
 shopt -s inherit_errexit
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-build_packages=(build-essential cmake ninja-build pkg-config libglib2.0-dev libyaml-dev libssh2-1-dev libsqlite3-dev
-  libjansson-dev libxxhash-dev libdnnl-dev libssl-dev libcsv-dev libcurl4-openssl-dev libmicrohttpd-dev
+build_packages=(build-essential cmake ninja-build pkg-config libglib2.0-dev libpcre2-dev libyaml-dev libssh2-1-dev
+  libsqlite3-dev libjansson-dev libxxhash-dev libdnnl-dev libssl-dev libcsv-dev libcurl4-openssl-dev libmicrohttpd-dev
   libzstd-dev openssh-client)
 # shellcheck disable=SC2034
 test_packages=(jq gojq openssh-server iproute2 netcat-openbsd tcsh busybox procps bsdutils python3-pip curl zsh

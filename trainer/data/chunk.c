@@ -48,6 +48,8 @@ static void encode_stretch(Chunk *chunk, Example *example)
         encode_text(example->encoder, text_in(chunk->text), SIZE_MAX, chunk->ids);
     else
         encode_continuation(example->encoder, text_in(chunk->text), chunk->ids);
+    if (!encoder_check(example->encoder, &chunk->error))
+        g_prefix_error(&chunk->error, "%s: ", chunk->reading->path);
 
     Framed framed = frame_ids(frame, sides, SIZE_MAX, chunk->ids, 0);
     Piece piece = {PIECE_STRETCH, (int)chunk->ids->len, .unknown = take_unknown(example->encoder)};
@@ -176,7 +178,8 @@ static void encode_rows(Chunk *chunk, Example *example)
         RawRow row = g_array_index(chunk->rows, RawRow, i);
         RowOrigin origin = {.line = row.line, .record = chunk->rows_before + i + 1};
 
-        if (!encode_row(chunk, example, (Text){begin, begin + row.bytes}, &origin, &content)) {
+        if (!encode_row(chunk, example, (Text){begin, begin + row.bytes}, &origin, &content) ||
+            !encoder_check(example->encoder, &chunk->error)) {
             g_autofree char *place = describe_origin(chunk->reading->path, chunk->format, origin);
 
             g_prefix_error(&chunk->error, "%s: ", place);
@@ -193,5 +196,7 @@ void chunk_encode(void *data, Encoder *encoder)
 
     frame.is_always_added = chunk->settings->legacy_rows;
     (chunk->layout ? encode_rows : encode_stretch)(chunk, &example);
+    /* After another error, a fault of the tokenizer's may be left, which is not the next chunk's. */
+    encoder_check(encoder, NULL);
     chunk->changes = example.changes;
 }

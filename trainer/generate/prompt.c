@@ -54,7 +54,7 @@ bool prompt_encode(PromptEncoder *e, Text text, const Text *second, int32_t max_
         prompt->is_cut |= !frame_ids(frame, kind->is_causal ? FRAME_BEFORE : FRAME_AROUND, max_length, ids, 0).is_whole;
         prompt->type_zero = (int32_t)ids->len;
     }
-    return !kind->is_classifier || check_for_classifier(e->loaded, prompt, error);
+    return encoder_check(e->encoder, error) && (!kind->is_classifier || check_for_classifier(e->loaded, prompt, error));
 }
 
 bool prompt_encode_before_word(PromptEncoder *e, Text text, int32_t max_length, EncodedPrompt *prompt, GError **error)
@@ -94,7 +94,7 @@ bool prompt_encode_chat(PromptEncoder *e, const Conversation *conversation, Enco
         return false;
     prompt->ids = g_array_new(false, false, sizeof(int32_t));
     encode_text(e->encoder, text_in(text), SIZE_MAX, prompt->ids);
-    return true;
+    return encoder_check(e->encoder, error);
 }
 
 GArray *prompt_encode_last_turn(PromptEncoder *e, const Conversation *conversation, GError **error)
@@ -106,9 +106,9 @@ GArray *prompt_encode_last_turn(PromptEncoder *e, const Conversation *conversati
     if (!template || !chat_template_render_scored(template, conversation, SCORED_LAST_TURN, text, spans, error))
         return NULL;
 
-    GArray *ids = g_array_new(false, false, sizeof(int32_t));
+    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(int32_t));
 
     for (const ScoredSpan *span = (ScoredSpan *)spans->data; span < (ScoredSpan *)spans->data + spans->len; span++)
         encode_text(e->encoder, (Text){text->str + span->begin, text->str + span->end}, SIZE_MAX, ids);
-    return ids;
+    return encoder_check(e->encoder, error) ? g_steal_pointer(&ids) : NULL;
 }

@@ -51,6 +51,8 @@ static bool encode_prompt(const Preparation *work, Encoder *encoder, const json_
     } else if (!encode_conversation(work, encoder, given, ids, &prompt->text, error)) {
         return false;
     }
+    if (!encoder_check(encoder, error))
+        return false;
     if (ids->len == 0 || ids->len >= limit)
         return fail(error, SPIN_ERROR_INPUT, "it has %u tokens, and this model can answer from 1 to %" G_GINT64_FORMAT,
                     ids->len, limit - 1);

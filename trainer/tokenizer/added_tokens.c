@@ -1,40 +1,52 @@
 #include "trainer/tokenizer/added_tokens.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 typedef struct {
+    Text text; /* It is the key of the tables, and lies in `content`. */
     int32_t id;
-    AddedPass pass;
     bool strips_left, strips_right, is_special;
-    size_t bytes;
     char content[];
 } AddedToken;
 
+/* Thousands of tokens may begin alike, as Gemma's "<unused1>" and so on do, but they have few lengths. */
+typedef struct {
+    GHashTable *tokens;                 /* a set of AddedTokens */
+    GSList *lengths_by_first_byte[256]; /* longest first */
+} TokenSet;
+
 struct AddedTokens {
-    GSList *by_first_byte[256]; /* AddedToken, longest first */
+    TokenSet passes[N_PASSES];
     size_t longest_bytes;
     int32_t size;
-    bool has_pass[N_PASSES];
     bool skips_special;
 };
 
+static guint hash_text(const void *text)
+{
+    return (guint)XXH3_64bits(((const Text *)text)->begin, text_bytes(*(const Text *)text));
+}
+
+static gboolean are_equal(const void *left, const void *right)
+{
+    Text a = *(const Text *)left, b = *(const Text *)right;
+
+    return text_bytes(a) == text_bytes(b) && memcmp(a.begin, b.begin, text_bytes(a)) == 0;
+}
+
 static int longest_first(const void *left, const void *right)
 {
-    const AddedToken *a = left, *b = right;
+    size_t a = GPOINTER_TO_SIZE(left), b = GPOINTER_TO_SIZE(right);
 
-    return (a->bytes < b->bytes) - (a->bytes > b->bytes);
+    return (a < b) - (a > b);
 }
 
 static bool is_taken(const AddedTokens *tokens, AddedPass pass, Text sought, int32_t id)
 {
-    for (const GSList *link = tokens->by_first_byte[(uint8_t)*sought.begin]; link; link = link->next) {
-        const AddedToken *token = link->data;
+    const AddedToken *token = g_hash_table_lookup(tokens->passes[pass].tokens, &sought);
 
-        if (token->pass == pass && token->id != id && token->bytes == text_bytes(sought) &&
-            memcmp(token->content, sought.begin, token->bytes) == 0)
-            return true;
-    }
-    return false;
+    return token && token->id != id;
 }
 
 static bool add_token(AddedTokens *tokens, const json_t *entry, const json_t *vocabulary, const Normalizer *normalizer,
@@ -71,17 +83,17 @@ static bool add_token(AddedTokens *tokens, const json_t *entry, const json_t *vo
 
     size_t bytes = text_bytes(sought);
     AddedToken *token = g_malloc(sizeof *token + bytes);
-    GSList **list = &tokens->by_first_byte[(uint8_t)*sought.begin];
+    GSList **lengths = &tokens->passes[pass].lengths_by_first_byte[(uint8_t)*sought.begin];
 
     token->id = id;
-    token->pass = pass;
     token->strips_left = json_get_bool(entry, "lstrip");
     token->strips_right = json_get_bool(entry, "rstrip");
     token->is_special = json_get_bool(entry, "special");
-    token->bytes = bytes;
+    token->text = (Text){token->content, token->content + bytes};
     memcpy(token->content, sought.begin, bytes);
-    *list = g_slist_insert_sorted(*list, token, longest_first);
-    tokens->has_pass[pass] = true;
+    g_hash_table_add(tokens->passes[pass].tokens, token);
+    if (!g_slist_find(*lengths, GSIZE_TO_POINTER(bytes)))
+        *lengths = g_slist_insert_sorted(*lengths, GSIZE_TO_POINTER(bytes), longest_first);
     tokens->longest_bytes = MAX(tokens->longest_bytes, bytes);
     tokens->size = MAX(tokens->size, id + 1);
     return true;
@@ -94,6 +106,8 @@ AddedTokens *added_tokens_new(const json_t *list, const json_t *vocabulary, cons
     json_t *entry;
     size_t index;
 
+    for (AddedPass pass = 0; pass < N_PASSES; pass++)
+        tokens->passes[pass].tokens = g_hash_table_new_full(hash_text, are_equal, g_free, NULL);
     if (list && !json_is_array(list)) {
         fail(error, SPIN_ERROR_INPUT, "added_tokens must be a list");
         return NULL;
@@ -108,8 +122,11 @@ void added_tokens_free(AddedTokens *tokens)
 {
     if (!tokens)
         return;
-    for (size_t i = 0; i < G_N_ELEMENTS(tokens->by_first_byte); i++)
-        g_slist_free_full(tokens->by_first_byte[i], g_free);
+    for (TokenSet *set = tokens->passes; set < tokens->passes + N_PASSES; set++) {
+        g_hash_table_unref(set->tokens);
+        for (size_t i = 0; i < G_N_ELEMENTS(set->lengths_by_first_byte); i++)
+            g_slist_free(set->lengths_by_first_byte[i]);
+    }
     g_free(tokens);
 }
 
@@ -126,11 +143,15 @@ int32_t added_tokens_size(const AddedTokens *tokens)
 /* The longest token of this pass that `text` begins with. */
 static inline const AddedToken *token_at(const AddedTokens *tokens, AddedPass pass, Text text)
 {
-    for (const GSList *link = tokens->by_first_byte[(uint8_t)*text.begin]; link; link = link->next) {
-        const AddedToken *token = link->data;
+    const TokenSet *set = &tokens->passes[pass];
 
-        if (token->pass == pass && token->bytes <= text_bytes(text) &&
-            memcmp(text.begin, token->content, token->bytes) == 0)
+    for (const GSList *link = set->lengths_by_first_byte[(uint8_t)*text.begin]; link; link = link->next) {
+        size_t bytes = GPOINTER_TO_SIZE(link->data);
+        const AddedToken *token = bytes <= text_bytes(text)
+                                      ? g_hash_table_lookup(set->tokens, &(Text){text.begin, text.begin + bytes})
+                                      : NULL;
+
+        if (token)
             return token;
     }
     return NULL;
@@ -138,7 +159,7 @@ static inline const AddedToken *token_at(const AddedTokens *tokens, AddedPass pa
 
 int32_t added_tokens_find(const AddedTokens *tokens, AddedPass pass, Text text, Text *match)
 {
-    if (!tokens->has_pass[pass])
+    if (g_hash_table_size(tokens->passes[pass].tokens) == 0)
         return NO_TOKEN;
     for (const char *at = text.begin; at < text.end; at++) {
         const AddedToken *token = token_at(tokens, pass, (Text){at, text.end});
@@ -146,10 +167,10 @@ int32_t added_tokens_find(const AddedTokens *tokens, AddedPass pass, Text text, 
         if (!token)
             continue;
         if (token->is_special && tokens->skips_special) {
-            at += token->bytes - 1;
+            at += text_bytes(token->text) - 1;
             continue;
         }
-        *match = (Text){at, at + token->bytes};
+        *match = (Text){at, at + text_bytes(token->text)};
         while (token->strips_left && match->begin > text.begin &&
                is_white_space(g_utf8_get_char(g_utf8_prev_char(match->begin))))
             match->begin = g_utf8_prev_char(match->begin);
@@ -170,7 +191,7 @@ bool added_tokens_may_touch(const AddedTokens *tokens, Text text, const char *at
         for (AddedPass pass = 0; pass < N_PASSES; pass++) {
             const AddedToken *token = token_at(tokens, pass, (Text){begin, text.end});
 
-            if (token && begin + token->bytes >= at)
+            if (token && begin + text_bytes(token->text) >= at)
                 return true;
         }
     }
@@ -179,7 +200,7 @@ bool added_tokens_may_touch(const AddedTokens *tokens, Text text, const char *at
 
 static bool reaches(const AddedToken *token, Seam seam)
 {
-    Text content = {token->content, token->content + token->bytes};
+    Text content = token->text;
 
     FOR_CHARACTERS (at, content) {
         const char *next = g_utf8_next_char(at);
@@ -192,9 +213,12 @@ static bool reaches(const AddedToken *token, Seam seam)
 
 bool added_tokens_may_reach(const AddedTokens *tokens, Seam seam)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(tokens->by_first_byte); i++)
-        for (const GSList *link = tokens->by_first_byte[i]; link; link = link->next)
-            if (((const AddedToken *)link->data)->pass == PASS_NORMALIZED && reaches(link->data, seam))
-                return true;
+    GHashTableIter tokens_left;
+    void *token;
+
+    for (g_hash_table_iter_init(&tokens_left, tokens->passes[PASS_NORMALIZED].tokens);
+         g_hash_table_iter_next(&tokens_left, &token, NULL);)
+        if (reaches(token, seam))
+            return true;
     return false;
 }

@@ -159,7 +159,9 @@ static bool apply_settings(const TokenizerFiles *files, const TokenizerSource *s
         json_object_update_new(files->config,
                                json_pack("{s:b, s:s}", "split_special_tokens", false, "truncation_side", "right"));
     } else {
-        class_apply_settings(files);
+        /* AutoTokenizer takes Phi-3's and Phi-4's steps from the file, whatever class is named beside it. */
+        if (g_strcmp0(use.model_type, "phi3") != 0)
+            class_apply_settings(files);
         if (!special_tokens_adopt(files, source->added_ids, error))
             return false;
     }

@@ -4,6 +4,7 @@
 #include "trainer/tokenizer/common/byte_level.h"
 #include "trainer/tokenizer/common/marks.h"
 #include "trainer/tokenizer/metaspace.h"
+#include "trainer/tokenizer/split_pattern.h"
 
 #define ROLE "pre_tokenizer"
 
@@ -23,6 +24,8 @@ struct Step {
     Text (*take_word)(const Step *step, Text *text);
     Cut (*cut)(const Step *step, Seam seam);
     int max_digits; /* in a word */
+
+    SplitPattern *pattern; /* It does the work of the two functions, unless it is NULL. */
 };
 
 struct PreTokenizer {
@@ -117,13 +120,20 @@ static Cut cut_at_space(const Step *step, Seam seam)
 Cut pre_tokenizer_cut(const PreTokenizer *pre_tokenizer, Seam *seam)
 {
     Cut cut = CUT_INSIDE_WORD;
+    bool has_passed_pattern = false;
 
     for (int i = 0; i < pre_tokenizer->count && cut == CUT_INSIDE_WORD; i++) {
         const Step *step = &pre_tokenizer->steps[i];
 
+        /* What follows a cut does not tell whether a pattern began a word there, which would get the prefix. */
+        if (step->space && step->prefix != PREFIX_NEVER && has_passed_pattern)
+            return CUT_UNSAFE;
+        has_passed_pattern |= step->pattern != NULL;
         if (step->space && seam->after == ' ')
             seam->after = step->space;
-        if (step->take_word)
+        if (step->pattern)
+            cut = split_pattern_cut(step->pattern, *seam);
+        else if (step->take_word)
             cut = step->cut ? step->cut(step, *seam) : CUT_UNSAFE;
     }
     return cut;
@@ -161,7 +171,7 @@ static bool read_digits(PreTokenizer *pre_tokenizer, const json_t *written, GErr
     return add(pre_tokenizer, step, error);
 }
 
-/* Other regexes are refused, since nothing would tell where a long text can be cut. */
+/* The best-known patterns have faster code of their own. Their matches leave no gaps, so two behaviors are alike. */
 static bool read_split(PreTokenizer *pre_tokenizer, const json_t *written, GError **error)
 {
     static const struct {
@@ -174,16 +184,14 @@ static bool read_split(PreTokenizer *pre_tokenizer, const json_t *written, GErro
     };
     const json_t *pattern = json_object_get(written, "pattern");
     const char *regex = json_get_string(pattern, "Regex"), *behavior = json_get_string(written, "behavior");
+    bool keeps_each_match = g_strcmp0(behavior, "Isolated") == 0 ||
+                            (g_strcmp0(behavior, "Removed") == 0 && json_get_bool(written, "invert"));
 
-    if (g_strcmp0(behavior, "Isolated") != 0 || !option_is_off(written, "invert"))
-        return fail(error, SPIN_ERROR_INPUT,
-                    ROLE " \"Split\" is supported only with the behavior \"Isolated\" and without \"invert\"");
-    for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
+    for (size_t i = 0; keeps_each_match && i < G_N_ELEMENTS(known); i++)
         if (g_strcmp0(regex, known[i].regex) == 0)
             return add(pre_tokenizer, known[i].step, error);
-    return fail(error, SPIN_ERROR_INPUT,
-                ROLE " \"Split\": the pattern \"%s\" is not supported (supported: those of GPT-2, Llama 3 and Qwen2)",
-                regex ?: json_get_string(pattern, "String") ?: "");
+    return add(pre_tokenizer, (Step){0}, error) &&
+           (pre_tokenizer->steps[pre_tokenizer->count - 1].pattern = split_pattern_new(written, error));
 }
 
 static bool read_whitespace_split(PreTokenizer *pre_tokenizer, const json_t *written, GError **error)
@@ -254,13 +262,17 @@ static bool read_steps(PreTokenizer *pre_tokenizer, const json_t *written, GErro
 
 PreTokenizer *pre_tokenizer_new(const json_t *written, bool has_normalizer, GError **error)
 {
-    PreTokenizer pre_tokenizer = {.has_normalizer = has_normalizer};
+    PreTokenizer *pre_tokenizer = NEW(PreTokenizer, .has_normalizer = has_normalizer);
 
-    return read_steps(&pre_tokenizer, written, error) ? g_memdup2(&pre_tokenizer, sizeof pre_tokenizer) : NULL;
+    if (!read_steps(pre_tokenizer, written, error))
+        g_clear_pointer(&pre_tokenizer, pre_tokenizer_free);
+    return pre_tokenizer;
 }
 
 void pre_tokenizer_free(PreTokenizer *pre_tokenizer)
 {
+    for (int i = 0; pre_tokenizer && i < pre_tokenizer->count; i++)
+        g_clear_pointer(&pre_tokenizer->steps[i].pattern, split_pattern_free);
     g_free(pre_tokenizer);
 }
 
@@ -276,6 +288,8 @@ struct Splitter {
     WordVisitor visit;
     void *data;
     GString *respelt[MAX_STEPS], *respelt_marks[MAX_STEPS];
+    SplitScanner *scanners[MAX_STEPS];
+    GError *fault;
 };
 
 Splitter *splitter_new(const PreTokenizer *pre_tokenizer, WordVisitor visit, void *data)
@@ -285,6 +299,8 @@ Splitter *splitter_new(const PreTokenizer *pre_tokenizer, WordVisitor visit, voi
     for (int i = 0; i < pre_tokenizer->count; i++) {
         splitter.respelt[i] = g_string_new(NULL);
         splitter.respelt_marks[i] = g_string_new(NULL);
+        if (pre_tokenizer->steps[i].pattern)
+            splitter.scanners[i] = split_scanner_new(pre_tokenizer->steps[i].pattern);
     }
     return g_memdup2(&splitter, sizeof splitter);
 }
@@ -294,7 +310,9 @@ void splitter_free(Splitter *splitter)
     for (int i = 0; i < splitter->pre_tokenizer->count; i++) {
         g_string_free(splitter->respelt[i], true);
         g_string_free(splitter->respelt_marks[i], true);
+        g_clear_pointer(&splitter->scanners[i], split_scanner_free);
     }
+    g_clear_error(&splitter->fault);
     g_free(splitter);
 }
 
@@ -330,6 +348,7 @@ static bool split_from_step(Splitter *splitter, int index, Text text, const char
         return splitter->visit(text, marks, splitter->data);
 
     const Step *step = &splitter->pre_tokenizer->steps[index];
+    SplitScanner *scanner = splitter->scanners[index];
 
     if (step->space) {
         Text respelt = respell_spaces(step, text, start, splitter->respelt[index]);
@@ -338,22 +357,36 @@ static bool split_from_step(Splitter *splitter, int index, Text text, const char
             marks = respell_marks(step, text, marks, respelt, splitter->respelt_marks[index]);
         text = respelt;
     }
-    if (!step->take_word)
+    if (scanner)
+        split_scanner_begin(scanner, text);
+    else if (!step->take_word)
         return split_from_step(splitter, index + 1, text, marks, start);
     /* Any other step has made sure that a word begins at a cut. */
     if (step->cut != cut_away_from_digits)
         start = START_OF_WORD;
     for (Text rest = text; rest.begin < rest.end; start = START_OF_WORD) {
-        Text word = step->take_word(step, &rest);
+        Text word = scanner ? split_scanner_take(scanner, &rest, &splitter->fault) : step->take_word(step, &rest);
 
         if (word.begin < word.end &&
             !split_from_step(splitter, index + 1, word, marks_of_part(marks, text, word), start))
             return false;
     }
-    return true;
+    return !splitter->fault;
 }
 
 void split_into_words(Splitter *splitter, Text piece, const char *marks, Start start)
 {
-    split_from_step(splitter, 0, piece, marks, start);
+    for (int i = 0; i < splitter->pre_tokenizer->count; i++)
+        if (splitter->scanners[i])
+            split_scanner_renew(splitter->scanners[i]);
+    if (!splitter->fault)
+        split_from_step(splitter, 0, piece, marks, start);
+}
+
+bool splitter_check(Splitter *splitter, GError **error)
+{
+    if (!splitter->fault)
+        return true;
+    g_propagate_error(error, g_steal_pointer(&splitter->fault));
+    return false;
 }

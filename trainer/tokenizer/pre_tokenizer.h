@@ -28,6 +28,8 @@ Splitter *splitter_new(const PreTokenizer *pre_tokenizer, WordVisitor visit, voi
 void splitter_free(Splitter *splitter);
 /* Visits the words of `piece`. Neither it nor they are empty. They have marks (marks.h) if it has. */
 void split_into_words(Splitter *splitter, Text piece, const char *marks, Start start);
+/* Fails if a pattern has run into its limits since the last call. No word was visited from then on. */
+bool splitter_check(Splitter *splitter, GError **error);
 
 typedef enum {
     CUT_UNSAFE,

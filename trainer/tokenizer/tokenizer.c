@@ -272,6 +272,11 @@ bool encode_with_spans(Encoder *encoder, Text text, const ByteSpan *spans, size_
     return is_whole;
 }
 
+bool encoder_check(Encoder *encoder, GError **error)
+{
+    return splitter_check(encoder->splitter, error);
+}
+
 EncoderCounts *encoder_counts(Encoder *encoder)
 {
     return &encoder->counts;

@@ -45,6 +45,9 @@ bool encode_text(Encoder *encoder, Text text, size_t limit, GArray *ids);
 /* Appends the tokens of a text that goes on from a cut given by tokenizer_settled_bytes(). */
 void encode_continuation(Encoder *encoder, Text text, GArray *ids);
 
+/* Call it after encoding a user's text. It fails if a `Split` gave up on one since the last call, and left ids out. */
+bool encoder_check(Encoder *encoder, GError **error);
+
 /* The bytes of a text from `begin` up to `end`. */
 typedef struct {
     size_t begin, end;

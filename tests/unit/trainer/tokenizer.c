@@ -144,8 +144,8 @@ static void test_refusals_of_whole_parts(void)
         {"{'pre_tokenizer': {'type': 'Punctuation'}}", "pre_tokenizer 'Punctuation' is not supported"},
         {"{'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': [{'type': 'ByteLevel'}, {'type': 'Digits'}]}}",
          "a step after ByteLevel"},
-        {"{'pre_tokenizer': {'type': 'Split', 'pattern': {'Regex': 'a+'}, 'behavior': 'Isolated'}}", "pattern 'a+'"},
-        {"{'pre_tokenizer': {'type': 'Split', 'behavior': 'Removed'}}", "only with the behavior 'Isolated'"},
+        {"{'pre_tokenizer': {'type': 'Split', 'pattern': {'Regex': '(a'}, 'behavior': 'Isolated'}}", "pattern '(a'"},
+        {"{'pre_tokenizer': {'type': 'Split', 'behavior': 'Removed'}}", "needs a 'Regex' or a 'String'"},
         {"{'pre_tokenizer': {'type': 'Metaspace', 'replacement': ''}}", "one character"},
         {"{'pre_tokenizer': {'type': 'Metaspace', 'replacement': '_', 'prepend_scheme': 'last'}}", "'last'"},
         {"{'normalizer': {'type': 'NFC'},"

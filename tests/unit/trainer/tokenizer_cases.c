@@ -2,7 +2,7 @@
  * Checks token ids against those that tests/reference/compare_tokenizer.py got from the tokenizers library: the
  * recorded ones or, with the arguments TOKENIZER_FILE CASES_FILE, any. A line of cases is {"variation", "change"}, with
  * keys to replace in the tokenizer from there on, or {"text", "ids"}, which may add either "max_length" and "side", and
- * then "pair" and "types", or "spans" and "overlaps".
+ * then "pair" and "types", or "spans" and "overlaps". A variation may say that it "may_be_uncut" or "may_be_refused".
  */
 #include <string.h>
 
@@ -19,6 +19,7 @@ static size_t seen_bytes;
 static void encode_whole(const Tokenizer *tokenizer, Encoder *encoder, Text text, GArray *ids)
 {
     g_assert_true(encode_text(encoder, text, SIZE_MAX, ids));
+    g_assert_true(encoder_check(encoder, NULL));
 }
 
 /* Sees one more character at a time, and cuts wherever the tokenizer allows. */
@@ -136,16 +137,22 @@ static Tokenizer *vary(const json_t *base, const json_t *line)
 
     Tokenizer *tokenizer = tokenizer_new(definition, &error);
 
+    if (error && json_get_bool(line, "may_be_refused")) {
+        g_test_message("refused: %s", error->message);
+        return NULL;
+    }
     g_assert_no_error(error);
+    if (json_get_bool(line, "may_be_uncut"))
+        return tokenizer;
     /* Or a long text would be refused, and encoding in pieces would prove nothing. */
     g_assert_cmpuint(
         tokenizer_settled_bytes(tokenizer, text_of_string("Plain words, which any tokenizer can cut in two.")), >, 0);
     return tokenizer;
 }
 
-static void test_cases(void)
+static void test_cases(const void *fixture)
 {
-    const char *folder = g_test_get_filename(G_TEST_DIST, "fixtures", "tiny-tokenizer", NULL);
+    const char *folder = g_test_get_filename(G_TEST_DIST, "fixtures", fixture, NULL);
     g_autofree char *tiny = g_build_filename(folder, "tokenizer.json", NULL);
     g_autofree char *recorded = g_build_filename(folder, "cases.jsonl", NULL);
     g_autoptr(json_t) base = json_read_file(tokenizer_path ?: tiny, NULL);
@@ -163,8 +170,10 @@ static void test_cases(void)
             encoder_free(encoder);
             tokenizer_free(tokenizer);
             tokenizer = vary(base, line);
-            encoder = encoder_new(tokenizer);
+            encoder = tokenizer ? encoder_new(tokenizer) : NULL;
             seen_bytes = 0;
+        } else if (!tokenizer) {
+            continue;
         } else if (json_object_get(line, "spans")) {
             check_span_case(encoder, line);
             checked++;
@@ -187,6 +196,8 @@ int main(int argc, char **argv)
         tokenizer_path = argv[1];
         cases_path = argv[2];
     }
-    g_test_add_func("/tokenizer/cases", test_cases);
+    g_test_add_data_func("/tokenizer/cases", "tiny-tokenizer", test_cases);
+    if (argc < 3)
+        g_test_add_data_func("/tokenizer/split-cases", "split-tokenizer", test_cases);
     return g_test_run();
 }
