@@ -62,6 +62,7 @@ class Contest:
         self.tokens = [size * work.length] * count
         self.data: Json | None = None
         description = {"model": work.model, "task": work.task, "lora": work.lora}
+        description["dtype"] = "bfloat16" if work.rounded_base and work.precision == "bf16" else "float32"
         if work.file:
             rows = sample_rows(work, size * count)
             encoded = encode_rows(work, rows)

@@ -49,6 +49,7 @@ def parse_args() -> argparse.Namespace:
 def make_model(work: Json) -> torch.nn.Module:
     spec, auto = work["model"], getattr(transformers, MODEL_CLASSES[work["task"]])
     changes = spec.get("config", {}) | {"use_cache": False}
+    dtype = getattr(torch, work.get("dtype", "float32"))
     if "label2id" in changes:
         changes["id2label"] = {number: name for name, number in changes["label2id"].items()}
     if "from" in spec:
@@ -56,9 +57,9 @@ def make_model(work: Json) -> torch.nn.Module:
     else:
         config = transformers.AutoConfig.for_model(**changes)
     if "from" in spec and spec.get("init") != "random":
-        model = auto.from_pretrained(spec["from"], config=config, dtype=torch.float32)
+        model = auto.from_pretrained(spec["from"], config=config, dtype=dtype)
     else:
-        model = auto.from_config(config, dtype=torch.float32)
+        model = auto.from_config(config, dtype=dtype)
     if work.get("lora"):
         import peft
 

@@ -30,6 +30,7 @@ class Workload:
     file: str | None = None  # in $SPIN_DATA; without one, rows are random and full
     columns: Callable[[Json], Json] = dict  # a record's text, and its text_pair, target or label
     lora: Json | None = None
+    rounded_base: bool = False  # In bf16 PyTorch holds the frozen weights in that type, as the model is published.
     batch: int = 8  # of a rank
     length: int = 128
     precision: str | None = None  # unless given, the one in which PyTorch is faster on this processor
@@ -52,6 +53,17 @@ def inference(record: Json) -> Json:
 
 
 TINY_ENCODER = {"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+QWEN3_06B = {
+    "model_type": "qwen3",
+    "vocab_size": 151936,
+    "hidden_size": 1024,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "tie_word_embeddings": True,
+}
 BASE = Workload("GPT-2 124M, 8 x 128", 1.7, 0.65, tiny={"n_layer": 1, "n_embd": 16, "n_head": 2})
 WORKLOADS = {
     "gpt2": replace(BASE, precision="bf16"),
@@ -121,6 +133,17 @@ WORKLOADS = {
         batch=4,
         quick_steps=3,
         length=1024,
+    ),
+    "qwen3": Workload(
+        "Qwen3-0.6B's shape with LoRA on all linear layers, 2 x 512",
+        2,
+        0.6,
+        tiny=TINY_ENCODER | {"num_key_value_heads": 1, "head_dim": 16, "vocab_size": 512},
+        model={"config": QWEN3_06B},
+        lora={"r": 16, "lora_alpha": 32, "target_modules": "all-linear"},
+        rounded_base=True,
+        batch=2,
+        length=512,
     ),
 }
 
