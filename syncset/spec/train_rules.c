@@ -8,6 +8,27 @@ enum {
     MOST_SAMPLE_PROMPTS = 16,
 };
 
+static bool check_4bit(const Document *document, const TrainSpec *train)
+{
+    static const char *const ways_out[] = {"take out bf16 and fp16", "set bf16: true", "set fp16: true"};
+    const ModelSpec *model = &train->model;
+    int precision = train->args.bf16 ? COMPUTE_BFLOAT16 : train->args.fp16 ? COMPUTE_FLOAT16 : COMPUTE_FLOAT32;
+    int wanted = model->bnb_4bit_compute_dtype % N_COMPUTE_DTYPES;
+
+    if (model->load_in_4bit == true && model->load_in_8bit)
+        return REFUSE(document, "spec.train.model.load_in_4bit", "give this or load_in_8bit, not both");
+    if (model->load_in_4bit == UNSET && !model->adapter &&
+        (wanted != UNSET || model->bnb_4bit_use_double_quant != UNSET))
+        return REFUSE(document, "spec.train.model", "bnb_4bit_%s goes with load_in_4bit: true",
+                      wanted != UNSET ? "compute_dtype" : "use_double_quant");
+    return wanted == UNSET || wanted == precision || model->load_in_4bit == false ||
+           !section_is_sound(document, "args") ||
+           REFUSE(
+               document, "spec.train.model.bnb_4bit_compute_dtype",
+               "4-bit weights are multiplied in the run's precision, which is another; in args, %s, or leave this out",
+               ways_out[wanted]);
+}
+
 static bool check_model(const Document *document, const TrainSpec *train)
 {
     const ModelSpec *model = &train->model;
@@ -16,11 +37,12 @@ static bool check_model(const Document *document, const TrainSpec *train)
         return REFUSE(document, "spec.train.model", "give \"from\" or \"config\"");
     if (!model->from && !model->adapter && model->init == INIT_PRETRAINED)
         return REFUSE(document, "spec.train.model.init", "pretrained weights need \"from\"");
-    if (model->load_in_8bit && train->args.do_train && !train->lora && !model->adapter &&
-        is_sound(document, "spec.train.lora"))
-        return REFUSE(document, "spec.train.model.load_in_8bit",
-                      "weights in 8 bits cannot be trained; add train.lora to train an adapter beside them");
-    return true;
+    if ((model->load_in_8bit || model->load_in_4bit == true) && train->args.do_train && !train->lora &&
+        !model->adapter && is_sound(document, "spec.train.lora"))
+        return REFUSE(document, model->load_in_8bit ? "spec.train.model.load_in_8bit" : "spec.train.model.load_in_4bit",
+                      "weights in %d bits cannot be trained; add train.lora to train an adapter beside them",
+                      model->load_in_8bit ? 8 : 4);
+    return check_4bit(document, train);
 }
 
 static bool check_sets(const Document *document, const TrainSpec *train)
@@ -106,6 +128,18 @@ static void move_problem_type(json_t *train)
     json_object_del(train, "problem_type");
 }
 
+/* An adapter brings defaults of its own. */
+static void settle_4bit(const ModelSpec *given, json_t *model)
+{
+    bool is_off = given->load_in_4bit == false;
+
+    if (is_off && !given->adapter)
+        json_object_del(model, "load_in_4bit");
+    if (is_off || (given->bnb_4bit_use_double_quant == true && !given->adapter))
+        json_object_del(model, "bnb_4bit_use_double_quant");
+    json_object_del(model, "bnb_4bit_compute_dtype");
+}
+
 void settle_train_defaults(const SyncSet *set, json_t *spec)
 {
     json_t *train = json_object_get(spec, "train"), *args = json_object_get(train, "args");
@@ -121,6 +155,7 @@ void settle_train_defaults(const SyncSet *set, json_t *spec)
         json_object_set_new(args, "warmup_steps", json_integer(0));
     }
     move_problem_type(train);
+    settle_4bit(&set->train->model, json_object_get(train, "model"));
     reporting_settle(args);
     json_object_del(args, "accelerator_config");
     if (!given->assistant_only_loss)

@@ -1,4 +1,4 @@
-"""One LoRA step of 1 x 512 tokens on a random model of Llama-7B's shape, in 8 bits, with gradient checkpointing."""
+"""One LoRA step of 1 x 512 tokens on a random model of Llama-7B's shape, in 8 or 4 bits, with gradient checkpointing."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ import time
 from spin_jobs import job, peak_mib
 
 TOKENS = 512
-LIMIT_BYTES = 10 * 10**9
+LIMIT_BYTES = {8: 10e9, 4: 5.5e9}
 LLAMA_7B = {
     "model_type": "llama",
     "vocab_size": 32000,
@@ -22,6 +22,7 @@ LLAMA_7B = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=32)
+    parser.add_argument("--bits", type=int, choices=LIMIT_BYTES, default=8, help="4 adapts every linear layer")
     parser.add_argument("--precision", choices=["bf16", "fp32"], default="bf16")
     options = parser.parse_args()
 
@@ -30,8 +31,13 @@ def main() -> int:
         spec = run.folder / "job.yaml"
         document = json.loads(spec.read_text())
         train = document["spec"]["train"]
-        train["model"] = {"config": {**LLAMA_7B, "num_hidden_layers": options.layers}, "load_in_8bit": True}
+        train["model"] = {
+            "config": {**LLAMA_7B, "num_hidden_layers": options.layers},
+            f"load_in_{options.bits}bit": True,
+        }
         train["lora"] = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.05}
+        if options.bits == 4:
+            train["lora"]["target_modules"] = "all-linear"
         spec.write_text(json.dumps(document))
 
         plan = json.loads(run.spinctl("plan", "job.yaml", "-o", "json"))
@@ -54,7 +60,7 @@ def main() -> int:
         "peak_rss_bytes": peak_bytes,
     }
     print(json.dumps(result, indent=2))
-    return peak_bytes > LIMIT_BYTES
+    return peak_bytes > LIMIT_BYTES[options.bits]
 
 
 if __name__ == "__main__":

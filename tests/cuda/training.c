@@ -29,15 +29,16 @@ static const Family bert = {"bert", "'attention_probs_dropout_prob': 0.1, 'hidde
 typedef struct {
     const Family *family;
     const Precision *precision;
-    bool is_lora_in_8_bits;
-    bool on_turing; /* if the GPU is emulated */
+    int lora_base_bits; /* 0 without LoRA */
+    bool on_turing;     /* if the GPU is emulated */
 } Case;
 
 static const Case cases[] = {
-    {&gpt2, &fp32},  {&gpt2, &bf16},  {&gpt2, &fp16, .on_turing = true},
-    {&llama, &fp32}, {&llama, &bf16}, {&llama, &bf16, true},
-    {&qwen2, &fp16}, {&t5, &fp32},    {&flan_t5, &bf16},
-    {&bert, &fp32},  {&bert, &bf16},  {&gpt2, &fp32, true},
+    {&gpt2, &fp32},     {&gpt2, &bf16},    {&gpt2, &fp16, .on_turing = true},
+    {&llama, &fp32},    {&llama, &bf16},   {&llama, &bf16, 8},
+    {&qwen2, &fp16},    {&t5, &fp32},      {&flan_t5, &bf16},
+    {&bert, &fp32},     {&bert, &bf16},    {&gpt2, &fp32, 8},
+    {&llama, &bf16, 4}, {&gpt2, &fp32, 4},
 };
 
 /* A step has two micro-batches, the second of one row. */
@@ -55,14 +56,14 @@ static Trial *trial_for(const Case *c)
 
     json_object_update_recursive(trial->train, json_object_get(fixture, "train"));
     trial_edit(trial, "%s", c->precision->edit);
-    if (c->is_lora_in_8_bits) {
+    if (c->lora_base_bits) {
         json_object_set(trial->train, "lora", json_object_get(fixture, "lora"));
         trial_edit(trial, "{'lora': {'trainable_token_indices': %s}}",
                    c->family == &gpt2 ? "[23, 24, 5]" : "{'embed_tokens': [36, 23, 24], 'lm_head': [5, 23]}");
         trial_edit(trial,
-                   "{'model': {'adapter': '%s/%s/adapter', 'load_in_8bit': true},"
+                   "{'model': {'adapter': '%s/%s/adapter', 'load_in_%dbit': true},"
                    " 'args': {'gradient_checkpointing': true}}",
-                   folder, c->family->fixture);
+                   folder, c->family->fixture, c->lora_base_bits);
     }
     return trial;
 }
@@ -109,8 +110,9 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *bits = g_strdup_printf("-lora-in-%d-bits", cases[i].lora_base_bits);
         g_autofree char *path = g_strconcat("/training/", cases[i].family->fixture, "/", cases[i].precision->name,
-                                            cases[i].is_lora_in_8_bits ? "-lora-in-8-bits" : NULL, NULL);
+                                            cases[i].lora_base_bits ? bits : NULL, NULL);
 
         g_test_add_data_func(path, &cases[i], test_follows_cpu);
     }

@@ -185,12 +185,14 @@ static double bytes_a_parameter(const Plan *plan)
 static void test_frozen_weights_cost_only_their_values(void)
 {
     g_autoptr(Plan) halves = plan_7b("", ""), bytes = plan_7b("load_in_8bit: true", "");
+    g_autoptr(Plan) nibbles = plan_7b("load_in_4bit: true", "");
     g_autoptr(Plan) sharded = plan_7b("load_in_8bit: true", "deepspeed: {zero_optimization: {stage: 3}}");
 
     g_assert_cmpint(halves->trainable_parameters, ==, 8388608);
     g_assert_cmpint(halves->parameters, ==, 6746804224);
     g_assert_cmpfloat_with_epsilon(bytes_a_parameter(halves), 2.1, 0.1);
     g_assert_cmpfloat_with_epsilon(bytes_a_parameter(bytes), 1.15, 0.1);
+    g_assert_cmpfloat_with_epsilon(bytes_a_parameter(nibbles), 0.65, 0.05);
     g_assert_cmpfloat_with_epsilon(bytes_a_parameter(sharded), 0.4, 0.1);
 }
 

@@ -1,4 +1,4 @@
-/* Adapters and 8-bit weights in whole runs, with dropout on. follows_pytorch.c holds them against PEFT. */
+/* Adapters and quantized weights in whole runs, with dropout on. follows_pytorch.c holds them against PEFT. */
 #include <math.h>
 #include <sys/wait.h>
 
@@ -66,6 +66,9 @@ static const Case layout_cases[] = {
     {"llama-8bit-bf16", LLAMA, "{'model': {'load_in_8bit': true}, 'args': {'bf16': true}}"},
     {"tied-rows-8bit-bf16", GPT2,
      "{'model': {'load_in_8bit': true}, 'lora': {'trainable_token_indices': [101, 32, 33]}, 'args': {'bf16': true}}"},
+    {"tied-rows-4bit-bf16", GPT2,
+     "{'model': {'load_in_4bit': true}, 'lora': {'trainable_token_indices': [101, 32, 33]}, 'args': {'bf16': true}}"},
+    {"llama-4bit-fp16", LLAMA, "{'model': {'load_in_4bit': true}, 'args': {'fp16': true}}"},
     {"untied-rows-fp16", LLAMA,
      "{'lora': {'trainable_token_indices': {'embed_tokens': [32], 'lm_head': [115, 101]}}, 'args': {'fp16': true}}"},
     /* The first block has nothing to train, and is not run backward. */
@@ -116,10 +119,11 @@ static void test_rank_count_changes_only_rounding(void)
     g_assert_cmpfloat(fabs(run_for_loss(trial, 1) - final_loss(alone)), >, 1e-3);
 }
 
-static void test_resume_is_exact(void)
+static void test_resume_is_exact(const void *quantization)
 {
-    const char *edit =
-        "{'model': {'load_in_8bit': true}, 'lora': {'trainable_token_indices': [101, 32]}, 'args': {'bf16': true}}";
+    g_autofree char *edit = g_strdup_printf(
+        "{'model': {'%s': true}, 'lora': {'trainable_token_indices': [101, 32]}, 'args': {'bf16': true}}",
+        (const char *)quantization);
     g_autoptr(Trial) twin = new_trial(GPT2, 5);
     g_autoptr(Trial) trial = new_trial(GPT2, 3);
 
@@ -182,6 +186,8 @@ static const Case reload_cases[] = {
     {"random-llama", LLAMA, "{'lora': {'modules_to_save': ['lm_head', 'embed_tokens']}}"},
     {"random-gpt2-untied", GPT2,
      "{'lora': {'modules_to_save': ['wte'], 'trainable_token_indices': {'lm_head': [32]}}}"},
+    {"random-gpt2-4bit", GPT2, "{'model': {'load_in_4bit': true}}"},
+    {"random-llama-4bit", LLAMA, "{'model': {'load_in_4bit': true, 'bnb_4bit_use_double_quant': false}}"},
     {"added-token", "{}", "{'tokenizer': {'from': 'bytes', 'special_tokens': {'pad_token': '<pad>'}}}"},
 };
 
@@ -230,7 +236,8 @@ int main(int argc, char **argv)
     ADD_CASES("/lora/layouts", layout_cases, test_layouts_give_the_same_bits);
     ADD_CASES("/lora/reloads", reload_cases, test_reloads);
     g_test_add_func("/lora/rank-count", test_rank_count_changes_only_rounding);
-    g_test_add_func("/lora/resume", test_resume_is_exact);
+    g_test_add_data_func("/lora/resume/8bit", "load_in_8bit", test_resume_is_exact);
+    g_test_add_data_func("/lora/resume/4bit", "load_in_4bit", test_resume_is_exact);
     g_test_add_func("/lora/checkpoint", test_checkpoint_holds_only_what_trains);
     g_test_add_func("/lora/8bit-evaluation", test_8bit_evaluates_nearly_alike);
     return g_test_run();
