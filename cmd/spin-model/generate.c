@@ -8,11 +8,17 @@
 static void print_label(const json_t *answer)
 {
     g_autoptr(GString) lines = g_string_new(json_get_string(answer, "label"));
+    json_t *labels = json_object_get(answer, "labels"), *score = json_object_get(answer, "score"), *number;
     const char *label;
-    json_t *probability;
 
-    json_object_foreach (json_object_get(answer, "probabilities"), label, probability)
-        g_string_append_printf(lines, "\n  %.4f  %s", json_number_value(probability), label);
+    for (size_t i = 0; i < json_array_size(labels); i++)
+        g_string_append_printf(lines, "%s%s", i ? ", " : "", json_string_value(json_array_get(labels, i)));
+    if (labels && json_array_size(labels) == 0)
+        g_string_append(lines, "(no label)");
+    if (json_is_number(score))
+        g_string_append_printf(lines, "%.4f", json_number_value(score));
+    json_object_foreach (score ?: json_object_get(answer, "probabilities"), label, number)
+        g_string_append_printf(lines, "%s  %.4f  %s", lines->len ? "\n" : "", json_number_value(number), label);
     print_model_text(text_in(lines));
 }
 

@@ -115,7 +115,11 @@ static void put_text(FILE *stream, const char *text, size_t bytes)
 
 static void put_cell(FILE *stream, const json_t *value)
 {
-    if (json_is_string(value))
+    g_autofree char *list = json_is_array(value) ? json_dumps(value, 0) : NULL;
+
+    if (list)
+        put_text(stream, list, strlen(list));
+    else if (json_is_string(value))
         put_text(stream, json_string_value(value), json_string_length(value));
     else if (!json_is_null(value))
         json_dumpf(value, stream, JSON_ENCODE_ANY | JSON_AS_TYPED);

@@ -60,8 +60,16 @@ void draw_scores(const json_t *report, Page *page)
         const char *key, *name;
         int digits;
     } scores[] = {
-        {"accuracy", "Accuracy", 4},       {"f1", "F1, macro", 4}, {"f1_weighted", "F1, weighted", 4},
-        {"exact_match", "Exact match", 4}, {"bleu", "BLEU", 2},    {"chrf", "chrF", 2},
+        {"accuracy", "Accuracy", 4},
+        {"f1", "F1, macro", 4},
+        {"f1_micro", "F1, micro", 4},
+        {"f1_weighted", "F1, weighted", 4},
+        {"mse", "MSE", 4},
+        {"pearson", "Pearson", 4},
+        {"spearman", "Spearman", 4},
+        {"exact_match", "Exact match", 4},
+        {"bleu", "BLEU", 2},
+        {"chrf", "chrF", 2},
     };
     const json_t *labels = json_object_get(report, "labels");
     int64_t rows = json_get_int(report, "rows"), scored = json_get_int(report, "scored_rows");
@@ -75,7 +83,7 @@ void draw_scores(const json_t *report, Page *page)
         page_flow(page, INK_PLAIN, 0, "; the scores are of the %" PRId64 " with a reference", scored);
     page_end_line(page);
     for (size_t i = 0; i < G_N_ELEMENTS(scores); i++) {
-        if (!json_object_get(report, scores[i].key))
+        if (!json_is_number(json_object_get(report, scores[i].key)))
             continue;
         page_add(page, INK_PLAIN, "%-*s ", NAME_COLUMNS, scores[i].name);
         page_add(page, INK_BOLD, "%.*f", scores[i].digits, json_get_number(report, scores[i].key));
@@ -83,6 +91,6 @@ void draw_scores(const json_t *report, Page *page)
     }
     if (labels)
         draw_label_scores(labels, page);
-    if (labels && json_array_size(labels) <= MOST_SHOWN_LABELS)
+    if (json_object_get(report, "confusion_matrix") && json_array_size(labels) <= MOST_SHOWN_LABELS)
         draw_confusion(labels, json_object_get(report, "confusion_matrix"), scored, page);
 }

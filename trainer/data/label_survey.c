@@ -8,6 +8,8 @@
 
 /* Of each file. A later row that does not fit is refused with its place. */
 #define SURVEYED_ROWS 10000
+/* If fewer than one in so many numbers has a fraction, those may be typos among classes. */
+#define RAREST_FRACTIONS 20
 
 typedef struct {
     Reading reading;
@@ -37,7 +39,7 @@ static void add_cell(LabelSurvey *survey, const char *cell)
 
         survey->numbers += is_number;
         survey->names += !is_number;
-        survey->has_fraction |= is_number && isfinite(value) && value != floor(value);
+        survey->fractions += is_number && isfinite(value) && value != floor(value);
         survey->exceeds_unit |= is_number && (value < 0 || value > 1);
     }
 }
@@ -104,14 +106,15 @@ static bool has_numbers(const LabelSurvey *survey)
 
 bool label_survey_problem(const LabelSurvey *survey, ProblemType *problem, GError **error)
 {
-    bool has_reals = has_numbers(survey) && survey->has_fraction;
+    bool has_reals = has_numbers(survey) && survey->fractions > 0;
 
     if (2 * survey->lists <= survey->rows) {
-        *problem = has_reals ? PROBLEM_REGRESSION : PROBLEM_SINGLE_LABEL;
+        *problem = has_reals && survey->fractions * RAREST_FRACTIONS >= survey->numbers ? PROBLEM_REGRESSION
+                                                                                        : PROBLEM_SINGLE_LABEL;
         return true;
     }
     *problem = has_reals ? PROBLEM_REGRESSION : PROBLEM_MULTI_LABEL;
-    if (!has_numbers(survey) || survey->has_fraction == survey->exceeds_unit || (survey->is_ragged && !has_reals))
+    if (!has_numbers(survey) || has_reals == survey->exceeds_unit || (survey->is_ragged && !has_reals))
         return true;
     return fail(error, SPIN_ERROR_INPUT,
                 "%s could be scores or %s; set train.problem_type to regression or to multi_label_classification",
@@ -122,7 +125,7 @@ bool label_survey_finds_values(const LabelSurvey *survey, KnownLabels known)
 {
     int64_t count = known.names ? g_strv_length((GStrv)known.names) : known.count;
 
-    if (known.problem != PROBLEM_MULTI_LABEL || !has_numbers(survey) || survey->has_fraction)
+    if (known.problem != PROBLEM_MULTI_LABEL || !has_numbers(survey) || survey->fractions > 0)
         return known.problem == PROBLEM_REGRESSION || (known.problem == PROBLEM_MULTI_LABEL && has_numbers(survey));
     return !survey->is_ragged && !survey->exceeds_unit &&
            (survey->length > 1 || count == 1 || (count == 0 && survey->lists == 0));

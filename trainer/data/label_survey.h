@@ -6,9 +6,9 @@
 /* It starts as {0}. */
 typedef struct {
     int64_t rows, lists; /* with a label, and with that in brackets */
-    int64_t numbers, names;
+    int64_t numbers, fractions, names;
     int64_t length; /* of the first row's label */
-    bool is_ragged, has_fraction, exceeds_unit;
+    bool is_ragged, exceeds_unit;
     char *example; /* a label, and its place */
     GStrv columns; /* those that `data.label` is made of */
 } LabelSurvey;

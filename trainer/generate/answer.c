@@ -140,37 +140,102 @@ GStrv label_names_of(const json_t *config)
     return names;
 }
 
-json_t *label_probabilities(char *const *names, const float *logits, int32_t count)
+static int32_t count_names(char *const *names)
 {
-    json_t *probabilities = json_object();
+    return (int32_t)g_strv_length((GStrv)names);
+}
+
+static json_t *by_label(char *const *names, const double *numbers)
+{
+    json_t *object = json_object();
+
+    for (int32_t i = 0; names[i]; i++)
+        json_object_set_new(object, names[i], numbers ? json_real(numbers[i]) : json_null());
+    return object;
+}
+
+json_t *label_probabilities(ProblemType problem, char *const *names, const float *logits)
+{
+    if (problem == PROBLEM_REGRESSION || !logits)
+        return problem == PROBLEM_REGRESSION ? NULL : by_label(names, NULL);
+
+    int32_t count = count_names(names);
     double highest = logits[highest_logit(logits, count)], total = 0;
+    g_autofree double *chances = g_new(double, count);
 
     for (int32_t i = 0; i < count; i++)
         total += exp(logits[i] - highest);
     for (int32_t i = 0; i < count; i++)
-        json_object_set_new(probabilities, names[i], json_real(exp(logits[i] - highest) / total));
-    return probabilities;
+        chances[i] =
+            problem == PROBLEM_MULTI_LABEL ? 1 / (1 + exp(-(double)logits[i])) : exp(logits[i] - highest) / total;
+    return by_label(names, chances);
+}
+
+/* A score of 3.8 is to be written so, and not as the double that its float is. */
+static double with_fewest_digits(float value)
+{
+    static const char *const formats[] = {"%.6g", "%.7g", "%.8g"};
+    char text[G_ASCII_DTOSTR_BUF_SIZE];
+
+    for (size_t i = 0; i < G_N_ELEMENTS(formats); i++) {
+        double shorter = g_ascii_strtod(g_ascii_formatd(text, sizeof text, formats[i], value), NULL);
+
+        if ((float)shorter == value)
+            return shorter;
+    }
+    return value;
+}
+
+json_t *label_scores(char *const *names, const float *values)
+{
+    g_autofree double *scores = values ? g_new0(double, count_names(names)) : NULL;
+
+    for (int32_t i = 0; scores && names[i]; i++)
+        scores[i] = with_fewest_digits(values[i]);
+    return names[1] ? by_label(names, scores) : scores ? json_real(*scores) : json_null();
+}
+
+json_t *label_set(char *const *names, const float *values, float threshold)
+{
+    json_t *set = values ? json_array() : json_null();
+
+    for (int32_t i = 0; values && names[i]; i++)
+        if (values[i] > threshold)
+            json_array_append_new(set, json_string(names[i]));
+    return set;
+}
+
+json_t *label_prediction(ProblemType problem, char *const *names, const float *logits)
+{
+    if (problem == PROBLEM_SINGLE_LABEL)
+        return logits ? json_string(names[highest_logit(logits, count_names(names))]) : json_null();
+    return problem == PROBLEM_REGRESSION ? label_scores(names, logits) : label_set(names, logits, 0);
 }
 
 typedef struct {
+    ProblemType problem;
     char **names;
     json_t *described;
 } LabelAnswer;
 
 static void describe_label(void *context, size_t index, const float *logits, int32_t count)
 {
+    static const char *const keys[] = {
+        [PROBLEM_SINGLE_LABEL] = "label", [PROBLEM_MULTI_LABEL] = "labels", [PROBLEM_REGRESSION] = "score"};
     LabelAnswer *answer = context;
-    int32_t best = highest_logit(logits, count);
+    ProblemType problem = answer->problem;
 
-    answer->described = json_pack("{s:s, s:i, s:o}", "label", answer->names[best], "label_id", best, "probabilities",
-                                  label_probabilities(answer->names, logits, count));
+    answer->described =
+        json_pack("{s:o, s:o*, s:o*}", keys[problem], label_prediction(problem, answer->names, logits), "label_id",
+                  problem == PROBLEM_SINGLE_LABEL ? json_integer(highest_logit(logits, count)) : NULL, "probabilities",
+                  label_probabilities(problem, answer->names, logits));
 }
 
 json_t *answer_with_label(Responder *responder, Prompt prompt, GError **error)
 {
     g_auto(GStrv) names = label_names_of(responder->setup.loaded->config);
     Generator *generator = responder_generator(responder, error);
-    LabelAnswer answer = {names};
+    LabelAnswer answer = {model_problem_type(responder->setup.loaded->config), names};
 
     if (!generator || !generator_classify(generator, &prompt, 1, describe_label, &answer, error))
         return NULL;

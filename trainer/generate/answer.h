@@ -30,5 +30,11 @@ json_t *answer_with_label(Responder *responder, Prompt prompt, GError **error);
 
 /* The name of each of a classifier's labels. */
 GStrv label_names_of(const json_t *config);
-/* Returns an object with the probability of each label. */
-json_t *label_probabilities(char *const *names, const float *logits, int32_t count);
+/* These give each label a null if there are no numbers. The first is NULL in regression, and else an object. */
+json_t *label_probabilities(ProblemType problem, char *const *names, const float *logits);
+/* Returns one score as a number, and several as an object. */
+json_t *label_scores(char *const *names, const float *values);
+/* Lists the labels whose values are above the threshold. */
+json_t *label_set(char *const *names, const float *values, float threshold);
+/* Returns a label, a list of labels, or scores. */
+json_t *label_prediction(ProblemType problem, char *const *names, const float *logits);

@@ -1,9 +1,11 @@
 #include "trainer/generate/predictions.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "trainer/generate/answer.h"
 #include "trainer/generate/scoreboard.h"
+#include "trainer/model/families/labels.h"
 
 /* Rows are sorted and batched within a window. It ends at either of these. */
 #define WINDOW_ROWS 4096
@@ -28,6 +30,7 @@ typedef struct {
     Responder *responder;
     PredictionListener listener;
     GStrv labels; /* or NULL */
+    ProblemType problem;
     Scoreboard *board;
     int64_t rows;
     bool has_pairs, has_references, has_plain_texts, has_conversations, has_reasoning;
@@ -105,6 +108,14 @@ static json_t *text_or_null(const GString *text)
     return text ? json_stringn(text->str, text->len) : json_null();
 }
 
+static json_t *describe_reference(const Prediction *p, const Question *question)
+{
+    if (p->problem == PROBLEM_SINGLE_LABEL)
+        return text_or_null(question->reference);
+    return p->problem == PROBLEM_REGRESSION ? label_scores(p->labels, question->values)
+                                            : label_set(p->labels, question->values, nextafterf(0.5F, 0));
+}
+
 /* It takes both values. `details` has the last keys. */
 static void report_row(Prediction *p, json_t *answer, json_t *details)
 {
@@ -116,7 +127,7 @@ static void report_row(Prediction *p, json_t *answer, json_t *details)
         json_object_set_new(row, "text_pair", text_or_null(question->text_pair));
     json_object_set_new(row, "prediction", answer);
     if (p->has_references)
-        json_object_set_new(row, "reference", text_or_null(question->reference));
+        json_object_set_new(row, "reference", describe_reference(p, question));
     json_object_update_new(row, details);
     p->prompt_tokens += question_is_asked(question) ? question->prompt.ids->len : 0;
     p->listener.on_prediction(row, p->listener.context);
@@ -132,27 +143,29 @@ static bool show_progress(void *context, size_t done)
 
 /* Labels. */
 
+/* A row that was not asked has no logits. */
+static void report_label(Prediction *p, const float *logits)
+{
+    report_row(p, label_prediction(p->problem, p->labels, logits),
+               json_pack("{so*}", "probabilities", label_probabilities(p->problem, p->labels, logits)));
+}
+
 static void report_unasked_labels(Prediction *p)
 {
-    while (p->reported < p->window->len && !question_is_asked(p->window->pdata[p->reported])) {
-        json_t *unknown = json_object();
-
-        for (char **label = p->labels; *label; label++)
-            json_object_set_new(unknown, *label, json_null());
-        report_row(p, json_null(), json_pack("{so}", "probabilities", unknown));
-    }
+    while (p->reported < p->window->len && !question_is_asked(p->window->pdata[p->reported]))
+        report_label(p, NULL);
 }
 
 static void take_logits(void *context, size_t index, const float *logits, int32_t count)
 {
     Prediction *p = context;
     const Question *question = p->window->pdata[p->reported];
-    int32_t best = highest_logit(logits, count);
 
-    if (question->reference)
-        scoreboard_add_label(p->board, best, question->label);
-    report_row(p, json_string(p->labels[best]),
-               json_pack("{so}", "probabilities", label_probabilities(p->labels, logits, count)));
+    if (question->values)
+        scoreboard_add_values(p->board, logits, question->values);
+    else if (question->reference)
+        scoreboard_add_label(p->board, highest_logit(logits, count), question->label);
+    report_label(p, logits);
     report_unasked_labels(p);
     show_progress(p, p->reported);
 }
@@ -302,7 +315,12 @@ json_t *predict_files(Responder *responder, const QuestionFiles *files, Predicti
                       GError **error)
 {
     GStrv labels = responder->kind->is_classifier ? label_names_of(responder->setup.loaded->config) : NULL;
-    g_auto(Prediction) p = {responder, listener, labels, scoreboard_new(labels),
+    ProblemType problem = labels ? model_problem_type(responder->setup.loaded->config) : PROBLEM_SINGLE_LABEL;
+    g_auto(Prediction) p = {responder,
+                            listener,
+                            labels,
+                            problem,
+                            scoreboard_new(labels, problem),
                             .window = g_ptr_array_new_with_free_func((GDestroyNotify)question_free)};
 
     if (!questions_read(responder, files, survey_question, &p, error))

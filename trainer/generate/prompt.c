@@ -90,7 +90,8 @@ bool prompt_encode_chat(PromptEncoder *e, const Conversation *conversation, Enco
     const ChatTemplate *template = prompt_chat_template(e, conversation->tools != NULL, error);
     g_autoptr(GString) text = g_string_new(NULL);
 
-    if (!template || !chat_template_render(template, conversation, true, text, error))
+    if (!template ||
+        !chat_template_render(template, conversation, !model_kind(e->loaded->config)->is_classifier, text, error))
         return false;
     prompt->ids = g_array_new(false, false, sizeof(int32_t));
     encode_text(e->encoder, text_in(text), SIZE_MAX, prompt->ids);

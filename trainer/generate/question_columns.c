@@ -17,7 +17,7 @@ bool columns_check(const DataSpec *s, const ModelKind *kind, GError **error)
                     of_labels);
     if (s->target && kind->is_classifier)
         return fail(error, SPIN_ERROR_INPUT, "this model gives a label, so it takes --label, not --target");
-    if (of_chats && !kind->is_causal)
+    if (of_chats && !kind->is_causal && (of_pairs || !kind->is_classifier))
         return fail(error, SPIN_ERROR_INPUT, "--%s is for a causal language model; this one takes --text", of_chats);
     if (of_chats && of_texts)
         return fail(error, SPIN_ERROR_INPUT, "--%s and --%s exclude each other", of_texts, of_chats);

@@ -2,8 +2,10 @@
 
 #include "trainer/data/chunk.h"
 #include "trainer/data/formats/column_names.h"
+#include "trainer/data/label_survey.h"
 #include "trainer/generate/answer.h"
 #include "trainer/generate/question_columns.h"
+#include "trainer/model/families/labels.h"
 
 /* Without `max_length`, training cuts a classifier's rows here at the latest. */
 #define LONGEST_LABELLED_ROW 1024
@@ -15,8 +17,7 @@ typedef struct {
     const Responder *responder;
     const QuestionFiles *files;
     PromptEncoder *encoder;
-    GStrv label_names; /* These two are a classifier's. */
-    Labels *labels;
+    KnownLabels known; /* Only a classifier has names here. */
     QuestionTaker take;
     void *context;
     int64_t rows_left; /* or UNSET */
@@ -29,6 +30,7 @@ typedef struct {
     const DataFormat *format;
     const DataSpec *data;
     Layout *layout;
+    Labels *labels; /* Files may write them in different ways. */
     RowContent content;
     json_t *first_record;
     int64_t records;
@@ -46,6 +48,7 @@ void question_free(Question *question)
     string_free(question->text);
     string_free(question->text_pair);
     string_free(question->reference);
+    g_free(question->values);
     encoded_prompt_clear(&question->prompt);
     g_free(question);
 }
@@ -59,7 +62,7 @@ static GString *copy_of(const GString *text)
 
 static const RowTemplate *reference_template(const FileReader *r)
 {
-    return r->layout->templates[r->asker->labels ? USE_LABEL : USE_SECOND];
+    return r->layout->templates[r->labels ? USE_LABEL : USE_SECOND];
 }
 
 static bool is_empty_cell(const json_t *cell)
@@ -104,23 +107,29 @@ static bool stand_in_for_reference(const FileReader *r, json_t *record)
     return true;
 }
 
-static bool read_label(const Asker *a, const GString *cell, Question *question, GError **error)
+static bool read_label(const FileReader *r, Question *question, GError **error)
 {
+    const KnownLabels *known = &r->asker->known;
+    const GString *cell = r->content.texts[USE_LABEL];
+    bool has_class = known->problem == PROBLEM_SINGLE_LABEL;
     g_auto(GStrv) items = NULL;
 
-    if (!labels_read(a->labels, text_in(cell), &items, NULL)) {
-        g_autofree char *shown = shorten_name(cell->str), *listed = join_names((const char *const *)a->label_names);
+    if (!labels_read(r->labels, text_in(cell), &items, has_class ? NULL : error)) {
+        g_autofree char *shown = shorten_name(cell->str), *listed = join_names(known->names);
 
-        return fail(
-            error, SPIN_ERROR_INPUT,
-            "the label \"%s\" is not one of the model's (%s); mend the row, or name another column with --label", shown,
-            listed);
+        return has_class &&
+               fail(
+                   error, SPIN_ERROR_INPUT,
+                   "the label \"%s\" is not one of the model's (%s); mend the row, or name another column with --label",
+                   shown, listed);
     }
-    const char *name = items ? *items : NULL;
-
-    while (name && !g_str_equal(name, a->label_names[question->label]))
+    if (!items)
+        return true;
+    question->reference = has_class ? g_string_new(*items) : copy_of(cell);
+    while (has_class && !g_str_equal(*items, known->names[question->label]))
         question->label++;
-    question->reference = name ? g_string_new(name) : NULL;
+    if (!has_class)
+        labels_spread(r->labels, items, question->values = g_new(float, g_strv_length((GStrv)known->names)));
     return true;
 }
 
@@ -182,7 +191,7 @@ static int32_t cut_length(const FileReader *r)
 
     if (responder->kind->is_causal)
         return (int32_t)limit + 1;
-    if (stated == UNSET && r->asker->labels && r->asker->files->trained)
+    if (stated == UNSET && r->labels && r->asker->files->trained)
         return (int32_t)MIN(limit, LONGEST_LABELLED_ROW);
     return (int32_t)(stated == UNSET ? limit : MIN(limit, stated));
 }
@@ -196,7 +205,7 @@ static bool ask_texts(FileReader *r, bool has_reference, Question *question, GEr
 {
     const Asker *a = r->asker;
     RowContent *content = &r->content;
-    bool is_pair = a->labels && r->layout->templates[USE_SECOND];
+    bool is_pair = r->labels && r->layout->templates[USE_SECOND];
     Text text = text_in(content->texts[USE_TEXT]), second = text_in(content->texts[USE_SECOND]);
 
     question->text = copy_of(content->texts[USE_TEXT]);
@@ -205,9 +214,9 @@ static bool ask_texts(FileReader *r, bool has_reference, Question *question, GEr
         question->state = ROW_IS_BLANK;
         return true;
     }
-    if (has_reference && a->labels && !read_label(a, content->texts[USE_LABEL], question, error))
+    if (has_reference && r->labels && !read_label(r, question, error))
         return false;
-    if (has_reference && !a->labels && has_text(content, USE_SECOND))
+    if (has_reference && !r->labels && has_text(content, USE_SECOND))
         question->reference = copy_of(content->texts[USE_SECOND]);
     if (a->files->texts_are_messages) {
         conversation_add_text(&content->conversation, "user", text.begin, text_bytes(text));
@@ -220,6 +229,23 @@ static bool ask_texts(FileReader *r, bool has_reference, Question *question, GEr
     return prompt_encode(a->encoder, text, is_pair ? &second : NULL, cut_length(r), &question->prompt, error);
 }
 
+/* A classifier reads the whole conversation, with its last turn. */
+static bool rate_conversation(FileReader *r, bool has_reference, Question *question, GError **error)
+{
+    const Conversation *conversation = &r->content.conversation;
+    EncodedPrompt *prompt = &question->prompt;
+
+    question->text = content_of(conversation, conversation_length(conversation) - 1);
+    if (!prompt_encode_chat(r->asker->encoder, conversation, prompt, error))
+        return false;
+    prompt->is_cut = (int32_t)prompt->ids->len > cut_length(r);
+    prompt->type_zero = MIN((int32_t)prompt->ids->len, cut_length(r));
+    g_array_set_size(prompt->ids, prompt->type_zero);
+    if (prompt->ids->len == 0)
+        return fail(error, SPIN_ERROR_INPUT, "the chat template makes no text of this conversation");
+    return !has_reference || read_label(r, question, error);
+}
+
 static bool make_question(FileReader *r, json_t *record, Question *question, GError **error)
 {
     const Responder *responder = r->asker->responder;
@@ -227,8 +253,9 @@ static bool make_question(FileReader *r, json_t *record, Question *question, GEr
     bool has_reference = !stand_in_for_reference(r, record);
 
     if (!layout_read(r->layout, record, &r->content, error) ||
-        !(conversation->messages ? ask_conversation(r->asker, conversation, has_reference, question, error)
-                                 : ask_texts(r, has_reference, question, error)))
+        !(!conversation->messages ? ask_texts(r, has_reference, question, error)
+          : r->labels             ? rate_conversation(r, has_reference, question, error)
+                                  : ask_conversation(r->asker, conversation, has_reference, question, error)))
         return false;
     if (question->state == ROW_IS_BLANK)
         return true;
@@ -269,6 +296,7 @@ static void file_reader_clear(FileReader *r)
 {
     g_strfreev(r->reading.header);
     layout_free(r->layout);
+    labels_free(r->labels);
     row_content_clear(&r->content);
     json_decref(r->first_record);
 }
@@ -285,10 +313,22 @@ static void look_for_targets(FileReader *r)
     g_ptr_array_insert(r->layout->wanted, (int)r->layout->wanted->len - 1, "target");
 }
 
+static Labels *labels_of_file(const CorpusSettings *settings, const DataSource *source)
+{
+    g_auto(LabelSurvey) survey = {0};
+    KnownLabels known = settings->labels;
+
+    if (known.problem == PROBLEM_MULTI_LABEL)
+        label_survey_add(&survey, settings, source);
+    known.are_values = label_survey_finds_values(&survey, known);
+    return known.names ? labels_new(known) : NULL;
+}
+
 static bool read_file(Asker *a, const DataSource *source, const DataSpec *data, GError **error)
 {
     CorpusSettings settings = columns_settings(data, a->responder->kind);
 
+    settings.labels = a->known;
     settings.prefers_conversations =
         tokenizer_bundle_chat_template(a->responder->setup.loaded->tokenizer, false) && !data->legacy_rows;
 
@@ -296,7 +336,8 @@ static bool read_file(Asker *a, const DataSource *source, const DataSpec *data, 
                             a,
                             source->format,
                             data,
-                            layout_new(&settings, source, error)};
+                            layout_new(&settings, source, error),
+                            labels_of_file(&settings, source)};
     g_autoptr(GError) fault = NULL;
 
     if (!r.layout) {
@@ -352,11 +393,8 @@ bool questions_read(const Responder *responder, const QuestionFiles *files, Ques
     g_autoptr(PromptEncoder) encoder =
         prompt_encoder_new(loaded, files->trained ? files->trained->template_date : NULL);
     g_auto(GStrv) names = responder->kind->is_classifier ? label_names_of(loaded->config) : NULL;
-    Labels *labels = names ? labels_new((KnownLabels){(const char *const *)names}) : NULL;
-    bool is_read =
-        columns_check(files->stated, responder->kind, error) &&
-        read_files(&(Asker){responder, files, encoder, names, labels, take, context, files->stated->max_rows}, error);
+    KnownLabels known = {(const char *const *)names, .problem = names ? model_problem_type(loaded->config) : 0};
 
-    labels_free(labels);
-    return is_read;
+    return columns_check(files->stated, responder->kind, error) &&
+           read_files(&(Asker){responder, files, encoder, known, take, context, files->stated->max_rows}, error);
 }

@@ -32,6 +32,7 @@ typedef struct {
 
     GString *reference; /* or NULL */
     int32_t label;      /* of a classifier's reference */
+    float *values;      /* In its place, the reference's value for each label, if the problem has such; or NULL. */
 } Question;
 
 static inline bool question_is_asked(const Question *question)

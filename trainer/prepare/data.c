@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "trainer/data/corpus_cache.h"
+#include "trainer/data/layout.h"
 #include "trainer/data/warnings.h"
 #include "trainer/model/config.h"
-#include "trainer/model/families/labels.h"
+#include "trainer/model/model.h"
 #include "trainer/objective/objective.h"
+#include "trainer/prepare/label_choice.h"
 #include "trainer/tokenizer/framing.h"
 
 #define INPUT_HELD_OUT INPUT_VALIDATION "/validation.rows"
@@ -33,7 +35,7 @@ struct DataWork {
     const TokenizerBundle *tokenizer;
     json_t *config;
     ChatFormat *chat;
-    GStrv labels;            /* The names that `settings` borrows, or NULL. */
+    LabelChoice labels;      /* Only a classifier uses it. */
     CorpusSettings settings; /* Each entry starts from these. */
     GPtrArray *data_sets;
     const char *blob_folder;
@@ -93,10 +95,8 @@ static void choose_settings(DataWork *work)
         .threads = (int)MIN(g_get_num_processors(), MAX_THREADS),
         .split = {.max_rows = MAX(data->max_rows, 0), .seed = data->split_seed},
     };
-    if (objective_of(work->spec)->has_labels) {
-        work->labels = model_label_names(work->config);
-        work->settings.labels = (KnownLabels){(const char *const *)work->labels, model_label_count(work->config)};
-    }
+    if (objective_of(work->spec)->has_labels)
+        work->labels = label_choice_new(work->spec, work->config);
 }
 
 static bool check_lengths(const DataWork *work, const CorpusSettings *settings, GError **error)
@@ -142,6 +142,25 @@ static bool has_weights(const DataSpec *data, json_t *source)
     return false;
 }
 
+/* A classifier on a decoder also takes pairs that the spec does not name. It reads texts without an end token. */
+static bool find_pairs(DataWork *work, Entry *entry, GError **error)
+{
+    CorpusSettings *settings = &entry->corpus.settings;
+    bool is_first = work->data_sets->len == 1 && ((DataSet *)work->data_sets->pdata[0])->entries->len == 1;
+    bool has_pairs = settings->kind == ROWS_PAIRED ||
+                     (model_family(work->config)->kind->is_causal && !data_stated_column(&entry->data) &&
+                      layout_finds_pairs(settings, entry->corpus.sources->pdata[0]));
+
+    if (!is_first && has_pairs != work->labels.has_pairs)
+        return fail(error, SPIN_ERROR_INPUT, "%s has %s, unlike the data before it; a job takes one or the other",
+                    entry->corpus.name, has_pairs ? "chosen and rejected answers" : "rows with labels");
+    if (!has_pairs)
+        return true;
+    corpus_settings_adopt(settings, &entry->data, ROWS_PAIRED);
+    settings->add_eos = settings->add_eos == ADD_EOS_AUTO ? ADD_EOS_FALSE : settings->add_eos;
+    return label_choice_take_pairs(&work->labels, error);
+}
+
 static bool add_entry(DataWork *work, DataSet *set, const DataEntry *written, double weight, GError **error)
 {
     g_autoptr(json_t) patterns =
@@ -156,7 +175,8 @@ static bool add_entry(DataWork *work, DataSet *set, const DataEntry *written, do
         return false;
     }
     corpus_settings_adopt(settings, &entry->data, objective_of(work->spec)->row_kind(&entry->data));
-    return (!settings->label || check_types(work, settings, error)) && check_lengths(work, settings, error);
+    return (!objective_of(work->spec)->has_labels || find_pairs(work, entry, error)) &&
+           (!settings->label || check_types(work, settings, error)) && check_lengths(work, settings, error);
 }
 
 static bool add_data_set(DataWork *work, const char *key, const char *input, json_t *source, double held_out_fraction,
@@ -301,24 +321,23 @@ static bool add_rows(DataWork *work, const char *key, const char *input, const D
     return true;
 }
 
-/* Where the model has no names for its classes, the first set gives them, and the other sets must keep to them. */
-static bool adopt_labels(DataWork *work, const char *key, const RowSummary *summary, GError **error)
+static StoredRows *store_rows(DataWork *work, const DataSet *set, GError **error)
 {
-    if (!check_learnt_labels(key, summary, json_get_int(work->spec->model.config, "num_labels"), error))
-        return false;
-    work->labels = g_strdupv(summary->data.labels);
-    work->settings.labels = (KnownLabels){(const char *const *)work->labels, .are_learnt = true};
-    warn_about_labels(work->result->notes, key, work->settings.labels.names);
-    model_set_labels(work->config, work->settings.labels.names);
-    return true;
+    g_autoptr(GError) fault = NULL;
+    StoredRows *stored;
+
+    do {
+        label_choice_instruct(&work->labels, set->entries);
+        stored = corpus_store(set->entries, &work->tokenizer->checksum, work->blob_folder, &fault);
+    } while (!stored && label_choice_reconsider(&work->labels, set->entries, &fault));
+    if (!stored)
+        g_propagate_error(error, g_steal_pointer(&fault));
+    return stored;
 }
 
 static bool store_data_set(DataWork *work, const DataSet *set, GError **error)
 {
-    FOR_EACH (CorpusEntry, entry, set->entries)
-        entry->settings.labels = work->settings.labels;
-
-    g_autoptr(StoredRows) stored = corpus_store(set->entries, &work->tokenizer->checksum, work->blob_folder, error);
+    g_autoptr(StoredRows) stored = store_rows(work, set, error);
 
     if (!stored)
         return false;
@@ -334,8 +353,8 @@ static bool store_data_set(DataWork *work, const DataSet *set, GError **error)
     return (!set->input || add_rows(work, set->key, set->input, set, stored, error)) &&
            (!stored->held_out ||
             add_rows(work, "data.validation_fraction", INPUT_HELD_OUT, set, stored->held_out, error)) &&
-           (!objective_of(work->spec)->has_labels || work->labels ||
-            adopt_labels(work, set->key, stored->summary, error));
+           (!objective_of(work->spec)->has_labels ||
+            label_choice_adopt(&work->labels, set->key, stored->summary, work->result->notes, error));
 }
 
 /* Entries often share their templates, and each note is worth reading once. */
@@ -390,6 +409,6 @@ void data_work_free(DataWork *work)
         return;
     g_ptr_array_unref(work->data_sets);
     chat_format_free(work->chat);
-    g_strfreev(work->labels);
+    label_choice_clear(&work->labels);
     g_free(work);
 }

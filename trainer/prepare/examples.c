@@ -80,6 +80,27 @@ static char *name_label(GStrv names, int32_t label)
     return names ? g_strdup(names[label]) : g_strdup_printf("%d", label);
 }
 
+/* Lists a row's scores, or the labels that it has. */
+static char *describe_values(const json_t *config, GStrv names, Row row)
+{
+    bool are_scores = model_problem_type(config) == PROBLEM_REGRESSION;
+    int32_t count = (int32_t)model_label_count(config);
+    g_autofree float *values = g_new(float, count);
+    GString *text = g_string_new(NULL);
+
+    row_spread_values(row, values, count);
+    for (int32_t i = 0; i < count; i++) {
+        g_autofree char *name = name_label(names, i);
+        const char *comma = text->len ? ", " : "";
+
+        if (are_scores)
+            g_string_append_printf(text, "%s%g", comma, values[i]);
+        else if (values[i] != 0)
+            g_string_append_printf(text, values[i] == 1 ? "%s%s" : "%s%s (%g)", comma, name, values[i]);
+    }
+    return g_string_free(text, false);
+}
+
 static void example_free(void *data)
 {
     g_autofree DecodedExample *example = data;
@@ -109,7 +130,9 @@ DecodedExamples *decode_examples(const Plan *plan, const char *blob_folder, int 
             Row tokens = row_take_example(&rest);
 
             g_ptr_array_add(examples, NEW(DecodedExample, kind, row, tokens, decode_spans(decoder, kind, tokens),
-                                          kind == ROWS_LABELLED ? name_label(labels, tokens.label) : NULL));
+                                          kind == ROWS_LABELLED ? name_label(labels, tokens.label)
+                                          : kind == ROWS_VALUED ? describe_values(plan->config, labels, tokens)
+                                                                : NULL));
         }
     }
     return NEW(DecodedExamples, file, g_strdup(set), examples);

@@ -15,3 +15,11 @@ typedef struct {
 } ModelKind;
 
 extern const ModelKind causal_lm_kind, seq2seq_lm_kind, classifier_kind;
+
+/* Which token of a row stands for it in a classifier. */
+typedef struct {
+    bool takes_last; /* A causal model's layers have read the whole row only there. Encoders take the first. */
+    int32_t pad_id;  /* As in Transformers, tokens of this id do not count as the last. It may be UNSET. */
+} Pooling;
+
+int32_t pooled_position(Pooling pooling, const int32_t *ids, int32_t length);

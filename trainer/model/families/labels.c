@@ -3,8 +3,6 @@
 #include "syncset/base/units.h"
 #include "trainer/model/families/config_keys.h"
 
-#define SINGLE_LABEL "single_label_classification"
-
 static const char *const label_keys[] = {"num_labels", "id2label", "label2id"};
 
 /* Scripts store whole numbers and booleans as names, and ids as strings. For g_free; NULL for anything else. */
@@ -84,6 +82,47 @@ void model_note_moved_labels(const json_t *config, const json_t *stored, GPtrArr
                                         moved));
 }
 
+bool config_is_of_classifier(const json_t *config)
+{
+    const char *architecture = json_string_value(json_array_get(json_object_get(config, "architectures"), 0));
+
+    return architecture && g_str_has_suffix(architecture, CLASSIFIER_SUFFIX);
+}
+
+const ModelKind *kind_with_head(const ModelKind *kind, const json_t *config)
+{
+    return kind->is_causal && config_is_of_classifier(config) ? &classifier_kind : kind;
+}
+
+Pooling pooling_of(const ModelKind *family_kind, const json_t *config)
+{
+    const json_t *pad = json_object_get(config, "pad_token_id");
+
+    return (Pooling){family_kind->is_causal && config_is_of_classifier(config),
+                     json_is_integer(pad) ? (int32_t)json_integer_value(pad) : UNSET};
+}
+
+/* Returns UNSET if it is left out, or is none of the three. */
+static int stated_problem(const json_t *config)
+{
+    for (int problem = 0; problem_type_names[problem]; problem++)
+        if (g_strcmp0(json_get_string(config, "problem_type"), problem_type_names[problem]) == 0)
+            return problem;
+    return UNSET;
+}
+
+static int64_t count_unsettled(const json_t *config)
+{
+    return model_label_count(config) ?: (int64_t)json_object_size(json_object_get(config, "id2label"));
+}
+
+ProblemType model_problem_type(const json_t *config)
+{
+    int stated = stated_problem(config);
+
+    return stated != UNSET ? stated : count_unsettled(config) == 1 ? PROBLEM_REGRESSION : PROBLEM_SINGLE_LABEL;
+}
+
 int64_t model_label_count(const json_t *config)
 {
     return json_get_int(config, "num_labels");
@@ -105,12 +144,26 @@ void model_set_labels(json_t *config, const char *const *names)
     json_object_set_new(config, "label2id", by_name);
 }
 
+/* One score serves as a label that applies or not, which is how rerankers train. */
+void labels_yield_to_problem(json_t *config, const json_t *overrides)
+{
+    int wanted = stated_problem(overrides);
+    bool stays = wanted == UNSET ||
+                 (wanted == PROBLEM_REGRESSION) == (model_problem_type(config) == PROBLEM_REGRESSION) ||
+                 (wanted == PROBLEM_MULTI_LABEL && count_unsettled(config) == 1);
+
+    for (size_t i = 0; !stays && i < G_N_ELEMENTS(label_keys); i++)
+        json_object_del(config, label_keys[i]);
+}
+
 /* The three keys are one setting. The labels of a model that was saved for another task are not this task's. */
 void labels_spell_out(json_t *settings)
 {
     const char *architecture = json_string_value(json_array_get(json_object_get(settings, "architectures"), 0));
-    bool is_foreign = architecture && !g_str_has_suffix(architecture, "ForSequenceClassification"), has_any = false;
+    bool is_foreign = architecture && !config_is_of_classifier(settings), has_any = false;
 
+    if (is_foreign)
+        json_object_del(settings, "problem_type");
     for (size_t i = 0; i < G_N_ELEMENTS(label_keys); i++) {
         if (is_foreign)
             json_object_del(settings, label_keys[i]);
@@ -153,19 +206,15 @@ bool labels_settle(json_t *config, GError **error)
 {
     const json_t *problem = json_object_get(config, "problem_type");
 
-    if (problem && g_strcmp0(json_string_value(problem), SINGLE_LABEL) != 0) {
-        g_autofree char *text = json_to_line(problem);
+    if (problem && stated_problem(config) == UNSET) {
+        g_autofree char *text = json_to_line(problem), *names = g_strjoinv(", ", (char **)problem_type_names);
 
-        return fail(error, SPIN_ERROR_INPUT,
-                    "problem_type %s is not supported; only " SINGLE_LABEL
-                    " is. To train such a classifier from this model, set problem_type and num_labels to null",
-                    text);
+        return fail(error, SPIN_ERROR_INPUT, "problem_type %s is not one of: %s", text, names);
     }
-    json_object_set_new(config, "problem_type", json_string(SINGLE_LABEL));
     if ((json_object_get(config, "id2label") || json_object_get(config, "label2id")) && !settle_names(config, error))
         return false;
-    return !json_object_get(config, "num_labels") || model_label_count(config) > 1 ||
+    return model_label_count(config) != 1 || model_problem_type(config) != PROBLEM_SINGLE_LABEL ||
            fail(error, SPIN_ERROR_INPUT,
-                "a classifier needs two labels or more, and regression is not supported; set num_labels to null to "
-                "take the labels from the data");
+                "single_label_classification needs two labels or more; set num_labels to null to take the labels from "
+                "the data, or problem_type to regression for one score");
 }
