@@ -1,6 +1,6 @@
 /*
  * A checkpoint is a folder `checkpoint-STEP` of safetensors parts, the files that Transformers needs beside the
- * weights, and `manifest.json` with every file's checksum. It knows nothing of models or ranks: it holds named fp32
+ * weights, and `manifest.json` with every file's checksum. It knows nothing of models or ranks: it holds named
  * tensors in a few sections, cut into parts anywhere, so any number of readers can take any ranges.
  *
  * Writers stage their parts in one folder. The holder of output_dir's lock commits it; the rename is the commit.
@@ -11,8 +11,12 @@
 #include "syncset/base/file_set.h"
 #include "syncset/checkpoint/safetensors.h"
 
-/* All checkpoints are written in this format. Format 1 is the same, but cannot hold an adapter. */
-#define CHECKPOINT_FORMAT 2
+/*
+ * The newest format adds 8-bit moments. A checkpoint without any is written in format 2, which the first release reads.
+ * Format 1 is the same as 2, but cannot hold an adapter.
+ */
+#define CHECKPOINT_FORMAT 3
+#define CHECKPOINT_FP32_FORMAT 2
 #define CHECKPOINT_MANIFEST "manifest.json"
 #define CHECKPOINT_EXPORTED_WEIGHTS "model.safetensors"
 #define CHECKPOINT_MODEL_CONFIG "config.json"
@@ -23,21 +27,42 @@
 #define SUPERSEDED "superseded"        /* This folder of an output_dir has what is no longer part of its run. */
 #define CHECKPOINT_MAX_MANIFEST_BYTES (16 << 20)
 
+/* An entry of `tensors` has this key, with the value 8, if its moments are codes with an absmax for each block. */
+#define CHECKPOINT_MOMENT_BITS "moment_bits"
+#define CHECKPOINT_MOMENT_BLOCK 256
+
+/* Codes are bytes, and the rest are floats. The bytes come last, so that floats stay aligned in this order. */
 typedef enum {
     SECTION_WEIGHTS,
     SECTION_EXP_AVG,
     SECTION_EXP_AVG_SQ,
+    SECTION_EXP_AVG_ABSMAX,
+    SECTION_EXP_AVG_SQ_ABSMAX,
+    SECTION_EXP_AVG_CODES,
+    SECTION_EXP_AVG_SQ_CODES,
     N_SECTIONS,
 } Section;
 
+/* A tensor with fp32 moments has the first few sections. */
+#define N_FP32_SECTIONS (SECTION_EXP_AVG_SQ + 1)
+
+static inline bool section_is_used(Section section, bool has_8bit_moments)
+{
+    return section == SECTION_WEIGHTS || (section >= N_FP32_SECTIONS) == has_8bit_moments;
+}
+
+/* How many of the section's elements, and how many bytes, go with that many weights from the start of a block on. */
+int64_t section_length(Section section, int64_t weights);
+int64_t section_bytes(Section section, int64_t weights);
+
 /* Writing a part. */
 
-/* Elements [first, first + count) of a flattened tensor, in host memory. */
+/* Elements [first, first + count) of a section of a flattened tensor, in host memory. */
 typedef struct {
     Section section;
     const char *tensor;
     int64_t first, count;
-    const float *values;
+    const void *values;
 } TensorSlice;
 
 /* Writes and syncs part `part` of `parts` in `folder`, which it creates, and adds it to the file set `files`. */
@@ -102,7 +127,8 @@ bool checkpoint_verify(const Checkpoint *checkpoint, GError **error);
 typedef struct CheckpointReader CheckpointReader;
 CheckpointReader *checkpoint_reader_new(const Checkpoint *checkpoint, GError **error);
 bool checkpoint_read(CheckpointReader *reader, Section section, const char *tensor, int64_t first, int64_t count,
-                     float *values, GError **error);
+                     void *values, GError **error);
+bool checkpoint_holds(const CheckpointReader *reader, Section section, const char *tensor);
 void checkpoint_reader_free(CheckpointReader *reader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CheckpointReader, checkpoint_reader_free)
 
@@ -126,8 +152,8 @@ char *checkpoint_path(const char *output_dir, int64_t step);
 /*
  * Verifies the staged folder against its `files`, syncs it, adds the manifest and renames it into place, so it must be
  * on output_dir's file system. A checkpoint of that step is superseded first. The parts must hold every element of
- * every tensor exactly once in each section, or it is a SPIN_ERROR_DAMAGED. The `format` that is given does not count,
- * and files that are not listed are removed.
+ * every tensor exactly once in each of its sections, or it is a SPIN_ERROR_DAMAGED. The `format` that is given does not
+ * count, and files that are not listed are removed.
  */
 bool checkpoints_commit(const char *output_dir, const Checkpoint *staged, GError **error);
 /*

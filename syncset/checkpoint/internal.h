@@ -10,6 +10,10 @@ bool checkpoint_file_is_part(const char *name);
 /* True for a name without a folder in it that neither the manifest nor the exported weights have taken. */
 bool checkpoint_file_name_is_allowed(const char *name);
 
+/* Of an entry of `tensors`. */
+bool checkpoint_has_8bit_moments(const Checkpoint *checkpoint, size_t index);
+/* "F32" or "U8". */
+const char *section_dtype(Section section);
 /* "SECTION:TENSOR", for g_free. A part stores a slice as "SECTION:TENSOR:FIRST". */
 char *checkpoint_tensor_key(Section section, const char *tensor);
 

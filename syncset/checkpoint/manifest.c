@@ -49,6 +49,11 @@ bool checkpoint_tensor_at(const Checkpoint *checkpoint, size_t index, StoredTens
     return tensor->name && stored_tensor_set_shape(tensor, json_object_get(entry, "shape"));
 }
 
+bool checkpoint_has_8bit_moments(const Checkpoint *checkpoint, size_t index)
+{
+    return json_get_int(json_array_get(checkpoint->tensors, index), CHECKPOINT_MOMENT_BITS) == 8;
+}
+
 static bool check_files(const json_t *files, GError **error)
 {
     if (json_object_size(files) == 0)
@@ -132,7 +137,10 @@ void checkpoint_free(Checkpoint *checkpoint)
 
 static char *dump_manifest(Checkpoint checkpoint)
 {
-    checkpoint.format = CHECKPOINT_FORMAT;
+    checkpoint.format = CHECKPOINT_FP32_FORMAT;
+    for (size_t i = 0; i < json_array_size(checkpoint.tensors); i++)
+        if (checkpoint_has_8bit_moments(&checkpoint, i))
+            checkpoint.format = CHECKPOINT_FORMAT;
 
     g_autoptr(json_t) manifest = codec_encode(&manifest_codec, &checkpoint);
     if (!checkpoint.job.best.metric_for_best_model)

@@ -15,6 +15,7 @@ typedef struct {
 
 /* One tensor in one section. */
 typedef struct {
+    Section section;
     int64_t elements;
     GArray *pieces; /* These are Pieces, sorted by `first`. */
 } Tiling;
@@ -33,12 +34,16 @@ static void tiling_free(void *data)
     g_free(tiling);
 }
 
-static void expect_tensor(CheckpointReader *reader, const StoredTensor *tensor)
+static void expect_tensor(CheckpointReader *reader, const StoredTensor *tensor, bool has_8bit_moments)
 {
     for (Section section = 0; section < N_SECTIONS; section++) {
+        if (!section_is_used(section, has_8bit_moments))
+            continue;
+
         Tiling *tiling = g_new(Tiling, 1);
 
-        *tiling = (Tiling){tensor->elements, g_array_new(false, false, sizeof(Piece))};
+        *tiling =
+            (Tiling){section, section_length(section, tensor->elements), g_array_new(false, false, sizeof(Piece))};
         g_hash_table_insert(reader->tilings, checkpoint_tensor_key(section, tensor->name), tiling);
     }
 }
@@ -47,14 +52,14 @@ static bool add_piece(CheckpointReader *reader, const Safetensors *part, const S
 {
     const char *colon = strrchr(stored->name, ':');
 
-    if (!colon || !g_str_equal(stored->dtype, "F32"))
+    if (!colon)
         return false;
 
     g_autofree char *key = g_strndup(stored->name, colon - stored->name);
     Tiling *tiling = g_hash_table_lookup(reader->tilings, key);
     Piece piece = {.part = part, .stored = stored};
 
-    if (!tiling || stored->elements > tiling->elements ||
+    if (!tiling || !g_str_equal(stored->dtype, section_dtype(tiling->section)) || stored->elements > tiling->elements ||
         !parse_count(colon + 1, tiling->elements - stored->elements, &piece.first))
         return false;
     g_array_append_val(tiling->pieces, piece);
@@ -113,7 +118,7 @@ CheckpointReader *checkpoint_reader_new(const Checkpoint *checkpoint, GError **e
     reader->parts = g_ptr_array_new_with_free_func((GDestroyNotify)safetensors_close);
     reader->tilings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, tiling_free);
     for (size_t i = 0; checkpoint_tensor_at(checkpoint, i, &tensor); i++)
-        expect_tensor(reader, &tensor);
+        expect_tensor(reader, &tensor, checkpoint_has_8bit_moments(checkpoint, i));
     FOR_FILES (file, checkpoint->files)
         if (checkpoint_file_is_part(file.name) && !add_part(reader, file.name, error))
             return NULL;
@@ -125,10 +130,11 @@ CheckpointReader *checkpoint_reader_new(const Checkpoint *checkpoint, GError **e
 }
 
 bool checkpoint_read(CheckpointReader *reader, Section section, const char *tensor, int64_t first, int64_t count,
-                     float *values, GError **error)
+                     void *values, GError **error)
 {
     g_autofree char *key = checkpoint_tensor_key(section, tensor);
     const Tiling *tiling = g_hash_table_lookup(reader->tilings, key);
+    int element_bytes = safetensors_element_bytes(section_dtype(section));
 
     g_assert(first >= 0 && count >= 0);
     if (!tiling)
@@ -141,11 +147,18 @@ bool checkpoint_read(CheckpointReader *reader, Section section, const char *tens
         int64_t begin = MAX(first, piece->first);
         int64_t end = MIN(first + count, piece->first + piece->stored->elements);
 
-        if (begin < end && !safetensors_read(piece->part, piece->stored, begin - piece->first, end - begin,
-                                             values + (begin - first), error))
+        if (begin < end && !safetensors_read_raw(piece->part, piece->stored, begin - piece->first, end - begin,
+                                                 (char *)values + (begin - first) * element_bytes, error))
             return false;
     }
     return true;
+}
+
+bool checkpoint_holds(const CheckpointReader *reader, Section section, const char *tensor)
+{
+    g_autofree char *key = checkpoint_tensor_key(section, tensor);
+
+    return g_hash_table_contains(reader->tilings, key);
 }
 
 void checkpoint_reader_free(CheckpointReader *reader)

@@ -20,8 +20,7 @@ struct Safetensors {
     GHashTable *by_name;
 };
 
-/* 0 for a type that is not known. */
-static int element_bytes(const char *dtype)
+int safetensors_element_bytes(const char *dtype)
 {
     static const struct {
         const char *name;
@@ -39,7 +38,7 @@ static int element_bytes(const char *dtype)
 
 static int64_t tensor_bytes(const StoredTensor *tensor)
 {
-    return tensor->elements * element_bytes(tensor->dtype);
+    return tensor->elements * safetensors_element_bytes(tensor->dtype);
 }
 
 bool stored_tensor_set_shape(StoredTensor *tensor, const json_t *shape)
@@ -109,7 +108,7 @@ static bool add_tensor(Safetensors *file, const char *name, const json_t *entry,
         !stored_tensor_set_shape(&tensor, shape))
         return fail(error, SPIN_ERROR_DAMAGED, "%s: tensor \"%s\" has no valid type, shape and offsets", file->path,
                     name);
-    if (!element_bytes(tensor.dtype))
+    if (!safetensors_element_bytes(tensor.dtype))
         return fail(error, SPIN_ERROR_DAMAGED, "%s: tensor \"%s\" has the unknown type %s", file->path, name,
                     tensor.dtype);
     if (begin < 0 || end < begin || end > INT64_MAX - data_start || end - begin != tensor_bytes(&tensor))
@@ -245,12 +244,21 @@ static inline bool read_halves(const Safetensors *file, int64_t offset, int64_t 
     return true;
 }
 
+bool safetensors_read_raw(const Safetensors *file, const StoredTensor *tensor, int64_t first, int64_t count,
+                          void *values, GError **error)
+{
+    int64_t each = safetensors_element_bytes(tensor->dtype);
+
+    g_assert(first >= 0 && count >= 0 && count <= tensor->elements - first);
+    return read_at(file, tensor->file_offset + first * each, values, count * each, error);
+}
+
 bool safetensors_read(const Safetensors *file, const StoredTensor *tensor, int64_t first, int64_t count, float *values,
                       GError **error)
 {
     g_assert(first >= 0 && count >= 0 && count <= tensor->elements - first);
 
-    int64_t offset = tensor->file_offset + first * element_bytes(tensor->dtype);
+    int64_t offset = tensor->file_offset + first * safetensors_element_bytes(tensor->dtype);
 
     if (g_str_equal(tensor->dtype, "F32"))
         return read_at(file, offset, values, count * sizeof *values, error);

@@ -16,7 +16,7 @@ struct SafetensorsWriter {
     char *path;
     Fd fd; /* closed once finished */
     Hasher *hasher;
-    int64_t element_bytes, elements_left;
+    int64_t element_bytes, bytes_left;
 };
 
 static bool put(SafetensorsWriter *writer, const void *data, size_t bytes, GError **error)
@@ -33,23 +33,23 @@ static bool put(SafetensorsWriter *writer, const void *data, size_t bytes, GErro
 }
 
 /* Padded with spaces, so that the values are aligned for readers that map the file. */
-static char *format_header(const char *dtype, json_int_t element_bytes, const StoredTensor *tensors, size_t count,
-                           int64_t *total_elements)
+static char *format_header(const char *dtype, const StoredTensor *tensors, size_t count, int64_t *total_bytes)
 {
     g_autoptr(json_t) header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
 
     for (size_t i = 0; i < count; i++) {
         json_t *shape = json_array();
-        json_int_t elements = 1, begin = *total_elements * element_bytes;
+        const char *type = dtype ?: tensors[i].dtype;
+        json_int_t bytes = safetensors_element_bytes(type), begin = *total_bytes;
 
         for (int d = 0; d < tensors[i].dimensions; d++) {
             json_array_append_new(shape, json_integer(tensors[i].shape[d]));
-            elements *= tensors[i].shape[d];
+            bytes *= tensors[i].shape[d];
         }
-        json_object_set_new(header, tensors[i].name,
-                            json_pack("{s:s, s:o, s:[II]}", "dtype", dtype, "shape", shape, "data_offsets", begin,
-                                      begin + elements * element_bytes));
-        *total_elements += elements;
+        json_object_set_new(
+            header, tensors[i].name,
+            json_pack("{s:s, s:o, s:[II]}", "dtype", type, "shape", shape, "data_offsets", begin, begin + bytes));
+        *total_bytes += bytes;
     }
     g_assert(json_object_size(header) == count + 1);
 
@@ -61,8 +61,8 @@ static char *format_header(const char *dtype, json_int_t element_bytes, const St
 SafetensorsWriter *safetensors_writer_new_as(const char *dtype, const char *path, const StoredTensor *tensors,
                                              size_t count, GError **error)
 {
-    int64_t elements = 0, element_bytes = g_str_equal(dtype, "F32") ? 4 : 2;
-    g_autofree char *header = format_header(dtype, element_bytes, tensors, count, &elements);
+    int64_t bytes = 0;
+    g_autofree char *header = format_header(dtype, tensors, count, &bytes);
     uint64_t header_bytes = strlen(header);
 
     if (header_bytes > SAFETENSORS_MAX_HEADER_BYTES) {
@@ -75,8 +75,8 @@ SafetensorsWriter *safetensors_writer_new_as(const char *dtype, const char *path
 
     writer->path = g_strdup(path);
     writer->hasher = hasher_new();
-    writer->element_bytes = element_bytes;
-    writer->elements_left = elements;
+    writer->element_bytes = safetensors_element_bytes(dtype);
+    writer->bytes_left = bytes;
     writer->fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (writer->fd < 0) {
         fail_errno(error, "cannot create %s", path);
@@ -92,16 +92,21 @@ SafetensorsWriter *safetensors_writer_new(const char *path, const StoredTensor *
     return safetensors_writer_new_as("F32", path, tensors, count, error);
 }
 
+bool safetensors_writer_add_bytes(SafetensorsWriter *writer, const void *values, int64_t bytes, GError **error)
+{
+    g_assert(bytes >= 0 && bytes <= writer->bytes_left);
+    writer->bytes_left -= bytes;
+    return put(writer, values, bytes, error);
+}
+
 bool safetensors_writer_add(SafetensorsWriter *writer, const void *values, int64_t count, GError **error)
 {
-    g_assert(count >= 0 && count <= writer->elements_left);
-    writer->elements_left -= count;
-    return put(writer, values, count * writer->element_bytes, error);
+    return safetensors_writer_add_bytes(writer, values, count * writer->element_bytes, error);
 }
 
 bool safetensors_writer_finish(SafetensorsWriter *writer, Blob *blob, GError **error)
 {
-    g_assert(writer->elements_left == 0);
+    g_assert(writer->bytes_left == 0);
     if (fsync(writer->fd) != 0)
         return fail_errno(error, "cannot sync %s", writer->path);
     fd_close(&writer->fd);

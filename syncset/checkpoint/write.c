@@ -19,15 +19,37 @@ bool checkpoint_file_name_is_allowed(const char *name)
     return !strchr(name, '/') && !g_strv_contains(taken, name);
 }
 
+static const struct {
+    const char *name, *dtype;
+    int weights_per_element;
+} sections[N_SECTIONS] = {
+    [SECTION_WEIGHTS] = {"weights", "F32", 1},
+    [SECTION_EXP_AVG] = {"exp_avg", "F32", 1},
+    [SECTION_EXP_AVG_SQ] = {"exp_avg_sq", "F32", 1},
+    [SECTION_EXP_AVG_ABSMAX] = {"exp_avg_absmax", "F32", CHECKPOINT_MOMENT_BLOCK},
+    [SECTION_EXP_AVG_SQ_ABSMAX] = {"exp_avg_sq_absmax", "F32", CHECKPOINT_MOMENT_BLOCK},
+    [SECTION_EXP_AVG_CODES] = {"exp_avg_codes", "U8", 1},
+    [SECTION_EXP_AVG_SQ_CODES] = {"exp_avg_sq_codes", "U8", 1},
+};
+
+const char *section_dtype(Section section)
+{
+    return sections[section].dtype;
+}
+
+int64_t section_length(Section section, int64_t weights)
+{
+    return (weights + sections[section].weights_per_element - 1) / sections[section].weights_per_element;
+}
+
+int64_t section_bytes(Section section, int64_t weights)
+{
+    return section_length(section, weights) * safetensors_element_bytes(section_dtype(section));
+}
+
 char *checkpoint_tensor_key(Section section, const char *tensor)
 {
-    static const char *const names[N_SECTIONS] = {
-        [SECTION_WEIGHTS] = "weights",
-        [SECTION_EXP_AVG] = "exp_avg",
-        [SECTION_EXP_AVG_SQ] = "exp_avg_sq",
-    };
-
-    return g_strconcat(names[section], ":", tensor, NULL);
+    return g_strconcat(sections[section].name, ":", tensor, NULL);
 }
 
 static SafetensorsWriter *begin_part(const char *path, const TensorSlice *slices, size_t n_slices, GError **error)
@@ -42,10 +64,11 @@ static SafetensorsWriter *begin_part(const char *path, const TensorSlice *slices
         g_autofree char *key = checkpoint_tensor_key(slices[i].section, slices[i].tensor);
         char *name = g_strdup_printf("%s:%" PRId64, key, slices[i].first);
 
-        stored[names->len] = (StoredTensor){.name = name, .dimensions = 1, .shape = {slices[i].count}};
+        stored[names->len] =
+            (StoredTensor){name, section_dtype(slices[i].section), .dimensions = 1, .shape = {slices[i].count}};
         g_ptr_array_add(names, name);
     }
-    return safetensors_writer_new(path, stored, names->len, error);
+    return safetensors_writer_new_as(NULL, path, stored, names->len, error);
 }
 
 bool checkpoint_write_part(const char *folder, int part, int parts, const TensorSlice *slices, size_t n_slices,
@@ -63,7 +86,9 @@ bool checkpoint_write_part(const char *folder, int part, int parts, const Tensor
     if (!writer)
         return false;
     for (size_t i = 0; i < n_slices; i++)
-        if (!safetensors_writer_add(writer, slices[i].values, slices[i].count, error))
+        if (!safetensors_writer_add_bytes(writer, slices[i].values,
+                                          slices[i].count * safetensors_element_bytes(section_dtype(slices[i].section)),
+                                          error))
             return false;
     if (!safetensors_writer_finish(writer, &blob, error))
         return false;

@@ -53,7 +53,8 @@ DiskEstimate estimate_disk(const SyncSet *spec, const Plan *plan, const RunPrevi
     int64_t weights_bytes = plan->trainable_parameters * (int64_t)sizeof(float);
     g_autoptr(GArray) steps = checkpoints_list(spec->output_dir);
     int64_t present = run->start_step ? steps->len : 0;
-    DiskEstimate disk = {.checkpoint_bytes = N_SECTIONS * weights_bytes + assets_bytes(plan),
+    DiskEstimate disk = {.checkpoint_bytes =
+                             (plan->state_bytes ?: N_FP32_SECTIONS * weights_bytes) + assets_bytes(plan),
                          .model_bytes = args->do_train ? weights_bytes + assets_bytes(plan) : 0,
                          .saves = count_saves(args, plan, run),
                          .free_bytes = free_bytes(spec->output_dir)};

@@ -115,6 +115,18 @@ static bool resolve_batch(Resolution *r, int64_t ranks)
     return true;
 }
 
+/* The Trainer would ignore `optim` here, and keep fp32 moments. */
+static bool check_optim(Resolution *r)
+{
+    const char *optim = json_get_string(r->stated, "optim");
+
+    return !optim || !g_str_has_suffix(optim, "_8bit") ||
+           deepspeed_refuse(&r->config, "optimizer.type",
+                            "DeepSpeed's optimizer has fp32 moments, but args.optim is %s; drop the config's "
+                            "\"optimizer\" to train in 8 bits, or drop the argument",
+                            optim);
+}
+
 static bool resolve_optimizer(Resolution *r)
 {
     const json_t *betas = value_of(r, OPTIMIZER "betas");
@@ -128,7 +140,8 @@ static bool resolve_optimizer(Resolution *r)
     if (decoupled && json_is_true(value_of(r, OPTIMIZER "torch_adam")))
         fall_back(r, OPTIMIZER "weight_decay", "weight_decay", json_real(DEFAULT_TORCH_ADAMW_DECAY));
 
-    bool ok = fill(r, OPTIMIZER "lr", "learning_rate");
+    bool ok = check_optim(r);
+    ok &= fill(r, OPTIMIZER "lr", "learning_rate");
     ok &= fill(r, OPTIMIZER "eps", "adam_epsilon");
     ok &= fill(r, OPTIMIZER "weight_decay", "weight_decay");
     ok &= fill_with(r, OPTIMIZER "betas", json_array_get(betas, 0), "adam_beta1");

@@ -140,6 +140,14 @@ static void settle_4bit(const ModelSpec *given, json_t *model)
     json_object_del(model, "bnb_4bit_compute_dtype");
 }
 
+/* Paging changes no result, so a job stays the same job under any name of its optimizer. */
+static const char *first_optim_name(const char *name)
+{
+    if (!g_str_has_suffix(name, "_8bit"))
+        return "adamw_torch";
+    return g_str_equal(name, "adamw_torch_8bit") ? name : "adamw_8bit";
+}
+
 void settle_train_defaults(const SyncSet *set, json_t *spec)
 {
     json_t *train = json_object_get(spec, "train"), *args = json_object_get(train, "args");
@@ -156,6 +164,7 @@ void settle_train_defaults(const SyncSet *set, json_t *spec)
     }
     move_problem_type(train);
     settle_4bit(&set->train->model, json_object_get(train, "model"));
+    json_object_set_new(args, "optim", json_string(first_optim_name(json_get_string(args, "optim"))));
     reporting_settle(args);
     json_object_del(args, "accelerator_config");
     if (!given->assistant_only_loss)

@@ -105,15 +105,18 @@ static void check_sum(const Member *m, int64_t count)
         assert_is_sum(sums[i], i);
 }
 
-/* One array leaves a rank's shard empty, one has equal shards, and one takes several pieces. */
+/* One array leaves a rank's shard empty, one has equal shards, and one takes several pieces. The last is cut in blocks,
+ * so that the last rank has the least. */
 static void check_shards(const Member *m)
 {
     enum {
-        ELEMENTS = 2 + 300 + 1501
+        ELEMENTS = 2 + 300 + 1501 + 1203
     };
     float *memory = terms_on_gpu(m, ELEMENTS);
-    const ShardedArray arrays[] = {
-        {memory, 2, sizeof(float)}, {memory + 2, 300, sizeof(float)}, {memory + 302, 1501, sizeof(float)}};
+    const ShardedArray arrays[] = {{memory, 2, sizeof(float)},
+                                   {memory + 2, 300, sizeof(float)},
+                                   {memory + 302, 1501, sizeof(float)},
+                                   {memory + 1803, 1203, sizeof(float), 600}};
 
     m->peers->reduce_scatter(m->peers, arrays, G_N_ELEMENTS(arrays));
     m->peers->all_gather(m->peers, arrays, G_N_ELEMENTS(arrays));

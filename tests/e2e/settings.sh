@@ -33,7 +33,7 @@ test_all_of_training_arguments_can_be_pasted() {
 
 test_all_errors_come_at_once() {
   local said
-  training job 1 'lerning_rate: 1, seed: x, bf16: true, fp16: true, optim: paged_adamw_8bit' 'priority: high'
+  training job 1 'lerning_rate: 1, seed: x, bf16: true, fp16: true, optim: lion_8bit' 'priority: high'
   echo '    deepspeed: {zero_optimization: {stage: 4}, sparse_attention: {mode: fixed}}' >>job.yaml
   said=$(spinctl apply job.yaml 2>&1) && die 'it was applied'
   has "$said" 'did you mean "learning_rate"'
@@ -46,8 +46,8 @@ test_all_errors_come_at_once() {
 }
 
 test_a_refused_optimizer_is_named() {
-  training job 1 'optim: paged_adamw_8bit'
-  exits 2 '"optim: paged_adamw_8bit" is not supported; it can be adamw_torch' spinctl apply job.yaml
+  training job 1 'optim: paged_lion_8bit'
+  exits 2 'args.optim: "paged_lion_8bit" is not supported; the choices are: adamw_torch, adamw_8bit' spinctl apply job.yaml
 }
 
 test_steps_may_be_shares_of_the_run() {

@@ -168,7 +168,7 @@ static size_t visit_chunk(const Algorithms *self, Chunk chunk, int rank, ChunkAc
     size_t done = 0;
 
     for (const ShardedArray *array = chunk.arrays; array < chunk.arrays + chunk.count; array++) {
-        Shard shard = shard_of(array->elements, rank, self->world_size);
+        Shard shard = array_shard(array, rank, self->world_size);
         size_t whole = shard.count * array->element_bytes, skipped = MIN(chunk.at, whole);
         size_t bytes = MIN(whole - skipped, self->transport->buffer_bytes - done);
         char *data = (char *)array->data + shard.first * array->element_bytes + skipped;

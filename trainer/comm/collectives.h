@@ -21,12 +21,27 @@ static inline Shard shard_of(int64_t elements, int rank, int world_size)
     return (Shard){first, elements * (rank + 1) / world_size - first};
 }
 
+/* Likewise, but it cuts only at multiples of `block` elements. A `block` of 0 is one of 1. */
+static inline Shard shard_of_blocks(int64_t elements, int64_t block, int rank, int world_size)
+{
+    int64_t size = block ?: 1;
+    Shard blocks = shard_of((elements + size - 1) / size, rank, world_size);
+
+    return (Shard){blocks.first * size, MIN(blocks.count * size, elements - blocks.first * size)};
+}
+
 /* A whole array in device memory, of which each rank has a shard. */
 typedef struct {
     void *data;
     int64_t elements;
     size_t element_bytes;
+    int64_t block; /* as in shard_of_blocks() */
 } ShardedArray;
+
+static inline Shard array_shard(const ShardedArray *array, int rank, int world_size)
+{
+    return shard_of_blocks(array->elements, array->block, rank, world_size);
+}
 
 typedef struct Collectives Collectives;
 struct Collectives {

@@ -59,7 +59,7 @@ static void for_each_slice(Nccl *nccl, Chunk chunk, int owner, int peer, void (*
     int64_t place = -chunk.first;
 
     for (int i = 0; i < chunk.count; i++) {
-        Shard shard = shard_of(chunk.arrays[i].elements, owner, nccl->world_size);
+        Shard shard = array_shard(&chunk.arrays[i], owner, nccl->world_size);
         int64_t begin = CLAMP(-place, 0, shard.count), end = CLAMP(nccl->chunk - place, 0, shard.count);
 
         if (begin < end)
@@ -88,9 +88,13 @@ static void reduce_scatter_in_rank_order(Nccl *nccl, const ShardedArray *arrays,
 {
     int64_t longest = 0;
 
-    /* The last rank's shards are the largest. */
-    for (int i = 0; i < count; i++)
-        longest += shard_of(arrays[i].elements, nccl->world_size - 1, nccl->world_size).count;
+    for (int owner = 0; owner < nccl->world_size; owner++) {
+        int64_t length = 0;
+
+        for (int i = 0; i < count; i++)
+            length += array_shard(&arrays[i], owner, nccl->world_size).count;
+        longest = MAX(longest, length);
+    }
     for (Chunk chunk = {arrays, count}; chunk.first < longest; chunk.first += nccl->chunk) {
         if (!nccl_watchdog_begin_group(nccl->watchdog))
             return;
@@ -133,10 +137,10 @@ static void for_each_shard(Nccl *nccl, const ShardedArray *arrays, int count,
     if (!nccl_watchdog_begin_group(nccl->watchdog))
         return;
     for (const ShardedArray *array = arrays; array < arrays + count; array++) {
-        bool is_even = array->elements % nccl->world_size == 0;
+        bool is_even = array->elements % ((array->block ?: 1) * nccl->world_size) == 0;
 
         for (int owner = 0; owner < (is_even ? 1 : nccl->world_size); owner++) {
-            Shard shard = shard_of(array->elements, owner, nccl->world_size);
+            Shard shard = array_shard(array, owner, nccl->world_size);
 
             if (shard.count > 0)
                 act(nccl, array, shard, is_even ? -1 : owner);

@@ -10,6 +10,7 @@
 
 #include "trainer/device/scalar.h"
 
+#define DYNAMIC_CODES 256
 #define DYNAMIC_DECADES 7
 #define DYNAMIC_SIGNED_ZERO 127
 #define DYNAMIC_ONE 255

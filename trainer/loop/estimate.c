@@ -1,6 +1,6 @@
 #include "trainer/loop/estimate.h"
 
-#include "trainer/model/adapter.h"
+#include "trainer/parallel/moments.h"
 #include "trainer/parallel/zero_scheduler.h"
 
 /* Libraries, oneDNN's generated code, and the buffers of matmuls and collectives. */
@@ -23,7 +23,7 @@ MemoryEstimate estimate_rank_memory(const Objective *objective, Model *model, co
                                     int64_t global_batch_size, int world_size, bool on_gpu)
 {
     g_autoptr(Tape) tape = model_measure(model, objective->loss, args, batch_capacity(args, room), on_gpu);
-    /* The last rank's shards are the largest. */
+    /* The last rank's shards are the largest, but for part of a block of 8-bit moments. */
     g_autoptr(Parameters) parameters =
         parameters_new(model, tape, sharding_choose(args, world_size - 1, world_size, !on_gpu));
     g_autoptr(ZeroScheduler) zero = zero_scheduler_new(parameters);
@@ -31,7 +31,7 @@ MemoryEstimate estimate_rank_memory(const Objective *objective, Model *model, co
     if (!batch_is_accumulated(args, room, global_batch_size, world_size))
         tape_alias_buffers(tape, parameters->idle_ranges);
 
-    int64_t snapshot_bytes = model_trained_parameters(model) * (int64_t)(N_SECTIONS * sizeof(float)) / world_size;
+    int64_t snapshot_bytes = model_state_bytes(model, args->optim) / world_size;
     int64_t on_device = (int64_t)(parameters->on_device.bytes + zero_scheduler_room_bytes(zero) + tape->arena_bytes);
     int64_t pinned = (int64_t)(parameters->on_host.bytes + parameters_ring_bytes(parameters));
     int64_t for_peers =

@@ -16,7 +16,7 @@ double optimizer_gradient_squares(Parameters *p)
     device->zero(device, p->squares, sizeof squares);
     for (size_t i = 0; i < p->model->weights->len; i++) {
         const ParamShard *param = &p->params[i];
-        Shard own = shard_of(weight_elements(param->weight), p->sharding.rank, p->sharding.world_size);
+        Shard own = param_share(param, p->sharding.rank, p->sharding.world_size);
 
         if (param->gradient)
             gradients[count++] = (Floats){param->gradient + (own.first - param->shard.first), own.count};
@@ -33,6 +33,9 @@ static AdamwArgs update_of(const Parameters *p, const ParamShard *param, AdamwAr
     update.weights = param->sections[SECTION_WEIGHTS];
     update.exp_avg = param->sections[SECTION_EXP_AVG];
     update.exp_avg_sq = param->sections[SECTION_EXP_AVG_SQ];
+    update.avg_8bit = (BlockMoment){param->sections[SECTION_EXP_AVG_CODES], param->sections[SECTION_EXP_AVG_ABSMAX]};
+    update.avg_sq_8bit =
+        (BlockMoment){param->sections[SECTION_EXP_AVG_SQ_CODES], param->sections[SECTION_EXP_AVG_SQ_ABSMAX]};
     update.gradients = param->gradient;
     update.count = param->shard.count;
     if (type != TYPE_F32 && p->values_store == p->optimizer_store)

@@ -129,8 +129,7 @@ static void *write_part(void *data)
 
 static Shard share_of(const Save *save, const ParamShard *param)
 {
-    return param_trains(param) ? shard_of(weight_elements(param->weight), save->report.part, save->report.parts)
-                               : (Shard){0};
+    return param_trains(param) ? param_share(param, save->report.part, save->report.parts) : (Shard){0};
 }
 
 static size_t share_bytes(const Save *save)
@@ -139,7 +138,9 @@ static size_t share_bytes(const Save *save)
     size_t bytes = 0;
 
     for (size_t i = 0; i < p->model->weights->len; i++)
-        bytes += N_SECTIONS * share_of(save, &p->params[i]).count * sizeof(float);
+        for (Section section = 0; section < N_SECTIONS; section++)
+            if (p->params[i].sections[section])
+                bytes += section_bytes(section, share_of(save, &p->params[i]).count);
     return bytes;
 }
 
@@ -172,7 +173,7 @@ static void take_share(Save *save)
 {
     const Parameters *parameters = save->parameters;
     size_t n_weights = parameters->model->weights->len;
-    float *room = (float *)save->copy.base;
+    char *room = save->copy.base;
 
     save->slices = g_array_new(FALSE, FALSE, sizeof(TensorSlice));
     for (Section section = 0; section < N_SECTIONS; section++)
@@ -180,19 +181,20 @@ static void take_share(Save *save)
             const ParamShard *param = &parameters->params[i];
             Shard share = share_of(save, param);
 
-            if (share.count == 0)
+            if (share.count == 0 || !param->sections[section])
                 continue;
 
-            TensorSlice slice = {section, weight_saved_name(param->weight), share.first, share.count,
-                                 param->sections[section] + (share.first - param->shard.first)};
+            TensorSlice slice = {section, weight_saved_name(param->weight), section_length(section, share.first),
+                                 section_length(section, share.count), param_section_at(param, section, share.first)};
+            size_t bytes = section_bytes(section, share.count);
 
             if (save->streams)
-                save->streams->copy(save->streams, STREAM_OUT, room, slice.values, share.count * sizeof(float));
+                save->streams->copy(save->streams, STREAM_OUT, room, slice.values, bytes);
             else if (room)
-                memcpy(room, slice.values, share.count * sizeof(float));
+                memcpy(room, slice.values, bytes);
             if (room) {
                 slice.values = room;
-                room += share.count;
+                room += bytes;
             }
             g_array_append_val(save->slices, slice);
         }
@@ -219,6 +221,18 @@ void save_hurry(Save *save)
     save->thread = g_thread_new("save", write_part, save);
 }
 
+static json_t *describe_tensors(const Parameters *parameters)
+{
+    json_t *tensors = model_describe_weights(parameters->model);
+
+    for (size_t i = 0, listed = 0; i < parameters->model->weights->len; i++) {
+        if (parameters->params[i].has_8bit_moments)
+            json_object_set_new(json_array_get(tensors, listed), CHECKPOINT_MOMENT_BITS, json_integer(8));
+        listed += weight_trains(parameters->params[i].weight);
+    }
+    return tensors;
+}
+
 Save *save_begin(const RankSetup *setup, Parameters *parameters, SaveContents contents, SaveKind kind, GError **error)
 {
     const TrainState *state = contents.state;
@@ -242,7 +256,7 @@ Save *save_begin(const RankSetup *setup, Parameters *parameters, SaveContents co
     save->report.folder = g_steal_pointer(&name);
     save->report.files = json_object();
     if (save->report.part == 0) {
-        save->report.tensors = model_describe_weights(parameters->model);
+        save->report.tensors = describe_tensors(parameters);
         save->report.state = state_to_json(state);
         save->report.evaluations = json_incref(contents.evaluations);
     }

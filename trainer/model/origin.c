@@ -132,9 +132,11 @@ bool origin_holds(const Origin *origin, const Weight *weight)
 
 bool origin_add_checkpoint(Origin *origin, const Model *model, const Checkpoint *checkpoint, GError **error)
 {
-    g_autoptr(json_t) tensors = model_describe_weights(model);
+    g_autoptr(json_t) tensors = model_describe_weights(model), stored = json_deep_copy(checkpoint->tensors);
 
-    if (!json_equal(tensors, checkpoint->tensors))
+    for (size_t i = 0; i < json_array_size(stored); i++)
+        json_object_del(json_array_get(stored, i), CHECKPOINT_MOMENT_BITS);
+    if (!json_equal(tensors, stored))
         return fail(error, SPIN_ERROR_INPUT, "it holds a model of another shape");
     origin->checkpoint = checkpoint_reader_new(checkpoint, error);
     return origin->checkpoint != NULL;

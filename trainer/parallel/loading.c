@@ -1,5 +1,5 @@
 /* Fills a rank's shards, through host buffers that are never larger than one weight. */
-#include "trainer/parallel/parameters.h"
+#include "trainer/parallel/moments.h"
 
 /* Whole rows are read, about this many floats at once. */
 #define LOAD_ELEMENTS (1 << 20)
@@ -10,13 +10,12 @@ static int64_t rows_at_once(const Weight *weight)
 }
 
 /* `at` counts from the start of the shard. A weight that does not train goes straight to its values. */
-static void put(Parameters *p, ParamShard *param, Section section, int64_t at, float *values, int64_t count)
+static void put(Parameters *p, ParamShard *param, int64_t at, float *values, int64_t count)
 {
-    Device *host = p->on_host.device,
-           *owner = (param->sections[section] ? p->optimizer_store : p->values_store)->device;
+    Device *host = p->on_host.device, *owner = (param_trains(param) ? p->optimizer_store : p->values_store)->device;
 
-    if (param->sections[section]) {
-        owner->upload(owner, param->sections[section] + at, values, count * sizeof(float));
+    if (param_trains(param)) {
+        owner->upload(owner, (float *)param->sections[SECTION_WEIGHTS] + at, values, count * sizeof(float));
         return;
     }
     for (NumberType type = 0; type < N_NUMBER_TYPES; type++) {
@@ -33,7 +32,7 @@ static void put(Parameters *p, ParamShard *param, Section section, int64_t at, f
     }
 }
 
-static bool load_section(Parameters *p, ParamShard *param, Section section, const Origin *origin, GError **error)
+static bool load_shard(Parameters *p, ParamShard *param, const Origin *origin, GError **error)
 {
     const Weight *w = param->weight;
     Device *host = p->on_host.device;
@@ -43,13 +42,10 @@ static bool load_section(Parameters *p, ParamShard *param, Section section, cons
     for (int64_t at = param->shard.first; at < end;) {
         int64_t row = at / columns, count = MIN(end, (row + at_once) * columns) - at;
         int64_t rows = (at + count - 1) / columns + 1 - row;
-        float *wanted = values + at % columns;
 
-        if (section == SECTION_WEIGHTS
-                ? !origin_read(origin, host, w, row, rows, values, error)
-                : !checkpoint_read(origin->checkpoint, section, weight_saved_name(w), at, count, wanted, error))
+        if (!origin_read(origin, host, w, row, rows, values, error))
             return false;
-        put(p, param, section, at - param->shard.first, wanted, count);
+        put(p, param, at - param->shard.first, values + at % columns, count);
         at += count;
     }
     return true;
@@ -61,7 +57,7 @@ static bool load_quantized(Parameters *p, ParamShard *param, const Origin *origi
     g_autofree float *words = origin_quantize(origin, p->on_host.device, param->weight, error);
 
     if (words)
-        put(p, param, SECTION_WEIGHTS, 0, words + param->shard.first, param->shard.count);
+        put(p, param, 0, words + param->shard.first, param->shard.count);
     return words != NULL;
 }
 
@@ -72,10 +68,10 @@ bool parameters_load_weight(Parameters *parameters, size_t index, const Origin *
     if (param->weight->quantization)
         return load_quantized(parameters, param, origin, error);
     if (!param_trains(param))
-        return load_section(parameters, param, SECTION_WEIGHTS, origin, error);
-    for (Section section = 0; section < (origin->checkpoint ? N_SECTIONS : 1); section++)
-        if (!load_section(parameters, param, section, origin, error))
-            return false;
+        return load_shard(parameters, param, origin, error);
+    if (!load_shard(parameters, param, origin, error) ||
+        (origin->checkpoint && !moments_load(parameters, param, origin->checkpoint, error)))
+        return false;
     parameters_publish(parameters, param, TYPE_F32);
     return true;
 }

@@ -1,6 +1,7 @@
 #include "trainer/parallel/parameters.h"
 
 #include "trainer/ops/quantized.h"
+#include "trainer/parallel/moments.h"
 
 /* Where a store that is only measured seems to be; NULL would read as missing. */
 #define NOWHERE MATRIX_ALIGNMENT
@@ -39,8 +40,10 @@ static void lay_out_weight(Parameters *p, ParamShard *param)
         bool is_shared =
             section == SECTION_WEIGHTS && param->is_read_as[TYPE_F32] && p->optimizer_store == p->values_store;
 
-        param->sections[section] =
-            is_shared ? param->values[TYPE_F32] : take(p->optimizer_store, param->shard.count, sizeof(float));
+        if (is_shared)
+            param->sections[section] = param->values[TYPE_F32];
+        else if (section_is_used(section, param->has_8bit_moments))
+            param->sections[section] = take(p->optimizer_store, section_bytes(section, param->shard.count), 1);
     }
 }
 
@@ -104,9 +107,11 @@ Parameters *parameters_new(const Model *model, const Tape *tape, Sharding shardi
         Weight *w = model_weight(model, i);
         bool is_sharded = p->trains && weight_trains(w) ? sharding.optimizer : sharding.values;
         int64_t elements = weight_held_elements(w);
+        ParamShard *param = &p->params[i];
 
-        p->params[i] =
-            (ParamShard){w, is_sharded ? shard_of(elements, sharding.rank, sharding.world_size) : (Shard){0, elements}};
+        *param = (ParamShard){w, {0, elements}, moments_are_8bit(w, sharding.optim)};
+        if (is_sharded)
+            param->shard = shard_of_blocks(elements, param_block(param), sharding.rank, sharding.world_size);
     }
     p->lists.gradients = g_new(Floats, model->weights->len);
     p->lists.params = g_new(ParamShard *, model->weights->len);

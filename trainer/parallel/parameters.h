@@ -13,8 +13,9 @@
 typedef struct {
     Weight *weight;
     Shard shard;
-    float *sections[N_SECTIONS]; /* The fp32 weights and the two moments; NULL unless the weight trains. */
-    float *gradient;             /* summed over the ranks; NULL if no pass finds one */
+    bool has_8bit_moments;
+    void *sections[N_SECTIONS]; /* The fp32 weights, and the two moments in one form; NULL unless the weight trains. */
+    float *gradient;            /* summed over the ranks; NULL if no pass finds one */
 
     bool is_read_as[N_NUMBER_TYPES];
     void *values[N_NUMBER_TYPES];
@@ -24,6 +25,24 @@ typedef struct {
 static inline bool param_trains(const ParamShard *param)
 {
     return param->sections[SECTION_WEIGHTS] != NULL;
+}
+
+/* The blocks of 8-bit moments belong to the tensor, so no shard and no part of a checkpoint cuts one. */
+static inline int64_t param_block(const ParamShard *param)
+{
+    return param->has_8bit_moments ? MOMENT_BLOCK : 1;
+}
+
+/* The elements that fall to a rank, when the weight is divided. */
+static inline Shard param_share(const ParamShard *param, int rank, int world_size)
+{
+    return shard_of_blocks(weight_elements(param->weight), param_block(param), rank, world_size);
+}
+
+/* What a section has for an element of the whole weight, which lies in the shard and begins a block. */
+static inline void *param_section_at(const ParamShard *param, Section section, int64_t element)
+{
+    return (char *)param->sections[section] + section_bytes(section, element - param->shard.first);
 }
 
 /* One allocation. */

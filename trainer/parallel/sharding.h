@@ -11,6 +11,7 @@ typedef struct {
     bool gradients;
     bool values; /* the weights as passes read them */
     bool optimizer_on_host, values_on_host;
+    Optim optim; /* It decides which weights are cut only between the blocks of their moments. */
 } Sharding;
 
 static inline Sharding sharding_choose(const TrainArgs *args, int rank, int world_size, bool device_is_host)
@@ -20,7 +21,8 @@ static inline Sharding sharding_choose(const TrainArgs *args, int rank, int worl
     /* A lone rank's shard is everything: unless that is offloaded, a stage would only add copies. */
     int stage = world_size > 1 || optimizer_on_host || values_on_host ? args->zero_stage : 0;
 
-    return (Sharding){rank, world_size, stage >= 1, stage >= 2, stage >= 3, optimizer_on_host, values_on_host};
+    return (Sharding){rank,       world_size,        stage >= 1,     stage >= 2,
+                      stage >= 3, optimizer_on_host, values_on_host, args->optim};
 }
 
 /* If the state is not split, any rank can write a checkpoint alone. */

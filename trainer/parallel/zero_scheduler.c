@@ -114,9 +114,10 @@ static DeviceRow own_shard(const ZeroScheduler *zero, const ParamShard *param, c
     return device_row(zero->device, matrix_at(whole, 0, param->shard.first), whole->type, param->shard.count);
 }
 
-static void list(ZeroScheduler *zero, const Matrix *whole)
+static void list(ZeroScheduler *zero, const ParamShard *param, const Matrix *whole)
 {
-    zero->arrays[zero->n_arrays++] = (ShardedArray){whole->data, whole->rows * whole->columns, type_bytes(whole->type)};
+    zero->arrays[zero->n_arrays++] =
+        (ShardedArray){whole->data, whole->rows * whole->columns, type_bytes(whole->type), param_block(param)};
 }
 
 static void fetch_values(ZeroScheduler *zero, ParamShard *param, const WeightAccess *use)
@@ -133,7 +134,7 @@ static void fetch_values(ZeroScheduler *zero, ParamShard *param, const WeightAcc
         return;
     }
     param->is_stale[use->type] = false;
-    list(zero, whole);
+    list(zero, param, whole);
     zero->must_wait = true;
 }
 
@@ -166,7 +167,7 @@ static void send_gradient(ZeroScheduler *zero, ParamShard *param, const WeightAc
 
     if (!whole->accumulate)
         zero->device->zero(zero->device, whole->data, weight_elements(param->weight) * sizeof(float));
-    list(zero, whole);
+    list(zero, param, whole);
     zero->must_wait |= sums_are_moved(zero);
 }
 

@@ -4,6 +4,7 @@
 #include "trainer/loop/estimate.h"
 #include "trainer/loop/samples.h"
 #include "trainer/model/adapter.h"
+#include "trainer/parallel/moments.h"
 #include "trainer/prepare/outliers.h"
 
 #define LAST_ZERO_STAGE 3
@@ -52,6 +53,30 @@ G_GNUC_PRINTF(3, 4) static const char *offer(Search *search, const char *earlier
     return lighter->change;
 }
 
+/* Leaves the lightest in the arguments. Returns its name, or `earlier` if none saves memory. */
+static const char *offer_smaller_batches(Search *search, const char *earlier)
+{
+    TrainArgs *args = &search->args, lightest = *args;
+    const char *kept = earlier;
+
+    for (int64_t factor = 2; args->per_device_train_batch_size > 1;) {
+        if (args->per_device_train_batch_size % factor) {
+            factor++;
+            continue;
+        }
+        args->per_device_train_batch_size /= factor;
+        args->gradient_accumulation_steps *= factor;
+
+        const char *name =
+            offer(search, earlier, "a batch of %" G_GINT64_FORMAT " accumulated %" G_GINT64_FORMAT " times",
+                  args->per_device_train_batch_size, args->gradient_accumulation_steps);
+        kept = name ?: kept;
+        lightest = name ? *args : lightest;
+    }
+    *args = lightest;
+    return kept;
+}
+
 /* Each keeps the best of the changes before it, and none changes the global batch. */
 static void find_lighter(Search *search)
 {
@@ -82,17 +107,14 @@ static void find_lighter(Search *search)
         kept = name ?: kept;
         args->gradient_checkpointing = name;
     }
-    if (!search->batch_divides_evenly)
-        return;
-    for (int64_t factor = 2; args->per_device_train_batch_size > 1;) {
-        if (args->per_device_train_batch_size % factor) {
-            factor++;
-            continue;
-        }
-        args->per_device_train_batch_size /= factor;
-        args->gradient_accumulation_steps *= factor;
-        offer(search, kept, "a batch of %" G_GINT64_FORMAT " accumulated %" G_GINT64_FORMAT " times",
-              args->per_device_train_batch_size, args->gradient_accumulation_steps);
+    if (search->batch_divides_evenly)
+        kept = offer_smaller_batches(search, kept);
+    /* Only this one changes the experiment, so it must save a twentieth. A DeepSpeed config's optimizer rules it out.
+     */
+    if (args->optim == OPTIM_ADAMW_TORCH && !args->decays_every_parameter) {
+        args->optim = OPTIM_ADAMW_8BIT;
+        search->least_bytes -= search->least_bytes / 20;
+        offer(search, kept, "optim: adamw_8bit");
     }
 }
 
@@ -213,6 +235,7 @@ Plan *plan_training(const SyncSet *spec, const Prepared *prepared, const char *b
     plan->stored_labels = prepared->stored_labels;
     plan->parameters = count_parameters(model);
     plan->trainable_parameters = model_trained_parameters(model);
+    plan->state_bytes = model_state_bytes(model, spec->train->args.optim);
     plan->memory = (RankMemory){memory.host_bytes, memory.gpu_bytes};
     return g_steal_pointer(&plan);
 }

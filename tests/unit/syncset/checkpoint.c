@@ -332,10 +332,10 @@ static void test_newer_format_is_left_alone(void)
 
     save(output, 1);
     save(output, 2);
-    edit_manifest(newer, "\"format\": 2", "\"format\": 3");
+    edit_manifest(newer, "\"format\": 2", "\"format\": 4");
     reseal(newer);
     g_assert_false(checkpoints_find_latest(output, NULL, &latest, notes, &error));
-    assert_error_says(error, SPIN_ERROR_INPUT, "has checkpoint format 3");
+    assert_error_says(error, SPIN_ERROR_INPUT, "has checkpoint format 4");
     assert_steps(output, "1 2");
     save(output, 3);
     rotate(output, 1);

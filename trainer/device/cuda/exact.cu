@@ -233,9 +233,10 @@ void cuda_sum_squares(Device *device, const Floats *arrays, int count, double *s
 }
 
 static_assert(MOMENT_BLOCK == WARP * PACK, "a warp updates a block of the moments");
+static_assert(DYNAMIC_CODES == BLOCK, "each thread computes one value of each map");
 
 /* Past the array's end it has zeros, which leave the block's absmax as it is. */
-DEVICE Pack load_moment(const BlockMoment &moment, int64_t at, int length, bool is_signed)
+DEVICE Pack load_moment(const BlockMoment &moment, int64_t at, int length, const float *table)
 {
     const uint8_t *from = moment.codes + at;
     float absmax = moment.absmax[at / MOMENT_BLOCK];
@@ -248,7 +249,7 @@ DEVICE Pack load_moment(const BlockMoment &moment, int64_t at, int length, bool 
         FOR_PACK (i)
             codes |= i < length ? (uint64_t)from[i] << 8 * i : 0;
     FOR_PACK (i)
-        pack.at[i] = i < length ? dynamic_value((uint8_t)(codes >> 8 * i), is_signed) * absmax : 0;
+        pack.at[i] = i < length ? table[(uint8_t)(codes >> 8 * i)] * absmax : 0;
     return pack;
 }
 
@@ -282,7 +283,13 @@ static __global__ void adamw(const __grid_constant__ AdamwBundle bundle)
 {
     auto [args, block] = bundle.of_this_block();
     int64_t at = (block * BLOCK + threadIdx.x) * PACK;
+    float *tables = shared_memory<float>(); /* the unsigned map, then the signed */
 
+    if (!args.exp_avg) {
+        tables[threadIdx.x] = dynamic_value((int)threadIdx.x, false);
+        tables[DYNAMIC_CODES + threadIdx.x] = dynamic_value((int)threadIdx.x, true);
+        __syncthreads();
+    }
     if (at / MOMENT_BLOCK * MOMENT_BLOCK >= args.count)
         return;
 
@@ -293,8 +300,8 @@ static __global__ void adamw(const __grid_constant__ AdamwBundle bundle)
         exp_avg = load_floats(args.exp_avg + at, length);
         exp_avg_sq = load_floats(args.exp_avg_sq + at, length);
     } else {
-        exp_avg = load_moment(args.avg_8bit, at, length, true);
-        exp_avg_sq = load_moment(args.avg_sq_8bit, at, length, false);
+        exp_avg = load_moment(args.avg_8bit, at, length, tables + DYNAMIC_CODES);
+        exp_avg_sq = load_moment(args.avg_sq_8bit, at, length, tables);
     }
     FOR_PACK (i)
         adamw_element(&args, gradients.at[i], &weights.at[i], &exp_avg.at[i], &exp_avg_sq.at[i]);
@@ -315,7 +322,7 @@ void cuda_adamw(Device *device, const AdamwArgs *updates, int count)
     for (int done = 0; done < count;) {
         AdamwBundle bundle(updates + done, count - done, [](int64_t n) { return divide_up(n, BLOCK * PACK); });
 
-        launch((Cuda *)device, adamw, bundle.blocks(), BLOCK, 0, bundle);
+        launch((Cuda *)device, adamw, bundle.blocks(), BLOCK, 2 * DYNAMIC_CODES * sizeof(float), bundle);
         done += bundle.count;
     }
 }

@@ -50,9 +50,9 @@ static bool stage_part(const char *staged, int64_t step, int part, int parts, gu
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(seed);
     g_autoptr(GArray) slices = g_array_new(false, false, sizeof(TensorSlice));
-    float values[N_SECTIONS][G_N_ELEMENTS(tensors)][MOST_ELEMENTS];
+    float values[N_FP32_SECTIONS][G_N_ELEMENTS(tensors)][MOST_ELEMENTS];
 
-    for (Section section = 0; section < N_SECTIONS; section++) {
+    for (Section section = 0; section < N_FP32_SECTIONS; section++) {
         for (size_t t = 0; t < G_N_ELEMENTS(tensors); t++) {
             for (int i = 0; i < tensors[t].elements; i++)
                 values[section][t][i] = sample_value(step, section, t, i);
@@ -119,7 +119,7 @@ void assert_holds_sample(const Checkpoint *checkpoint, guint32 seed)
     g_assert_true(json_equal(checkpoint->tensors, list));
     g_assert_true(json_equal(checkpoint->state, state));
     g_assert_cmpstr(checkpoint->job.name, ==, "sample");
-    for (Section section = 0; section < N_SECTIONS; section++) {
+    for (Section section = 0; section < N_FP32_SECTIONS; section++) {
         for (size_t t = 0; t < G_N_ELEMENTS(tensors); t++) {
             float values[MOST_ELEMENTS] = {0};
 

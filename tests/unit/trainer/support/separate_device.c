@@ -53,7 +53,9 @@ static void checked_sum_squares(Device *side, const Floats *arrays, int count, d
 static void checked_adamw(Device *side, const AdamwArgs *updates, int count)
 {
     for (const AdamwArgs *a = updates; a < updates + count; a++) {
-        const void *addresses[] = {a->weights, a->exp_avg, a->exp_avg_sq, a->gradients, a->rounded.data};
+        const void *addresses[] = {a->weights,         a->exp_avg,           a->exp_avg_sq,
+                                   a->gradients,       a->rounded.data,      a->avg_8bit.codes,
+                                   a->avg_8bit.absmax, a->avg_sq_8bit.codes, a->avg_sq_8bit.absmax};
 
         assert_all_on(side, addresses, G_N_ELEMENTS(addresses));
     }

@@ -80,14 +80,14 @@ SCALAR void adamw_elements(const AdamwArgs *a, int64_t at, int64_t count, float 
 }
 
 /* The weights move by the moments as they are before they are rounded. */
-SCALAR void adamw_8bit_block(const AdamwArgs *a, int64_t at, int64_t count)
+SCALAR void adamw_8bit_block(const AdamwArgs *a, const DynamicTable *tables, int64_t at, int64_t count)
 {
     float exp_avg[MOMENT_BLOCK], exp_avg_sq[MOMENT_BLOCK];
 
     span_prefetch(&(Matrix){a->weights, TYPE_F32}, 0, at + MOMENT_BLOCK, MOMENT_BLOCK);
-    block_moment_load(a->avg_8bit, at, count, true, exp_avg);
+    block_moment_load(a->avg_8bit, at, count, &tables[true], exp_avg);
     span_prefetch(&(Matrix){(float *)a->gradients, TYPE_F32}, 0, at + MOMENT_BLOCK, MOMENT_BLOCK);
-    block_moment_load(a->avg_sq_8bit, at, count, false, exp_avg_sq);
+    block_moment_load(a->avg_sq_8bit, at, count, &tables[false], exp_avg_sq);
     adamw_elements(a, at, count, exp_avg, exp_avg_sq);
     block_moment_store(a->avg_8bit, at, count, true, exp_avg);
     block_moment_store(a->avg_sq_8bit, at, count, false, exp_avg_sq);
@@ -95,22 +95,26 @@ SCALAR void adamw_8bit_block(const AdamwArgs *a, int64_t at, int64_t count)
 
 G_STATIC_ASSERT(SPAN % MOMENT_BLOCK == 0);
 
-static void adamw_span(AdamwArgs a, int64_t at, int64_t count)
+static void adamw_span(AdamwArgs a, const DynamicTable *tables, int64_t at, int64_t count)
 {
     if (a.exp_avg)
         adamw_elements(&a, at, count, a.exp_avg + at, a.exp_avg_sq + at);
     else
         for (int64_t done = 0; done < count; done += MOMENT_BLOCK)
-            adamw_8bit_block(&a, at + done, MIN(MOMENT_BLOCK, count - done));
+            adamw_8bit_block(&a, tables, at + done, MIN(MOMENT_BLOCK, count - done));
     if (a.rounded.data)
         span_store(&a.rounded, 0, at, count, a.weights + at);
 }
 
 void FOR_ISA(adamw)(Device *device, const AdamwArgs *updates, int count)
 {
+    DynamicTable tables[2];
+
+    dynamic_table_fill(&tables[false], false);
+    dynamic_table_fill(&tables[true], true);
     for (const AdamwArgs *args = updates; args < updates + count; args++) {
 #pragma omp parallel for if (args->count >= PARALLEL_ELEMENTS)
         for (int64_t at = 0; at < args->count; at += SPAN)
-            adamw_span(*args, at, MIN(SPAN, args->count - at));
+            adamw_span(*args, tables, at, MIN(SPAN, args->count - at));
     }
 }
