@@ -241,6 +241,7 @@ static void test_keys_that_change_the_model_are_never_left_out(void)
         "position_embedding_type",
         "is_decoder",
         "add_cross_attention",
+        "problem_type",
         "num_labels",
         "id2label",
         "label2id", /* set once the data is read */
