@@ -1,6 +1,7 @@
 #include "trainer/export/tokenizer_folder.h"
 
 #include "trainer/export/adapter_folder.h"
+#include "trainer/tokenizer/vocab_file.h"
 
 static bool fetch_all(const ModelFolder *folder, const char *const *names, GError **error)
 {
@@ -19,11 +20,17 @@ static void fetch_extras(const ModelFolder *folder, const char *const *names, co
         g_ptr_array_add(notes, g_strdup_printf("the results will lack %s: %s", what, fault->message));
 }
 
+bool tokenizer_folder_has_one(const ModelFolder *folder)
+{
+    return model_folder_has(folder, TOKENIZER_FILE) || model_folder_has(folder, VOCAB_FILE);
+}
+
 TokenizerBundle *tokenizer_folder_open_for(const ModelFolder *folder, TokenizerUse use, GError **error)
 {
     g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
 
-    if (!fetch_all(folder, tokenizer_file_names, error))
+    if (!fetch_all(folder, tokenizer_file_names, error) ||
+        (!model_folder_has(folder, TOKENIZER_FILE) && !model_folder_fetch(folder, VOCAB_FILE, error)))
         return NULL;
     fetch_extras(folder, chat_template_file_names, "the chat template", notes);
     fetch_extras(folder, tokenizer_extra_file_names, "a file of the tokenizer", notes);

@@ -4,6 +4,7 @@
 #include "trainer/hub/model_folder.h"
 #include "trainer/tokenizer/bundle.h"
 
+bool tokenizer_folder_has_one(const ModelFolder *folder);
 /* These download the tokenizer's files, if need be, and open them. */
 TokenizerBundle *tokenizer_folder_open_for(const ModelFolder *folder, TokenizerUse use, GError **error);
 TokenizerBundle *tokenizer_folder_open(const ModelFolder *folder, GError **error);

@@ -49,6 +49,14 @@ static void apply_bert(const TokenizerFiles *files)
         json_object_set(step, "strip_accents", strips);
 }
 
+static void apply_xlm_roberta(const TokenizerFiles *files)
+{
+    json_t *step = step_of(files, "pre_tokenizer", "Metaspace");
+
+    if (step && json_is_false(json_object_get(files->config, "add_prefix_space")))
+        json_object_update_new(step, json_pack("{sb ss}", "add_prefix_space", false, "prepend_scheme", "never"));
+}
+
 /* Says before which stretches of a text a space goes, by the settings, or else as the definition has it. */
 static const char *llama_scheme(const json_t *config, const char *written)
 {
@@ -91,20 +99,24 @@ typedef struct {
     /* Files that name no class have that of their model, which this step of the definition gives away. */
     const char *telling_part, *telling_step;
     void (*apply)(const TokenizerFiles *files);
-    const char *defaults; /* as JSON */
+    const char *defaults;      /* as JSON */
+    const char *telling_token; /* If there is one, such files must also have it among their added tokens. */
 } TokenizerClass;
 
 #define BERT_ROLES                                                                                             \
     "\"unk_token\": \"[UNK]\", \"sep_token\": \"[SEP]\", \"pad_token\": \"[PAD]\", \"cls_token\": \"[CLS]\", " \
     "\"mask_token\": \"[MASK]\""
 
+#define ROBERTA_ROLES                                                                                       \
+    "{\"bos_token\": \"<s>\", \"eos_token\": \"</s>\", \"unk_token\": \"<unk>\", \"sep_token\": \"</s>\", " \
+    "\"pad_token\": \"<pad>\", \"cls_token\": \"<s>\", \"mask_token\": \"<mask>\"}"
+
 static const TokenizerClass classes[] = {
     {"BertTokenizer", "normalizer", "BertNormalizer", apply_bert,
      "{" BERT_ROLES ", \"model_input_names\": [\"input_ids\", \"token_type_ids\", \"attention_mask\"]}"},
     {"DistilBertTokenizer", .apply = apply_bert, "{" BERT_ROLES "}"},
-    {"RobertaTokenizer", "post_processor", "RobertaProcessing", apply_prefix_space,
-     "{\"bos_token\": \"<s>\", \"eos_token\": \"</s>\", \"unk_token\": \"<unk>\", \"sep_token\": \"</s>\", "
-     "\"pad_token\": \"<pad>\", \"cls_token\": \"<s>\", \"mask_token\": \"<mask>\"}"},
+    {"RobertaTokenizer", "post_processor", "RobertaProcessing", apply_prefix_space, ROBERTA_ROLES},
+    {"XLMRobertaTokenizer", "normalizer", "Precompiled", apply_xlm_roberta, ROBERTA_ROLES, "<mask>"},
     {"GPT2Tokenizer", "pre_tokenizer", "ByteLevel", apply_prefix_space,
      "{\"bos_token\": \"<|endoftext|>\", \"unk_token\": \"<|endoftext|>\"}"},
     {"Qwen2Tokenizer", .apply = apply_prefix_space,
@@ -115,13 +127,19 @@ static const TokenizerClass classes[] = {
      "{\"bos_token\": \"<s>\", \"eos_token\": \"</s>\", \"unk_token\": \"<unk>\", \"padding_side\": \"left\"}"},
 };
 
+static bool gives_away(const TokenizerFiles *files, const TokenizerClass *class)
+{
+    return class->telling_part && step_of(files, class->telling_part, class->telling_step) &&
+           (!class->telling_token ||
+            added_token_find(json_object_get(files->definition, "added_tokens"), class->telling_token));
+}
+
 static const TokenizerClass *class_of(const TokenizerFiles *files)
 {
     const char *name = json_get_string(files->config, "tokenizer_class");
 
     for (const TokenizerClass *class = classes; class < classes + G_N_ELEMENTS(classes); class ++)
-        if (name ? g_str_has_prefix(name, class->name)
-                 : class->telling_part && step_of(files, class->telling_part, class->telling_step))
+        if (name ? g_str_has_prefix(name, class->name) : gives_away(files, class))
             return class;
     return NULL;
 }

@@ -4,6 +4,7 @@
 #include "syncset/base/python_json.h"
 #include "trainer/tokenizer/classes.h"
 #include "trainer/tokenizer/common/byte_level.h"
+#include "trainer/tokenizer/vocab_file.h"
 
 #define LLAMA_PIECES_FILE "tokenizer.model"
 
@@ -86,20 +87,47 @@ static bool read_pieces(TokenizerSource *source, const char *folder, const char 
     return file_size(path) < 0 || read_bytes(source, name, path, error);
 }
 
-static bool read_stored(TokenizerSource *source, GError **error)
+static bool read_companions(TokenizerSource *source, const char *folder, GError **error)
 {
-    g_autofree char *folder = g_path_get_dirname(source->path);
-
-    source->definition = read_json(source, TOKENIZER_FILE, source->path, error);
-    /* The files beside one of another name may belong to another tokenizer. */
-    if (!source->definition || !g_str_has_suffix(source->path, "/" TOKENIZER_FILE))
-        return source->definition != NULL;
     return read_companion(source, folder, TOKENIZER_CONFIG_FILE, source->config, error) &&
            read_companion(source, folder, SPECIAL_TOKENS_FILE, source->map, error) &&
            read_companion(source, folder, ADDED_TOKENS_FILE, source->added_ids, error) &&
            read_pieces(source, folder, T5_PIECES_FILE, error) &&
            read_pieces(source, folder, LLAMA_PIECES_FILE, error) &&
            chat_templates_read(folder, source->config, source->chat_templates, error);
+}
+
+static bool read_stored(TokenizerSource *source, GError **error)
+{
+    g_autofree char *folder = g_path_get_dirname(source->path);
+
+    source->definition = read_json(source, TOKENIZER_FILE, source->path, error);
+    /* The files beside one of another name may belong to another tokenizer. */
+    return source->definition &&
+           (!g_str_has_suffix(source->path, "/" TOKENIZER_FILE) || read_companions(source, folder, error));
+}
+
+/* Results have the definition in place of the file. */
+static bool read_vocab_file(TokenizerSource *source, const char *folder, GError **error)
+{
+    g_free(source->path);
+    source->path = g_build_filename(folder, VOCAB_FILE, NULL);
+    if (file_size(source->path) < 0)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "%s has no " TOKENIZER_FILE "; save one there with Transformers' save_pretrained(), or set "
+                    "tokenizer.from to another folder or to \"" TOKENIZER_BYTES "\"",
+                    folder);
+    if (!read_companions(source, folder, error) || !read_bytes(source, VOCAB_FILE, source->path, error))
+        return false;
+
+    size_t bytes;
+    const char *text = g_bytes_get_data(g_hash_table_lookup(source->files, VOCAB_FILE), &bytes);
+
+    source->definition = vocab_file_define((Text){text, text + bytes}, source->config, error);
+    g_hash_table_remove(source->files, VOCAB_FILE);
+    if (!source->definition)
+        g_prefix_error(error, "%s: ", source->path);
+    return source->definition != NULL;
 }
 
 bool tokenizer_source_read(TokenizerSource *source, const char *from, GError **error)
@@ -119,12 +147,7 @@ bool tokenizer_source_read(TokenizerSource *source, const char *from, GError **e
         json_object_set_new(source->config, "tokenizer_class", json_string(PLAIN_CLASS));
         return true;
     }
-    if (is_folder && file_size(source->path) < 0)
-        return fail(error, SPIN_ERROR_INPUT,
-                    "%s has no " TOKENIZER_FILE "; save one there with Transformers' save_pretrained(), or set "
-                    "tokenizer.from to another folder or to \"" TOKENIZER_BYTES "\"",
-                    from);
-    return read_stored(source, error);
+    return is_folder && file_size(source->path) < 0 ? read_vocab_file(source, from, error) : read_stored(source, error);
 }
 
 void tokenizer_source_clear(TokenizerSource *source)

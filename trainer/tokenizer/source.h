@@ -15,7 +15,7 @@
 extern const char *const tokenizer_file_names[], *const tokenizer_extra_file_names[], *const chat_template_file_names[];
 
 typedef struct {
-    char *path;                       /* of its TOKENIZER_FILE, or TOKENIZER_BYTES */
+    char *path;                       /* of its TOKENIZER_FILE or vocab.txt, or TOKENIZER_BYTES */
     GHashTable *files;                /* GBytes by name, of those that were read but for the templates */
     json_t *definition;               /* from TOKENIZER_FILE */
     json_t *config, *map, *added_ids; /* from the next three files; each is empty if its file is missing */
