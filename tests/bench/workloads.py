@@ -121,6 +121,17 @@ WORKLOADS = {
         columns=inference,
         quick_steps=5,
     ),
+    "modernbert": Workload(
+        "ModernBERT-base on MNLI",
+        2,
+        0.6,
+        tiny=TINY_ENCODER | {"num_hidden_layers": 2},
+        model={"from": "answerdotai/ModernBERT-base", "config": {"label2id": {"0": 0, "1": 1, "2": 2}}},
+        task="classification",
+        file="mnli-dev-matched.jsonl",
+        columns=inference,
+        quick_steps=5,
+    ),
     "lora": Workload(
         "SmolLM2-135M with LoRA on hh-rlhf",
         2,

@@ -23,6 +23,7 @@ START_TOLERANCE_8BIT = 2e-2
 GAIN_TOLERANCE = 0.1
 # The reference's loss must fall by this share, or there is nothing to compare.
 CLEAR_GAIN = 0.05
+QUICK_STEPS = 2
 PROBABILITY_TOLERANCE = 1e-4
 
 
@@ -37,7 +38,7 @@ def reference(case: Case, data: Path, folder: Path) -> dict[str, Any]:
 
 
 def first_weights(case: Case, folder: Path) -> str:
-    return str(folder / "start") if case.task == "classification" else case.model
+    return str(folder / "start") if case.needs_head else case.model
 
 
 def spec(case: Case, data: Path, folder: Path, scratch: Path) -> dict[str, Any]:
@@ -56,12 +57,13 @@ def spec(case: Case, data: Path, folder: Path, scratch: Path) -> dict[str, Any]:
             "warmup_steps": case.warmup_steps,
             "eval_on_start": True,
             "logging_steps": 1,
+            "save_strategy": "no",
         },
     }
     if case.lora:
         train["model"] |= {"load_in_8bit": True, "adapter": str(folder / "start")}
         train["lora"] = case.lora
-    body = {"resources": {"cpus": 1, "gpus": 0}, "output_dir": str(scratch / "model"), "train": train}
+    body = {"resources": {"gpus": 0}, "output_dir": str(scratch / "model"), "train": train}
     return {"apiVersion": "spin/v1", "kind": "SyncSet", "metadata": {"name": "tune"}, "spec": body}
 
 
@@ -122,6 +124,8 @@ def check_training(case: Case, ours: dict[str, Any], theirs: dict[str, Any]) -> 
     allowed = START_TOLERANCE_8BIT if case.lora else START_TOLERANCE
     our_gain, gain = (run["before"]["loss"] - run["after"]["loss"] for run in (ours, theirs))
     starts = check(start < allowed, f"the first validation losses differ by {start:.1e}; allowed {allowed:.0e}")
+    if case.steps == QUICK_STEPS:
+        return check(drift < allowed, "so few steps show no gain, but their losses agree as closely") and starts
     improves = gain > CLEAR_GAIN * theirs["before"]["loss"] and abs(our_gain / gain - 1) < GAIN_TOLERANCE
     return check(improves, f"the loss falls by {our_gain:.6f}, and the reference's by {gain:.6f}") and starts
 
@@ -147,11 +151,14 @@ def main() -> None:
     parser.add_argument("results", type=Path, help="a folder for the reference's figures")
     parser.add_argument("--case", action="append", choices=CASES, help="run only these")
     parser.add_argument("--reference-only", action="store_true", help="record the reference, and compare nothing")
+    parser.add_argument("--quick", action="store_true", help="check only the start and two steps, on few rows")
     args = parser.parse_args()
     data = os.environ.get("SPIN_DATA")
     passed, skipped = True, False
     for name in args.case or CASES:
         case, folder = CASES[name], args.results.resolve() / name
+        if args.quick:
+            case = dataclasses.replace(case, steps=QUICK_STEPS, warmup_steps=0, validation_rows=32)
         print(f"{name}: {case.model}", flush=True)
         if case.read and not data:
             print("  skipped: SPIN_DATA names no folder of data")

@@ -3,7 +3,7 @@
 import gzip
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,16 @@ class Case:
     # No dropout, since the two sides cannot draw the same masks.
     config: dict[str, Any] = field(default_factory=dict)
     lora: dict[str, Any] | None = None
+    has_head: bool = False  # a classifier that is fine-tuned already
     steps: int = 0
     batch: int = 0
     learning_rate: float = 0
     warmup_steps: int = 0
     validation_rows: int = 0
+
+    @property
+    def needs_head(self) -> bool:
+        return self.task == "classification" and not self.has_head
 
     def rows(self, data: Path) -> tuple[list[Row], list[Row]]:
         train, validation = self.read(data)
@@ -73,6 +78,24 @@ OPENINGS = [
     "Café, naïve, 東京 and 🙂 are",
 ]
 
+BERT = Case(
+    "google-bert/bert-base-uncased",
+    "classification",
+    [
+        ["The shop opens at nine.", "The shop never opens."],
+        ["A man is cooking rice.", "Someone is making food."],
+        ["She took the train.", "She took the train to visit her uncle in Leeds."],
+        ["Nobody answered."],
+    ],
+    mnli,
+    {"text": "premise", "text_pair": "hypothesis", "label": "label"},
+    {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0},
+    steps=80,
+    batch=16,
+    learning_rate=5e-5,
+    warmup_steps=8,
+    validation_rows=300,
+)
 CASES = {
     "t5": Case(
         "google-t5/t5-small",
@@ -87,23 +110,25 @@ CASES = {
         warmup_steps=3,
         validation_rows=160,
     ),
-    "bert": Case(
-        "google-bert/bert-base-uncased",
+    "bert": BERT,
+    "roberta": replace(BERT, model="FacebookAI/roberta-base"),
+    "xlm-roberta": replace(BERT, model="FacebookAI/xlm-roberta-base", prompts=[*BERT.prompts, OPENINGS[3:]]),
+    "distilbert": replace(
+        BERT,
+        model="distilbert/distilbert-base-uncased",
+        config={"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0},
+    ),
+    "modernbert": replace(
+        BERT,
+        model="answerdotai/ModernBERT-base",
+        prompts=[*BERT.prompts, [" ".join(SENTENCES * 5)]],  # The last is longer than its window.
+        config={},
+    ),
+    "sst-2": Case(
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
         "classification",
-        [
-            ["The shop opens at nine.", "The shop never opens."],
-            ["A man is cooking rice.", "Someone is making food."],
-            ["She took the train.", "She took the train to visit her uncle in Leeds."],
-            ["Nobody answered."],
-        ],
-        mnli,
-        {"text": "premise", "text_pair": "hypothesis", "label": "label"},
-        {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0},
-        steps=80,
-        batch=16,
-        learning_rate=5e-5,
-        warmup_steps=8,
-        validation_rows=300,
+        [[sentence] for sentence in SENTENCES],
+        has_head=True,
     ),
     "llama": Case(
         "HuggingFaceTB/SmolLM2-135M-Instruct",

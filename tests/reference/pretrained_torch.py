@@ -22,14 +22,14 @@ IGNORED = -100
 transformers.logging.disable_progress_bar()
 
 
-def save_with_head(case: Case, model: Any, folder: Path) -> None:
+def save_with_head(case: Case, model: Any, new_keys: set[str], folder: Path) -> None:
     """The Hub's own files, with the new head as a second shard."""
     folder.mkdir(parents=True, exist_ok=True)
     links = {"body.safetensors": "model.safetensors", "tokenizer.json": None, "tokenizer_config.json": None}
     for name, source in links.items():
         (folder / name).unlink(missing_ok=True)
         (folder / name).symlink_to(hf_hub_download(case.model, source or name))
-    head = model.classifier.state_dict(prefix="classifier.")
+    head = {key: model.state_dict()[key] for key in sorted(new_keys)}
     save_file(head, folder / "head.safetensors", metadata={"format": "pt"})
     with safe_open(folder / "body.safetensors", "pt") as body:
         shards = dict.fromkeys(body.keys(), "body.safetensors") | dict.fromkeys(head, "head.safetensors")
@@ -41,12 +41,14 @@ def save_with_head(case: Case, model: Any, folder: Path) -> None:
 def first_model(case: Case, start: Path) -> Any:
     """What is drawn at random, a head or an adapter, is saved in `start` for the other side."""
     config = dict(case.config)
-    if case.task == "classification":
+    if case.needs_head:
         config |= {"id2label": dict(enumerate(LABELS)), "label2id": {name: i for i, name in enumerate(LABELS)}}
     torch.manual_seed(0)
-    model = CLASSES[case.task].from_pretrained(case.model, dtype=torch.float32, **config)
-    if case.task == "classification":
-        save_with_head(case, model, start)
+    model, loading = CLASSES[case.task].from_pretrained(
+        case.model, dtype=torch.float32, output_loading_info=True, **config
+    )
+    if case.needs_head:
+        save_with_head(case, model, loading["missing_keys"], start)
     if case.lora:
         model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", **case.lora))
         model.save_pretrained(start)
