@@ -85,6 +85,20 @@ def store_with_old_names(model: Any, folder: Path) -> None:
     save_file(renamed, path, {"format": "pt"})
 
 
+def store_with_older_layer_keys(model: Any, folder: Path) -> None:
+    """As Transformers 4 spells a ModernBERT whose every other layer is global."""
+
+    def use_older_keys(config: dict[str, Any]) -> None:
+        ropes = config.pop("rope_parameters")
+        config["global_rope_theta"] = ropes["full_attention"]["rope_theta"]
+        config["local_rope_theta"] = ropes["sliding_attention"]["rope_theta"]
+        config["global_attn_every_n_layers"] = 2
+        del config["layer_types"]
+
+    model.save_pretrained(folder)
+    edit_json(folder / "config.json", use_older_keys)
+
+
 @dataclass
 class FamilyCase:
     task: str
@@ -112,6 +126,18 @@ T5 = {"model_type": "t5", "d_model": 16, "d_kv": 6, "d_ff": 24, "num_layers": 2,
 T5 |= {"decoder_start_token_id": 0}
 BERT = SIZES | {"model_type": "bert", "num_attention_heads": 2, "max_position_embeddings": 48}
 BERT |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+ROBERTA = BERT | {"model_type": "roberta", "type_vocab_size": 1, "layer_norm_eps": 1e-5, "num_labels": 3}
+DISTILBERT = {"model_type": "distilbert", "dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24, "num_labels": 3}
+DISTILBERT |= {"max_position_embeddings": 48, "initializer_range": 0.2}
+DISTILBERT |= {"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0}
+MODERNBERT = SIZES | {"model_type": "modernbert", "num_attention_heads": 2, "num_hidden_layers": 3, "num_labels": 3}
+MODERNBERT |= {"intermediate_size": 12, "max_position_embeddings": 48, "local_attention": 10}
+MODERNBERT |= {"pad_token_id": COMMON_TOKEN, "cls_token_id": 2, "sep_token_id": 1}
+MODERNBERT["rope_parameters"] = {
+    "full_attention": {"rope_type": "default", "rope_theta": 400.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+}
+PAIRS = {"text_pair": "second", "label": "relation"}
 GPT2 = {"model_type": "gpt2", "n_embd": 16, "n_layer": 2, "n_head": 2, "n_inner": 24, "n_positions": 48}
 GPT2 |= {"initializer_range": 0.2, "resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
 LORA = {"r": 3, "lora_alpha": 6}
@@ -156,6 +182,35 @@ FAMILY_CASES = {
     "bert-old": FamilyCase(
         "classification", BERT | {"pad_token_id": COMMON_TOKEN}, {"label": "verdict"}, store_with_old_names
     ),
+    # Its texts are full of its padding id, which takes no position. The longest rows take all the others.
+    "roberta": FamilyCase(
+        "classification",
+        ROBERTA | {"pad_token_id": COMMON_TOKEN, "max_position_embeddings": COMMON_TOKEN + 49},
+        PAIRS,
+        lora=LORA,
+    ),
+    "xlm-roberta": FamilyCase(
+        "classification",
+        ROBERTA | {"model_type": "xlm-roberta", "pad_token_id": 0, "max_position_embeddings": 49, "num_labels": 2},
+        {"label": "verdict"},
+        store_in_fp16,
+        LORA | {"target_modules": "all-linear"},
+    ),
+    "distilbert": FamilyCase("classification", DISTILBERT, PAIRS, lora=LORA | {"target_modules": ["q_lin", "v_lin"]}),
+    "modernbert": FamilyCase(
+        "classification",
+        MODERNBERT | {"classifier_pooling": "mean", "layer_types": ["sliding_attention"] * 2 + ["full_attention"]},
+        PAIRS,
+        lora=LORA | {"target_modules": "all-linear"},
+    ),
+    "modernbert-old": FamilyCase(
+        "classification",
+        MODERNBERT
+        | dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), True)
+        | {"global_attn_every_n_layers": 2, "local_attention": 7, "classifier_activation": "silu", "num_labels": 2},
+        {"label": "verdict"},
+        store_with_older_layer_keys,
+    ),
 }
 
 
@@ -176,12 +231,14 @@ def make_records(count: int, rng: random.Random) -> list[Row]:
     ]
 
 
-def make_tokenizer(task: str) -> Tokenizer:
+def make_tokenizer(case: FamilyCase) -> Tokenizer:
     """A token for each letter, which keeps the tables small."""
+    task = TASKS[case.task]
+    pair = task.pair_template.replace(":1", "") if case.config.get("type_vocab_size") == 1 else task.pair_template
     tokenizer = Tokenizer(models.WordPiece({token: i for i, token in enumerate(TOKENS)}, unk_token="[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.post_processor = processors.TemplateProcessing(
-        TASKS[task].template, TASKS[task].pair_template, [(token, TOKENS.index(token)) for token in TOKENS[1:3]]
+        task.template, pair, [(token, TOKENS.index(token)) for token in TOKENS[1:3]]
     )
     return tokenizer
 
@@ -197,7 +254,7 @@ def store_model(case: FamilyCase, folder: Path) -> Any:
                 parameter += torch.randn_like(parameter) * 0.2
     case.store(model, folder)
     (folder / "generation_config.json").unlink(missing_ok=True)
-    make_tokenizer(case.task).save(str(folder / "tokenizer.json"), pretty=False)
+    make_tokenizer(case).save(str(folder / "tokenizer.json"), pretty=False)
     model, loading = model_class.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     assert not any(loading.values()), loading
     return model.train()
@@ -226,7 +283,7 @@ def padded(rows: list[list[int]], filler: int) -> torch.Tensor:
 
 def make_batch(case: FamilyCase, rows: list[Row]) -> dict[str, torch.Tensor]:
     """The arguments of the model."""
-    tokenizer, data = make_tokenizer(case.task), case.data
+    tokenizer, data = make_tokenizer(case), case.data
     tokenizer.enable_truncation(data["max_length"])
     answered = case.task == "causal_lm" and "target" in data
     encoded = [

@@ -45,15 +45,20 @@ static bool open_tokenizer(LoadedModel *loaded, GError **error)
 {
     const ModelFolder *folder = loaded_model_folder_of(loaded, TOKENIZER_FILE);
 
-    return !model_folder_has(folder, TOKENIZER_FILE) || (loaded->tokenizer = tokenizer_folder_open(folder, error));
+    return !tokenizer_folder_has_one(folder) || (loaded->tokenizer = tokenizer_folder_open(folder, error));
 }
 
 /* PEFT does not record how many labels its classifier had. */
 static json_t *implied_by_adapter(const char *path)
 {
+    static const char *const heads[] = {ADAPTER_KEY_PREFIX "classifier.weight",
+                                        ADAPTER_KEY_PREFIX "classifier.out_proj.weight",
+                                        ADAPTER_KEY_PREFIX "score.weight"};
     g_autoptr(Safetensors) file = path ? safetensors_open(path, NULL) : NULL;
-    const StoredTensor *head = file ? safetensors_find(file, ADAPTER_KEY_PREFIX "classifier.weight") : NULL;
+    const StoredTensor *head = NULL;
 
+    for (size_t i = 0; file && !head && i < G_N_ELEMENTS(heads); i++)
+        head = safetensors_find(file, heads[i]);
     return head ? json_pack("{sI}", "num_labels", (json_int_t)head->shape[0]) : NULL;
 }
 

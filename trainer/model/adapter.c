@@ -375,8 +375,9 @@ json_t *adapter_describe(const Model *model, json_t *lora)
         g_autofree char *module = module_of(weight);
 
         in_out |= weight->role == ROLE_LINEAR_IN_OUT;
+        /* PEFT saves a head of several layers as one module, and would wrap a layer that is named too a second time. */
         if (weight->is_task_head && !any_name(saved, module, lies_in))
-            json_array_append_new(saved, json_string(module));
+            json_array_append_new(saved, json_stringn(module, strcspn(module, ".")));
     }
     json_object_update_new(config, json_pack("{ss ss sb sb so so}", "peft_type", "LORA", "task_type",
                                              model->family->kind->peft_task_type, "inference_mode", true,

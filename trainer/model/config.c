@@ -159,12 +159,13 @@ const ModelKind *model_kind(const json_t *config)
 /* A table of positions or tokens has the same first rows at any size. */
 static bool changes_outputs(const Family *family, const ConfigKey *key)
 {
-    static const char *const others[] = {
-        "initializer_range", "initializer_factor", "pad_token_id", "vocab_size",   "reorder_and_upcast_attn",
-        "num_labels",        "id2label",           "label2id",     "problem_type", NULL};
+    static const char *const others[] = {"pad_token_id", "vocab_size", "reorder_and_upcast_attn",
+                                         "num_labels",   "id2label",   "label2id",
+                                         "problem_type", NULL};
 
     return key->kind != KEY_INERT && key->kind != KEY_PROBABILITY && key->kind != KEY_OPTIONAL_PROBABILITY &&
-           g_strcmp0(key->name, family->max_length_key) != 0 && !g_strv_contains(others, key->name);
+           g_strcmp0(key->name, family->max_length_key) != 0 && !g_str_has_prefix(key->name, "initializer_") &&
+           !g_strv_contains(others, key->name);
 }
 
 const char *model_config_difference(const json_t *config, const json_t *other)

@@ -1,8 +1,9 @@
 #include "trainer/model/model.h"
 
-static const Family *const families[] = {&gpt2_family,  &llama_family,   &mistral_family,     &qwen2_family,
-                                         &qwen3_family, &gemma3_family,  &phi3_family,        &t5_family,
-                                         &bert_family,  &roberta_family, &xlm_roberta_family, &distilbert_family};
+static const Family *const families[] = {&gpt2_family,      &llama_family,   &mistral_family,     &qwen2_family,
+                                         &qwen3_family,     &gemma3_family,  &phi3_family,        &t5_family,
+                                         &bert_family,      &roberta_family, &xlm_roberta_family, &distilbert_family,
+                                         &modernbert_family};
 
 const Family *family_find(const char *model_type)
 {

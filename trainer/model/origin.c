@@ -1,5 +1,6 @@
 #include "trainer/model/origin.h"
 
+#include "trainer/device/scalar.h"
 #include "trainer/model/adapted_tables.h"
 #include "trainer/model/module_names.h"
 #include "trainer/ops/quantized.h"
@@ -142,6 +143,14 @@ bool origin_add_checkpoint(Origin *origin, const Model *model, const Checkpoint 
     return origin->checkpoint != NULL;
 }
 
+/* Draws again each value that lies past the cutoff, from numbers of that element's own. */
+static void truncate_normal(const Weight *weight, RandomKey key, int64_t first, int64_t count, float *values)
+{
+    for (int64_t i = 0; i < count; i++)
+        for (uint32_t try = 0; fabsf(values[i] - weight->mean) > weight->cutoff * weight->deviation; try++)
+            values[i] = weight->mean + weight->deviation * random_normal(random_derive(key, first + i), try);
+}
+
 static void draw(const Origin *origin, Device *host, const Weight *weight, int64_t first, int64_t count, float *values)
 {
     int64_t seed = weight->is_low_rank ? origin->adapter_seed : origin->base_seed;
@@ -149,6 +158,8 @@ static void draw(const Origin *origin, Device *host, const Weight *weight, int64
 
     if (weight->uniform_bound == 0) {
         host->kernels->fill_normal(host, &(FillNormalArgs){values, count, key, weight->mean, weight->deviation, first});
+        if (weight->cutoff > 0)
+            truncate_normal(weight, random_derive(key, UINT64_MAX), first, count, values);
         return;
     }
     for (int64_t i = 0; i < count; i++)

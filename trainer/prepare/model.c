@@ -4,6 +4,7 @@
 #include "trainer/export/tokenizer_folder.h"
 #include "trainer/model/config.h"
 #include "trainer/model/families/labels.h"
+#include "trainer/model/model.h"
 #include "trainer/model/pretrained.h"
 #include "trainer/prepare/preparation.h"
 
@@ -45,7 +46,7 @@ static bool find_tokenizer(Preparation *work, GError **error)
         *source = work->model;
     else if (!model_folder_open(source, work->hub, "tokenizer", from, tokenizer->revision, error))
         return false;
-    if (source->repo && !model_folder_has(source, TOKENIZER_FILE))
+    if (source->repo && !tokenizer_folder_has_one(source))
         return fail(error, SPIN_ERROR_INPUT, "%s has no " TOKENIZER_FILE "; set tokenizer.from to a model that has one",
                     source->label);
     return true;
@@ -99,8 +100,10 @@ static bool open_tokenizer(Preparation *work, const json_t *stored, GError **err
 void preparation_adopt_special_ids(const Preparation *work, json_t *config)
 {
     static const char *const roles[] = {"bos_token", "eos_token", "pad_token"};
+    /* RoBERTa counts its positions from its padding id, which must therefore stay, whatever the tokenizer pads with. */
+    size_t count = G_N_ELEMENTS(roles) - (model_first_position(work->config) > 0);
 
-    for (size_t i = 0; i < G_N_ELEMENTS(roles); i++) {
+    for (size_t i = 0; i < count; i++) {
         g_autofree char *key = g_strconcat(roles[i], "_id", NULL);
 
         json_object_set(config, key,

@@ -17,6 +17,11 @@ static const Setting families[] = {
     /* The stored classifier has two labels, so a new one starts beside the stored weights. */
     {"bert-old", "{'task': 'classification', 'data': {'text_pair': 'second', 'label': 'relation'}, 'model': {'config':"
                  " {'num_labels': 3, 'hidden_dropout_prob': 0.1, 'attention_probs_dropout_prob': 0.1}}}"},
+    {"roberta", "{'task': 'classification', 'data': {'text_pair': 'second', 'label': 'relation'}, 'model': {'config':"
+                " {'hidden_dropout_prob': 0.1}}}"},
+    {"modernbert",
+     "{'task': 'classification', 'data': {'text_pair': 'second', 'label': 'relation'}, 'model': {'config':"
+     " {'embedding_dropout': 0.1, 'attention_dropout': 0.1, 'mlp_dropout': 0.1, 'classifier_dropout': 0.1}}}"},
 };
 
 static const Setting ways[] = {
@@ -72,10 +77,12 @@ static void test_same_bytes(const void *data)
 /* Each key of dropout must reach a site: with the key alone set, the first loss is another. */
 static void test_dropout_keys(void)
 {
-    static const char *const keys[][4] = {
+    static const char *const keys[][5] = {
         {"attention_dropout"},
         {"dropout_rate"},
         {"hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout"},
+        {"hidden_dropout_prob", "classifier_dropout"},
+        {"embedding_dropout", "attention_dropout", "mlp_dropout", "classifier_dropout"},
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(families); i++) {

@@ -74,6 +74,9 @@ static const Case cases[] = {
     {"families/llama3/fp16", "families/llama3", &fp16, 6, {1}},
     {"families/flan-t5/fp16", "families/flan-t5", &fp16, 6, {1}},
     {"families/bert/fp16", "families/bert", &fp16, 6, {1}},
+    {"families/roberta/fp16", "families/roberta", &fp16, 6, {1}},
+    {"families/distilbert/fp16", "families/distilbert", &fp16, 6, {1}},
+    {"families/modernbert/fp16", "families/modernbert", &fp16, 6, {1}},
     {"families/gpt2/lora/bf16", "families/gpt2", &lora_bf16, 6, {1}},
     {"families/llama3/lora/bf16", "families/llama3", &lora_bf16, 6, {1}},
     {"families/t5/lora/bf16", "families/t5", &lora_bf16, 6, {1}},
@@ -81,8 +84,8 @@ static const Case cases[] = {
 };
 
 /* Each fixture of the first list runs in each way of the second. */
-static const char *const families[] = {"llama", "llama3",  "llama-biased", "mistral",  "qwen2",
-                                       "t5",    "flan-t5", "bert",         "bert-old", NULL};
+static const char *const families[] = {"llama",   "llama3", "llama-biased", "mistral",     "qwen2", "t5",
+                                       "flan-t5", "bert",   "bert-old",     "xlm-roberta", NULL};
 static const Case family_ways[] = {
     {"fp32/1-rank", NULL, &fp32, 6, {1}},
     {"fp32/3-ranks", NULL, &fp32, 2, {3}},
@@ -90,7 +93,16 @@ static const Case family_ways[] = {
     {0},
 };
 
-static const char *const adapted_families[] = {"gpt2", "llama", "llama3", "t5", "bert", NULL};
+/* In bf16, rounding fills the tolerance of these too: see compare_rounding.py. */
+static const char *const sensitive_families[] = {"roberta", "distilbert", "modernbert", "modernbert-old", NULL};
+static const Case sensitive_ways[] = {
+    {"fp32/1-rank", NULL, &fp32, 6, {1}},
+    {"fp32/3-ranks", NULL, &fp32, 2, {3}},
+    {0},
+};
+
+static const char *const adapted_families[] = {"gpt2",    "llama",       "llama3",     "t5",         "bert",
+                                               "roberta", "xlm-roberta", "distilbert", "modernbert", NULL};
 static const Case adapted_ways[] = {
     {"lora/fp32/1-rank", NULL, &lora_fp32, 6, {1}},
     {"lora/fp32/3-ranks", NULL, &lora_fp32, 2, {3}},
@@ -195,6 +207,7 @@ int main(int argc, char **argv)
         g_test_add_data_func(path, &cases[i], test_follows);
     }
     add_families(families, family_ways);
+    add_families(sensitive_families, sensitive_ways);
     add_families(adapted_families, adapted_ways);
     return g_test_run();
 }
