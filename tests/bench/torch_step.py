@@ -2,14 +2,16 @@
 """Time PyTorch's training step, with AdamW and clipping: by default of GPT-2 124M on 8 x 128 random tokens.
 
 Prints one JSON line. Under torchrun it uses DistributedDataParallel, or with --shard FSDP2.
-Needs torch and transformers, and peft for LoRA.
+Needs torch and transformers, peft for LoRA, and bitsandbytes for QLoRA.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import resource
 import statistics
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -46,6 +48,20 @@ def parse_args() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def in_4bit(auto: Any, config: Any, dtype: torch.dtype) -> torch.nn.Module:
+    """Transformers quantizes only what it loads. Another process saves the model, so that its memory does not count."""
+    settings = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        saver = multiprocessing.get_context("fork").Process(
+            target=lambda: auto.from_config(config, dtype=dtype).save_pretrained(folder)
+        )
+        saver.start()
+        saver.join()
+        return auto.from_pretrained(folder, config=config, dtype=dtype, quantization_config=settings)
+
+
 def make_model(work: Json) -> torch.nn.Module:
     spec, auto = work["model"], getattr(transformers, MODEL_CLASSES[work["task"]])
     changes = spec.get("config", {}) | {"use_cache": False}
@@ -56,7 +72,9 @@ def make_model(work: Json) -> torch.nn.Module:
         config = transformers.AutoConfig.from_pretrained(spec["from"], **changes)
     else:
         config = transformers.AutoConfig.for_model(**changes)
-    if "from" in spec and spec.get("init") != "random":
+    if spec.get("load_in_4bit"):
+        model = in_4bit(auto, config, dtype)
+    elif "from" in spec and spec.get("init") != "random":
         model = auto.from_pretrained(spec["from"], config=config, dtype=dtype)
     else:
         model = auto.from_config(config, dtype=dtype)

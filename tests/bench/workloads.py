@@ -157,6 +157,11 @@ WORKLOADS = {
         length=512,
     ),
 }
+WORKLOADS["qlora"] = replace(
+    WORKLOADS["qwen3"],
+    title="Qwen3-0.6B's shape with QLoRA on all linear layers, 2 x 512",
+    model={"config": QWEN3_06B, "load_in_4bit": True},
+)
 
 
 def has_native_bf16() -> bool:

@@ -113,6 +113,11 @@ static bool check_config(json_t *config, const Family *family, const Vocabulary 
     for (const ConfigKey *key = family->keys; key->name; key++)
         if (!config_settle_value(config, key, error))
             return false;
+    if (json_object_size(json_object_get(config, "quantization_config")) > 0)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "quantization_config is not supported; name the model as it was before quantizing (as model.from "
+                    "or --base, under an adapter), and Spin quantizes it with model.load_in_4bit or --load-in-4bit. If "
+                    "its weights are not quantized, set the key to null in model.config");
     for (const char *const *key = refused_keys; *key; key++)
         if (json_object_size(json_object_get(config, *key)) > 0)
             return fail(error, SPIN_ERROR_INPUT,
