@@ -124,6 +124,13 @@ bool launcher_read(Launcher *launcher, GError **error)
     return true;
 }
 
+int launcher_ranks_here(void)
+{
+    return g_getenv(torchrun.rank)     ? count_or("LOCAL_WORLD_SIZE", 1)
+           : g_getenv(srun.world_size) ? slurm_tasks_here()
+                                       : 1;
+}
+
 /* Slurm names the GPUs that it gives; the others may be within reach, but are not the job's. */
 bool launcher_offers_gpus(const SyncSet *spec, GPtrArray *notes, void *unused)
 {

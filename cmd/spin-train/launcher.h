@@ -17,5 +17,7 @@ typedef struct {
 
 /* torchrun's variables come first, since srun may have started torchrun. With neither's, the rank is alone. */
 bool launcher_read(Launcher *launcher, GError **error);
+/* Returns how many ranks it has started on this node. */
+int launcher_ranks_here(void);
 /* Whether it has left this process a GPU, for a spec that does not say. */
 bool launcher_offers_gpus(const SyncSet *spec, GPtrArray *notes, void *unused);

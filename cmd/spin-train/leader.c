@@ -11,6 +11,7 @@
 #include "syncset/protocol/protocol.h"
 #include "syncset/protocol/wire.h"
 #include "syncset/run/commit_task.h"
+#include "trainer/prepare/batch_search.h"
 
 enum {
     /* A save that could not be committed is tried again this often. */
@@ -29,6 +30,7 @@ typedef struct {
 struct Leader {
     const Run *run;
     const SyncSet *spec;
+    SyncSet *fitted; /* It is the spec as the ranks run it. */
     int world_size;
     int64_t began_ms;
     enum {
@@ -251,6 +253,11 @@ static void announce(const Leader *leader, int threads)
             leader->spec->name, ranks, ranks == 1 ? "" : "s", threads, threads == 1 ? "" : "s", folder->plan->max_steps,
             folder->plan->global_batch_size, folder->resume_path ? "; it goes on from " : "",
             folder->resume_path ?: "");
+    if (folder->plan->fit) {
+        g_autofree char *choice = describe_batch_fit(folder->plan->fit);
+
+        g_print("%s: %s\n", leader->spec->name, choice);
+    }
 }
 
 static void start_ranks(Leader *leader)
@@ -259,7 +266,7 @@ static void start_ranks(Leader *leader)
     int64_t millicpus = leader->spec->resources.millicpus;
     g_autofree char *inputs = inputs_folder(folder), *key = random_key();
     EngineSetup setup = {
-        .spec = leader->run->file.spec,
+        .spec = leader->fitted = fitted_spec(leader->spec, folder->plan->fit),
         .key = key,
         .world_size = leader->world_size,
         .threads = millicpus == ALL_CPUS || millicpus == UNSET ? leader->launchers.fewest_cores

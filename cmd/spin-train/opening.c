@@ -111,17 +111,24 @@ static ApplyMode choose_mode(const Run *run, const GPtrArray *supervisors)
     return APPLY_PLAIN;
 }
 
-/* Other ranks may share this machine, but none can have more than all of it. */
-static RankMemory memory_limit_here(const SyncSet *spec)
+/* The ranks on this machine share its memory, and each has one of the GPUs that the launcher has left them. */
+static RankMemory memory_limit_here(const SyncSet *spec, int64_t ranks)
 {
     /* The driver's library stays open for as long as the process lasts. */
     static Gpus *gpus;
-    int64_t largest_gpu = 0;
+    int64_t gpu_bytes = INT64_MAX;
+    int here = launcher_ranks_here();
 
     gpus = gpus ?: spec->resources.gpus > 0 ? gpus_open(NULL) : NULL;
-    for (int id = 0; gpus && id < gpus_count(gpus); id++)
-        largest_gpu = MAX(largest_gpu, gpus_memory_bytes(gpus, id) ?: INT64_MAX);
-    return (RankMemory){node_allowance().memory_bytes, largest_gpu ?: INT64_MAX};
+
+    uint64_t withheld = gpus ? gpus_withheld(gpus, g_getenv("CUDA_VISIBLE_DEVICES")) : 0;
+    for (int id = 0, used = 0; gpus && id < gpus_count(gpus) && used < here; id++) {
+        if (withheld >> id & 1)
+            continue;
+        gpu_bytes = MIN(gpu_bytes, gpus_memory_bytes(gpus, id) ?: INT64_MAX);
+        used++;
+    }
+    return (RankMemory){node_allowance().memory_bytes / here, gpu_bytes};
 }
 
 bool open_run(OutputDir *folder, const Run *run, const GPtrArray *supervisors, GError **error)
@@ -142,7 +149,10 @@ bool open_run(OutputDir *folder, const Run *run, const GPtrArray *supervisors, G
         return false;
     add_notes(file, prepared->notes);
 
-    g_autoptr(Plan) estimated = plan_training(spec, prepared, blob_folder, memory_limit_here, error);
+    g_autoptr(BatchFit) earlier = mode == APPLY_FRESH ? NULL : earlier_batch_fit(spec);
+    Placement placement = {memory_limit_here, earlier,
+                           train_fits_itself(&spec->train->args) ? run->launcher.world_size : 0};
+    g_autoptr(Plan) estimated = plan_training(spec, prepared, blob_folder, placement, error);
     g_autoptr(Plan) plan = estimated ? make_plan(file, estimated, mode, error) : NULL;
     if (!plan)
         return false;

@@ -20,9 +20,12 @@ static const char *const honoured[] = {"spec.ranks",
                                        "spec.project",
                                        NULL};
 
+static const char *const batch_limits[] = {"spec.resources.memory", "spec.resources.gpu_memory", NULL};
+
 typedef struct {
     json_t *defaults; /* by path */
     GPtrArray *notes;
+    bool fits_itself;
 } Review;
 
 static void remember_default(const char *path, EditKind edit, json_t *value, void *review)
@@ -33,9 +36,10 @@ static void remember_default(const char *path, EditKind edit, json_t *value, voi
 static void review_field(const char *path, EditKind edit, json_t *value, void *data)
 {
     Review *review = data;
+    bool limits_batch = review->fits_itself && g_strv_contains(batch_limits, path);
 
-    if (value && !json_equal(value, json_object_get(review->defaults, path)) && g_str_has_prefix(path, "spec.") &&
-        !g_str_has_prefix(path, "spec.train.") && !g_strv_contains(honoured, path))
+    if (value && !limits_batch && !json_equal(value, json_object_get(review->defaults, path)) &&
+        g_str_has_prefix(path, "spec.") && !g_str_has_prefix(path, "spec.train.") && !g_strv_contains(honoured, path))
         g_ptr_array_add(review->notes, g_strdup_printf("%s is for a controller; here the launcher decides", path));
 }
 
@@ -73,7 +77,8 @@ static bool review(const SyncSet *spec, const Specs *specs, GError **error)
     g_autoptr(json_t) defaults = json_object();
 
     fields_visit(syncset_fields, plain->json, remember_default, &(Review){defaults});
-    fields_visit(syncset_fields, spec->json, review_field, &(Review){defaults, specs->notes});
+    fields_visit(syncset_fields, spec->json, review_field,
+                 &(Review){defaults, specs->notes, train_fits_itself(&spec->train->args)});
     return true;
 }
 

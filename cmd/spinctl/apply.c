@@ -10,6 +10,7 @@
 #include "cmd/spinctl/submit/late_inputs.h"
 #include "cmd/spinctl/submit/snapshot.h"
 #include "cmd/spinctl/submit/spec_input.h"
+#include "trainer/prepare/batch_search.h"
 
 static void print_verdict(const Definition *job, const AppliedJob *applied, bool dry_run)
 {
@@ -25,6 +26,11 @@ static void print_verdict(const Definition *job, const AppliedJob *applied, bool
                        " steps of %" G_GINT64_FORMAT " rows",
                        name, parameters / pow(1000, magnitude), suffix, job->plan->rows, applied->max_steps,
                        applied->global_batch_size);
+    if (applied->changed && job->plan->fit) {
+        g_autofree char *choice = describe_batch_fit(job->plan->fit);
+
+        print_sentence(stdout, "%s: %s", name, choice);
+    }
 }
 
 static JobsApplied *send_jobs(ApplyJobs request, bool dry_run)

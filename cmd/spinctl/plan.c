@@ -8,6 +8,7 @@
 #include "cmd/spinctl/submit/spec_input.h"
 #include "syncset/protocol/home.h"
 #include "syncset/run/disk_estimate.h"
+#include "trainer/prepare/batch_search.h"
 #include "trainer/prepare/examples.h"
 
 #define MOST_LABELS_SHOWN 10
@@ -33,6 +34,11 @@ static json_t *describe(const SyncSet *spec, const Plan *plan, const RunPreview 
                                              (json_int_t)run->max_steps, "start_step", (json_int_t)run->start_step,
                                              "validation_rows", plan->validation_rows, "parameters",
                                              (json_int_t)plan->parameters));
+    json_object_update_new(
+        result, json_pack("{s:I, s:I, s:b, s:o?}", "per_device_train_batch_size",
+                          (json_int_t)args->per_device_train_batch_size, "gradient_accumulation_steps",
+                          (json_int_t)args->gradient_accumulation_steps, "gradient_checkpointing",
+                          args->gradient_checkpointing, "auto_batch", plan->fit ? batch_fit_encode(plan->fit) : NULL));
     json_object_update_new(result, codec_encode(&rank_memory_codec, &plan->memory));
     json_object_update_new(
         result, json_pack("{s:o, s:I, s:s, s:i, s:I, s:I, s:I, s:I, s:I, s:o}", "lighter", lighter, "steps_per_epoch",
@@ -139,7 +145,7 @@ static void print_validation(const Plan *plan)
     }
 }
 
-static void print_batch(const SyncSet *spec, int64_t batch)
+static void print_batch(const SyncSet *spec, int64_t batch, bool is_fitted)
 {
     const TrainArgs *args = &spec->train->args;
     int64_t micro = args->per_device_train_batch_size, accumulation = args->gradient_accumulation_steps;
@@ -147,6 +153,8 @@ static void print_batch(const SyncSet *spec, int64_t batch)
     if (batch == micro * accumulation * spec->ranks.max)
         print_line("Batch", "%" PRId64 " rows = %" PRId64 " at once × %" PRId64 " accumulated × %" PRId64 " rank%s",
                    batch, micro, accumulation, spec->ranks.max, spec->ranks.max == 1 ? "" : "s");
+    else if (is_fitted)
+        print_line("Batch", "%" PRId64 " rows; a rank takes up to %" PRId64 " at once", batch, micro);
     else
         print_line("Batch", "%" PRId64 " rows, as %s; a rank takes up to %" PRId64 " at once", batch,
                    args->train_batch_size != UNSET ? "train_batch_size says" : "when the run began", micro);
@@ -229,11 +237,16 @@ static void print_text(const SyncSet *spec, const Plan *plan, const RunPreview *
     if (args->do_train) {
         print_rows(plan);
         print_validation(plan);
-        print_batch(spec, run->global_batch_size);
+        print_batch(spec, run->global_batch_size, plan->fit);
         print_steps(args, plan, run);
     } else {
         print_line("Steps", "none: do_train is false, so it only evaluates");
         print_validation(plan);
+    }
+    if (plan->fit) {
+        g_autofree char *choice = describe_batch_fit(plan->fit);
+
+        print_line("Auto", "%s", choice);
     }
     print_memory(spec, plan);
     if (args->do_train)
@@ -304,10 +317,12 @@ static json_t *plan_job(const Specs *specs, Snapshots *snapshots, guint index, F
 
     if (!preview_run(spec, plan, &preview, &error))
         die(exit_code_for(error), "%s: %s", spec->name, error->message);
-    if (format == FORMAT_TEXT)
-        print_text(spec, plan, &preview);
 
-    json_t *result = describe(spec, plan, &preview);
+    g_autoptr(SyncSet) fitted = fitted_spec(spec, plan->fit);
+    if (format == FORMAT_TEXT)
+        print_text(fitted, plan, &preview);
+
+    json_t *result = describe(fitted, plan, &preview);
 
     if (shown > 0)
         show_examples(spec, plan, shown, format, result);

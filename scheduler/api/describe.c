@@ -172,6 +172,7 @@ JobStatus *describe_job(const Cluster *cluster, const Job *job)
         .sweep_values = json_incref(syncset_sweep_values(spec)),
         .hub_commits = json_incref(plan->hub),
         .template_date = g_strdup(plan->data ? plan->data->template_date : NULL),
+        .auto_batch = plan->fit ? batch_fit_encode(plan->fit) : NULL,
         .after_failed = spec->after && core_is_stranded(cluster, job),
         .usage = describe_usage(cluster, job),
         .behind = behind.saves ? g_memdup2(&behind, sizeof behind) : NULL,

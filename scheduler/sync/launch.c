@@ -35,6 +35,7 @@ Launch *launch_for_node(const Cluster *cluster, const Job *job, const char *name
     const Node *node = cluster_node(cluster, name);
     const Member *member = job_member(job, name);
     g_autoptr(GPtrArray) ranks = bookings_on(job, member);
+    g_autoptr(SyncSet) spec = fitted_spec(job->now.spec, job->now.plan->fit);
     guint group_rank = 0;
 
     g_ptr_array_find(job->members, member, &group_rank);
@@ -43,7 +44,7 @@ Launch *launch_for_node(const Cluster *cluster, const Job *job, const char *name
         .job = job->id,
         .attempt = job->attempt,
         .token = folder->token,
-        .spec = job->now.spec,
+        .spec = spec,
         .world_size = (int)job->ranks->len,
         .threads = (int)job->threads,
         .global_batch_size = job->now.plan->global_batch_size,

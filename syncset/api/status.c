@@ -81,6 +81,7 @@ CODEC(job_status_codec, JobStatus, MEMBERS(
     NULLABLE(JobStatus, sweep_values),
     NULLABLE(JobStatus, hub_commits),
     OPTIONAL(JobStatus, template_date),
+    OPTIONAL(JobStatus, auto_batch),
     REQUIRED(JobStatus, after_failed),
     REQUIRED(JobStatus, usage, .of = &job_usage_codec),
     OPTIONAL(JobStatus, behind, .of = &backlog_codec),

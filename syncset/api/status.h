@@ -57,6 +57,7 @@ typedef struct {
     char *sweep;   /* NULL unless it is a member of one. */
     json_t *sweep_values, *hub_commits;
     char *template_date; /* The day that its chat template prints, or NULL. */
+    json_t *auto_batch;  /* The plan's BatchFit, or NULL. */
     bool after_failed;   /* It waits for a job that has ended without success. */
     JobUsage usage;
     Backlog *behind;     /* NULL if no save is on its way. */

@@ -18,6 +18,7 @@
 #define ROW_RULES "the rules for rows"
 #define MICRO_BATCH "args.per_device_train_batch_size"
 #define ACCUMULATION "args.gradient_accumulation_steps"
+#define BATCH_FIT "batch_fit"
 
 const char *setting_name(const char *path)
 {
@@ -90,6 +91,10 @@ json_t *identity_new(const SyncSet *spec, const Plan *plan)
         json_pack("{s:i, s:s*}", ROW_RULES, 2, TEMPLATE_DATE, plan->data ? plan->data->template_date : NULL));
     if (plan->adapter)
         add_adapter(identity, plan->adapter, inputs);
+    if (plan->fit) {
+        json_object_set_new(json_object_get(identity, "experiment"), MICRO_BATCH, json_integer(DEFAULT_MICRO_BATCH));
+        json_object_set_new(identity, BATCH_FIT, batch_fit_encode(plan->fit));
+    }
     if (states_global_batch(spec))
         json_object_update_new(json_object_get(identity, "experiment"),
                                json_pack("{s:n, s:n}", MICRO_BATCH, ACCUMULATION));
@@ -160,6 +165,13 @@ bool identities_share_a_batch(const json_t *one, const json_t *other)
 const char *identity_template_date(const json_t *identity)
 {
     return json_get_string(json_object_get(identity, "experiment"), TEMPLATE_DATE);
+}
+
+BatchFit *identity_batch_fit(const json_t *identity)
+{
+    const json_t *fit = json_object_get(identity, BATCH_FIT);
+
+    return fit ? batch_fit_decode(fit, NULL) : NULL;
 }
 
 const json_t *identity_trained_tokens(const json_t *identity)

@@ -17,6 +17,8 @@ bool identities_share_a_batch(const json_t *one, const json_t *other);
 bool identity_has_legacy_rows(const json_t *earlier, const json_t *identity);
 /* Returns the day that its chat template printed, or NULL. */
 const char *identity_template_date(const json_t *identity);
+/* Returns what a batch size of `auto` chose, or NULL. It is recorded beside the two maps, and never compared. */
+BatchFit *identity_batch_fit(const json_t *identity);
 
 /* Returns the end of a field's `path` that names it in identities and messages. */
 const char *setting_name(const char *path);

@@ -21,6 +21,7 @@ typedef struct {
     GPtrArray *names;
     json_t *old_values; /* These are keyed by path. */
     const SyncSet *spec;
+    bool has_auto_batch; /* In either spec. The identities then tell whether the global batch has changed. */
 } Difference;
 
 static void note(Difference *difference, EditKind edit, const char *name)
@@ -41,12 +42,13 @@ static void compare_field(const char *path, EditKind edit, json_t *value, void *
 {
     Difference *difference = data;
     const char *name = setting_name(path);
+    bool keeps_batch =
+        setting_divides_the_batch(name) && (states_global_batch(difference->spec) || difference->has_auto_batch);
 
     /* The project matters only through the names of the files. */
     if (!g_str_equal(path, "spec.project") &&
         !json_equal(value ?: json_null(), json_object_get(difference->old_values, path)))
-        note(difference, states_global_batch(difference->spec) && setting_divides_the_batch(name) ? EDIT_RESTART : edit,
-             name);
+        note(difference, keeps_batch ? EDIT_RESTART : edit, name);
 }
 
 static void compare_identity(Difference *difference, const Plan *old, const Plan *plan)
@@ -107,9 +109,15 @@ static void compare_with_job(Difference *difference, const PriorJob *job, const 
         note(difference, EDIT_MODEL, "what it runs");
         return;
     }
+    difference->has_auto_batch =
+        spec->train && (train_fits_itself(&spec->train->args) || train_fits_itself(&old->spec->train->args));
     fields_visit(syncset_fields, old->spec->json, remember_field, difference);
     fields_visit(syncset_fields, spec->json, compare_field, difference);
     compare_inputs(difference, job, plan);
+    if (old->plan->fit && plan->fit &&
+        (old->plan->fit->micro_batch_size != plan->fit->micro_batch_size ||
+         old->plan->fit->gradient_checkpointing != plan->fit->gradient_checkpointing))
+        note(difference, EDIT_RESTART, "the batch that fits");
 }
 
 /* Finds the latest whose manifest can be read. Damage is for the attempt to find and report. */
@@ -246,6 +254,14 @@ char *earlier_template_date(const SyncSet *spec)
 
     checkpoints_peek_latest(spec->output_dir, &latest, NULL);
     return latest ? g_strdup(identity_template_date(latest->job.identity)) : NULL;
+}
+
+BatchFit *earlier_batch_fit(const SyncSet *spec)
+{
+    g_autoptr(Checkpoint) latest = NULL;
+
+    checkpoints_peek_latest(spec->output_dir, &latest, NULL);
+    return latest ? identity_batch_fit(latest->job.identity) : NULL;
 }
 
 static bool plan_origin(const SyncSet *spec, const Definition *old, Plan *plan, GError **error)

@@ -48,3 +48,5 @@ typedef struct {
 bool preview_run(const SyncSet *spec, const Plan *prepared, RunPreview *preview, GError **error);
 /* Returns the day that the chat template printed for the checkpoints in output_dir, or NULL. */
 char *earlier_template_date(const SyncSet *spec);
+/* Returns what a batch size of `auto` chose for the checkpoints in output_dir, or NULL. */
+BatchFit *earlier_batch_fit(const SyncSet *spec);

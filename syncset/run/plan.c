@@ -32,6 +32,24 @@ CODEC(lighter_settings_codec, LighterSettings,
 static CODEC(gang_size_codec, GangSize,
              MEMBERS(REQUIRED(GangSize, ranks), REQUIRED(GangSize, gpu_bytes, .key = "gpu_memory_per_rank_bytes")));
 
+static bool check_batch_fit(const void *value, GError **error)
+{
+    const BatchFit *fit = value;
+    const int64_t counts[] = {fit->global_batch_size, fit->micro_batch_size, fit->accumulation};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(counts); i++)
+        if (counts[i] < 1 || counts[i] > MAX_GLOBAL_BATCH)
+            return fail(error, SPIN_ERROR_INPUT, "its batch is out of range");
+    return true;
+}
+
+CODEC(batch_fit_codec, BatchFit,
+      MEMBERS(REQUIRED(BatchFit, global_batch_size), REQUIRED(BatchFit, micro_batch_size),
+              REQUIRED(BatchFit, accumulation, .key = "gradient_accumulation_steps"),
+              REQUIRED(BatchFit, gradient_checkpointing), REQUIRED(BatchFit, limit, .of = &rank_memory_codec),
+              REQUIRED(BatchFit, batch_settings), REQUIRED(BatchFit, placement_settings)),
+      .check = check_batch_fit);
+
 static CODEC(late_inputs_codec, LateInputs,
              MEMBERS(REQUIRED(LateInputs, paths), REQUIRED(LateInputs, early), REQUIRED(LateInputs, stamp)));
 
@@ -43,9 +61,9 @@ CODEC(plan_codec, Plan,
               OPTIONAL(Plan, upgrade_steps), OPTIONAL(Plan, parameters), OPTIONAL(Plan, trainable_parameters),
               DEFAULTED(Plan, state_bytes), EMBEDDED(Plan, memory, &rank_memory_codec),
               OPTIONAL(Plan, lighter, .of = &lighter_settings_codec),
-              OPTIONAL(Plan, gang_sizes, .of = &gang_size_codec), OPTIONAL(Plan, identity),
-              OPTIONAL(Plan, global_batch_size), OPTIONAL(Plan, max_steps), OPTIONAL(Plan, continues),
-              OPTIONAL(Plan, origin)));
+              OPTIONAL(Plan, gang_sizes, .of = &gang_size_codec), OPTIONAL(Plan, fit, .of = &batch_fit_codec),
+              OPTIONAL(Plan, identity), OPTIONAL(Plan, global_batch_size), OPTIONAL(Plan, max_steps),
+              OPTIONAL(Plan, continues), OPTIONAL(Plan, origin)));
 
 Plan *plan_new(json_t *inputs)
 {
@@ -69,13 +87,35 @@ bool plan_check(const Plan *plan, const SyncSet *spec, GError **error)
         is_sound &= memory_is_sound(lighter->memory);
     FOR_EACH (GangSize, size, plan->gang_sizes)
         is_sound &= size->ranks >= spec->ranks.min && size->ranks <= spec->ranks.max && size->gpu_bytes >= 0;
+    is_sound &= !spec->train || train_fits_itself(&spec->train->args) == (plan->fit != NULL);
     if (plan->late && !json_array_size(spec->after))
         return fail(error, SPIN_ERROR_INPUT, "its plan has late inputs, but it comes after no job");
     if (spec->train && !plan_is_partial(plan) && (!is_sound || (spec->train->args.do_train && plan->rows == 0)))
         return fail(error, SPIN_ERROR_INPUT, "its plan lacks the model, the rows or a sound estimate of its memory");
-    if (!spec->train && (plan->config || plan->memory.host_bytes || plan->lighter->len || plan->gang_sizes->len))
+    if (!spec->train &&
+        (plan->config || plan->fit || plan->memory.host_bytes || plan->lighter->len || plan->gang_sizes->len))
         return fail(error, SPIN_ERROR_INPUT, "it is a command, but its plan is for training");
     return file_set_check(plan->inputs, error) && (!plan->late || file_set_check(plan->late->early, error));
+}
+
+SyncSet *fitted_spec(const SyncSet *spec, const BatchFit *fit)
+{
+    if (!fit)
+        return syncset_from_json(spec->json);
+
+    g_autoptr(json_t) json = json_deep_copy(spec->json);
+    json_t *train = json_object_get(json_object_get(json, "spec"), "train"), *args = json_object_get(train, "args");
+
+    json_object_update_new(args, json_pack("{s:I, s:I, s:b}", "per_device_train_batch_size",
+                                           (json_int_t)fit->micro_batch_size, "gradient_accumulation_steps",
+                                           (json_int_t)fit->accumulation, "gradient_checkpointing",
+                                           fit->gradient_checkpointing));
+    if (!spec->train->args.do_train)
+        json_object_set_new(args, "per_device_eval_batch_size", json_integer(fit->micro_batch_size));
+    else if (fit->micro_batch_size * fit->accumulation * spec->ranks.max != fit->global_batch_size)
+        json_object_set_new(json_object_get(train, "ds_config"), "train_batch_size",
+                            json_integer(fit->global_batch_size));
+    return syncset_from_json(json);
 }
 
 bool plan_visit_blobs(const Plan *plan, const char *blob_folder, BlobVisitor visit, void *data, GError **error)

@@ -53,6 +53,17 @@ typedef struct {
     int64_t ranks, gpu_bytes;
 } GangSize;
 
+/* What `per_device_train_batch_size: auto` chose, and for what. */
+typedef struct {
+    int64_t global_batch_size;
+    int64_t micro_batch_size; /* In a job that only evaluates, it is the evaluation's. */
+    int64_t accumulation;
+    bool gradient_checkpointing;
+    RankMemory limit; /* The choice holds for as long as the job's estimate stays within this, */
+    char *batch_settings, *placement_settings; /* and these stay the same. Each is a line of JSON. */
+} BatchFit;
+DECLARE_CODEC(BatchFit, batch_fit)
+
 /* Inputs in the output_dir of a job in `after`. They are read once that job has succeeded. */
 typedef struct {
     GStrv paths;
@@ -81,6 +92,7 @@ typedef struct {
     RankMemory memory;     /* This is for the fewest ranks that the spec allows. */
     GPtrArray *lighter;    /* LighterSettings, the least drastic first. */
     GPtrArray *gang_sizes; /* GangSizes of a job on GPUs, the smallest gang first. */
+    BatchFit *fit;         /* NULL unless the batch size is `auto`. */
 
     /* judge_apply settles these for the engine. */
     json_t *identity; /* See identity.h. */
@@ -100,6 +112,9 @@ Plan *plan_new(json_t *inputs);
 bool plan_check(const Plan *plan, const SyncSet *spec, GError **error);
 /* Visits every blob that the job may still need. It reads the blob folder. `plan` may be NULL. */
 bool plan_visit_blobs(const Plan *plan, const char *blob_folder, BlobVisitor visit, void *data, GError **error);
+
+/* Returns the spec as ranks run it, with the choice of `fit` in place of `auto`. `fit` may be NULL. */
+SyncSet *fitted_spec(const SyncSet *spec, const BatchFit *fit);
 
 /* Until its late inputs are read, the engine's plan has nothing of what preparing finds and judging settles. */
 static inline bool plan_is_partial(const Plan *plan)

@@ -148,12 +148,16 @@ static bool has_been_edited(const SyncSet *spec, const Plan *plan)
     g_autoptr(Provenance) run = earlier ? provenance_decode(earlier->train->provenance, NULL) : NULL;
     bool is_rate_constant = args->lr_scheduler_type == SCHEDULE_CONSTANT && args->scheduler.type == SCHEDULER_TRAINER;
 
-    return plan->continues || (run && (run->edited || earlier->ranks.max != spec->ranks.max ||
-                                       (run->max_steps != plan->max_steps && !is_rate_constant)));
+    /* Another micro batch rounds otherwise. */
+    return plan->continues ||
+           (run && (run->edited || earlier->ranks.max != spec->ranks.max ||
+                    earlier->train->args.per_device_train_batch_size != args->per_device_train_batch_size ||
+                    (run->max_steps != plan->max_steps && !is_rate_constant)));
 }
 
-json_t *run_record_new(const SyncSet *spec, const Plan *plan, bool goes_on)
+json_t *run_record_new(const SyncSet *applied, const Plan *plan, bool goes_on)
 {
+    g_autoptr(SyncSet) spec = fitted_spec(applied, plan->fit);
     const json_t *given = json_object_get(spec->json, "spec");
     json_t *train = resolve_train(spec, plan);
     const char *start = json_get_string(json_object_get(train, "args"), "resume_from_checkpoint");

@@ -91,6 +91,12 @@ static bool resolve_batch(Resolution *r, int64_t ranks)
         return false;
     if (!total)
         return true;
+    if (json_is_string(json_object_get(r->args, MICRO_BATCH))) {
+        derive(r, "train_batch_size");
+        return !accumulation || deepspeed_refuse(&r->config, "train_batch_size",
+                                                 "this and " ACCUMULATION " leave nothing for \"" MICRO_BATCH
+                                                 ": auto\" to choose; drop " ACCUMULATION);
+    }
     if (micro && accumulation && total != micro * accumulation * ranks)
         return deepspeed_refuse(&r->config, "train_batch_size",
                                 "%" PRId64 " is not the micro batch × accumulation × ranks: %" PRId64 " × %" PRId64

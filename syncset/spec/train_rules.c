@@ -165,6 +165,8 @@ void settle_train_defaults(const SyncSet *set, json_t *spec)
     move_problem_type(train);
     settle_4bit(&set->train->model, json_object_get(train, "model"));
     json_object_set_new(args, "optim", json_string(first_optim_name(json_get_string(args, "optim"))));
+    if (!train_fits_itself(given))
+        set_default(args, "gradient_checkpointing", json_false());
     reporting_settle(args);
     json_object_del(args, "accelerator_config");
     if (!given->assistant_only_loss)

@@ -17,9 +17,9 @@ G_STATIC_ASSERT(G_N_ELEMENTS(task_rules) + 1 == G_N_ELEMENTS(task_names));
 
 int64_t train_global_batch_size(const TrainArgs *args, int64_t ranks)
 {
-    return args->train_batch_size != UNSET
-               ? args->train_batch_size
-               : args->per_device_train_batch_size * args->gradient_accumulation_steps * ranks;
+    int64_t micro = train_fits_itself(args) ? DEFAULT_MICRO_BATCH : args->per_device_train_batch_size;
+
+    return args->train_batch_size != UNSET ? args->train_batch_size : micro * args->gradient_accumulation_steps * ranks;
 }
 
 int64_t train_steps_per_epoch(const TrainArgs *args, int64_t rows, int64_t global_batch_size)

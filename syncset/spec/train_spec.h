@@ -8,6 +8,9 @@
 #define MOST_ROWS 1e6
 #define MOST_BETA 0.999999999
 #define MAX_GLOBAL_BATCH (1 << 24)
+#define DEFAULT_MICRO_BATCH 8
+/* `per_device_train_batch_size: auto`. Ranks never see it: they get the choice of the plan's BatchFit. */
+#define AUTO_MICRO_BATCH 0
 
 typedef enum {
     TASK_CAUSAL_LM,
@@ -195,7 +198,12 @@ static inline bool train_saves_each_best(const TrainArgs *args)
     return args->load_best_model_at_end || args->save_strategy == EVERY_BEST;
 }
 
-/* Returns the global batch of a run that starts anew on that many ranks. */
+static inline bool train_fits_itself(const TrainArgs *args)
+{
+    return args->per_device_train_batch_size == AUTO_MICRO_BATCH;
+}
+
+/* Returns the global batch of a run that starts anew on that many ranks. In it, `auto` counts as the default. */
 int64_t train_global_batch_size(const TrainArgs *args, int64_t ranks);
 int64_t train_steps_per_epoch(const TrainArgs *args, int64_t rows, int64_t global_batch_size);
 /* Returns 0 with `do_train: false`. */

@@ -49,6 +49,9 @@ DIFFERING = [
     *[r"\s+", r"\h+", r"\w+", r"[\w]+", r"\b", r"^a|b$", r"(?m:a.)", "1{1,2}+", "a{2}?b", "a{,2}", "a(?i)s|b"],
     *[r"[\p{L}&&[^a-b]]+", r"[^\S\n]+", "(?i:'s|k)", r"\p{Han}", "a*", "(?<=a)b+?", r"\u00e9|\x{8a13}", "a{b|b"],
 ]
+ESCAPES = r"\s \S \w \W \d \h \b \B \n \. \A \z \Z \p{L} \P{L} \p{Lu} é"
+BRACKETS = r"[ab] [^a] [a-t] [^\s\d] [\W1] []a] [a-] [^[ab]1] [\w&&[^a]] [[:alpha:]] [\S&&\D] (?i) (?m)"
+REPEATS = "? * + + ?? *? +? ?+ *+ ++ {2} {1,2} {,2} {2,} {1,2}? {1,2}+ {2}? {1}"
 
 
 def split(regex: str, behavior: str = "Isolated", invert: bool = False, kind: str = "Regex") -> Json:
@@ -92,10 +95,9 @@ def trained_tokenizer(texts: list[str]) -> Json:
 
 
 def random_regex(generator: random.Random, depth: int = 0) -> str:
-    atoms = [*"aabbst1 '.^$", *r"\s \S \w \W \d \h \b \B \n \. \A \z \Z \p{L} \P{L} \p{Lu} é".split()]
-    atoms += r"[ab] [^a] [a-t] [^\s\d] [\W1] []a] [a-] [^[ab]1] [\w&&[^a]] [[:alpha:]] [\S&&\D] (?i) (?m)".split()
+    atoms = [*"aabbst1 '.^$", *ESCAPES.split(), *BRACKETS.split()]
     groups = ["(", "(?:", "(?:", "(?i:", "(?m:", "(?>", "(?=", "(?!", "(?<=", "(?<!"]
-    repeats = [*[""] * 14, *"? * + + ?? *? +? ?+ *+ ++ {2} {1,2} {,2} {2,} {1,2}? {1,2}+ {2}? {1}".split()]
+    repeats = [*[""] * 14, *REPEATS.split()]
 
     def piece() -> str:
         is_group = depth < 2 and generator.random() < 0.2

@@ -87,7 +87,8 @@ static json_t *field_schema(const Field *field)
         return json_pack("{s:s}", "type", "boolean");
     case FIELD_INTEGER:
     case FIELD_NUMBER:
-        return number_schema(field, type_names[field->type]);
+        return field->words ? json_pack("{s:[o, o]}", "anyOf", number_schema(field, "integer"), choice_schema(field))
+                            : number_schema(field, type_names[field->type]);
     case FIELD_STEPS:
         return number_schema(&(Field){.max = field->max}, "number");
     case FIELD_DURATION:
@@ -183,9 +184,10 @@ static void list_keys(GString *page, const Field *fields, FieldType type, const 
 static void describe_field(GString *page, const Field *field, EditKind edit)
 {
     g_autofree char *choices = !type_names[field->type] ? g_strjoinv("`, `", (char **)field->words) : NULL;
-    g_autofree char *type = choices
-                                ? g_strconcat("`", choices, field->type == FIELD_CHOICE ? "`" : "`, or a list", NULL)
-                                : g_strdup(type_names[field->type]);
+    g_autofree char *type =
+        choices ? g_strconcat("`", choices, field->type == FIELD_CHOICE ? "`" : "`, or a list", NULL)
+        : field->type == FIELD_INTEGER && field->words ? g_strdup_printf("integer or `%s`", *field->words)
+                                                       : g_strdup(type_names[field->type]);
     g_autofree char *fallback = field->fallback ? g_strconcat("`", field->fallback, "`", NULL) : g_strdup(field->required ? "required" : field->otherwise ?: "");
 
     g_string_append_printf(page, "| `%s` | %s | %s | %s", field->key, type, fallback, field->doc);

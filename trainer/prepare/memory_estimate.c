@@ -1,10 +1,12 @@
 #include "trainer/prepare/memory_estimate.h"
 
 #include "syncset/base/file_set.h"
+#include "syncset/spec/lora_spec.h"
 #include "trainer/loop/estimate.h"
 #include "trainer/loop/samples.h"
 #include "trainer/model/adapter.h"
 #include "trainer/parallel/moments.h"
+#include "trainer/prepare/batch_search.h"
 #include "trainer/prepare/outliers.h"
 
 #define LAST_ZERO_STAGE 3
@@ -185,9 +187,67 @@ static bool count_samples(Search *search, const Prepared *prepared, const char *
     return prompts != NULL;
 }
 
-Plan *plan_training(const SyncSet *spec, const Prepared *prepared, const char *blob_folder, NodeLimit node_limit,
+static void take_fit(Search *search, const BatchFit *fit)
+{
+    TrainArgs *args = &search->args;
+
+    search->global_batch_size = fit->global_batch_size;
+    args->per_device_train_batch_size = fit->micro_batch_size;
+    args->gradient_accumulation_steps = fit->accumulation;
+    args->gradient_checkpointing = fit->gradient_checkpointing;
+    if (!args->do_train)
+        args->per_device_eval_batch_size = fit->micro_batch_size;
+}
+
+static RankMemory estimate_with_fit(const BatchFit *fit, int64_t ranks, const void *context)
+{
+    Search search = *(const Search *)context;
+
+    search.ranks = (int)ranks;
+    take_fit(&search, fit);
+    return estimate_with_room(search.room, &search);
+}
+
+static bool fits_as_adapter(Search search, const Prepared *prepared, Quantization quantization, RankMemory limit)
+{
+    g_autoptr(json_t) lora = json_incref(prepared->lora) ?: json_pack("{s:s}", "target_modules", LORA_ALL_LINEAR);
+    g_autoptr(Model) model = search.model = adapted_model_new(prepared->config, lora, quantization, NULL);
+
+    return model && memory_fits(estimate_with_room(search.room, &search), limit);
+}
+
+/* The search has the lightest settings that `auto` can choose. */
+static bool refuse_fit(const SyncSet *spec, const Prepared *prepared, const Search *search, const Plan *plan,
+                       GError **error)
+{
+    g_autoptr(GString) text = g_string_new("no batch size fits: even with 1 row at once");
+    RankMemory limit = plan->fit->limit;
+    bool may_adapt = prepared->lora || spec->train->model.init == INIT_PRETRAINED;
+    const char *lighter = NULL, *adapter = NULL;
+
+    FOR_EACH (LighterSettings, option, plan->lighter)
+        lighter = lighter ?: memory_fits(option->memory, limit) ? option->change : NULL;
+    if (may_adapt && !prepared->lora && search->args.do_train &&
+        fits_as_adapter(*search, prepared, QUANTIZATION_NONE, limit))
+        adapter = "train.lora";
+    else if (may_adapt && fits_as_adapter(*search, prepared, QUANTIZATION_NF4_DOUBLE, limit))
+        adapter = prepared->lora || !search->args.do_train ? "load_in_4bit" : "train.lora + load_in_4bit";
+
+    g_string_append(text, search->args.gradient_checkpointing ? " and gradient checkpointing, " : ", ");
+    add_shortfall(text, spec, plan->memory, limit);
+    if (lighter || adapter)
+        g_string_append_printf(text, ". It would fit with %s%s%s", lighter ?: "",
+                               lighter && adapter ? ", or with " : "", adapter ?: "");
+    else
+        g_string_append(text,
+                        ". It needs more memory, more ranks under ZeRO, a lower data.max_length or a smaller model");
+    return fail(error, SPIN_ERROR_INPUT, "%s", text->str);
+}
+
+Plan *plan_training(const SyncSet *spec, const Prepared *prepared, const char *blob_folder, Placement placement,
                     GError **error)
 {
+    RankRange ranks = placement.ranks ? (RankRange){placement.ranks, placement.ranks} : spec->ranks;
     const char *checksum = file_set_get(prepared->inputs, INPUT_TRAIN).checksum;
     g_autofree char *path = checksum ? g_build_filename(blob_folder, checksum, NULL) : NULL;
     g_autoptr(RowFile) rows = path ? row_file_open(path, error) : NULL;
@@ -201,7 +261,7 @@ Plan *plan_training(const SyncSet *spec, const Prepared *prepared, const char *b
                      batch_row_room(spec->train, rows, prepared->longest_row),
                      model,
                      args_in_steps(spec, prepared->rows),
-                     (int)spec->ranks.min,
+                     (int)ranks.min,
                      spec->resources.gpus > 0,
                      train_global_batch_size(&spec->train->args, spec->ranks.max),
                      .lighter = plan->lighter};
@@ -209,20 +269,33 @@ Plan *plan_training(const SyncSet *spec, const Prepared *prepared, const char *b
     if (!count_samples(&search, prepared, blob_folder, error))
         return NULL;
 
+    bool fits = false;
+
+    if (train_fits_itself(&search.args)) {
+        BatchSearch batches = {spec, ranks, placement, search.room.usual.rows, estimate_with_fit, &search};
+
+        if (!(plan->fit = search_batch(&batches, &fits, error)))
+            return NULL;
+        take_fit(&search, plan->fit);
+    }
+
     MemoryEstimate memory = estimate(&search);
     Search as_given = search;
 
     /* Under ZeRO, an elastic job may wait for a gang that is large enough for its GPUs. */
-    as_given.ranks = search.on_gpu ? (int)spec->ranks.max : search.ranks;
-    if (search.on_gpu)
+    as_given.ranks = search.on_gpu ? (int)ranks.max : search.ranks;
+    if (search.on_gpu && !placement.ranks)
         list_gang_sizes(search, (int)spec->ranks.max, plan->gang_sizes);
     search.least_bytes = memory.gpu_bytes ?: memory.host_bytes;
-    search.batch_divides_evenly =
-        search.global_batch_size % (search.args.gradient_accumulation_steps * spec->ranks.max) == 0;
+    search.batch_divides_evenly = search.global_batch_size % (search.args.gradient_accumulation_steps * ranks.max) == 0;
     if (search.args.do_train)
         find_lighter(&search);
-    if (!check_outliers(&(OutlierCheck){spec, prepared, rows, plan->lighter, node_limit, estimate_with_room, &as_given},
-                        error))
+    plan->memory = (RankMemory){memory.host_bytes, memory.gpu_bytes};
+
+    OutlierCheck outliers = {spec, prepared, rows, plan->lighter, placement.node_limit, estimate_with_room, &as_given};
+
+    if (!fits &&
+        (!check_outliers(&outliers, error) || (plan->fit && !refuse_fit(spec, prepared, &as_given, plan, error))))
         return NULL;
 
     plan->config = json_incref(prepared->config);
@@ -236,6 +309,5 @@ Plan *plan_training(const SyncSet *spec, const Prepared *prepared, const char *b
     plan->parameters = count_parameters(model);
     plan->trainable_parameters = model_trained_parameters(model);
     plan->state_bytes = model_state_bytes(model, spec->train->args.optim);
-    plan->memory = (RankMemory){memory.host_bytes, memory.gpu_bytes};
     return g_steal_pointer(&plan);
 }

@@ -4,11 +4,6 @@
 
 #define MOST_ROWS_NAMED 5
 
-static bool fits(RankMemory needed, RankMemory limit)
-{
-    return needed.host_bytes <= limit.host_bytes && needed.gpu_bytes <= limit.gpu_bytes;
-}
-
 /* No row is longer than `longest`, either of itself or because data.max_length cuts it there. */
 static RankMemory needed_for(const OutlierCheck *check, int64_t longest, bool is_cut)
 {
@@ -25,7 +20,7 @@ static int64_t longest_that_fits(const OutlierCheck *check, int64_t shortest, bo
     for (int64_t too_long = check->prepared->longest_row; too_long - shortest > 1;) {
         int64_t length = (shortest + too_long) / 2;
 
-        *(fits(needed_for(check, length, is_cut), limit) ? &shortest : &too_long) = length;
+        *(memory_fits(needed_for(check, length, is_cut), limit) ? &shortest : &too_long) = length;
     }
     return shortest;
 }
@@ -34,7 +29,8 @@ static int64_t longest_that_fits(const OutlierCheck *check, int64_t shortest, bo
 static RankMemory limit_of(const OutlierCheck *check)
 {
     const RankResources *stated = &check->spec->resources;
-    RankMemory limit = check->node_limit ? check->node_limit(check->spec) : (RankMemory){INT64_MAX, INT64_MAX};
+    RankMemory limit =
+        check->node_limit ? check->node_limit(check->spec, check->spec->ranks.min) : (RankMemory){INT64_MAX, INT64_MAX};
 
     return (RankMemory){stated->memory_bytes == UNSET ? limit.host_bytes : stated->memory_bytes,
                         stated->gpu_memory_bytes == UNSET ? limit.gpu_bytes : INT64_MAX};
@@ -54,14 +50,15 @@ static guint name_rows(GString *text, const GPtrArray *longest_rows, int64_t lon
     return count;
 }
 
-static void add_shortfall(GString *text, const SyncSet *spec, RankMemory needed, RankMemory limit)
+void add_shortfall(GString *text, const SyncSet *spec, RankMemory needed, RankMemory limit)
 {
     bool on_gpu = needed.gpu_bytes > limit.gpu_bytes;
     g_autofree char *wanted = g_format_size(on_gpu ? needed.gpu_bytes : needed.host_bytes);
     g_autofree char *most = g_format_size(on_gpu ? limit.gpu_bytes : limit.host_bytes);
 
     g_string_append_printf(text, "a rank would need %s, and %s %s", wanted,
-                           on_gpu                                  ? "the largest GPU has"
+                           on_gpu && spec->resources.gpu_memory_bytes != UNSET ? "resources.gpu_memory is"
+                           : on_gpu ? (spec->ranks.min > 1 ? "the GPUs can give it" : "the largest GPU has")
                            : spec->resources.memory_bytes != UNSET ? "resources.memory is"
                                                                    : "the nodes can give it",
                            most);
@@ -82,7 +79,7 @@ static bool refuse(const OutlierCheck *check, int64_t usual, RankMemory needed, 
         g_string_append_printf(text, "Remove or shorten the rows of more than %" PRId64 " tokens, or set", longest);
     g_string_append_printf(text, "%s \"max_length: %" PRId64 "\" in train.data", named ? "" : "Set", cut);
     FOR_EACH (LighterSettings, option, check->lighter) {
-        if (fits(option->memory, limit)) {
+        if (memory_fits(option->memory, limit)) {
             g_string_append_printf(text, "; all rows would fit whole with %s", option->change);
             break;
         }
@@ -103,6 +100,6 @@ bool check_outliers(const OutlierCheck *check, GError **error)
     RankMemory needed = needed_for(check, longest, false), limit = limit_of(check);
 
     /* A job that is too large anyway waits for a larger node, and its status says what would fit. */
-    return fits(needed, limit) || !fits(needed_for(check, usual, true), limit) ||
+    return memory_fits(needed, limit) || !memory_fits(needed_for(check, usual, true), limit) ||
            refuse(check, usual, needed, limit, error);
 }

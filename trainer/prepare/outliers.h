@@ -15,3 +15,5 @@ typedef struct {
 } OutlierCheck;
 
 bool check_outliers(const OutlierCheck *check, GError **error);
+/* Appends "a rank would need ..., and ..." for the memory in which `needed` is over the limit. */
+void add_shortfall(GString *text, const SyncSet *spec, RankMemory needed, RankMemory limit);

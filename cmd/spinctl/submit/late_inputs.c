@@ -148,9 +148,10 @@ Plan *read_late_inputs(const SyncSet *spec, const Plan *given, const char *blob_
 
     result_folders_add(results, spec);
 
-    Plan *plan = spec->train ? store_training_inputs(spec, blob_folder, memory_limit_on_nodes, notes, error)
-                             : store_files(spec, late->paths, late->early, &(Selection){spec->project, results, none},
-                                           blob_folder, notes, error);
+    Plan *plan = spec->train
+                     ? store_training_inputs(spec, blob_folder, memory_limit_on_nodes, given->fresh, notes, error)
+                     : store_files(spec, late->paths, late->early, &(Selection){spec->project, results, none},
+                                   blob_folder, notes, error);
     if (plan)
         plan->late = NEW(LateInputs, g_strdupv(late->paths), json_incref(late->early), late->stamp);
     return plan;

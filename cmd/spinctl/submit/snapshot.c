@@ -15,6 +15,7 @@ struct Snapshots {
     GHashTable *plans;         /* These are the plans of commands, by all that went into them. */
     GHashTable *after_folders; /* These are by project and `after`. */
     GHashTable *results;       /* It is NULL until a job has `files`. */
+    bool is_fresh;
 };
 
 static void refuse_clashes(const Specs *specs)
@@ -111,13 +112,13 @@ static void refuse_indirect_results(Snapshots *snapshots, const SyncSet *spec, c
 
 static Plan *take(Snapshots *snapshots, SyncSet *spec, GError **error)
 {
-    /* What the Nodes that come with the job will have is not known yet. */
-    NodeLimit node_limit = snapshots->specs->nodes->len ? NULL : memory_limit_on_nodes;
+    /* What new Nodes that come with the job will have is not known yet. */
+    NodeLimit node_limit = spec->train && nodes_are_applied(snapshots->specs->nodes) ? memory_limit_on_nodes : NULL;
     Selection selection = {.late = spec->train ? find_late_paths(spec, after_folders(snapshots, spec, true)) : NULL};
-    Plan *plan = !spec->train ? take_files(snapshots, spec, &selection, error)
-                 : selection.late
-                     ? plan_new(json_object())
-                     : store_training_inputs(spec, snapshots->blob_folder, node_limit, snapshots->specs->notes, error);
+    Plan *plan = !spec->train     ? take_files(snapshots, spec, &selection, error)
+                 : selection.late ? plan_new(json_object())
+                                  : store_training_inputs(spec, snapshots->blob_folder, node_limit, snapshots->is_fresh,
+                                                          snapshots->specs->notes, error);
     g_auto(GStrv) late = selection.late;
 
     if (plan && late) {
@@ -157,12 +158,17 @@ Plan *snapshots_take(Snapshots *snapshots, guint index, ApplyMode mode)
             spec->output_dir);
     if (g_file_test(spec->output_dir, G_FILE_TEST_IS_REGULAR))
         die(EXIT_BAD_INPUT, "%s: its output_dir, %s, is a file", spec->name, spec->output_dir);
+    snapshots->is_fresh = mode == APPLY_FRESH;
     return take_once(snapshots, spec, NULL);
 }
 
 Plan *snapshots_complete(Snapshots *snapshots, const Definition *partial, int64_t stamp)
 {
-    Plan *plan = take_once(snapshots, partial->spec, partial->plan);
+    Plan given = *partial->plan;
+
+    given.fresh = snapshots->is_fresh;
+
+    Plan *plan = take_once(snapshots, partial->spec, &given);
 
     plan->late->stamp = stamp;
     return plan;

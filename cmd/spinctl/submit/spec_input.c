@@ -40,7 +40,8 @@ static int64_t estimate_gpu_memory(const SyncSet *spec)
 {
     g_autofree char *blob_folder = home_blobs(spin_home());
     G_GNUC_UNUSED g_auto(Fd) hold = blobs_hold(blob_folder);
-    g_autoptr(Plan) plan = gpus_differ_in_size() ? store_training_inputs(spec, blob_folder, NULL, NULL, NULL) : NULL;
+    g_autoptr(Plan) plan =
+        gpus_differ_in_size() ? store_training_inputs(spec, blob_folder, NULL, false, NULL, NULL) : NULL;
 
     return plan ? plan->memory.gpu_bytes : 0;
 }

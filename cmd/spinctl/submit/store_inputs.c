@@ -5,11 +5,26 @@
 #include "syncset/run/disk_estimate.h"
 #include "syncset/run/judge.h"
 
+/* Returns NULL if there is none. It starts no controller. */
+static JobStatus *stored_job(const char *name)
+{
+    g_autoptr(Client) read_only = client_connect(spin_client()) ? NULL : client_new(spin_home(), CLIENT_READS_DATABASE);
+
+    return CALL(read_only ?: spin_client(), get_job, NULL, name);
+}
+
+/* The job may have chosen again since its last checkpoint. */
+static BatchFit *stored_batch_fit(const SyncSet *spec)
+{
+    g_autoptr(JobStatus) job = stored_job(spec->name);
+
+    return job && job->auto_batch ? batch_fit_decode(job->auto_batch, NULL) : earlier_batch_fit(spec);
+}
+
 /* Returns the day that the chat template printed for the job of this name, or NULL. */
 static char *stored_template_date(const char *name)
 {
-    g_autoptr(Client) read_only = client_connect(spin_client()) ? NULL : client_new(spin_home(), CLIENT_READS_DATABASE);
-    g_autoptr(JobStatus) job = CALL(read_only ?: spin_client(), get_job, NULL, name);
+    g_autoptr(JobStatus) job = stored_job(name);
 
     return job ? g_strdup(job->template_date) : NULL;
 }
@@ -28,11 +43,12 @@ static Prepared *prepare_on_first_day(const SyncSet *spec, const char *blob_fold
                : g_steal_pointer(&prepared);
 }
 
-Plan *store_training_inputs(const SyncSet *spec, const char *blob_folder, NodeLimit node_limit, GPtrArray *notes,
-                            GError **error)
+Plan *store_training_inputs(const SyncSet *spec, const char *blob_folder, NodeLimit node_limit, bool is_fresh,
+                            GPtrArray *notes, GError **error)
 {
     g_autoptr(Prepared) prepared = prepare_on_first_day(spec, blob_folder, error);
-    Plan *plan = prepared ? plan_training(spec, prepared, blob_folder, node_limit, error) : NULL;
+    g_autoptr(BatchFit) earlier = train_fits_itself(&spec->train->args) && !is_fresh ? stored_batch_fit(spec) : NULL;
+    Plan *plan = prepared ? plan_training(spec, prepared, blob_folder, (Placement){node_limit, earlier}, error) : NULL;
 
     if (!plan || !notes)
         return plan;

@@ -7,9 +7,9 @@
 #include "cmd/spinctl/submit/selection.h"
 #include "trainer/prepare/memory_estimate.h"
 
-/* `node_limit` and `notes` may be NULL. */
-Plan *store_training_inputs(const SyncSet *spec, const char *blob_folder, NodeLimit node_limit, GPtrArray *notes,
-                            GError **error);
+/* `node_limit` and `notes` may be NULL. Unless the job `is_fresh`, a batch size of `auto` keeps its choice. */
+Plan *store_training_inputs(const SyncSet *spec, const char *blob_folder, NodeLimit node_limit, bool is_fresh,
+                            GPtrArray *notes, GError **error);
 /* Takes what `paths` stand for, and what is in the snapshot `early` unless that is NULL. */
 Plan *store_files(const SyncSet *spec, char *const *paths, const json_t *early, Selection *selection,
                   const char *blob_folder, GPtrArray *notes, GError **error);

@@ -77,7 +77,7 @@ static bool is_canonical(const Field *field, json_t *value)
     case FIELD_BOOL:
         return json_is_boolean(value);
     case FIELD_INTEGER:
-        return is_integer(field, value);
+        return is_integer(field, value) || is_choice(field, value);
     case FIELD_NUMBER:
         return is_number_between(value, field->min, field->max ?: INFINITY);
     case FIELD_STEPS:

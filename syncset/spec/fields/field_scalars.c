@@ -121,8 +121,16 @@ static bool in_range(const Field *field, const Place *at, double value)
 
 json_t *read_number(const Field *field, const Place *at, bool whole)
 {
+    int word = word_index(field->words, scalar(at));
     double value;
 
+    if (word >= 0)
+        return json_string(field->words[word]);
+    if (field->words && !parse_number(scalar(at), &value)) {
+        g_autofree char *expected = g_strdup_printf("a whole number or \"%s\"", *field->words);
+
+        return refuse_kind(at, expected);
+    }
     if (!parse_number(scalar(at), &value) || (whole && (value != floor(value) || fabs(value) > LARGEST_INTEGER)))
         return refuse_kind(at, whole                     ? "a whole number"
                                : strchr(scalar(at), ',') ? "a number with a decimal point"

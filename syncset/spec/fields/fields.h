@@ -12,7 +12,7 @@
 typedef enum {
     FIELD_SECTION,      /* a nested struct */
     FIELD_BOOL,         /* bool */
-    FIELD_INTEGER,      /* int64_t */
+    FIELD_INTEGER,      /* int64_t; one of `words` stays a word in the JSON, and is 0 */
     FIELD_NUMBER,       /* double */
     FIELD_STEPS,        /* double: a whole number of steps or, below 1, a share of the run's */
     FIELD_DURATION,     /* int64_t, milliseconds */

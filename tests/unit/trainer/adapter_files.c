@@ -174,7 +174,7 @@ static Plan *plan_7b(const char *model, const char *more)
     g_autoptr(Prepared) prepared = train_prepare(set->train, in_scratch("blobs"), NULL);
 
     set->ranks = (RankRange){4, 4};
-    return plan_training(set, prepared, in_scratch("blobs"), NULL, NULL);
+    return plan_training(set, prepared, in_scratch("blobs"), (Placement){0}, NULL);
 }
 
 static double bytes_a_parameter(const Plan *plan)
