@@ -250,6 +250,7 @@ static EngineSetup *engine_setup(const GangFolder *folder, int master_port, char
         .resume = !launch->resume_path || folder->resume_in_place ? launch->resume_path : resume,
         .staging = staging,
         .earlier_saves = earlier_saves,
+        .scratch = folder->shared ? NULL : (char *)folder->agent_folder,
     };
 
     return codec_copy(&engine_setup_codec, &engine);

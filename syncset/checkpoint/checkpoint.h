@@ -22,9 +22,10 @@
 #define CHECKPOINT_MODEL_CONFIG "config.json"
 #define ADAPTER_CONFIG "adapter_config.json"
 #define ADAPTER_WEIGHTS "adapter_model.safetensors"
-#define ADAPTER_BASE "base_model.json" /* see trainer/export/adapter_folder.h */
-#define RUN_RECORD "run.yaml"          /* see syncset/run/run_record.h */
-#define SUPERSEDED "superseded"        /* This folder of an output_dir has what is no longer part of its run. */
+#define ADAPTER_BASE "base_model.json"                /* see trainer/export/adapter_folder.h */
+#define RUN_RECORD "run.yaml"                         /* see syncset/run/run_record.h */
+#define REFERENCE_LOGPS "reference_logps.safetensors" /* see trainer/objective/reference_logps.h */
+#define SUPERSEDED "superseded" /* This folder of an output_dir has what is no longer part of its run. */
 #define CHECKPOINT_MAX_MANIFEST_BYTES (16 << 20)
 
 /* An entry of `tensors` has this key, with the value 8, if its moments are codes with an absmax for each block. */

@@ -13,7 +13,7 @@ enum {
 /* Transformers takes a folder with a config.json for a whole model, and would not look for an adapter's base. */
 bool checkpoint_exports_file(const Checkpoint *checkpoint, const char *name)
 {
-    return !checkpoint_file_is_part(name) &&
+    return !checkpoint_file_is_part(name) && !g_str_equal(name, REFERENCE_LOGPS) &&
            !(checkpoint_is_of_adapter(checkpoint) && g_str_equal(name, CHECKPOINT_MODEL_CONFIG));
 }
 

@@ -31,7 +31,8 @@ CODEC(engine_setup_codec, EngineSetup, MEMBERS(
     REQUIRED(EngineSetup, inputs),
     NULLABLE(EngineSetup, resume),
     REQUIRED(EngineSetup, staging),
-    OPTIONAL(EngineSetup, earlier_saves)));
+    OPTIONAL(EngineSetup, earlier_saves),
+    OPTIONAL(EngineSetup, scratch)));
 
 CODEC(progress_report_codec, ProgressReport, MEMBERS(
     REQUIRED(ProgressReport, step),

@@ -92,17 +92,18 @@ static void add_step(GByteArray *summary, const MetricRecord *record)
 
     for (size_t i = 0; i < G_N_ELEMENTS(metrics); i++)
         add_scalar(summary, "train/", metric_keys[metrics[i]], record, metrics[i]);
+    for (Metric metric = METRIC_REWARDS_CHOSEN; metric <= METRIC_LOGPS_REJECTED; metric++)
+        add_scalar(summary, "train/", metric_keys[metric], record, metric);
 }
 
 static void add_evaluation(GByteArray *summary, const MetricRecord *record)
 {
-    static const Metric metrics[] = {METRIC_EVAL_LOSS, METRIC_EVAL_PERPLEXITY, METRIC_EVAL_ACCURACY, METRIC_EVAL_F1,
-                                     METRIC_EVAL_RUNTIME};
     const char *set = record->eval_set;
     g_autofree char *prefix = g_str_equal(set, "validation") ? g_strdup("eval/") : g_strconcat("eval/", set, "_", NULL);
 
-    for (size_t i = 0; i < G_N_ELEMENTS(metrics); i++)
-        add_scalar(summary, prefix, metric_keys[metrics[i]] + strlen("eval_"), record, metrics[i]);
+    for (Metric metric = METRIC_EVAL_LOSS; metric < N_METRICS; metric++)
+        if (metric != METRIC_EVAL_ROWS)
+            add_scalar(summary, prefix, metric_keys[metric] + strlen("eval_"), record, metric);
 }
 
 void tfevents_add_record(GByteArray *file, const MetricRecord *record)

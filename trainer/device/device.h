@@ -183,6 +183,41 @@ typedef struct {
     Score *total;         /* added to */
 } CrossEntropyArgs;
 
+/* What DPO logs. An answer's reward is beta times the rise of its log-probability over the reference's. */
+typedef enum {
+    REWARDS_CHOSEN,
+    REWARDS_REJECTED,
+    REWARDS_ACCURACIES, /* 1 for a pair whose chosen answer has the higher reward */
+    REWARDS_MARGINS,
+    LOGPS_CHOSEN,
+    LOGPS_REJECTED,
+    N_PREFERENCE_METRICS,
+} PreferenceMetric;
+
+typedef struct {
+    double of[N_PREFERENCE_METRICS];
+} PreferenceScore;
+
+/* DPO's loss. Pair i has the answers 2i, which was chosen, and 2i + 1. */
+typedef struct {
+    const Score *token_scores; /* the answers' cross-entropies, end to end */
+    const int32_t *starts;     /* [2 pairs + 1]; no answer is empty */
+    const float *reference;    /* [2 pairs]: the answers' log-probabilities under the reference model */
+    int pairs;
+    double beta;
+    bool is_ipo;            /* or else the loss is the sigmoid's */
+    float *logps;           /* optional, [2 pairs]: gets the answers' log-probabilities */
+    float *factors;         /* gets the derivative of the summed loss by each token's cross-entropy */
+    Score *total;           /* its loss is added to */
+    PreferenceScore *score; /* added to */
+} PreferenceArgs;
+
+/* Multiplies each row by its factor, in place. `m` does not accumulate. */
+typedef struct {
+    Matrix m;
+    const float *factors;
+} ScaleRowsArgs;
+
 typedef struct {
     Matrix x, sums; /* sums has one row */
 } ColumnSumsArgs;
@@ -251,6 +286,8 @@ typedef struct {
     void (*attention)(Device *, const AttentionArgs *);
     void (*attention_backward)(Device *, const AttentionArgs *);
     void (*cross_entropy)(Device *, const CrossEntropyArgs *);
+    void (*preference)(Device *, const PreferenceArgs *);
+    void (*scale_rows)(Device *, const ScaleRowsArgs *);
 
     /* These give the same bits on every instruction set and thread count, which keeps replicas equal. */
     void (*copy)(Device *, const CopyArgs *);

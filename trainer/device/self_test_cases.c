@@ -380,6 +380,48 @@ static void cross_entropy(Operands *o)
     o->device->download(o->device, &o->score, args.total, sizeof(Score));
 }
 
+/* There are more pairs than a block has warps, and some answers are longer than a warp. */
+static void preference(Operands *o)
+{
+    enum {
+        PAIRS = 11
+    };
+    int32_t starts[2 * PAIRS + 1] = {0};
+    float reference[2 * PAIRS];
+    Score token_scores[2 * PAIRS * 40];
+    PreferenceScore score;
+
+    for (int i = 0; i < 2 * PAIRS; i++) {
+        starts[i + 1] = starts[i] + 1 + i * 13 % 40;
+        reference[i] = (float)(starts[i] - starts[i + 1]) * 3 + 9 * random_normal(2, i);
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(token_scores); i++)
+        token_scores[i] = (Score){3 + random_normal(3, i)};
+
+    PreferenceArgs args = {operands_place(o, token_scores, sizeof token_scores),
+                           operands_place(o, starts, sizeof starts),
+                           operands_place(o, reference, sizeof reference),
+                           PAIRS,
+                           0.2,
+                           .total = operands_place(o, NULL, sizeof(Score)),
+                           .score = operands_place(o, NULL, sizeof score)};
+    for (int is_ipo = 0; is_ipo < 2; is_ipo++) {
+        args.is_ipo = is_ipo;
+        args.logps = floats(o, 2 * PAIRS);
+        args.factors = floats(o, starts[G_N_ELEMENTS(starts) - 1]);
+        RUN_KERNEL(o, preference, &args);
+    }
+    o->device->download(o->device, &o->score, args.total, sizeof(Score));
+    o->device->download(o->device, &score, args.score, sizeof score);
+    for (int i = 0; i < N_PREFERENCE_METRICS; i++)
+        o->score.correct += (i + 1) * fabs(score.of[i]);
+}
+
+static void scale_rows(Operands *o)
+{
+    RUN_KERNEL(o, scale_rows, &(ScaleRowsArgs){normal(o, o->type, TOKENS, VOCABULARY), floats(o, TOKENS)});
+}
+
 static void sum_squares(Operands *o)
 {
     const float *values = floats(o, 70001);
@@ -435,6 +477,8 @@ const SelfTestCase self_test_cases[] = {
     {"attention", attention, .rounds_inside = true},
     {"attention_backward", attention_backward, .rounds_inside = true},
     {"cross_entropy", cross_entropy},
+    {"preference", preference},
+    {"scale_rows", scale_rows},
     {"sum_squares", sum_squares},
     {"adamw", adamw},
 };

@@ -2,6 +2,7 @@
 
 #include "trainer/model/config.h"
 #include "trainer/model/model.h"
+#include "trainer/ops/pairs.h"
 
 /* The arrays of a side. No row is empty, so STARTS needs only one element more than the others. */
 typedef enum {
@@ -23,6 +24,17 @@ typedef enum {
     N_SIDES,
 } Side;
 
+/* The arrays of Pairs, which lie after those of the sides. */
+typedef enum {
+    KEY_STARTS,
+    OWN_KEYS,
+    SHARED_KEYS,
+    SCORED_STARTS,
+    REFERENCE,
+    KEY_TOKENS,
+    N_PAIR_ARRAYS = KEY_TOKENS + 2, /* The last is twice as long as the others. */
+} PairArray;
+
 struct Batcher {
     Device *device;
     const Objective *objective;
@@ -32,6 +44,8 @@ struct Batcher {
     int32_t decoder_start, first_position;
     int32_t *on_host, *on_device; /* all the arrays, which travel as one */
     Batch batch;
+    Pairs pairs;
+    const float *reference; /* or NULL */
 };
 
 int64_t batch_padded_tokens(int64_t tokens)
@@ -53,7 +67,7 @@ int64_t batch_usual_row(const RowFile *train, int64_t longest_row)
 
 bool batch_may_split(const DataSpec *data, const RowFile *train, int64_t longest_row)
 {
-    return (train && row_file_kind(train) == ROWS_MASKED) ||
+    return (train && (row_file_kind(train) == ROWS_MASKED || row_file_kind(train) == ROWS_PAIRED)) ||
            (data->max_length == UNSET && longest_row > FIRST_DEFAULT_MAX_LENGTH);
 }
 
@@ -65,8 +79,18 @@ RowRoom batch_row_room(const TrainSpec *spec, const RowFile *train, int64_t long
     bool has_short_answers =
         objective_of(spec)->model_kind->is_encoder_decoder && target != UNSET && 2 * target <= longest;
     int64_t answers = has_short_answers ? target : longest;
+    bool has_pairs = objective_of(spec)->row_kind(&spec->data) == ROWS_PAIRED;
+    bool gathers = !train || row_file_kind(train) == ROWS_MASKED || has_pairs;
 
-    return (RowRoom){{longest, answers}, {usual, MIN(usual, answers), !train || row_file_kind(train) == ROWS_MASKED}};
+    return (RowRoom){{longest, answers}, {usual, MIN(usual, answers), gathers, has_pairs}};
+}
+
+RowRoom batch_room_for_model(RowRoom room, const Model *model)
+{
+    room.usual.longest_short_text = model->longest_short_text;
+    if (room.usual.has_pairs && model->longest_short_text && room.longest.rows > model->longest_short_text)
+        room.longest.rows = room.longest.answers = 2 * room.longest.rows;
+    return room;
 }
 
 BatchExtent batch_capacity(const TrainArgs *args, RowRoom room)
@@ -74,7 +98,8 @@ BatchExtent batch_capacity(const TrainArgs *args, RowRoom room)
     int64_t rows = args->do_train ? args->per_device_train_batch_size : args->per_device_eval_batch_size;
 
     return (BatchExtent){batch_padded_tokens(MAX(rows * room.usual.rows, room.longest.rows)),
-                         batch_padded_tokens(MAX(rows * room.usual.answers, room.longest.answers)), room.usual.gathers};
+                         batch_padded_tokens(MAX(rows * room.usual.answers, room.longest.answers)), room.usual.gathers,
+                         room.usual.has_pairs, room.usual.longest_short_text};
 }
 
 bool batch_is_accumulated(const TrainArgs *args, RowRoom room, int64_t global_batch_size, int world_size)
@@ -89,9 +114,14 @@ static int64_t array_offset(const Batcher *batcher, int side, Array array)
     return (side * N_ARRAYS + array) * (batcher->capacity.rows + 1);
 }
 
+static int64_t pair_array_offset(const Batcher *batcher, PairArray array)
+{
+    return array_offset(batcher, batcher->sides, 0) + array * (batcher->capacity.rows + 1);
+}
+
 static size_t arrays_bytes(const Batcher *batcher)
 {
-    return array_offset(batcher, batcher->sides, 0) * sizeof(int32_t);
+    return pair_array_offset(batcher, batcher->capacity.has_pairs ? N_PAIR_ARRAYS : 0) * sizeof(int32_t);
 }
 
 static int32_t *on_host(const Batcher *batcher, Side side, Array array)
@@ -160,23 +190,34 @@ static void put_token(Batcher *batcher, Side side, int64_t at, BatchToken token,
 
 /* Goes through the examples of some rows, but for those that give the model no tokens. */
 typedef struct {
-    const Objective *objective;
+    const Batcher *batcher;
     const RowFile *file;
     Selection rows; /* Those that it has not begun. */
     Row rest, example;
     BatchExtent extent;
+    int shared; /* The second of a pair leaves so many of its first tokens to the first. `extent` is without them. */
 } Examples;
+
+/* Of the second example of a pair, while `example` is the first. */
+static int count_shared(const Examples *it)
+{
+    int limit = it->batcher->capacity.longest_short_text;
+
+    return limit && (it->example.length > limit) != (it->rest.length > limit) ? 0 : it->rest.split - 1;
+}
 
 static bool next_example(Examples *it)
 {
     while (it->rest.length > 0 || it->rows.count > 0) {
+        it->shared = it->rest.length > 0 && row_file_kind(it->file) == ROWS_PAIRED ? count_shared(it) : 0;
         if (it->rest.length == 0) {
             it->rest = row_file_row(it->file, selection_row(it->rows, 0));
             it->rows.first++;
             it->rows.count--;
         }
         it->example = row_take_example(&it->rest);
-        it->extent = it->objective->row_extent(it->example);
+        it->extent = it->batcher->objective->row_extent(it->example);
+        it->extent.rows -= it->shared;
         if (it->extent.rows > 0)
             return true;
     }
@@ -187,7 +228,7 @@ static int64_t count_examples(const Batcher *batcher, const RowFile *file, Selec
 {
     int64_t count = 0;
 
-    for (Examples it = {batcher->objective, file, rows}; next_example(&it);)
+    for (Examples it = {batcher, file, rows}; next_example(&it);)
         count++;
     return count;
 }
@@ -203,15 +244,16 @@ static void lay_out(Batcher *batcher, Side side, const RowFile *file, Selection 
     const Objective *objective = batcher->objective;
     int index = 0;
 
-    for (Examples it = {objective, file, rows}; next_example(&it); index++) {
-        AnswerContext context = {on_host(batcher, SIDE_ROWS, STARTS)[index], batcher->decoder_start};
+    for (Examples it = {batcher, file, rows}; next_example(&it); index++) {
+        AnswerContext context = {on_host(batcher, SIDE_ROWS, STARTS)[index] - it.shared, batcher->decoder_start};
+        int first = side == SIDE_ROWS ? it.shared : 0;
         int length = (int)(side == SIDE_ROWS ? it.extent.rows : it.extent.answers);
 
         for (int i = 0; i < length; i++)
             put_token(batcher, side, starts[index] + i,
-                      side == SIDE_ROWS ? objective->row_token(it.example, i)
+                      side == SIDE_ROWS ? objective->row_token(it.example, first + i)
                                         : objective->answer_token(it.example, i, context),
-                      index, i);
+                      index, first + i);
         starts[index + 1] = starts[index] + length;
     }
     layout->count = index;
@@ -241,13 +283,71 @@ static int64_t gather_targets(Batcher *batcher)
     return padded;
 }
 
+/* Notes which tokens are the keys of each row: those that it shares with the row before it, and then its own. */
+static void lay_out_keys(Batcher *batcher)
+{
+    const Rows *rows = &batcher->batch.rows;
+    const int32_t *starts = on_host(batcher, SIDE_ROWS, STARTS), *positions = on_host(batcher, SIDE_ROWS, POSITIONS);
+    int32_t *key_starts = batcher->on_host + pair_array_offset(batcher, KEY_STARTS);
+    int32_t *key_tokens = batcher->on_host + pair_array_offset(batcher, KEY_TOKENS);
+    int32_t *own = batcher->on_host + pair_array_offset(batcher, OWN_KEYS);
+    int32_t *shared = batcher->on_host + pair_array_offset(batcher, SHARED_KEYS);
+
+    for (int row = 0; row < rows->count; row++)
+        key_starts[row + 1] = key_starts[row] + positions[starts[row + 1] - 1] + 1;
+
+    int32_t padding = key_starts[rows->count], key = 0;
+
+    for (int64_t token = 0; token < rows->tokens; token++)
+        own[token] = shared[token] = padding;
+    for (int row = 0; row < rows->count; row++) {
+        for (int32_t i = 0; i < positions[starts[row]]; i++, key++) {
+            key_tokens[key] = starts[row - 1] + i;
+            shared[key_tokens[key]] = key;
+        }
+        for (int32_t token = starts[row]; token < starts[row + 1]; token++, key++) {
+            key_tokens[key] = token;
+            own[token] = key;
+        }
+    }
+    key_tokens[padding] = 0;
+    batcher->pairs.key_rows = (Rows){rows->count, rows->longest, padding + 1, rows->first,
+                                     batcher->on_device + pair_array_offset(batcher, KEY_STARTS)};
+}
+
+static void lay_out_pairs(Batcher *batcher, const RowFile *file, Selection rows)
+{
+    int32_t *scored_starts = batcher->on_host + pair_array_offset(batcher, SCORED_STARTS);
+    int32_t *reference = batcher->on_host + pair_array_offset(batcher, REFERENCE);
+    Pairs *pairs = &batcher->pairs;
+    int index = 0;
+
+    lay_out_keys(batcher);
+    for (Examples it = {batcher, file, rows}; next_example(&it); index++)
+        scored_starts[index + 1] = scored_starts[index] + it.example.length - it.example.split;
+    for (int64_t i = 0; batcher->reference && i < rows.count; i++)
+        memcpy(reference + 2 * i, batcher->reference + 2 * selection_row(rows, i), 2 * sizeof(float));
+    pairs->key_tokens = batcher->on_device + pair_array_offset(batcher, KEY_TOKENS);
+    pairs->own_keys = batcher->on_device + pair_array_offset(batcher, OWN_KEYS);
+    pairs->shared_keys = batcher->on_device + pair_array_offset(batcher, SHARED_KEYS);
+    pairs->scored_starts = batcher->on_device + pair_array_offset(batcher, SCORED_STARTS);
+    pairs->n_scored = scored_starts[index];
+    pairs->reference = (const float *)(batcher->on_device + pair_array_offset(batcher, REFERENCE));
+    batcher->batch.pairs = pairs;
+}
+
+void batcher_use_reference(Batcher *batcher, const float *logps)
+{
+    batcher->reference = logps;
+}
+
 static int rows_that_fit(const Batcher *batcher, const RowFile *file, Selection rows, int64_t max_rows)
 {
     BatchExtent total = {0};
     int count = 0;
 
     for (; count < MIN(max_rows, rows.count); count++) {
-        for (Examples it = {batcher->objective, file, {rows.order, rows.first + count, 1}}; next_example(&it);) {
+        for (Examples it = {batcher, file, {rows.order, rows.first + count, 1}}; next_example(&it);) {
             total.rows += it.extent.rows;
             total.answers += it.extent.answers;
         }
@@ -276,7 +376,9 @@ const Batch *batcher_take(Batcher *batcher, const RowFile *file, Selection *rows
     Rows *layouts[N_SIDES] = {&batcher->batch.rows, &batcher->batch.answer_rows};
     int count = rows_that_fit(batcher, file, *rows, max_rows);
     int64_t first = count_examples(batcher, file, (Selection){rows->order, batch_start, rows->first - batch_start});
-    bool gathers = batcher->capacity.gathers && row_file_kind(file) == ROWS_MASKED;
+    bool has_pairs = batcher->capacity.has_pairs;
+    bool gathers =
+        batcher->capacity.gathers && batcher->sides == 1 && (row_file_kind(file) == ROWS_MASKED || has_pairs);
 
     for (int side = 0; side < MIN(batcher->sides, N_SIDES); side++) {
         layouts[side]->first = first;
@@ -286,6 +388,8 @@ const Batch *batcher_take(Batcher *batcher, const RowFile *file, Selection *rows
                      batcher->batch.rows.tokens, on_host(batcher, SIDE_ROWS, POSITION_IDS));
     batcher->batch.scored_places = gathers ? on_device(batcher, SIDE_ROWS, SCORED_PLACES) : NULL;
     batcher->batch.n_scored = gathers ? gather_targets(batcher) : 0;
+    if (has_pairs)
+        lay_out_pairs(batcher, file, (Selection){rows->order, rows->first, count});
     batcher->device->upload(batcher->device, batcher->on_device, batcher->on_host, arrays_bytes(batcher));
     rows->first += count;
     rows->count -= count;

@@ -25,6 +25,8 @@ typedef struct {
 bool batch_may_split(const DataSpec *data, const RowFile *train, int64_t longest_row);
 int64_t batch_usual_row(const RowFile *train, int64_t longest_row);
 RowRoom batch_row_room(const TrainSpec *spec, const RowFile *train, int64_t longest_row);
+/* Makes room for the pairs that this model cannot share a prompt between. */
+RowRoom batch_room_for_model(RowRoom room, const Model *model);
 /* The padded size of the largest pass. Evaluation during training makes do with the room that training needs. */
 BatchExtent batch_capacity(const TrainArgs *args, RowRoom room);
 
@@ -45,6 +47,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Batcher, batcher_free)
  */
 const Batch *batcher_take(Batcher *batcher, const RowFile *file, Selection *rows, int64_t max_rows,
                           int64_t batch_start);
+/* Batches of pairs take their reference's log-probabilities from here: two for each row of the file. */
+void batcher_use_reference(Batcher *batcher, const float *logps);
 /* Counts the calls of batcher_take() that would use up the rows. */
 int64_t batcher_count(const Batcher *batcher, const RowFile *file, Selection rows, int64_t max_rows);
 

@@ -22,6 +22,8 @@ static bool may_save_before_the_end(const TrainArgs *args)
 MemoryEstimate estimate_rank_memory(const Objective *objective, Model *model, const TrainArgs *args, RowRoom room,
                                     int64_t global_batch_size, int world_size, bool on_gpu)
 {
+    room = batch_room_for_model(room, model);
+
     g_autoptr(Tape) tape = model_measure(model, objective->loss, args, batch_capacity(args, room), on_gpu);
     /* The last rank's shards are the largest, but for part of a block of 8-bit moments. */
     g_autoptr(Parameters) parameters =

@@ -2,6 +2,9 @@
 
 #include <math.h>
 
+#include "trainer/device/preference.h"
+#include "trainer/loop/reference.h"
+
 /* The counts are whole numbers, so their sums do not depend on the number of ranks. */
 static bool reduce_f1(Trainer *rank, double *f1, GError **error)
 {
@@ -19,7 +22,9 @@ static bool evaluate_set(Trainer *rank, ValidationSet *set, GError **error)
 {
     int64_t began_us = g_get_monotonic_time(), rows = row_file_count(set->rows), done = 0, targets = 0;
     Score total = {0};
+    PreferenceScore preference = {0};
 
+    reference_select(rank, set->rows);
     while (done < rows && !rank->stopping) {
         Selection round = {NULL, done,
                            MIN(rank->args->per_device_eval_batch_size * rank->setup->world_size, rows - done)};
@@ -30,12 +35,15 @@ static bool evaluate_set(Trainer *rank, ValidationSet *set, GError **error)
             return false;
         total.loss += stats.score.loss;
         total.correct += stats.score.correct;
+        preference_score_add(&preference, &stats.preference);
         targets += selection_size(round, set->rows).targets;
         done += round.count;
     }
     set->metrics = (EvaluationMetrics){total.loss / (double)targets, total.correct / (double)targets,
                                        (double)(g_get_monotonic_time() - began_us) / G_USEC_PER_SEC, done,
                                        task_rules[rank->setup->spec->task].has_perplexity};
+    set->metrics.has_preference = rank->reference != NULL;
+    set->metrics.preference = preference_score_mean(&preference, (double)targets);
     return !rank->classes || reduce_f1(rank, &set->metrics.f1, error);
 }
 

@@ -10,6 +10,7 @@
 #include "trainer/device/loader/cuda_loader.h"
 #include "trainer/device/self_test.h"
 #include "trainer/loop/rank.h"
+#include "trainer/loop/reference.h"
 #include "trainer/loop/samples.h"
 #include "trainer/model/adapter.h"
 #include "trainer/model/base_record.h"
@@ -167,7 +168,7 @@ static bool open_device(Trainer *rank, GError **error)
 static bool allocate_and_join(Trainer *rank, const json_t *config, GError **error)
 {
     const RankSetup *setup = rank->setup;
-    RowRoom room = batch_row_room(setup->spec, rank->train_rows, longest_row(rank));
+    RowRoom room = batch_room_for_model(batch_row_room(setup->spec, rank->train_rows, longest_row(rank)), rank->model);
     BatchExtent capacity = batch_capacity(rank->args, room);
     Device *device = rank->device;
 
@@ -234,19 +235,35 @@ static bool open_base(const Trainer *rank, const json_t *config, const BaseRecor
     return paths && origin_add_base(origin, config, (const char *const *)paths, error);
 }
 
-static bool start_afresh(Trainer *rank, Origin *origin, GError **error)
+static bool add_starting_adapter(const Trainer *rank, Origin *origin, GError **error)
 {
     g_autofree char *adapter = find_input(rank->setup, INPUT_ADAPTER);
 
-    if (adapter && !origin_add_adapter(origin, rank->model, adapter, error))
+    return !adapter || origin_add_adapter(origin, rank->model, adapter, error);
+}
+
+/* Loads the starting weights, unless there is a checkpoint and it has all that the rest of the run needs of them. */
+static bool prepare_reference(Trainer *rank, const json_t *config, const Origin *start, const Checkpoint *checkpoint,
+                              GError **error)
+{
+    if (!reference_open(rank, config, start, checkpoint, error))
+        return false;
+    return (reference_is_complete(rank) && checkpoint) ||
+           (load_weights(rank, start, error) && reference_complete(rank, error));
+}
+
+static bool start_afresh(Trainer *rank, const json_t *config, Origin *origin, GError **error)
+{
+    if (!add_starting_adapter(rank, origin, error))
         return false;
     rank->state = (TrainState){.warmup_steps = schedule_warmup_steps(rank->args, rank->max_steps),
                                .warmup_ratio = rank->args->warmup_ratio,
                                .evaluation_due = rank->args->eval_on_start};
-    return load_weights(rank, origin, error);
+    return rank->setup->spec->task == TASK_DPO ? prepare_reference(rank, config, origin, NULL, error)
+                                               : load_weights(rank, origin, error);
 }
 
-static bool resume(Trainer *rank, Origin *origin, GError **error)
+static bool resume(Trainer *rank, const json_t *config, Origin *origin, GError **error)
 {
     g_autoptr(Checkpoint) checkpoint = checkpoint_open(rank->setup->resume, error);
     const TrainArgs *args = rank->args;
@@ -261,6 +278,10 @@ static bool resume(Trainer *rank, Origin *origin, GError **error)
     state->warmup_steps =
         schedule_resumed_warmup_steps(args, rank->max_steps, state->warmup_steps, state->warmup_ratio);
     state->warmup_ratio = args->warmup_ratio;
+    if (rank->setup->spec->task == TASK_DPO &&
+        !(add_starting_adapter(rank, origin, error) && prepare_reference(rank, config, origin, checkpoint, error)))
+        return false;
+    g_clear_pointer(&origin->adapter, safetensors_close);
     return origin_add_checkpoint(origin, rank->model, checkpoint, error) && load_weights(rank, origin, error);
 }
 
@@ -287,8 +308,8 @@ bool rank_open(Trainer *rank, const RankSetup *setup, GError **error)
     rank->n_classes = rank->objective->has_labels ? (int32_t)json_get_int(config, "num_labels") : 0;
     rank->classes = g_new0(ClassCounts, rank->n_classes);
     if (!setup->resume)
-        return start_afresh(rank, &origin, error);
-    if (resume(rank, &origin, error))
+        return start_afresh(rank, config, &origin, error);
+    if (resume(rank, config, &origin, error))
         return true;
     g_prefix_error(error, "cannot resume from %s: ", setup->resume);
     return false;
@@ -298,6 +319,8 @@ void rank_close(Trainer *rank)
 {
     rank->collectives->close(rank->collectives);
     rank->device->release(rank->device, rank->score, sizeof(Score));
+    if (rank->reference)
+        reference_close(rank);
     batcher_free(rank->batcher);
     zero_scheduler_free(rank->zero);
     parameters_free(rank->parameters);

@@ -141,6 +141,7 @@ bool rank_run_rows(Trainer *rank, const RowFile *file, Selection rows, int64_t m
     Matrix logits;
 
     pass.class_logits = rank->classes && !pass.training ? &logits : NULL;
+    pass.preference = pass.preference ?: &rank->preference;
     for (int peer = 0; peer < world_size; peer++) {
         int64_t needed = batcher_count(rank->batcher, file, selection_share(rows, peer, world_size), max_rows);
 
@@ -172,15 +173,20 @@ bool rank_all_reduce(Trainer *rank, double *values, int count, GError **error)
 bool rank_reduce_stats(Trainer *rank, double gradient_squares, StepStats *total, GError **error)
 {
     Device *device = rank->device;
+    size_t bytes = rank->reference ? sizeof(StepStats) : offsetof(StepStats, preference);
 
     device->download(device, &rank->stats.score, rank->score, sizeof(Score));
     device->zero(device, rank->score, sizeof(Score));
+    if (rank->reference) {
+        device->download(device, &rank->stats.preference, rank->preference.score, sizeof(PreferenceScore));
+        device->zero(device, rank->preference.score, sizeof(PreferenceScore));
+    }
     if (!device->check(device, error))
         return false;
 
     rank->stats.gradient_squares = gradient_squares;
     rank->stats.stops = rank->setup->order() == ORDER_STOP;
-    if (!rank_all_reduce(rank, (double *)&rank->stats, sizeof(StepStats) / sizeof(double), error))
+    if (!rank_all_reduce(rank, (double *)&rank->stats, (int)(bytes / sizeof(double)), error))
         return false;
     rank->stopping = rank->stats.stops > 0;
     *total = rank->stats;

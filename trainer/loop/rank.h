@@ -9,6 +9,7 @@
 #include "trainer/loop/reports.h"
 #include "trainer/loop/save.h"
 #include "trainer/metrics/classes.h"
+#include "trainer/ops/pairs.h"
 #include "trainer/parallel/zero_scheduler.h"
 
 typedef struct {
@@ -22,7 +23,8 @@ typedef struct {
 typedef struct {
     Score score;
     double gradient_squares;
-    double stops; /* ranks that have been ordered to stop */
+    double stops;               /* ranks that have been ordered to stop */
+    PreferenceScore preference; /* Only DPO has this, and the other tasks do not reduce it. */
 } StepStats;
 
 /* What the ranks all-reduce before each pass that answers samples. */
@@ -31,6 +33,7 @@ typedef struct {
 } SampleVotes;
 
 typedef struct Samples Samples;
+typedef struct Reference Reference;
 
 typedef struct {
     const RankSetup *setup;
@@ -57,6 +60,8 @@ typedef struct {
     int32_t n_classes;
     Samples *samples; /* Only rank 0 has them. */
     SampleVotes sample_votes;
+    Reference *reference; /* Only DPO has this and the next. */
+    PreferenceLoss preference;
 
     TrainState state;     /* Like the parameters, it is always that of a finished step. */
     int64_t start_step;   /* This attempt began with that step, and need not save it. */

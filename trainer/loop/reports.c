@@ -50,6 +50,15 @@ void report_record(const RankSetup *setup, const MetricRecord *record)
     report(setup, (EngineReport){ENGINE_METRIC, .metric = {line}});
 }
 
+/* The metrics from `first` on are in the order of PreferenceMetric. Returns the main ones in words. */
+static char *record_preference(MetricRecord *record, Metric first, const PreferenceScore *score)
+{
+    for (int i = 0; i < N_PREFERENCE_METRICS; i++)
+        metric_record_set(record, first + i, score->of[i]);
+    return g_strdup_printf("reward accuracy %.4f, margin %.4f", score->of[REWARDS_ACCURACIES],
+                           score->of[REWARDS_MARGINS]);
+}
+
 MetricRecord report_training(const RankSetup *setup, TrainPosition position, TrainingMetrics metrics)
 {
     MetricRecord record = record_at(position);
@@ -58,11 +67,16 @@ MetricRecord report_training(const RankSetup *setup, TrainPosition position, Tra
     metric_record_set(&record, METRIC_GRAD_NORM, metrics.gradient_norm);
     metric_record_set(&record, METRIC_TOKENS_PER_SECOND, metrics.tokens_per_second);
     metric_record_set(&record, METRIC_LOSS_SCALE, metrics.loss_scale);
+
+    g_autofree char *rewards =
+        metrics.preference ? record_preference(&record, METRIC_REWARDS_CHOSEN, metrics.preference) : NULL;
+
     if (setup->rank != 0)
         return record;
-    say("step %" G_GINT64_FORMAT "/%" G_GINT64_FORMAT ": loss %.4f, grad_norm %.3g, lr %.3g, epoch %.2f, %.0f tokens/s",
-        position.step, position.max_steps, metrics.loss, metrics.gradient_norm, metrics.learning_rate, position.epoch,
-        metrics.tokens_per_second);
+    say("step %" G_GINT64_FORMAT "/%" G_GINT64_FORMAT
+        ": loss %.4f, %s%sgrad_norm %.3g, lr %.3g, epoch %.2f, %.0f tokens/s",
+        position.step, position.max_steps, metrics.loss, rewards ?: "", rewards ? ", " : "", metrics.gradient_norm,
+        metrics.learning_rate, position.epoch, metrics.tokens_per_second);
     report_record(setup, &record);
     return record;
 }
@@ -80,6 +94,20 @@ void report_epoch(const RankSetup *setup, TrainPosition position, double loss, d
     report_record(setup, &record);
 }
 
+/* Records the scores that the task has, and returns the main ones in words. */
+static char *record_scores(MetricRecord *record, const EvaluationMetrics *metrics)
+{
+    if (metrics->has_preference)
+        return record_preference(record, METRIC_EVAL_REWARDS_CHOSEN, &metrics->preference);
+    metric_record_set(record, METRIC_EVAL_ACCURACY, metrics->accuracy);
+    if (metrics->has_perplexity) {
+        metric_record_set(record, METRIC_EVAL_PERPLEXITY, exp(metrics->loss));
+        return g_strdup_printf("perplexity %.2f", exp(metrics->loss));
+    }
+    metric_record_set(record, METRIC_EVAL_F1, metrics->f1);
+    return g_strdup_printf("accuracy %.4f, F1 %.4f", metrics->accuracy, metrics->f1);
+}
+
 json_t *report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, const char *checksum,
                           EvaluationMetrics metrics)
 {
@@ -88,18 +116,12 @@ json_t *report_evaluation(const RankSetup *setup, TrainPosition position, const 
     record.eval_set = set;
     record.eval_checksum = checksum;
     metric_record_set(&record, METRIC_EVAL_LOSS, metrics.loss);
-    if (metrics.has_perplexity)
-        metric_record_set(&record, METRIC_EVAL_PERPLEXITY, exp(metrics.loss));
-    else
-        metric_record_set(&record, METRIC_EVAL_F1, metrics.f1);
-    metric_record_set(&record, METRIC_EVAL_ACCURACY, metrics.accuracy);
     metric_record_set(&record, METRIC_EVAL_ROWS, (double)metrics.rows);
     metric_record_set(&record, METRIC_EVAL_RUNTIME, metrics.seconds);
-    if (setup->rank == 0) {
-        g_autofree char *scores = metrics.has_perplexity
-                                      ? g_strdup_printf("perplexity %.2f", exp(metrics.loss))
-                                      : g_strdup_printf("accuracy %.4f, F1 %.4f", metrics.accuracy, metrics.f1);
 
+    g_autofree char *scores = record_scores(&record, &metrics);
+
+    if (setup->rank == 0) {
         say("step %" G_GINT64_FORMAT ": %s loss %.4f, %s, %" G_GINT64_FORMAT " rows in %.1f s", position.step, set,
             metrics.loss, scores, metrics.rows, metrics.seconds);
         report_record(setup, &record);

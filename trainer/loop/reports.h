@@ -26,6 +26,7 @@ typedef struct {
 
 typedef struct {
     double loss, learning_rate, gradient_norm, tokens_per_second, loss_scale;
+    const PreferenceScore *preference; /* DPO's, or NULL */
 } TrainingMetrics;
 
 typedef struct {
@@ -33,6 +34,8 @@ typedef struct {
     int64_t rows;
     bool has_perplexity; /* If not, it is of a classifier, which has an F1. */
     double f1;
+    bool has_preference; /* DPO has this in place of the other scores. */
+    PreferenceScore preference;
 } EvaluationMetrics;
 
 void report_record(const RankSetup *setup, const MetricRecord *record);

@@ -15,6 +15,14 @@ static CODEC(early_stopping_codec, EarlyStopping,
              MEMBERS(REQUIRED(EarlyStopping, rule), REQUIRED(EarlyStopping, step), REQUIRED(EarlyStopping, best),
                      REQUIRED(EarlyStopping, without_gain)));
 
+#define PREFERENCE(metric, name) REQUIRED(PreferenceScore, of[metric], .key = (name))
+
+static CODEC(preference_codec, PreferenceScore,
+             MEMBERS(PREFERENCE(REWARDS_CHOSEN, "rewards/chosen"), PREFERENCE(REWARDS_REJECTED, "rewards/rejected"),
+                     PREFERENCE(REWARDS_ACCURACIES, "rewards/accuracies"),
+                     PREFERENCE(REWARDS_MARGINS, "rewards/margins"), PREFERENCE(LOGPS_CHOSEN, "logps/chosen"),
+                     PREFERENCE(LOGPS_REJECTED, "logps/rejected")));
+
 static bool check(const void *value, GError **error)
 {
     const TrainState *s = value;
@@ -30,6 +38,7 @@ static CODEC(state_codec, TrainState,
                      REQUIRED(TrainState, warmup_ratio), REQUIRED(TrainState, unlogged_loss),
                      REQUIRED(TrainState, unlogged_steps), REQUIRED(TrainState, evaluation_due),
                      REQUIRED(TrainState, epoch_sums, .of = &epoch_sums_codec),
+                     DEFAULTED(TrainState, unlogged_preference, .of = &preference_codec),
                      DEFAULTED(TrainState, scaler, .key = "loss_scaler", .of = &loss_scaler_codec),
                      DEFAULTED(TrainState, early_stopping, .of = &early_stopping_codec)),
              .check = check);

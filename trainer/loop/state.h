@@ -1,6 +1,7 @@
 /* All that a run needs to go on, beside its tensors. Every rank has the same. */
 #pragma once
 
+#include "trainer/device/device.h"
 #include "trainer/loop/early_stopping.h"
 #include "trainer/loop/loss_scaler.h"
 #include "trainer/loop/sampler.h"
@@ -19,6 +20,7 @@ typedef struct {
     double warmup_ratio;
     double unlogged_loss; /* summed over the steps since the last log */
     int64_t unlogged_steps;
+    PreferenceScore unlogged_preference; /* DPO's, summed likewise */
     bool evaluation_due;
     LossScaler scaler;
     EpochSums epoch_sums;

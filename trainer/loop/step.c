@@ -2,7 +2,9 @@
 
 #include <math.h>
 
+#include "trainer/device/preference.h"
 #include "trainer/loop/optimizer.h"
+#include "trainer/loop/reference.h"
 
 bool step_compute(Trainer *rank, double loss_scale, Step *step, GError **error)
 {
@@ -19,11 +21,13 @@ bool step_compute(Trainer *rank, double loss_scale, Step *step, GError **error)
     Pass pass = {.training = true,
                  .dropout_key = random_derive(random_root(rank->args->seed, RANDOM_DROPOUT), state->step),
                  .loss_scale = (float)(loss_scale / targets)};
+    reference_select(rank, rank->train_rows);
     if (!rank_run_rows(rank, rank->train_rows, batch, rank->args->per_device_train_batch_size, pass, error) ||
         !rank_wait_for_peers(rank, error) ||
         !rank_reduce_stats(rank, optimizer_gradient_squares(rank->parameters), &total, error))
         return false;
     step->loss = total.score.loss / targets;
+    step->preference = preference_score_mean(&total.preference, targets);
     step->gradient_norm = sqrt(total.gradient_squares) / loss_scale;
     return true;
 }

@@ -5,9 +5,10 @@
 
 typedef struct {
     double loss, learning_rate, gradient_norm;
-    double loss_scale; /* The scale that the step was computed with. */
-    int64_t tokens;    /* of the global batch */
-    Cursor cursor;     /* The place in the data after that batch. */
+    double loss_scale;          /* The scale that the step was computed with. */
+    int64_t tokens;             /* of the global batch */
+    Cursor cursor;              /* The place in the data after that batch. */
+    PreferenceScore preference; /* DPO's means over that batch. */
 } Step;
 
 /*

@@ -80,6 +80,7 @@ RankSetup rank_setup_of(const EngineSetup *setup)
         .resume = setup->resume,
         .staging = setup->staging,
         .earlier_saves = setup->earlier_saves,
+        .scratch = setup->scratch,
     };
 }
 

@@ -15,7 +15,7 @@ typedef struct {
 
     const TrainSpec *spec;
     int64_t global_batch_size;
-    const char *inputs, *resume, *staging, *earlier_saves; /* These are as in EngineSetup. */
+    const char *inputs, *resume, *staging, *earlier_saves, *scratch; /* These are as in EngineSetup. */
     const char *verdicts; /* The results of a GPU's self-test are kept in this folder. NULL skips the test. */
 
     /* Both may be called from any thread. `report` takes the reference to an encoded EngineReport. */

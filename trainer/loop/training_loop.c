@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "syncset/spec/schedule.h"
+#include "trainer/device/preference.h"
 #include "trainer/loop/evaluation.h"
 #include "trainer/loop/samples.h"
 #include "trainer/loop/step.h"
@@ -78,12 +79,17 @@ static void log_if_due(Trainer *rank, const Step *step, double loss_scale, Throu
     if (!is_due(rank, args->logging_strategy, args->logging_steps, 1) && !may_be_last &&
         !(args->logging_first_step && state->step == 1))
         return;
+
+    PreferenceScore preference = preference_score_mean(&state->unlogged_preference, (double)state->unlogged_steps);
+
     rank->progress.last_logged =
         report_training(rank->setup, rank_position(rank),
                         (TrainingMetrics){state->unlogged_loss / (double)state->unlogged_steps, step->learning_rate,
-                                          step->gradient_norm, tokens_per_second(*unlogged), loss_scale});
+                                          step->gradient_norm, tokens_per_second(*unlogged), loss_scale,
+                                          rank->reference ? &preference : NULL});
     state->unlogged_loss = 0;
     state->unlogged_steps = 0;
+    state->unlogged_preference = (PreferenceScore){0};
     *unlogged = (Throughput){0};
 }
 
@@ -140,6 +146,7 @@ static bool take_step(Trainer *rank, Throughput *unlogged, GError **error)
     state->cursor = step.cursor;
     state->unlogged_loss += step.loss;
     state->unlogged_steps++;
+    preference_score_add(&state->unlogged_preference, &step.preference);
     state->evaluation_due = is_evaluation_scheduled(rank);
 
     Throughput throughput = {step.tokens, g_get_monotonic_time() - began_us};

@@ -1,5 +1,7 @@
 #include "trainer/model/model.h"
 
+#include "trainer/ops/pairs.h"
+
 static const Family *const families[] = {&gpt2_family,      &llama_family,   &mistral_family,     &qwen2_family,
                                          &qwen3_family,     &gemma3_family,  &phi3_family,        &t5_family,
                                          &bert_family,      &roberta_family, &xlm_roberta_family, &distilbert_family,
@@ -82,6 +84,7 @@ void model_run(const Model *model, HeadFunction apply_head, Tape *tape, const Ba
     pass.host_targets = batch->host_targets;
     pass.scored_places = batch->scored_places;
     pass.n_scored = batch->n_scored;
+    pass.pairs = batch->pairs;
     pass.answer_rows = &batch->answer_rows;
     tape_begin(tape, pass);
 
@@ -97,6 +100,8 @@ Tape *model_measure(Model *model, HeadFunction apply_head, const TrainArgs *args
     Tape *tape = tape_new(args->bf16 ? TYPE_BF16 : args->fp16 ? TYPE_F16 : TYPE_F32, capacity.rows);
     Batch batch = {.rows.tokens = capacity.rows, .answer_rows.tokens = capacity.answers};
 
+    batch.pairs = capacity.has_pairs ? &(Pairs){0} : NULL;
+    tape->disables_dropout = args->dpo.disable_dropout;
     tape->answer_capacity = capacity.answers;
     tape->gathers = capacity.gathers;
     tape->on_gpu = on_gpu;

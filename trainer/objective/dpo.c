@@ -1,5 +1,6 @@
 /* Direct preference optimization: of a prompt's two answers, the chosen one is to gain on the rejected one. */
 #include "trainer/objective/objective.h"
+#include "trainer/ops/pairs.h"
 
 static RowKind row_kind(const DataSpec *data)
 {
@@ -21,5 +22,5 @@ const Objective dpo_objective = {
     .row_kind = row_kind,
     .row_extent = extent,
     .row_token = token,
-    .loss = head_loss,
+    .loss = preference_loss,
 };

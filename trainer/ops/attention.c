@@ -1,6 +1,51 @@
 /* Attention on the tape, with a key-value cache for inference. */
 #include "trainer/ops/inference.h"
 #include "trainer/ops/ops.h"
+#include "trainer/ops/pairs.h"
+
+static Matrix take_for_keys(Tape *t, Matrix like)
+{
+    void *room = tape_take(t, 2 * t->token_capacity * like.columns * type_bytes(like.type));
+
+    return matrix_dense(room, like.type, t->pass.pairs->key_rows.tokens, like.columns);
+}
+
+static Matrix gather_keys(Tape *t, Matrix of_tokens)
+{
+    Matrix keys = take_for_keys(t, of_tokens);
+
+    LAUNCH(t, embed, &(EmbedArgs){of_tokens, keys, t->pass.pairs->key_tokens});
+    return keys;
+}
+
+static void sum_key_gradients(Tape *t, Matrix of_keys, Matrix of_tokens)
+{
+    LAUNCH(t, embed, &(EmbedArgs){of_keys, of_tokens, t->pass.pairs->own_keys});
+    of_tokens.accumulate = true;
+    LAUNCH(t, embed, &(EmbedArgs){of_keys, of_tokens, t->pass.pairs->shared_keys});
+    tape_release(t, of_keys.data);
+}
+
+/* The copies are made again on the way back, which costs less than keeping them. */
+static void attend_in_pairs(Tape *t, const AttentionArgs *args, bool is_backward)
+{
+    AttentionArgs whole = *args;
+
+    whole.key_rows = &t->pass.pairs->key_rows;
+    whole.k = gather_keys(t, args->k);
+    whole.v = gather_keys(t, args->v);
+    if (is_backward) {
+        whole.dk = take_for_keys(t, args->dk);
+        whole.dv = take_for_keys(t, args->dv);
+        LAUNCH(t, attention_backward, &whole);
+        sum_key_gradients(t, whole.dk, args->dk);
+        sum_key_gradients(t, whole.dv, args->dv);
+    } else {
+        LAUNCH(t, attention, &whole);
+    }
+    tape_release(t, whole.k.data);
+    tape_release(t, whole.v.data);
+}
 
 static void attend_backward(Tape *t, TapeNode *node)
 {
@@ -21,7 +66,10 @@ static void attend_backward(Tape *t, TapeNode *node)
     args->bias = optional_floats(t, node->attention.bias);
     if (node->attention.bias)
         args->dbias = weight_gradient_zeroed(t, node->attention.bias);
-    LAUNCH(t, attention_backward, args);
+    if (t->pass.pairs)
+        attend_in_pairs(t, args, true);
+    else
+        LAUNCH(t, attention_backward, args);
 }
 
 /* Puts the new tokens in the next part of the cache, and returns that part. */
@@ -88,7 +136,10 @@ Tensor *attend(Tape *t, const Attention *attention, Heads q, Heads k, Heads v, c
                                            .stats = node->saved};
     if (t->pass.inference)
         recall_keys(t, &node->attention.args);
-    LAUNCH(t, attention, &node->attention.args);
+    if (t->pass.pairs)
+        attend_in_pairs(t, &node->attention.args, false);
+    else
+        LAUNCH(t, attention, &node->attention.args);
     return &node->output;
 }
 

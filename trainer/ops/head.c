@@ -1,5 +1,5 @@
 /* The output head. It is fused with the loss, so that the logits of a whole batch never exist at once. */
-#include "trainer/ops/ops.h"
+#include "trainer/ops/head.h"
 
 /* Enough for the matmuls to run at full speed; GPT-2's logits for as many take 50 MB in bf16. */
 #define HEAD_CHUNK_TOKENS 512
@@ -41,55 +41,82 @@ static int64_t skip_unscored(Tape *t, int64_t first, int64_t tokens, int64_t blo
     return first + count;
 }
 
-/* `dx` has no data unless the pass trains. */
-static void score_tokens(Tape *t, const Linear *layer, Matrix x, Matrix dx, const int32_t *targets)
-{
-    Weight *head = layer->weight;
-    int64_t chunk = MIN(t->on_gpu ? GPU_HEAD_CHUNK_TOKENS : HEAD_CHUNK_TOKENS, t->token_capacity);
-    int64_t stride = round_up(head->rows, LOGITS_ALIGNMENT);
-    void *room = tape_take(t, chunk * stride * type_bytes(t->compute_type));
-    Score *row_scores = tape_take(t, chunk * sizeof(Score));
-    Matrix w = weight_values(t, head, t->compute_type);
-    const float *bias = optional_floats(t, layer->bias).data;
-    int64_t tokens = x.rows, block = MAX(chunk / BLOCKS_A_CHUNK, 1);
-    int64_t first = skip_unscored(t, 0, tokens, block, dx);
-
-    while (first < tokens && (first == 0 || !t->skipping)) {
-        int64_t count = count_alike(t->pass.host_targets, first, MIN(chunk, tokens - first), block, true);
-        Matrix inputs = matrix_rows(x, first, count);
-        Matrix logits = matrix_columns(matrix_dense(room, t->compute_type, count, stride), 0, head->rows);
-
-        LAUNCH(t, matmul, &(MatmulArgs){inputs, w, logits, .b_transposed = true, .bias = bias});
-        LAUNCH(t, cross_entropy,
-               &(CrossEntropyArgs){logits, targets + first, t->pass.training ? t->pass.loss_scale : 0, row_scores,
-                                   t->pass.score});
-        if (t->pass.training)
-            matmul_backward(t, layer, inputs, logits, matrix_rows(dx, first, count));
-        first = skip_unscored(t, first + count, tokens, block, dx);
-    }
-    tape_release(t, room);
-    tape_release(t, row_scores);
-}
-
 /*
  * A conversation's turns are shorter than a block, so its scored tokens are gathered instead. A tape that has room for
  * that takes it in every pass, because a pass must ask for the buffers that were measured.
  */
-void head_loss(Tape *t, const Linear *layer, Tensor *x, const int32_t *targets)
+HeadChunks head_chunks_begin(Tape *t, const Linear *layer, Tensor *x)
 {
     const int32_t *places = t->pass.scored_places;
     Matrix dx = t->pass.training ? tensor_gradient(t, x) : (Matrix){0};
     Matrix scored = t->gathers ? tape_take_matrix(t, x->value.type, t->pass.n_scored, x->value.columns) : (Matrix){0};
     Matrix dscored = t->gathers && dx.data ? tape_take_matrix(t, dx.type, scored.rows, scored.columns) : (Matrix){0};
+    int64_t tokens = MIN(t->on_gpu ? GPU_HEAD_CHUNK_TOKENS : HEAD_CHUNK_TOKENS, t->token_capacity);
+    int64_t classes = layer->weight->rows, stride = round_up(classes, LOGITS_ALIGNMENT);
+    void *room = tape_take(t, tokens * stride * type_bytes(t->compute_type));
+    HeadChunks chunks = {layer,
+                         places ? scored : x->value,
+                         places ? dscored : dx,
+                         tokens,
+                         .logits = matrix_columns(matrix_dense(room, t->compute_type, tokens, stride), 0, classes),
+                         .whole_dx = dx,
+                         .gathered = {scored.data, dscored.data}};
 
     if (places)
         LAUNCH(t, embed, &(EmbedArgs){x->value, scored, places});
-    score_tokens(t, layer, places ? scored : x->value, places ? dscored : dx, targets);
-    if (places && dx.data) {
+    chunks.weight = weight_values(t, layer->weight, t->compute_type);
+    chunks.bias = optional_floats(t, layer->bias).data;
+    return chunks;
+}
+
+Matrix head_chunk_logits(Tape *t, const HeadChunks *chunks, int64_t first, int64_t count)
+{
+    Matrix logits = matrix_rows(chunks->logits, 0, count);
+
+    LAUNCH(t, matmul,
+           &(MatmulArgs){matrix_rows(chunks->x, first, count), chunks->weight, logits, .b_transposed = true,
+                         .bias = chunks->bias});
+    return logits;
+}
+
+void head_chunk_backward(Tape *t, const HeadChunks *chunks, int64_t first, Matrix dlogits)
+{
+    matmul_backward(t, chunks->layer, matrix_rows(chunks->x, first, dlogits.rows), dlogits,
+                    matrix_rows(chunks->dx, first, dlogits.rows));
+}
+
+void head_chunks_end(Tape *t, const HeadChunks *chunks)
+{
+    Matrix dx = chunks->whole_dx;
+
+    if (t->pass.scored_places && dx.data) {
         zero_unless_accumulated(t, dx);
         dx.accumulate = true;
-        LAUNCH(t, embed_backward, &(EmbedArgs){dx, dscored, places});
+        LAUNCH(t, embed_backward, &(EmbedArgs){dx, chunks->dx, t->pass.scored_places});
     }
-    tape_release(t, scored.data);
-    tape_release(t, dscored.data);
+    tape_release(t, chunks->logits.data);
+    tape_release(t, chunks->gathered[0]);
+    tape_release(t, chunks->gathered[1]);
+}
+
+void head_loss(Tape *t, const Linear *layer, Tensor *x, const int32_t *targets)
+{
+    HeadChunks chunks = head_chunks_begin(t, layer, x);
+    Score *row_scores = tape_take(t, chunks.tokens * sizeof(Score));
+    int64_t tokens = chunks.x.rows, block = MAX(chunks.tokens / BLOCKS_A_CHUNK, 1);
+    int64_t first = skip_unscored(t, 0, tokens, block, chunks.dx);
+
+    while (first < tokens && (first == 0 || !t->skipping)) {
+        int64_t count = count_alike(t->pass.host_targets, first, MIN(chunks.tokens, tokens - first), block, true);
+        Matrix logits = head_chunk_logits(t, &chunks, first, count);
+
+        LAUNCH(t, cross_entropy,
+               &(CrossEntropyArgs){logits, targets + first, t->pass.training ? t->pass.loss_scale : 0, row_scores,
+                                   t->pass.score});
+        if (t->pass.training)
+            head_chunk_backward(t, &chunks, first, logits);
+        first = skip_unscored(t, first + count, tokens, block, chunks.dx);
+    }
+    tape_release(t, row_scores);
+    head_chunks_end(t, &chunks);
 }

@@ -1,6 +1,7 @@
 /* Rotary position embedding on the tape, alone or after a norm of each head. */
 #include "trainer/ops/inference.h"
 #include "trainer/ops/ops.h"
+#include "trainer/ops/pairs.h"
 
 /*
  * A row is long or short by its own length, so that no result depends on what else is in its batch. A text that is read
@@ -11,6 +12,8 @@ static RopeArgs rope_args(const Tape *t, const Rope *rope, Matrix x, Matrix y, c
     const Sequence *cached = t->pass.inference ? t->pass.inference->sequences : NULL;
     RopeArgs args = {x, y, rope, *rows, .long_from = rope->longest_short_row ? rope->longest_short_row + 1 : 0};
 
+    if (t->pass.pairs)
+        args.rows.starts = t->pass.pairs->key_rows.starts;
     if (cached && cached->added == rows) {
         args.rows.starts = cached->so_far.starts;
         args.rows.ends = cached->text_ends;

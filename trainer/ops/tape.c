@@ -250,7 +250,7 @@ Matrix weight_gradient_zeroed(Tape *tape, Weight *weight)
 Dropout tape_dropout(Tape *tape, double probability)
 {
     return dropout_at(random_derive(tape->pass.dropout_key, tape->dropout_sites++),
-                      tape->pass.training ? probability : 0);
+                      tape->pass.training && !tape->disables_dropout ? probability : 0);
 }
 
 TapeNode *tape_record_like(Tape *t, void (*backward)(Tape *, TapeNode *), NumberType type, Tensor *x)

@@ -11,6 +11,8 @@
 
 typedef struct Tape Tape;
 typedef struct Inference Inference;
+typedef struct Pairs Pairs;
+typedef struct PreferenceLoss PreferenceLoss;
 
 /* [tokens, width] */
 typedef struct {
@@ -94,6 +96,8 @@ typedef struct {
         *scored_places; /* Optional, on the device: the head takes only these tokens, and the targets are theirs. */
     int64_t n_scored;
     Matrix *class_logits; /* Optional: a classifier that does not train leaves its fp32 logits here. */
+    const Pairs *pairs; /* Optional: the rows come in pairs, which share a prompt. This and the next are in pairs.h. */
+    const PreferenceLoss *preference;
 } Pass;
 
 typedef struct {
@@ -116,7 +120,8 @@ struct Tape {
     NumberType compute_type;                 /* of the operands of matmuls */
     int64_t token_capacity, answer_capacity; /* the second is no larger */
     bool gathers;                            /* A pass may have `scored_places`. */
-    bool on_gpu;                             /* known while measuring too */
+    bool disables_dropout;
+    bool on_gpu;                 /* known while measuring too */
     bool recomputes;             /* keeps only each block's result, and runs the block again on the way back */
     AccessSchedule schedules[2]; /* As measured. Index 1 is for passes that train. */
     Pass pass;

@@ -28,6 +28,7 @@ static cudaEvent_t record_event(Cuda *cuda)
 // clang-format off
 #define PLAIN_KERNELS(F) \
     F(mean_pool, PoolArgs) F(mean_pool_backward, PoolArgs) \
+    F(preference, PreferenceArgs) F(scale_rows, ScaleRowsArgs) \
     F(embed, EmbedArgs) F(embed_backward, EmbedArgs) F(column_sums, ColumnSumsArgs) F(add_dropout, AddDropoutArgs) \
     F(layer_norm, NormArgs) F(layer_norm_backward, NormArgs) F(activate, ActivateArgs) \
     F(activate_backward, ActivateArgs) F(rope, RopeArgs) F(attention, AttentionArgs) \

@@ -23,12 +23,15 @@ typedef struct {
     const int32_t *host_targets;  /* The same in host memory, or NULL. */
     const int32_t *scored_places; /* Optional: the head takes only these tokens, and the targets are theirs. */
     int64_t n_scored;
+    const Pairs *pairs; /* Optional: the rows come in pairs, which share a prompt. */
 } Batch;
 
 /* A number of tokens for each side of a Batch. */
 typedef struct {
     int64_t rows, answers;
-    bool gathers; /* In a capacity: there is room to gather the scored tokens for the head. */
+    bool gathers;               /* In a capacity: there is room to gather the scored tokens for the head. */
+    bool has_pairs;             /* In a capacity: the batches are of Pairs. */
+    int32_t longest_short_text; /* With those, the model's. A short text and a long one share no prompt. */
 } BatchExtent;
 
 /* A forward pass stops before the head, because the logits of a whole batch would be its largest tensor. */

@@ -1,0 +1,99 @@
+#include "trainer/objective/reference_logps.h"
+
+#include <fcntl.h>
+#include <math.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "syncset/checkpoint/safetensors.h"
+
+/* With the model's checksum after it, this names an empty tensor. */
+#define MODEL_PREFIX "model:"
+
+static void table_free(void *table)
+{
+    g_free(((LogpsTable *)table)->values);
+    g_free(table);
+}
+
+ReferenceLogps *reference_logps_new(Checksum model)
+{
+    return NEW(ReferenceLogps, model, g_ptr_array_new_with_free_func(table_free));
+}
+
+void reference_logps_free(ReferenceLogps *logps)
+{
+    g_ptr_array_unref(logps->tables);
+    g_free(logps);
+}
+
+float *reference_logps_table(ReferenceLogps *logps, Checksum rows_checksum, int64_t rows)
+{
+    FOR_EACH (LogpsTable, table, logps->tables)
+        if (g_str_equal(table->rows_checksum.hex, rows_checksum.hex))
+            return table->values;
+
+    float *values = g_new(float, 2 * rows);
+
+    for (int64_t i = 0; i < 2 * rows; i++)
+        values[i] = NAN;
+    g_ptr_array_add(logps->tables, NEW(LogpsTable, rows_checksum, rows, values));
+    return values;
+}
+
+bool reference_logps_read(ReferenceLogps *logps, const char *path, GError **error)
+{
+    g_autoptr(Safetensors) file = safetensors_open(path, error);
+
+    if (!file)
+        return false;
+    for (size_t i = 0; i < safetensors_count(file); i++)
+        if (g_str_has_prefix(safetensors_at(file, i)->name, MODEL_PREFIX))
+            g_strlcpy(logps->model.hex, safetensors_at(file, i)->name + strlen(MODEL_PREFIX), sizeof logps->model.hex);
+    FOR_EACH (LogpsTable, table, logps->tables) {
+        const StoredTensor *stored = safetensors_find(file, table->rows_checksum.hex);
+
+        if (stored && stored->elements != 2 * table->rows)
+            return fail(error, SPIN_ERROR_DAMAGED, "%s does not have two numbers for each row", path);
+        if (stored && !safetensors_read(file, stored, 0, stored->elements, table->values, error))
+            return false;
+    }
+    return true;
+}
+
+static bool write_tables(const ReferenceLogps *logps, const char *path, GError **error)
+{
+    g_autofree char *model = g_strconcat(MODEL_PREFIX, logps->model.hex, NULL);
+    g_autofree StoredTensor *tensors = g_new(StoredTensor, logps->tables->len + 1);
+    size_t count = 0;
+    Blob written;
+
+    tensors[count++] = (StoredTensor){model, .dimensions = 1};
+    FOR_EACH (LogpsTable, table, logps->tables)
+        tensors[count++] = (StoredTensor){table->rows_checksum.hex, .dimensions = 2, {table->rows, 2}, 2 * table->rows};
+
+    g_autoptr(SafetensorsWriter) writer = safetensors_writer_new(path, tensors, count, error);
+
+    FOR_EACH (LogpsTable, table, logps->tables)
+        if (!writer || !safetensors_writer_add(writer, table->values, 2 * table->rows, error))
+            return false;
+    return writer && safetensors_writer_finish(writer, &written, error);
+}
+
+/* Several ranks may write one file at once, so each has a draft of its own. */
+Fd reference_logps_write(const ReferenceLogps *logps, const char *path, GError **error)
+{
+    g_autofree char *unique = g_uuid_string_random(), *draft = g_strjoin(".", path, unique, NULL);
+
+    if (!write_tables(logps, draft, error))
+        return -1;
+
+    Fd written = open(draft, O_RDONLY | O_CLOEXEC);
+
+    if (written >= 0 && rename(draft, path) == 0)
+        return written;
+    fail_errno(error, "cannot write %s", path);
+    fd_close(&written);
+    unlink(draft);
+    return -1;
+}
