@@ -41,3 +41,18 @@ test_trainer() {
   under_torchrun script.py runs/torchrun
   same_weights job torchrun
 }
+
+test_the_example_for_refused_models() {
+  cp "$tests"/../examples/transformers/* .
+  training stand-in 1 'max_steps: 1'
+  run_job stand-in
+  python3 -c 'import sys, transformers as t
+config = t.MixtralConfig(vocab_size=257, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2, num_key_value_heads=2)
+t.MixtralForCausalLM(config).save_pretrained(sys.argv[1])' experts
+  cp runs/stand-in/tokenizer*.json experts
+  sed -i "s|Qwen/[^,]*|$PWD/experts|" job.yaml
+  spinctl apply job.yaml
+  succeeds transformers
+  same "$(jq -r .model_type runs/transformers/config.json)" mixtral
+  compgen -G 'runs/transformers/checkpoint-*'
+}

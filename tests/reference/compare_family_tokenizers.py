@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Checks the tokenizers of Qwen3, Gemma 3, Phi-3 and Phi-4 against Transformers, and exits with 1 on a difference.
 
-Each is a stand-in with the published one's steps, class, flags and kinds of added tokens, and with TRL's copy of its chat
-template. A tiny model learns one conversation. Spin's ids must be AutoTokenizer's, on the source and on the result, and
-both Spin and Transformers must stop at the end of the answer.
+Each is a stand-in with the published one's steps, class, flags and kinds of added tokens, and with TRL's copy of its
+chat template. A tiny model learns one conversation. Spin's ids must be AutoTokenizer's, on the source and on the
+result, and both Spin and Transformers must stop at the end of the answer.
 """
 
 import argparse
@@ -115,9 +115,9 @@ def conversation(question: str, answer: str) -> list[Json]:
 
 
 def agrees(programs: Path, folder: Path) -> bool:
-    def run(program: str, *words: object) -> str:
+    def run(program: str, *words: object, typed: str = "") -> str:
         environment = {"SPIN_HOME": str(folder.parent / "home"), "SPIN_CUDA_MODULE": ""}
-        return subprocess.check_output([programs / program, *map(str, words)], text=True, env=environment)
+        return subprocess.check_output([programs / program, *map(str, words)], input=typed, text=True, env=environment)
 
     def write_job(rows: list[list[Json]]) -> Path:
         (folder / "rows.jsonl").write_text("".join(json.dumps({"messages": row}) + "\n" for row in rows))
@@ -142,7 +142,7 @@ def agrees(programs: Path, folder: Path) -> bool:
         "the source's ids": ours == source.apply_chat_template(rows, return_dict=False),
         "the result's ids": ours == saved.apply_chat_template(rows, return_dict=False),
         "Transformers stops": answer.endswith(ANSWER),
-        "Spin stops": run("spinctl", "generate", result, "--chat", "--prompt", QUESTION).strip() == answer.strip(),
+        "Spin stops": run("spinctl", "chat", result, "--greedy", typed=QUESTION).strip() == answer.strip(),
     }
     print(f"{folder.name}:", ", ".join(f"{what} {'yes' if ok else 'NO'}" for what, ok in verdicts.items()), flush=True)
     return all(verdicts.values())

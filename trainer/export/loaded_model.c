@@ -44,8 +44,10 @@ static bool open_adapter(LoadedModel *loaded, Hub *hub, const char *base, GError
 static bool open_tokenizer(LoadedModel *loaded, GError **error)
 {
     const ModelFolder *folder = loaded_model_folder_of(loaded, TOKENIZER_FILE);
+    g_autoptr(json_t) config = model_folder_config(folder, NULL);
+    TokenizerUse use = {json_get_string(config, "model_type")};
 
-    return !tokenizer_folder_has_one(folder) || (loaded->tokenizer = tokenizer_folder_open(folder, error));
+    return !tokenizer_folder_has_one(folder) || (loaded->tokenizer = tokenizer_folder_open_for(folder, use, error));
 }
 
 /* PEFT does not record how many labels its classifier had. */

@@ -45,11 +45,6 @@ TokenizerBundle *tokenizer_folder_open_for(const ModelFolder *folder, TokenizerU
     return tokenizer;
 }
 
-TokenizerBundle *tokenizer_folder_open(const ModelFolder *folder, GError **error)
-{
-    return tokenizer_folder_open_for(folder, (TokenizerUse){0}, error);
-}
-
 bool tokenizer_borrow_chat_template(TokenizerBundle *tokenizer, Hub *hub, const char *from, GError **error)
 {
     ModelFolder folder;

@@ -5,9 +5,8 @@
 #include "trainer/tokenizer/bundle.h"
 
 bool tokenizer_folder_has_one(const ModelFolder *folder);
-/* These download the tokenizer's files, if need be, and open them. */
+/* Downloads the tokenizer's files, if need be, and opens them. */
 TokenizerBundle *tokenizer_folder_open_for(const ModelFolder *folder, TokenizerUse use, GError **error);
-TokenizerBundle *tokenizer_folder_open(const ModelFolder *folder, GError **error);
 /* Gives the tokenizer the chat template of `from`: the absolute path of a file or a folder, or an id on the Hub. */
 bool tokenizer_borrow_chat_template(TokenizerBundle *tokenizer, Hub *hub, const char *from, GError **error);
 /* Then adds the tokens that the template writes and that the model there has, such as "<|im_end|>". */

@@ -1,6 +1,8 @@
 /* Finds the model, its tokenizer and its weights, and settles its configuration. */
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "syncset/base/files.h"
 #include "trainer/export/tokenizer_folder.h"
 #include "trainer/model/config.h"
 #include "trainer/model/families/labels.h"
@@ -133,22 +135,47 @@ static void name_model_inputs(Preparation *work)
                              json_pack("[ss*s]", "input_ids", has_types ? "token_type_ids" : NULL, "attention_mask"));
 }
 
+/* Every refusal of a model type or a variant has these words, unlike that of a mistake in a configuration. */
+static bool is_unsupported(const GError *fault)
+{
+    return fault && strstr(fault->message, "not supported");
+}
+
+/* The manual is installed beside the schemas. */
+static bool refuse_config(const GError *fault, GError **error)
+{
+    g_autofree char *link = sibling_program("schemas/../docs/commands.md"), *page = realpath(link, NULL);
+
+    if (!is_unsupported(fault))
+        return fail(error, fault->code, "model: %s", fault->message);
+    return fail(error, fault->code,
+                "model: %s. To train it with Transformers, run it as a \"command\": see \"A model that the engine "
+                "refuses\" in %s",
+                fault->message, page ?: "docs/commands.md");
+}
+
 bool preparation_resolve_model(Preparation *work, GError **error)
 {
     g_autoptr(json_t) stored = NULL;
+    g_autoptr(GError) fault = NULL;
 
-    if (!find_model(work, error) || !read_stored_config(work, &stored, error) || !find_tokenizer(work, error) ||
-        !open_tokenizer(work, stored, error))
+    if (!find_model(work, error) || !read_stored_config(work, &stored, error))
         return false;
+    if (!find_tokenizer(work, error) || !open_tokenizer(work, stored, error)) {
+        /* It would be no use to mend the tokenizer of a model that is refused too. */
+        json_decref(model_config_resolve(stored, work->spec.model.config, &(Vocabulary){1, UNSET}, &fault));
+        if (!is_unsupported(fault))
+            return false;
+        g_clear_error(error);
+        return refuse_config(fault, error);
+    }
 
     int32_t end_of_text = work->tokenizer->end_of_text;
     Vocabulary vocabulary = {tokenizer_size(work->tokenizer->tokenizer), end_of_text == NO_TOKEN ? UNSET : end_of_text};
 
-    work->config = model_config_resolve(stored, work->spec.model.config, &vocabulary, error);
-    if (!work->config) {
-        g_prefix_error(error, "model: ");
-        return false;
-    }
+    work->config = model_config_resolve(stored, work->spec.model.config, &vocabulary, &fault);
+    if (!work->config)
+        return refuse_config(fault, error);
     work->stored_config = json_incref(stored);
     preparation_adopt_special_ids(work, work->config);
     name_model_inputs(work);

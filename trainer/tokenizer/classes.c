@@ -121,6 +121,8 @@ static const TokenizerClass classes[] = {
      "{\"bos_token\": \"<|endoftext|>\", \"unk_token\": \"<|endoftext|>\"}"},
     {"Qwen2Tokenizer", .apply = apply_prefix_space,
      "{\"unk_token\": \"<|endoftext|>\", \"pad_token\": \"<|endoftext|>\"}"},
+    {"GemmaTokenizer", .defaults = "{\"bos_token\": \"<bos>\", \"eos_token\": \"<eos>\", \"unk_token\": \"<unk>\", "
+                                   "\"pad_token\": \"<pad>\", \"mask_token\": \"<mask>\", \"padding_side\": \"left\"}"},
     {"T5Tokenizer", "normalizer", "Precompiled", NULL,
      "{\"eos_token\": \"</s>\", \"unk_token\": \"<unk>\", \"pad_token\": \"<pad>\"}"},
     {"LlamaTokenizer", .apply = apply_llama,
