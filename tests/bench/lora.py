@@ -1,4 +1,4 @@
-"""One LoRA step of 1 x 512 tokens on a random model of Llama-7B's shape, in 8 or 4 bits, with gradient checkpointing."""
+"""One LoRA step of 1 x 512 tokens on a random, quantized model of Llama-7B's shape, with gradient checkpointing."""
 
 import argparse
 import json
