@@ -134,14 +134,20 @@ static void prefetch_later_b(Worker *me, int row)
         packing_prefetch(&me->b, &me->w->prefetches, part + 1, parts);
 }
 
+/* Whether tiles can go between the registers and this strip of c with no copy in between. */
+static bool takes_tiles(const Matrix *c)
+{
+    return (c->type == TYPE_F32 || is_paired(c)) && c->rows == TILE_ROWS && c->columns % LANES == 0;
+}
+
 /* Where the sums of a strip of c are kept from slab to slab. */
 static Matrix sums_for(const Worker *me, Matrix c, int row)
 {
-    if (c.type == TYPE_F32 && c.rows == TILE_ROWS && c.columns % LANES == 0)
+    if (c.type == TYPE_F32 && takes_tiles(&c))
         return c;
 
     float *sums = me->patch->slabs > 1 ? me->patch->sums[me->block.band][row] : me->w->sums[0][0];
-    return (Matrix){sums, TYPE_F32, c.rows, c.columns, BAND, c.accumulate};
+    return (Matrix){sums, TYPE_F32, c.rows, c.columns, BAND};
 }
 
 static void multiply_rows(Worker *me, int row)
@@ -160,20 +166,23 @@ static void multiply_rows(Worker *me, int row)
     prefetch_later_a(me, row);
     prefetch_later_b(me, row);
 
-    for (int i = 0; apart && first && c.accumulate && i < c.rows; i++)
+    bool is_direct = takes_tiles(&c);
+    for (int i = 0; !is_direct && first && c.accumulate && i < c.rows; i++)
         span_copy(&c, i, 0, c.columns, matrix_at(&sums, i, 0));
-    sums.accumulate |= !first;
 
     Strip strip = {.a = w->a[row / TILE_ROWS],
                    .b = w->b[me->turn],
                    .bias = first && args->bias ? w->bias : NULL,
-                   .c = sums,
+                   .earlier = first && !c.accumulate ? (Matrix){0}
+                              : first && is_direct   ? c
+                                                     : sums,
+                   .c = last && is_direct ? c : sums,
                    .depth = words_for(&args->a, me->block.depth.count),
                    .a_transposed = args->a_transposed,
                    .paired = is_paired(&args->a)};
     FOR_ISA(multiply_strip)(&strip, &w->prefetches);
     c.accumulate = false;
-    for (int i = 0; apart && last && i < c.rows; i++)
+    for (int i = 0; !is_direct && last && i < c.rows; i++)
         span_store(&c, i, 0, c.columns, matrix_at(&sums, i, 0));
 
     packing_catch_up(&me->a);

@@ -133,7 +133,8 @@ static inline void pack_at_once(Packing p)
 typedef struct {
     const float *a, *b;
     const float *bias; /* or NULL */
-    Matrix c;          /* fp32 */
+    /* c = a b + bias + earlier, where that has data. Each is fp32, or of a type that is_paired(). */
+    Matrix earlier, c;
     int depth;         /* in words */
     bool a_transposed, paired;
 } Strip;

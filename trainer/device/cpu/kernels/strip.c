@@ -1,6 +1,10 @@
 /* The innermost loops of a matmul, where nearly all of a training step is spent. */
 #include "trainer/device/cpu/kernels/panels.h"
 
+#ifdef __AVX512BF16__
+#include <immintrin.h>
+#endif
+
 /* Steps of the depth from one prefetch to the next. A narrow vector's step is short, and has few instructions to spare.
  */
 #define STEPS_PER_PREFETCH (LANES == 16 ? 2 : 8)
@@ -31,19 +35,35 @@ SCALAR void add_step(Tile sums, int vectors, Form form, const float *a, const fl
         sums[i][j] = multiply_add_words(form.paired, a[i * form.row_step], ((const Vector *)b)[j], sums[i][j]);
 }
 
-SCALAR void store_tile(const Strip *s, int column, int vectors, Tile sums)
+SCALAR void add_earlier(Matrix earlier, int column, int vectors, Tile sums)
 {
-    float *c = (float *)s->c.data + column;
-    int64_t stride = s->c.stride;
+#ifdef __AVX512BF16__
+    if (earlier.type == TYPE_BF16) {
+        FOR_TILE (i, TILE_ROWS, j, vectors) {
+            const __m256i *halves = (const __m256i *)((uint16_t *)earlier.data + i * earlier.stride + column);
 
-    if (s->bias)
-        FOR_TILE (i, TILE_ROWS, j, vectors)
-            sums[i][j] += ((const Vector *)(s->bias + column))[j];
-    if (s->c.accumulate)
-        FOR_TILE (i, TILE_ROWS, j, vectors)
-            sums[i][j] += ((Vector *)(c + i * stride))[j];
+            sums[i][j] += (Vector)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(halves + j)), 16);
+        }
+        return;
+    }
+#endif
     FOR_TILE (i, TILE_ROWS, j, vectors)
-        ((Vector *)(c + i * stride))[j] = sums[i][j];
+        sums[i][j] += ((Vector *)((float *)earlier.data + i * earlier.stride + column))[j];
+}
+
+/* The instruction rounds as bf16_round() does, but takes a subnormal number for 0, as multiplying pairs does. */
+SCALAR void store_tile(Matrix c, int column, int vectors, Tile sums)
+{
+#ifdef __AVX512BF16__
+    if (c.type == TYPE_BF16) {
+        FOR_TILE (i, TILE_ROWS, j, vectors)
+            _mm256_storeu_si256((__m256i *)((uint16_t *)c.data + i * c.stride + column) + j,
+                                (__m256i)_mm512_cvtneps_pbh((__m512)sums[i][j]));
+        return;
+    }
+#endif
+    FOR_TILE (i, TILE_ROWS, j, vectors)
+        ((Vector *)((float *)c.data + i * c.stride + column))[j] = sums[i][j];
 }
 
 /* The first `vectors` of a tile. */
@@ -63,7 +83,12 @@ SCALAR void multiply_tile(const Strip *s, int column, int vectors, Form form, Fe
     }
     for (int k = 0; k < s->depth % STEPS_PER_PREFETCH; k++, a += form.depth_step, b += TILE_COLUMNS)
         add_step(sums, vectors, form, a, b);
-    store_tile(s, column, vectors, sums);
+    if (s->bias)
+        FOR_TILE (i, TILE_ROWS, j, vectors)
+            sums[i][j] += ((const Vector *)(s->bias + column))[j];
+    if (s->earlier.data)
+        add_earlier(s->earlier, column, vectors, sums);
+    store_tile(s->c, column, vectors, sums);
 }
 
 SCALAR void multiply_tiles(const Strip *s, Form form, Fetcher fetcher)
