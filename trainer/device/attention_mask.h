@@ -46,7 +46,8 @@ PORTABLE TokenRange queries_seeing(AttentionMask mask, int first_key, int count)
 
 PORTABLE bool sees(AttentionMask mask, int query, int key)
 {
-    return query < mask.queries && key < mask.keys && key - query >= mask.lowest && key - query <= mask.highest;
+    return query < mask.queries && key < mask.keys &&
+           (unsigned)(key - query - mask.lowest) <= (unsigned)(mask.highest - mask.lowest);
 }
 
 /* Some queries against some keys. Either may go past the row's end, where nothing is seen. */
@@ -65,5 +66,5 @@ PORTABLE bool hides_all(AttentionMask mask, ScoreTile tile)
 {
     TokenRange seen = keys_seen(mask, tile.first_query, tile.queries);
 
-    return tile.first_query >= mask.queries || tile.first_key >= seen.end || tile.first_key + tile.keys <= seen.first;
+    return tile.first_key >= seen.end || tile.first_key + tile.keys <= seen.first;
 }

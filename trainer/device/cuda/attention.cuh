@@ -24,7 +24,7 @@ template <typename Number, int RESULT_COLUMNS, int TILE_TOKENS> struct Shape {
     using Element = Number;
     static constexpr int COLUMNS = RESULT_COLUMNS, TILE = TILE_TOKENS;
     static constexpr bool IS_NARROW = sizeof(Number) == 2 && COLUMNS == PANEL_COLUMNS; /* never cut */
-    static constexpr bool IS_WIDE = COLUMNS > 2 * PANEL_COLUMNS; /* shared memory holds two blocks at most */
+    static constexpr bool IS_WIDE = COLUMNS > 2 * PANEL_COLUMNS; /* no registers are left for a bias */
 };
 
 /*
@@ -40,7 +40,7 @@ template <int RESULTS, typename Run> void with_shape(const AttentionArgs *args, 
         run(Shape<float, PANEL_COLUMNS, 16>());
     else if (width <= PANEL_COLUMNS)
         run(Shape<uint16_t, PANEL_COLUMNS, 64>());
-    else if (width > 2 * PANEL_COLUMNS && width <= MOST_COLUMNS)
+    else if (width > 2 * PANEL_COLUMNS && width <= MOST_COLUMNS && !args->bias.data)
         run(Shape<uint16_t, MOST_COLUMNS, 32>());
     else
         run(Shape<uint16_t, 2 * PANEL_COLUMNS, 32>());
@@ -64,6 +64,7 @@ struct Problem {
     AttentionArgs args; /* its pointers to the host are not to be followed */
     Rows query_rows, key_rows;
     int width;
+    AttentionMask band; /* of a row with as many queries as keys */
     bool is_aligned;
     const OffsetBias *offsets; /* [heads, 2 * reach + 1]; or NULL */
     float *bucket_sums;        /* [buckets, heads, blocks of a head]; or NULL */
@@ -170,7 +171,7 @@ template <typename S> struct Block {
 
     METHOD AttentionMask mask() const
     {
-        return attention_mask(p.args.shape, queries, keys);
+        return {queries, keys, place_of(p.band.lowest), place_of(p.band.highest)};
     }
 
     /* The warp's tokens against the tile that starts at `passing`. */
@@ -181,9 +182,11 @@ template <typename S> struct Block {
         return {first_of_warp(), FRAGMENT_ROWS, passing, S::TILE};
     }
 
+    /* A narrow head's tile is as long as the block, so the mask seldom hides it from one warp alone. */
     template <bool OWNS_KEYS> METHOD bool warp_skips(int passing) const
     {
-        return !multiplies_as_one() && hides_all(mask(), scores_of_warp<OWNS_KEYS>(passing));
+        return !multiplies_as_one() && (first_of_warp() >= (OWNS_KEYS ? keys : queries) ||
+                                        (!S::IS_NARROW && hides_all(mask(), scores_of_warp<OWNS_KEYS>(passing))));
     }
 
     METHOD Tile<typename S::Element> first_tile() const
@@ -304,7 +307,7 @@ template <typename S> struct Block {
             });
         };
 
-        if (p.offsets)
+        if (!S::IS_WIDE && p.offsets)
             each_pair([&](int query, int key, float &score) { score += offset_bias(of_head, query, key).bias; });
         if (hides_any(mask(), tile))
             each_pair([&](int query, int key, float &score) { score = sees(mask(), query, key) ? score : -INFINITY; });

@@ -91,8 +91,9 @@ __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK,
         return;
 
     auto q = b.first_tile(), dy = q.next(b.capacity()), passing = dy.next(S::TILE);
+    bool trains_bias = !S::IS_WIDE && p.bucket_sums;
     BucketSums sums = {(float *)b.passing_tile(passing, p.ahead + 1).start,
-                       p.bucket_sums && b.first_column == 0 ? (int)args.dbias.rows : 0};
+                       trains_bias && b.first_column == 0 ? (int)args.dbias.rows : 0};
     int own = b.first_of_warp();
     Fragment<S::COLUMNS> dq = {};
     float expected[2];
@@ -105,7 +106,7 @@ __global__ __launch_bounds__(MAX_THREADS_OF_BLOCK,
     __syncthreads();
     q.fetch(b.queries_of(args.q, b.head, b.first), p.is_aligned);
 #pragma unroll 1
-    for (int sweeps = p.bucket_sums && args.y.type != TYPE_F32 ? 2 : 1; sweeps > 0; sweeps--) {
+    for (int sweeps = trains_bias && args.y.type != TYPE_F32 ? 2 : 1; sweeps > 0; sweeps--) {
         float missed[2] = {};
 
         b.sweep_keys(passing, [&](int key, auto k, auto v) {

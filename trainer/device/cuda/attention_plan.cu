@@ -12,7 +12,8 @@ static bool has_whole_chunks(const Matrix &m, int head_width)
 
 Problem attention_problem(const AttentionArgs *args)
 {
-    Problem problem = {*args, *args->query_rows, *args->key_rows, (int)(args->q.columns / args->shape.heads), true};
+    int width = (int)(args->q.columns / args->shape.heads);
+    Problem problem = {*args, *args->query_rows, *args->key_rows, width, attention_mask(args->shape, 0, 0), true};
 
     g_assert(args->shape.scale > 0);
     for (const Matrix &operand : {args->q, args->k, args->v, args->y, args->dy}) {
