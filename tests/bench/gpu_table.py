@@ -32,9 +32,36 @@ QWEN = {
     "max_position_embeddings": 1024,
     "tie_word_embeddings": True,
 }
+QWEN3 = {
+    "model_type": "qwen3",
+    "vocab_size": 151936,
+    "hidden_size": 1024,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "max_position_embeddings": 1024,
+    "tie_word_embeddings": True,
+}
+GEMMA3 = {
+    "model_type": "gemma3_text",
+    "vocab_size": 262144,
+    "hidden_size": 1152,
+    "intermediate_size": 6912,
+    "num_hidden_layers": 26,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 1,
+    "head_dim": 256,
+    "sliding_window": 512,
+    "max_position_embeddings": 4096,
+}
+TINY_HEADS = {"vocab_size": 264, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 8}
 TINY = {
     "gpt2": {"vocab_size": 264, "n_layer": 1, "n_embd": 16, "n_head": 2},
     "qwen2": {"vocab_size": 264, "hidden_size": 56, "intermediate_size": 16, "num_hidden_layers": 1},
+    "qwen3": TINY_HEADS,
+    "gemma3_text": TINY_HEADS | {"sliding_window": 5},
 }
 
 
@@ -61,6 +88,8 @@ ROWS = {
     "gpt2_short": Row("GPT-2 124M", GPT2, 8, 128, goal=1.5),
     "gpt2_long": Row("GPT-2 124M", LONG_GPT2, 16, 1024, goal=1.0),
     "qwen_shape": Row("Qwen2.5-0.5B's shape", QWEN, 8, 1024),
+    "qwen3_shape": Row("Qwen3-0.6B's shape", QWEN3, 8, 1024),
+    "gemma3_shape": Row("Gemma-3-1B's shape", GEMMA3, 1, 4096),
     "ragged_rows": Row("GPT-2 124M, ragged", LONG_GPT2, 16, 1024, is_ragged=True),
 }
 
