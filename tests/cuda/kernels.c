@@ -250,6 +250,44 @@ static void adamw(Operands *o)
     }
 }
 
+/* Its codes are not compared, but they show in the next step's weights. */
+static BlockMoment zero_moment(Operands *o, int count, int skew)
+{
+    Matrix absmax = operands_matrix(o, random_normal, TYPE_F32, 1, count / MOMENT_BLOCK + 1, 0);
+
+    o->device->zero(o->device, absmax.data, absmax.columns * sizeof(float));
+    return (BlockMoment){(uint8_t *)operands_place(o, NULL, count + skew) + skew, absmax.data};
+}
+
+/* Blocks that are whole, short or absent, at any alignment, in one launch with fp32 moments. */
+static void adamw_8bit(Operands *o)
+{
+    static const int counts[] = {4096, 4370, 0, 7, 257, 2048 + 255};
+    AdamwArgs updates[G_N_ELEMENTS(counts)];
+
+    for (int i = 0; i < (int)G_N_ELEMENTS(counts); i++) {
+        AdamwArgs *a = &updates[i];
+        int room = MAX(counts[i], 1);
+
+        *a = (AdamwArgs){.count = counts[i], 0.7F, 0.999F, 0.01F, 30, 0.1F, 0.001F, 1e-8F};
+        a->weights = operands_matrix(o, random_normal, TYPE_F32, 1, room, i % 2).data;
+        a->gradients = operands_matrix(o, random_normal, TYPE_F32, 1, room, 0).data;
+        a->rounded = matrix_columns(operands_matrix(o, random_normal, o->type, 1, room, 0), 0, counts[i]);
+        if (i == 3) {
+            a->exp_avg = operands_place(o, NULL, room * sizeof(float));
+            a->exp_avg_sq = operands_place(o, NULL, room * sizeof(float));
+        } else {
+            a->avg_8bit = zero_moment(o, room, i % 2);
+            a->avg_sq_8bit = zero_moment(o, room, i % 2);
+        }
+    }
+    for (int step = 0; step < 4; step++) {
+        for (size_t i = 0; i < G_N_ELEMENTS(counts); i++)
+            RUN_KERNEL(o, fill_normal, &(FillNormalArgs){(float *)updates[i].gradients, counts[i], step, 0, 0.3F});
+        RUN_KERNEL(o, adamw, updates, G_N_ELEMENTS(counts));
+    }
+}
+
 /* Slices of less than a round, of one tile, and of more, the last one ragged; then more arrays than one launch takes.
  */
 static void sum_squares(Operands *o)
@@ -311,6 +349,7 @@ static const Case cases[] = {
     {"long-loss", long_loss, false, 1e-6},
     {"overflow-shows", overflow_shows, true},
     {"adamw", adamw, true},
+    {"adamw-8bit", adamw_8bit, true},
     {"sum-squares", sum_squares},
     {"rounding", rounding, true},
 };
