@@ -5,9 +5,9 @@ Usage: make_adamw_8bit_fixture.py FOLDER
 
 FOLDER has what make_fixtures.py wrote. Needs torch, transformers, bitsandbytes and torchao.
 
-On a CPU, bitsandbytes rounds an fp32 moment through a table of evenly spaced values, which has no entry for the smallest
+On a CPU, bitsandbytes rounds an fp32 moment through a table of evenly spaced values, which lacks the smallest
 codes. Its CUDA kernels and its PyTorch code take the nearest code, and so does its CPU back end for a moment in fp64.
-Both ways are recorded.
+That way is recorded, and its distance from the other is printed.
 
 torchao computes 1 - beta2 ** step in fp32, which is off by 1e-5 and more, so it is given the step in fp64.
 """
@@ -62,7 +62,7 @@ def follow(fixtures: Path, name: str, optim: str, by_table: bool = False, vocabu
         trainer = Trainer(model, TrainingArguments(scratch, optim=optim, use_cpu=True, **args))
         recipe = Recipe(optimizer=lambda *_, **__: trainer.create_optimizer())
         result = train(model, args, rows, validation, recipe)
-    return {key: result[key] for key in ("loss", "grad_norm", "eval_loss")}
+    return {key: result[key] for key in ("loss", "grad_norm")}
 
 
 def main() -> None:
@@ -72,12 +72,17 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.compiler.set_stance("force_eager")
     transformers.logging.set_verbosity_error()
-    runs = {
+    runs: dict[str, Any] = {
         "made_with": f"{MADE_WITH}, bitsandbytes {version('bitsandbytes')}, torchao {version('torchao')}",
         **{f"{name}/nearest": follow(fixtures, name, "adamw_8bit") for name in CASES},
-        **{f"{name}/by-table": follow(fixtures, name, "adamw_8bit", by_table=True) for name in CASES},
         "gpt2/torchao": follow(fixtures, "gpt2", "adamw_torch_8bit", vocabulary=WHOLE_BLOCKS_VOCABULARY),
     }
+    for name in CASES:
+        for key, values in follow(fixtures, name, "adamw_8bit", by_table=True).items():
+            worst = max(
+                abs(value / other - 1) for value, other in zip(values, runs[f"{name}/nearest"][key], strict=True)
+            )
+            print(f"{name}: rounding by table changes {key} by up to {worst:.1e}")
     lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in runs.items()]
     (fixtures / "adamw-8bit.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
