@@ -19,8 +19,7 @@ SCALAR void block_moment_load(BlockMoment moment, int64_t at, int64_t count, con
                               float *restrict values)
 {
     float absmax = moment.absmax[at / MOMENT_BLOCK];
-
-    int32_t codes[MOMENT_BLOCK];
+    int32_t codes[MOMENT_BLOCK]; /* A loop that mixes bytes with floats would run out of registers. */
 
     for (int64_t i = 0; i < count; i++)
         codes[i] = moment.codes[at + i];
