@@ -11,8 +11,9 @@ enum {
     MOST_SERIES = 24,
 };
 
-static const Metric figures[] = {METRIC_LOSS,      METRIC_TOKENS_PER_SECOND, METRIC_LEARNING_RATE, METRIC_GRAD_NORM,
-                                 METRIC_EVAL_LOSS, METRIC_EVAL_ACCURACY,     METRIC_EVAL_F1};
+static const Metric figures[] = {
+    METRIC_LOSS,          METRIC_TOKENS_PER_SECOND, METRIC_LEARNING_RATE, METRIC_GRAD_NORM,    METRIC_EVAL_LOSS,
+    METRIC_EVAL_ACCURACY, METRIC_EVAL_F1,           METRIC_EVAL_F1_MICRO, METRIC_EVAL_PEARSON, METRIC_EVAL_SPEARMAN};
 
 typedef struct {
     Metric figure;

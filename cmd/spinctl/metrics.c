@@ -10,6 +10,7 @@
 #define EVALUATION_COLUMNS "eval_set,eval_loss,eval_perplexity,eval_accuracy,eval_rows,eval_runtime"
 #define STEP_COLUMNS "step,epoch,time,loss,learning_rate,grad_norm,tokens_per_second,loss_scale," EVALUATION_COLUMNS
 #define EPOCH_COLUMNS "step,epoch,time,loss,train_runtime," EVALUATION_COLUMNS
+#define CLASSIFIER_COLUMNS ",eval_f1,eval_f1_micro,eval_mse,eval_pearson,eval_spearman"
 
 enum {
     /* A longer table is printed in parts, each of which has its own widths. */
@@ -64,23 +65,41 @@ static Table *new_table(bool by_epoch)
     return table;
 }
 
+/* Beside a perplexity, the accuracy says little. */
+static char *describe_scores(const MetricRecord *record)
+{
+    static const struct {
+        Metric metric;
+        const char *name;
+    } scores[] = {
+        {METRIC_EVAL_ACCURACY, "accuracy"}, {METRIC_EVAL_F1, "F1"},
+        {METRIC_EVAL_F1_MICRO, "micro F1"}, {METRIC_EVAL_PEARSON, "Pearson"},
+        {METRIC_EVAL_SPEARMAN, "Spearman"},
+    };
+
+    if (record->has[METRIC_EVAL_PERPLEXITY])
+        return g_strdup_printf(", perplexity %.2f", record->values[METRIC_EVAL_PERPLEXITY]);
+
+    GString *text = g_string_new(NULL);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(scores); i++)
+        if (record->has[scores[i].metric])
+            g_string_append_printf(text, ", %s %.4f", scores[i].name, record->values[scores[i].metric]);
+    return g_string_free(text, false);
+}
+
 static void add_step(Table *table, const MetricRecord *record)
 {
-    bool of_text = record->has[METRIC_EVAL_PERPLEXITY];
-
     table_add(table, "%" G_GINT64_FORMAT, record->step);
     table_add(table, "%.2f", record->values[METRIC_EPOCH]);
     add_number(table, record, METRIC_LOSS, 5);
     add_number(table, record, METRIC_LEARNING_RATE, 3);
     add_number(table, record, METRIC_GRAD_NORM, 4);
     if (record->eval_set) {
-        g_autofree char *f1 =
-            record->has[METRIC_EVAL_F1] ? g_strdup_printf(", F1 %.4f", record->values[METRIC_EVAL_F1]) : NULL;
+        g_autofree char *scores = describe_scores(record);
 
         table_add(table, "%s", "");
-        table_add(table, "%s: loss %.4f, %s %.*f%s", record->eval_set, record->values[METRIC_EVAL_LOSS],
-                  of_text ? "perplexity" : "accuracy", of_text ? 2 : 4,
-                  record->values[of_text ? METRIC_EVAL_PERPLEXITY : METRIC_EVAL_ACCURACY], f1 ?: "");
+        table_add(table, "%s: loss %.4f%s", record->eval_set, record->values[METRIC_EVAL_LOSS], scores);
     } else {
         table_add(table, "%.0f", record->values[METRIC_TOKENS_PER_SECOND]);
         table_add(table, "%s", "");
@@ -128,7 +147,7 @@ static void add_to_table(Printer *printer, const MetricRecord *record)
 static char *csv_columns(const Printer *printer, const JobStatus *first)
 {
     return g_strconcat(printer->job ? "job," : "", printer->by_epoch ? EPOCH_COLUMNS : STEP_COLUMNS,
-                       g_strcmp0(first->task, "classification") == 0 ? ",eval_f1" : "", NULL);
+                       g_strcmp0(first->task, "classification") == 0 ? CLASSIFIER_COLUMNS : "", NULL);
 }
 
 /* A row stays JSON, since a command's records may have keys of their own, which `-o json` shows. */

@@ -90,8 +90,16 @@ G_GNUC_PRINTF(2, 3) static void print_line(const char *heading, const char *form
     print_page(&page);
 }
 
-static void print_labels(const DataSummary *data)
+static void print_labels(const DataSummary *data, const json_t *config)
 {
+    const char *problem = json_get_string(config, "problem_type");
+
+    if (problem && data->labels && !g_str_equal(problem, problem_type_names[PROBLEM_SINGLE_LABEL]))
+        print_line("Problem", "%s, with %u output%s", problem, data->label_rows->len,
+                   data->label_rows->len == 1 ? "" : "s");
+    if (g_strcmp0(problem, problem_type_names[PROBLEM_REGRESSION]) == 0)
+        return;
+
     size_t count = data->label_rows->len, shown = count > MOST_LABELS_SHOWN ? MOST_LABELS_SHOWN - 1 : count;
 
     for (size_t i = 0; i < shown; i++)
@@ -131,7 +139,7 @@ static void print_rows(const Plan *plan)
     print_mix(data);
     if (data->template_date)
         print_line("Date", "%s, wherever the chat template prints today's", data->template_date);
-    print_labels(data);
+    print_labels(data, plan->config);
 }
 
 static void print_validation(const Plan *plan)

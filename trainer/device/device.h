@@ -183,6 +183,19 @@ typedef struct {
     Score *total;         /* added to */
 } CrossEntropyArgs;
 
+typedef enum {
+    LOSS_SQUARED_ERROR,
+    LOSS_BINARY_CROSS_ENTROPY, /* A row is correct if its positive logits are those whose values are at least 0.5. */
+    LOSS_PAIRWISE, /* Rows 2i and 2i + 1 have one logit each, and one loss: -log(sigmoid(first - second)). */
+} ValueLoss;
+
+/* A row's loss is the mean over its logits. Of its target, all that counts is whether it is NO_TARGET. */
+typedef struct {
+    CrossEntropyArgs rows;
+    ValueLoss loss;
+    const float *values; /* dense, with the shape of the logits; pairs have none */
+} ValueLossArgs;
+
 /* What DPO logs. An answer's reward is beta times the rise of its log-probability over the reference's. */
 typedef enum {
     REWARDS_CHOSEN,
@@ -286,6 +299,7 @@ typedef struct {
     void (*attention)(Device *, const AttentionArgs *);
     void (*attention_backward)(Device *, const AttentionArgs *);
     void (*cross_entropy)(Device *, const CrossEntropyArgs *);
+    void (*value_loss)(Device *, const ValueLossArgs *);
     void (*preference)(Device *, const PreferenceArgs *);
     void (*scale_rows)(Device *, const ScaleRowsArgs *);
 

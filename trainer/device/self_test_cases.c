@@ -422,6 +422,29 @@ static void scale_rows(Operands *o)
     RUN_KERNEL(o, scale_rows, &(ScaleRowsArgs){normal(o, o->type, TOKENS, VOCABULARY), floats(o, TOKENS)});
 }
 
+static void value_loss(Operands *o)
+{
+    enum {
+        ROWS = 6,
+        LABELS = 45 /* so that a thread takes several */
+    };
+    static const int32_t targets[ROWS] = {0, 0, NO_TARGET, NO_TARGET, 0, 0};
+    float values[ROWS * LABELS];
+    ValueLossArgs args = {{.targets = operands_place(o, targets, sizeof targets), .gradient_scale = 2}};
+
+    for (int i = 0; i < ROWS * LABELS; i++)
+        values[i] = (float)(i % 5) / 4;
+    args.values = operands_place(o, values, sizeof values);
+    args.rows.row_scores = operands_place(o, NULL, ROWS * sizeof(Score));
+    args.rows.total = operands_place(o, NULL, sizeof(Score));
+    for (args.loss = 0; args.loss <= LOSS_PAIRWISE; args.loss++)
+        for (int labels = args.loss == LOSS_PAIRWISE ? 1 : LABELS; labels > 0; labels -= LABELS - 1) {
+            args.rows.logits = normal(o, o->type, ROWS, labels);
+            RUN_KERNEL(o, value_loss, &args);
+        }
+    o->device->download(o->device, &o->score, args.rows.total, sizeof(Score));
+}
+
 static void sum_squares(Operands *o)
 {
     const float *values = floats(o, 70001);
@@ -477,6 +500,7 @@ const SelfTestCase self_test_cases[] = {
     {"attention", attention, .rounds_inside = true},
     {"attention_backward", attention_backward, .rounds_inside = true},
     {"cross_entropy", cross_entropy},
+    {"value_loss", value_loss},
     {"preference", preference},
     {"scale_rows", scale_rows},
     {"sum_squares", sum_squares},

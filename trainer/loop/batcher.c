@@ -46,6 +46,11 @@ struct Batcher {
     Batch batch;
     Pairs pairs;
     const float *reference; /* or NULL */
+
+    Pooling pooling;
+    ValueTargets value_targets;
+    int32_t n_values;                         /* for each row; 0 unless a classifier's targets are numbers */
+    float *values_on_host, *values_on_device; /* Only those in use travel. */
 };
 
 int64_t batch_padded_tokens(int64_t tokens)
@@ -79,7 +84,7 @@ RowRoom batch_row_room(const TrainSpec *spec, const RowFile *train, int64_t long
     bool has_short_answers =
         objective_of(spec)->model_kind->is_encoder_decoder && target != UNSET && 2 * target <= longest;
     int64_t answers = has_short_answers ? target : longest;
-    bool has_pairs = objective_of(spec)->row_kind(&spec->data) == ROWS_PAIRED;
+    bool has_pairs = (train ? row_file_kind(train) : objective_of(spec)->row_kind(&spec->data)) == ROWS_PAIRED;
     bool gathers = !train || row_file_kind(train) == ROWS_MASKED || has_pairs;
 
     return (RowRoom){{longest, answers}, {usual, MIN(usual, answers), gathers, has_pairs}};
@@ -142,6 +147,30 @@ static Rows layout_of(const Batcher *batcher, Side side, int64_t longest)
                   .positions = on_device(batcher, side, POSITIONS)};
 }
 
+static size_t values_bytes(const Batcher *batcher, int64_t rows)
+{
+    return rows * batcher->n_values * sizeof(float);
+}
+
+static bool add_classifier(Batcher *batcher, const json_t *config, GError **error)
+{
+    ProblemType problem = model_problem_type(config);
+    Device *device = batcher->device;
+
+    batcher->pooling = pooling_of(model_family(config)->kind, config);
+    if (problem == PROBLEM_SINGLE_LABEL)
+        return true;
+    batcher->n_values = (int32_t)model_label_count(config);
+    batcher->values_on_host = g_malloc(values_bytes(batcher, batcher->capacity.answers));
+    batcher->values_on_device = device->allocate(device, values_bytes(batcher, batcher->capacity.answers), error);
+    batcher->value_targets = (ValueTargets){batcher->capacity.has_pairs     ? LOSS_PAIRWISE
+                                            : problem == PROBLEM_REGRESSION ? LOSS_SQUARED_ERROR
+                                                                            : LOSS_BINARY_CROSS_ENTROPY,
+                                            batcher->values_on_device};
+    batcher->batch.value_targets = &batcher->value_targets;
+    return batcher->values_on_device != NULL;
+}
+
 Batcher *batcher_new(Device *device, const Objective *objective, const json_t *config, BatchExtent capacity,
                      BatchExtent longest, bool pads, GError **error)
 {
@@ -169,12 +198,19 @@ Batcher *batcher_new(Device *device, const Objective *objective, const json_t *c
         batch->answer_rows = layout_of(&batcher, SIDE_ANSWERS, has_decoder ? longest.answers : 1);
         batch->answer_ids = on_device(&batcher, SIDE_ANSWERS, IDS);
     }
-    return g_memdup2(&batcher, sizeof batcher);
+
+    g_autoptr(Batcher) made = g_memdup2(&batcher, sizeof batcher);
+
+    return !objective->has_labels || add_classifier(made, config, error) ? g_steal_pointer(&made) : NULL;
 }
 
 void batcher_free(Batcher *batcher)
 {
     batcher->device->release(batcher->device, batcher->on_device, arrays_bytes(batcher));
+    if (batcher->values_on_device)
+        batcher->device->release(batcher->device, batcher->values_on_device,
+                                 values_bytes(batcher, batcher->capacity.answers));
+    g_free(batcher->values_on_host);
     g_free(batcher->on_host);
     g_free(batcher);
 }
@@ -238,6 +274,15 @@ static int64_t with_padding(const Batcher *batcher, int64_t tokens)
     return batcher->pads ? batch_padded_tokens(tokens) : tokens;
 }
 
+/* The tokens that the second example of a pair shares lie in the row before it. */
+static int32_t pooled_place(const Examples *it, int index)
+{
+    const int32_t *starts = on_host(it->batcher, SIDE_ROWS, STARTS);
+    int32_t position = pooled_position(it->batcher->pooling, it->example.ids, it->example.length);
+
+    return position + (position < it->shared ? starts[index - 1] : starts[index] - it->shared);
+}
+
 static void lay_out(Batcher *batcher, Side side, const RowFile *file, Selection rows, Rows *layout)
 {
     int32_t *starts = on_host(batcher, side, STARTS);
@@ -245,7 +290,7 @@ static void lay_out(Batcher *batcher, Side side, const RowFile *file, Selection 
     int index = 0;
 
     for (Examples it = {batcher, file, rows}; next_example(&it); index++) {
-        AnswerContext context = {on_host(batcher, SIDE_ROWS, STARTS)[index] - it.shared, batcher->decoder_start};
+        AnswerContext context = {pooled_place(&it, index), batcher->decoder_start};
         int first = side == SIDE_ROWS ? it.shared : 0;
         int length = (int)(side == SIDE_ROWS ? it.extent.rows : it.extent.answers);
 
@@ -341,6 +386,15 @@ void batcher_use_reference(Batcher *batcher, const float *logps)
     batcher->reference = logps;
 }
 
+static void upload_values(Batcher *batcher, const RowFile *file, Selection rows)
+{
+    for (int64_t i = 0; i < rows.count; i++)
+        row_spread_values(row_file_row(file, selection_row(rows, i)), batcher->values_on_host + i * batcher->n_values,
+                          batcher->n_values);
+    batcher->device->upload(batcher->device, batcher->values_on_device, batcher->values_on_host,
+                            values_bytes(batcher, rows.count));
+}
+
 static int rows_that_fit(const Batcher *batcher, const RowFile *file, Selection rows, int64_t max_rows)
 {
     BatchExtent total = {0};
@@ -390,6 +444,8 @@ const Batch *batcher_take(Batcher *batcher, const RowFile *file, Selection *rows
     batcher->batch.n_scored = gathers ? gather_targets(batcher) : 0;
     if (has_pairs)
         lay_out_pairs(batcher, file, (Selection){rows->order, rows->first, count});
+    if (row_file_kind(file) == ROWS_VALUED)
+        upload_values(batcher, file, (Selection){rows->order, rows->first, count});
     batcher->device->upload(batcher->device, batcher->on_device, batcher->on_host, arrays_bytes(batcher));
     rows->first += count;
     rows->count -= count;

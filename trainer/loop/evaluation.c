@@ -3,17 +3,17 @@
 #include <math.h>
 
 #include "trainer/device/preference.h"
+#include "trainer/loop/label_scores.h"
 #include "trainer/loop/reference.h"
 
-/* The counts are whole numbers, so their sums do not depend on the number of ranks. */
-static bool reduce_f1(Trainer *rank, double *f1, GError **error)
+static bool reduce_label_scores(Trainer *rank, ValidationSet *set, GError **error)
 {
-    size_t bytes = rank->n_classes * sizeof(ClassCounts);
+    int count;
+    double *sums = label_scores_sums(rank->label_scores, set->metrics.rows, &count);
 
-    if (!rank_all_reduce(rank, (double *)rank->classes, (int)(bytes / sizeof(double)), error))
+    if (!rank_all_reduce(rank, sums, count, error))
         return false;
-    *f1 = classification_scores(rank->classes, rank->n_classes).macro.f1;
-    memset(rank->classes, 0, bytes);
+    label_scores_finish(rank->label_scores, set->rows, &set->metrics);
     return true;
 }
 
@@ -44,7 +44,7 @@ static bool evaluate_set(Trainer *rank, ValidationSet *set, GError **error)
                                        task_rules[rank->setup->spec->task].has_perplexity};
     set->metrics.has_preference = rank->reference != NULL;
     set->metrics.preference = preference_score_mean(&preference, (double)targets);
-    return !rank->classes || reduce_f1(rank, &set->metrics.f1, error);
+    return !rank->label_scores || reduce_label_scores(rank, set, error);
 }
 
 bool evaluate(Trainer *rank, GError **error)

@@ -9,7 +9,7 @@
 #include "trainer/device/cpu/cpu.h"
 #include "trainer/device/loader/cuda_loader.h"
 #include "trainer/device/self_test.h"
-#include "trainer/loop/rank.h"
+#include "trainer/loop/label_scores.h"
 #include "trainer/loop/reference.h"
 #include "trainer/loop/samples.h"
 #include "trainer/model/adapter.h"
@@ -305,8 +305,7 @@ bool rank_open(Trainer *rank, const RankSetup *setup, GError **error)
     if (setup->spec->samples.prompts && setup->rank == 0 &&
         !(rank->samples = samples_open(setup->inputs, config, error)))
         return false;
-    rank->n_classes = rank->objective->has_labels ? (int32_t)json_get_int(config, "num_labels") : 0;
-    rank->classes = g_new0(ClassCounts, rank->n_classes);
+    rank->label_scores = label_scores_new(rank, config);
     if (!setup->resume)
         return start_afresh(rank, config, &origin, error);
     if (resume(rank, config, &origin, error))
@@ -329,7 +328,7 @@ void rank_close(Trainer *rank)
     device_close(rank->device);
     g_array_unref(rank->validation_sets);
     g_ptr_array_unref(rank->assets);
-    g_free(rank->classes);
+    g_clear_pointer(&rank->label_scores, label_scores_free);
     g_clear_pointer(&rank->samples, samples_free);
     best_clear(&rank->best);
     g_clear_pointer(&rank->sampler, sampler_free);

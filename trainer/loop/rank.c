@@ -1,5 +1,7 @@
 #include "trainer/loop/rank.h"
 
+#include "trainer/loop/label_scores.h"
+
 #define POLL_US 1000
 #define DISK_POLL_US 50000
 
@@ -115,24 +117,6 @@ bool rank_run_inference(Trainer *rank, HeadFunction head, Tape *tape, const Batc
     return run_pass(rank, head, tape, batch, pass, (MicroStep){true, true}, error);
 }
 
-/* Of two equal logits the first wins, as in accuracy. */
-static void count_classes(Trainer *rank, const Batch *batch, Matrix logits)
-{
-    int64_t rows = batch->answer_rows.count;
-    size_t bytes = sizeof(float) * rows * logits.stride;
-    g_autofree float *values = g_malloc(bytes);
-
-    rank->device->download(rank->device, values, logits.data, bytes);
-    for (int64_t row = 0; row < rows; row++) {
-        const float *of_row = values + row * logits.stride;
-        int32_t predicted = 0;
-
-        for (int32_t i = 1; i < rank->n_classes; i++)
-            predicted = of_row[i] > of_row[predicted] ? i : predicted;
-        class_counts_add(rank->classes, batch->host_targets[row], predicted);
-    }
-}
-
 bool rank_run_rows(Trainer *rank, const RowFile *file, Selection rows, int64_t max_rows, Pass pass, GError **error)
 {
     int world_size = rank->setup->world_size;
@@ -140,7 +124,7 @@ bool rank_run_rows(Trainer *rank, const RowFile *file, Selection rows, int64_t m
     int64_t passes = 0;
     Matrix logits;
 
-    pass.class_logits = rank->classes && !pass.training ? &logits : NULL;
+    pass.class_logits = rank->label_scores && !pass.training ? &logits : NULL;
     pass.preference = pass.preference ?: &rank->preference;
     for (int peer = 0; peer < world_size; peer++) {
         int64_t needed = batcher_count(rank->batcher, file, selection_share(rows, peer, world_size), max_rows);
@@ -148,13 +132,15 @@ bool rank_run_rows(Trainer *rank, const RowFile *file, Selection rows, int64_t m
         passes = MAX(passes, needed);
     }
     for (int64_t i = 0; i < passes; i++) {
+        int64_t first = share.first;
         const Batch *batch = share.count > 0 ? batcher_take(rank->batcher, file, &share, max_rows, rows.first) : NULL;
 
         if (!run_pass(rank, rank->objective->loss, rank->tape, batch, pass, (MicroStep){i == 0, i == passes - 1},
                       error))
             return false;
         if (batch && pass.class_logits)
-            count_classes(rank, batch, logits);
+            label_scores_add(rank->label_scores, rank->device, file,
+                             (Selection){share.order, first, share.first - first}, logits);
     }
     return true;
 }

@@ -8,7 +8,6 @@
 #include "trainer/loop/best.h"
 #include "trainer/loop/reports.h"
 #include "trainer/loop/save.h"
-#include "trainer/metrics/classes.h"
 #include "trainer/ops/pairs.h"
 #include "trainer/parallel/zero_scheduler.h"
 
@@ -33,6 +32,7 @@ typedef struct {
 } SampleVotes;
 
 typedef struct Samples Samples;
+typedef struct LabelScores LabelScores;
 typedef struct Reference Reference;
 
 typedef struct {
@@ -54,11 +54,10 @@ typedef struct {
     Tape *tape;
     ZeroScheduler *zero;
     Batcher *batcher;
-    Score *score;         /* on the device */
-    StepStats stats;      /* It is not on a stack, since an abandoned collective may still write to it. */
-    ClassCounts *classes; /* A classifier's evaluation adds to these. Other models have none. */
-    int32_t n_classes;
-    Samples *samples; /* Only rank 0 has them. */
+    Score *score;              /* on the device */
+    StepStats stats;           /* It is not on a stack, since an abandoned collective may still write to it. */
+    LabelScores *label_scores; /* Only a classifier's evaluation has them. */
+    Samples *samples;          /* Only rank 0 has them. */
     SampleVotes sample_votes;
     Reference *reference; /* Only DPO has this and the next. */
     PreferenceLoss preference;

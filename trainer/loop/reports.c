@@ -94,18 +94,32 @@ void report_epoch(const RankSetup *setup, TrainPosition position, double loss, d
     report_record(setup, &record);
 }
 
+static char *record_regression(MetricRecord *record, RegressionScores scores)
+{
+    metric_record_set(record, METRIC_EVAL_MSE, scores.mse);
+    metric_record_set(record, METRIC_EVAL_PEARSON, scores.pearson);
+    metric_record_set(record, METRIC_EVAL_SPEARMAN, scores.spearman);
+    return g_strdup_printf("Pearson %.4f, Spearman %.4f", scores.pearson, scores.spearman);
+}
+
 /* Records the scores that the task has, and returns the main ones in words. */
 static char *record_scores(MetricRecord *record, const EvaluationMetrics *metrics)
 {
     if (metrics->has_preference)
         return record_preference(record, METRIC_EVAL_REWARDS_CHOSEN, &metrics->preference);
+    if (metrics->problem == PROBLEM_REGRESSION)
+        return record_regression(record, metrics->regression);
     metric_record_set(record, METRIC_EVAL_ACCURACY, metrics->accuracy);
     if (metrics->has_perplexity) {
         metric_record_set(record, METRIC_EVAL_PERPLEXITY, exp(metrics->loss));
         return g_strdup_printf("perplexity %.2f", exp(metrics->loss));
     }
-    metric_record_set(record, METRIC_EVAL_F1, metrics->f1);
-    return g_strdup_printf("accuracy %.4f, F1 %.4f", metrics->accuracy, metrics->f1);
+    if (!metrics->has_labels)
+        return g_strdup_printf("accuracy %.4f", metrics->accuracy);
+    metric_record_set(record, METRIC_EVAL_F1, metrics->classes.macro.f1);
+    if (metrics->problem == PROBLEM_MULTI_LABEL)
+        metric_record_set(record, METRIC_EVAL_F1_MICRO, metrics->classes.micro.f1);
+    return g_strdup_printf("accuracy %.4f, F1 %.4f", metrics->accuracy, metrics->classes.macro.f1);
 }
 
 json_t *report_evaluation(const RankSetup *setup, TrainPosition position, const char *set, const char *checksum,

@@ -3,6 +3,8 @@
 
 #include "syncset/run/metric_record.h"
 #include "trainer/loop/train.h"
+#include "trainer/metrics/classes.h"
+#include "trainer/metrics/regression.h"
 
 void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
@@ -32,8 +34,11 @@ typedef struct {
 typedef struct {
     double loss, accuracy, seconds;
     int64_t rows;
-    bool has_perplexity; /* If not, it is of a classifier, which has an F1. */
-    double f1;
+    bool has_perplexity;
+    bool has_labels; /* A classifier then has one of the two kinds of scores, as its problem type says. */
+    ProblemType problem;
+    ClassificationScores classes;
+    RegressionScores regression;
     bool has_preference; /* DPO has this in place of the other scores. */
     PreferenceScore preference;
 } EvaluationMetrics;

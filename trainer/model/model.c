@@ -67,6 +67,7 @@ Model *model_new(const json_t *config)
 
     model->family = model_family(config);
     model->first_position = model_first_position(config);
+    model->kind = model->family->kind;
     model->weights = g_ptr_array_new_with_free_func(weight_free);
     model->network = model->family->declare(model, config);
     return model;
@@ -84,6 +85,7 @@ void model_run(const Model *model, HeadFunction apply_head, Tape *tape, const Ba
     pass.host_targets = batch->host_targets;
     pass.scored_places = batch->scored_places;
     pass.n_scored = batch->n_scored;
+    pass.value_targets = batch->value_targets;
     pass.pairs = batch->pairs;
     pass.answer_rows = &batch->answer_rows;
     tape_begin(tape, pass);

@@ -1,10 +1,13 @@
-/* One label for a text or a pair of texts, predicted from the row's first token. */
+/*
+ * A class, a set of labels or scores for a row, predicted from one of its tokens. With pairs of answers, it is a reward
+ * model's score. The batch's ValueTargets choose the loss.
+ */
 #include "trainer/objective/objective.h"
 #include "trainer/ops/inference.h"
 
 static RowKind row_kind(const DataSpec *data)
 {
-    return ROWS_LABELLED;
+    return data->chosen || data->rejected ? ROWS_PAIRED : ROWS_LABELLED;
 }
 
 static BatchExtent extent(Row row)
@@ -19,7 +22,7 @@ static BatchToken token(Row row, int position)
 
 static BatchToken answer_token(Row row, int position, AnswerContext context)
 {
-    return (BatchToken){context.row_start, row.label};
+    return (BatchToken){context.pooled_place, row.label};
 }
 
 /* Every pass must take the buffers that were measured, so the logits are computed even if nobody asks. */

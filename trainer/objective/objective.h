@@ -16,7 +16,7 @@ typedef struct {
 
 /* What an answer's tokens may refer to, beside their row. */
 typedef struct {
-    int32_t row_start;     /* The place of the row's first token in the batch. */
+    int32_t pooled_place;  /* The place in the batch of the token that a classifier reads. */
     int32_t decoder_start; /* The model's `decoder_start_token_id`. */
 } AnswerContext;
 

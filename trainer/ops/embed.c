@@ -57,9 +57,8 @@ static void pick_backward(Tape *t, TapeNode *node)
 
 Tensor *pick_tokens(Tape *t, Tensor *x, const int32_t *places, const Rows *picked)
 {
-    TapeNode *node = tape_record(t, pick_backward, TYPE_F32, picked->tokens, x->value.columns, picked);
+    TapeNode *node = tape_record(t, pick_backward, x->value.type, picked->tokens, x->value.columns, picked);
 
-    g_assert(x->value.type == TYPE_F32);
     node->inputs[0] = x;
     node->pick.places = places;
     node->pick.count = picked->count;

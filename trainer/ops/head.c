@@ -99,6 +99,17 @@ void head_chunks_end(Tape *t, const HeadChunks *chunks)
     tape_release(t, chunks->gathered[1]);
 }
 
+/* The logits are those of the tokens from `first` on. */
+static void apply_loss(Tape *t, int64_t first, CrossEntropyArgs args)
+{
+    const ValueTargets *targets = t->pass.value_targets;
+
+    if (targets)
+        LAUNCH(t, value_loss, &(ValueLossArgs){args, targets->loss, targets->values + first * args.logits.columns});
+    else
+        LAUNCH(t, cross_entropy, &args);
+}
+
 void head_loss(Tape *t, const Linear *layer, Tensor *x, const int32_t *targets)
 {
     HeadChunks chunks = head_chunks_begin(t, layer, x);
@@ -110,9 +121,9 @@ void head_loss(Tape *t, const Linear *layer, Tensor *x, const int32_t *targets)
         int64_t count = count_alike(t->pass.host_targets, first, MIN(chunks.tokens, tokens - first), block, true);
         Matrix logits = head_chunk_logits(t, &chunks, first, count);
 
-        LAUNCH(t, cross_entropy,
-               &(CrossEntropyArgs){logits, targets + first, t->pass.training ? t->pass.loss_scale : 0, row_scores,
-                                   t->pass.score});
+        apply_loss(t, first,
+                   (CrossEntropyArgs){logits, targets + first, t->pass.training ? t->pass.loss_scale : 0, row_scores,
+                                      t->pass.score});
         if (t->pass.training)
             head_chunk_backward(t, &chunks, first, logits);
         first = skip_unscored(t, first + count, tokens, block, chunks.dx);

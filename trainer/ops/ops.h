@@ -9,7 +9,7 @@
 /* Looks up the rows `ids` (on the device, one for each token) of a table. */
 Tensor *embed(Tape *t, Weight *table, const int32_t *ids, const Rows *rows);
 Tensor *linear(Tape *t, const Linear *layer, Tensor *x);
-/* Gathers token `places[i]` (on the device) of an fp32 x for each row i of `picked`, whose rows are one token long. */
+/* Gathers token `places[i]` (on the device) of x for each row i of `picked`, whose rows are one token long. */
 Tensor *pick_tokens(Tape *t, Tensor *x, const int32_t *places, const Rows *picked);
 /* The fp32 mean of the tokens of each row of x, for the same row of `pooled`, whose rows are one token long. */
 Tensor *mean_pool(Tape *t, Tensor *x, const Rows *pooled);

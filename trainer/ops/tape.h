@@ -83,6 +83,12 @@ typedef struct {
     void *context;
 } TapeHooks;
 
+/* What a head is held against in place of one class for each token. */
+typedef struct {
+    ValueLoss loss;
+    const float *values; /* on the device, as in ValueLossArgs */
+} ValueTargets;
+
 typedef struct {
     bool training;         /* false: no dropout and no gradients */
     RandomKey dropout_key; /* of the step */
@@ -95,7 +101,8 @@ typedef struct {
     const int32_t
         *scored_places; /* Optional, on the device: the head takes only these tokens, and the targets are theirs. */
     int64_t n_scored;
-    Matrix *class_logits; /* Optional: a classifier that does not train leaves its fp32 logits here. */
+    const ValueTargets *value_targets; /* NULL for cross-entropy */
+    Matrix *class_logits;              /* Optional: a classifier that does not train leaves its fp32 logits here. */
     const Pairs *pairs; /* Optional: the rows come in pairs, which share a prompt. This and the next are in pairs.h. */
     const PreferenceLoss *preference;
 } Pass;

@@ -156,6 +156,10 @@ static bool find_pairs(DataWork *work, Entry *entry, GError **error)
                     entry->corpus.name, has_pairs ? "chosen and rejected answers" : "rows with labels");
     if (!has_pairs)
         return true;
+    if (!work->spec->args.do_train && !work->spec->data.chosen && !work->spec->data.rejected)
+        return fail(error, SPIN_ERROR_INPUT,
+                    "%s has chosen and rejected answers; to only evaluate on them, set data.chosen to their column",
+                    entry->corpus.name);
     corpus_settings_adopt(settings, &entry->data, ROWS_PAIRED);
     settings->add_eos = settings->add_eos == ADD_EOS_AUTO ? ADD_EOS_FALSE : settings->add_eos;
     return label_choice_take_pairs(&work->labels, error);

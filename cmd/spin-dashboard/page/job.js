@@ -17,6 +17,9 @@ const CHARTS = [
   { title: "Tokens/s", figures: ["tokens_per_second"], fromZero: true },
   { title: "Accuracy", figures: ["eval_accuracy"] },
   { title: "F1", figures: ["eval_f1"] },
+  { title: "Micro F1", figures: ["eval_f1_micro"] },
+  { title: "Pearson", figures: ["eval_pearson"] },
+  { title: "Spearman", figures: ["eval_spearman"] },
   { title: "Learning rate", figures: ["learning_rate"], fromZero: true },
   { title: "Gradient norm", figures: ["grad_norm"], fromZero: true },
 ];

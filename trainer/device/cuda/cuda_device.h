@@ -61,6 +61,7 @@ void cuda_head_norm_backward(Device *device, const HeadNormArgs *args);
 void cuda_attention(Device *device, const AttentionArgs *args);
 void cuda_attention_backward(Device *device, const AttentionArgs *args);
 void cuda_cross_entropy(Device *device, const CrossEntropyArgs *args);
+void cuda_value_loss(Device *device, const ValueLossArgs *args);
 void cuda_preference(Device *device, const PreferenceArgs *args);
 void cuda_scale_rows(Device *device, const ScaleRowsArgs *args);
 void cuda_copy(Device *device, const CopyArgs *args);

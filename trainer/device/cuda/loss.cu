@@ -2,6 +2,7 @@
 #include <float.h>
 
 #include "trainer/device/cuda/kernels.cuh"
+#include "trainer/device/value_loss.h"
 
 #define LOSS_BLOCK 512
 
@@ -68,6 +69,48 @@ static __global__ void __launch_bounds__(LOSS_BLOCK) score_rows(const CrossEntro
     }
 }
 
+/* A warp takes a row. */
+static __global__ void score_values(const ValueLossArgs args)
+{
+    const Matrix &logits = args.rows.logits;
+    int64_t row = blockIdx.x;
+    bool has_target = args.rows.targets[row] != NO_TARGET;
+    double loss = 0, mistakes = 0;
+
+    for (int64_t i = threadIdx.x; i < logits.columns; i += WARP) {
+        LossTerm term = {};
+
+        if (has_target)
+            term = value_loss_term(args.loss, load_element(logits, row, i), args.values[row * logits.columns + i]);
+        loss += term.loss;
+        mistakes += !term.is_correct;
+        if (args.rows.gradient_scale)
+            store_element(logits, row, i, term.slope * (args.rows.gradient_scale / (float)logits.columns));
+    }
+    loss = warp_sum(loss);
+    mistakes = warp_sum(mistakes);
+    if (threadIdx.x == 0)
+        args.rows.row_scores[row] = {loss / (double)logits.columns, (double)(mistakes == 0)};
+}
+
+/* A thread takes a pair. */
+static __global__ void score_pairs(const CrossEntropyArgs args)
+{
+    const Matrix &logits = args.logits;
+    int64_t row = 2 * thread_number();
+    LossTerm term = {};
+
+    if (row >= logits.rows)
+        return;
+    if (args.targets[row] != NO_TARGET)
+        term = value_loss_term(LOSS_PAIRWISE, load_element(logits, row, 0) - load_element(logits, row + 1, 0), 1);
+    args.row_scores[row / 2] = {term.loss, (double)term.is_correct};
+    if (args.gradient_scale) {
+        store_element(logits, row, 0, term.slope * args.gradient_scale);
+        store_element(logits, row + 1, 0, -term.slope * args.gradient_scale);
+    }
+}
+
 static __global__ void add_scores(const Score *scores, int64_t count, Score *total)
 {
     double loss = 0, correct = 0;
@@ -82,6 +125,18 @@ static __global__ void add_scores(const Score *scores, int64_t count, Score *tot
         total->loss += loss;
         total->correct += correct;
     }
+}
+
+void cuda_value_loss(Device *device, const ValueLossArgs *args)
+{
+    Cuda *cuda = (Cuda *)device;
+    int64_t scores = args->rows.logits.rows / (args->loss == LOSS_PAIRWISE ? 2 : 1);
+
+    if (args->loss == LOSS_PAIRWISE)
+        launch_threads(device, score_pairs, scores, args->rows);
+    else
+        launch(cuda, score_values, scores, WARP, 0, *args);
+    launch(cuda, add_scores, 1, BLOCK, REDUCTION_BYTES, args->rows.row_scores, scores, args->rows.total);
 }
 
 void cuda_cross_entropy(Device *device, const CrossEntropyArgs *args)

@@ -34,7 +34,7 @@ static cudaEvent_t record_event(Cuda *cuda)
     F(activate_backward, ActivateArgs) F(rope, RopeArgs) F(attention, AttentionArgs) \
     F(head_norm, HeadNormArgs) F(head_norm_backward, HeadNormArgs) \
     F(attention_backward, AttentionArgs) F(cross_entropy, CrossEntropyArgs) F(copy, CopyArgs) \
-    F(dequantize, DequantizeArgs) F(fill_normal, FillNormalArgs)
+    F(value_loss, ValueLossArgs) F(dequantize, DequantizeArgs) F(fill_normal, FillNormalArgs)
 // clang-format on
 
 #define DEFINE(name, Args)                                     \

@@ -19,6 +19,7 @@ const Kernels cuda_kernels = {
     .attention = cuda_attention,
     .attention_backward = cuda_attention_backward,
     .cross_entropy = cuda_cross_entropy,
+    .value_loss = cuda_value_loss,
     .preference = cuda_preference,
     .scale_rows = cuda_scale_rows,
     .copy = cuda_copy,

@@ -15,7 +15,7 @@ typedef struct {
     const int32_t *position_ids; /* For an encoder, which reads its rows whole: rows of its table of positions. */
     /*
      * A decoder reads a start token and all but the last of the targets. A classifier has one token a row, whose id is
-     * the place of the row's first token in `rows`. A causal model has no answers.
+     * the place in `rows` of the token that it pools. A causal model has no answers.
      */
     Rows answer_rows;
     const int32_t *answer_ids;
@@ -23,7 +23,8 @@ typedef struct {
     const int32_t *host_targets;  /* The same in host memory, or NULL. */
     const int32_t *scored_places; /* Optional: the head takes only these tokens, and the targets are theirs. */
     int64_t n_scored;
-    const Pairs *pairs; /* Optional: the rows come in pairs, which share a prompt. */
+    const ValueTargets *value_targets; /* Only a classifier has these, unless each row has one class. */
+    const Pairs *pairs;                /* Optional: the rows come in pairs, which share a prompt. */
 } Batch;
 
 /* A number of tokens for each side of a Batch. */
@@ -76,6 +77,8 @@ typedef struct {
 /* A model's structure. It owns no device memory. */
 struct Model {
     const Family *family;
+    const ModelKind *kind; /* The family's, unless a causal model has a classifier's head. */
+    Pooling pooling;
     void *network;
     GPtrArray *weights; /* of Weight */
     int32_t first_position;

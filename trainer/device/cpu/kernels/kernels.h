@@ -31,6 +31,7 @@ void FOR_ISA(attention)(Device *device, const AttentionArgs *args);
 void FOR_ISA(attend_single_queries)(const AttentionArgs *args);
 void FOR_ISA(attention_backward)(Device *device, const AttentionArgs *args);
 void FOR_ISA(cross_entropy)(Device *device, const CrossEntropyArgs *args);
+void FOR_ISA(value_loss)(Device *device, const ValueLossArgs *args);
 void FOR_ISA(preference)(Device *device, const PreferenceArgs *args);
 void FOR_ISA(scale_rows)(Device *device, const ScaleRowsArgs *args);
 void FOR_ISA(copy)(Device *device, const CopyArgs *args);

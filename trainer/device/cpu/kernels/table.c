@@ -19,6 +19,7 @@ const Kernels FOR_ISA(kernels) = {
     .attention = FOR_ISA(attention),
     .attention_backward = FOR_ISA(attention_backward),
     .cross_entropy = FOR_ISA(cross_entropy),
+    .value_loss = FOR_ISA(value_loss),
     .preference = FOR_ISA(preference),
     .scale_rows = FOR_ISA(scale_rows),
     .copy = FOR_ISA(copy),
