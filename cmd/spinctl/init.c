@@ -248,6 +248,6 @@ static int run(const Verb *verb, char **argv)
 }
 
 const Verb verb_init = {
-    "init", "[chat|text|finetune|lora|translation|classification|command|node] [FILE]",
+    "init", "[chat|text|finetune|lora|qlora|dpo|translation|classification|command|node] [FILE]",
     "Write a first spec, with comments and sample data", run,
     "spinctl init chat\nspinctl init classification reviews --data reviews.csv\nspinctl init node --host gpu1"};

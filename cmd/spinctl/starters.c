@@ -42,6 +42,11 @@ static const Sample conversations = {
     "jsonl", "",
     "{\"messages\": [{\"role\": \"user\", \"content\": \"@1@@3@\"}, {\"role\": \"assistant\", \"content\": \"@4@\"}]}\n",
     openings, questions};
+static const Sample preferences = {
+    "jsonl", "",
+    "{\"prompt\": [{\"role\": \"user\", \"content\": \"@1@@3@\"}], \"chosen\": [{\"role\": \"assistant\", \"content\": \"@4@\"}], "
+    "\"rejected\": [{\"role\": \"assistant\", \"content\": \"I would rather not say.\"}]}\n",
+    openings, questions};
 static const Sample sentences = {"txt", "", "@1@ @3@.\n", creatures, doings};
 static const Sample translations = {"csv", "en,fr\n", "@1@ @3@.,@2@ @4@.\n", creatures, doings};
 static const Sample reviews = {"csv", "text,label\n", "@1@ @3@.,@4@\n", goods, verdicts};
@@ -60,10 +65,11 @@ static const Sample answers = {
     resources \
     "  # time_limit: 1h30m           # then it checkpoints, and is suspended\n" \
     "  train:\n"
-#define MODEL \
+#define MODEL(others) \
     "    model:\n" \
-    "      # An id on the Hugging Face Hub, or a folder.\n" \
+    "      # A folder, or an id on the Hugging Face Hub such as " others ".\n" \
     "      from: @MODEL@\n"
+#define CHAT_MODEL MODEL("Qwen/Qwen3-0.6B or google/gemma-3-1b-it")
 #define DATA \
     "    data:\n" \
     "      # Text, CSV, TSV, JSON, JSONL or Parquet: a path from this file, a glob or a list.\n" \
@@ -80,6 +86,9 @@ static const Sample answers = {
     "      eval_strategy: epoch\n" \
     "      save_strategy: epoch      # after a failure, it goes on from the last save\n" \
     "      save_total_limit: 1\n"
+#define AUTO_BATCH \
+    "      # A step has 8 rows × gradient_accumulation_steps × ranks, in as few passes as fit.\n" \
+    "      per_device_train_batch_size: auto\n"
 #define BY_EPOCHS(rate) \
     "      # max_length: 256         # tokens at which a row is cut\n" \
     ARGS \
@@ -91,8 +100,8 @@ static const Sample answers = {
 const Starter starters[] = {
     {"chat", "A chat model learns from conversations, through a LoRA adapter", "syncset",
      ENGINE("A chat model learns from conversations, through a LoRA adapter.", "")
-     MODEL
-     "      # load_in_8bit: true      # less memory for the frozen weights\n"
+     CHAT_MODEL
+     "      # load_in_4bit: true      # less memory for the frozen weights\n"
      "    # PEFT's LoraConfig. Without it, all the weights train.\n"
      "    lora: {r: 16, lora_alpha: 32, target_modules: all-linear}\n"
      DATA
@@ -111,7 +120,7 @@ const Starter starters[] = {
      ENGINE("A small GPT-2 learns text from scratch, byte by byte.",
             "  resources: {cpus: 1}          # for each rank; a larger model gains from `all`\n")
      "    model:\n"
-     "      # Keys of a Transformers config.json; `llama` is a model_type too.\n"
+     "      # Keys of a Transformers config.json; `llama` and `qwen3` are model_types too.\n"
      "      config: {model_type: gpt2, n_layer: 2, n_embd: 64, n_head: 4, n_positions: 64}\n"
      "    # tokenizer: {from: openai-community/gpt2}\n"
      DATA END_TOKEN
@@ -126,18 +135,18 @@ const Starter starters[] = {
      "      save_total_limit: 2\n",
      .sample = &sentences},
 
-    {"finetune", "A pretrained GPT-2 or Llama goes on learning from your text", "syncset",
+    {"finetune", "A pretrained language model goes on learning from your text", "syncset",
      ENGINE("A pretrained language model goes on learning from text.", "")
-     MODEL DATA
+     MODEL("Qwen/Qwen3-0.6B-Base") DATA
      END_TOKEN
      "      # packing: true           # join the rows into blocks of max_length\n"
      BY_EPOCHS("5.0e-5"),
-     "openai-community/gpt2", &sentences},
+     "HuggingFaceTB/SmolLM2-135M", &sentences},
 
     {"lora", "A LoRA adapter teaches a language model to answer questions", "syncset",
      ENGINE("A LoRA adapter teaches a frozen language model to answer questions.", "")
-     MODEL
-     "      # load_in_8bit: true      # less memory for the frozen weights\n"
+     CHAT_MODEL
+     "      # load_in_4bit: true      # less memory for the frozen weights\n"
      "    lora: {r: 16, lora_alpha: 32, lora_dropout: 0.05}   # PEFT's LoraConfig\n"
      DATA
      "      # Columns go in braces. Only the target is scored, with the end token after it.\n"
@@ -146,23 +155,56 @@ const Starter starters[] = {
      BY_EPOCHS("1.0e-3"),
      "HuggingFaceTB/SmolLM2-135M-Instruct", &answers},
 
+    {"qlora", "The same as chat, for larger models: 4-bit weights, a batch that fits", "syncset",
+     ENGINE("QLoRA: a chat model in 4 bits learns from conversations, through an adapter.", "")
+     MODEL("Qwen/Qwen3-8B or microsoft/Phi-4-mini-instruct")
+     "      load_in_4bit: true        # NF4, with double quantization\n"
+     "    lora: {r: 16, lora_alpha: 32, target_modules: all-linear}   # PEFT's LoraConfig\n"
+     DATA
+     "      # A row has `messages`, ShareGPT's `conversations`, or `prompt` and `completion`.\n"
+     "      # max_length: 2048        # tokens at which a conversation is cut\n"
+     ARGS
+     "      num_train_epochs: 3\n"
+     AUTO_BATCH
+     "      optim: adamw_8bit\n"
+     "      learning_rate: 1.0e-3     # for a few rows; 2.0e-4 suits thousands\n"
+     EACH_EPOCH,
+     "Qwen/Qwen3-0.6B", &conversations},
+
+    {"dpo", "A chat model learns to prefer one answer to another, by DPO", "syncset",
+     ENGINE("DPO: a chat model learns to prefer the chosen answer of each pair to the rejected one.", "")
+     "    task: dpo\n"
+     CHAT_MODEL
+     "    # PEFT's LoraConfig. Without it, all the weights train, at a rate such as 1.0e-6.\n"
+     "    lora: {r: 16, lora_alpha: 32, target_modules: all-linear}\n"
+     DATA
+     "      # A row has `chosen`, `rejected` and perhaps `prompt`, each as messages or as text.\n"
+     "      # max_length: 1024        # tokens at which a prompt with an answer is cut\n"
+     ARGS
+     "      beta: 0.1                 # the higher, the closer it stays to the model it starts from\n"
+     "      num_train_epochs: 3\n"
+     AUTO_BATCH
+     "      learning_rate: 1.0e-4     # for a few rows; 1.0e-5 suits thousands\n"
+     EACH_EPOCH,
+     "HuggingFaceTB/SmolLM2-135M-Instruct", &preferences},
+
     {"translation", "T5 learns to turn one text into another", "syncset",
      ENGINE("T5 learns to turn one text into another: here, English into French.", "")
      "    task: seq2seq\n"
-     MODEL DATA
+     MODEL("google/flan-t5-base") DATA
      "      text: \"translate English to French: {en}\"   # columns go in braces\n"
      "      target: fr                # the column that it should write\n"
      BY_EPOCHS("3.0e-4"),
      "google-t5/t5-small", &translations},
 
-    {"classification", "BERT learns to label texts", "syncset",
-     ENGINE("BERT learns to label texts.", "")
+    {"classification", "ModernBERT learns to label texts", "syncset",
+     ENGINE("An encoder learns to label texts.", "")
      "    task: classification\n"
-     MODEL DATA
+     MODEL("FacebookAI/xlm-roberta-base") DATA
      "      text: text                # the column to read; `text_pair` names a second\n"
      "      label: label              # the column of classes: words or whole numbers\n"
      BY_EPOCHS("5.0e-5"),
-     "google-bert/bert-base-uncased", &reviews},
+     "answerdotai/ModernBERT-base", &reviews},
 
     {"command", "Any program as a gang, such as a PyTorch script", "syncset",
      SYNCSET("Any program as a gang: all ranks start together, and if one fails all restart.")

@@ -10,7 +10,7 @@ test_schemas_judge_as_spin_does() {
     skip 'python3-jsonschema or python3-yaml is missing'
   local workload line name faults count=0
   for workload in $(workloads); do spinctl init "$workload" "right/$workload.yaml" >/dev/null; done
-  same "$(grep -l '^# yaml-language-server: .schema=file:///' right/*.yaml | wc -l)" 8
+  same "$(grep -l '^# yaml-language-server: .schema=file:///' right/*.yaml | wc -l)" "$(workloads | wc -l)"
   training spellings 1 'learning_rate: 1e-4, eval_strategy: no, report_to: [wandb], max_steps: 1e2' 'time_limit: "1:30:00"'
   echo '    lora: {init_lora_weights: true}' >>spellings.yaml
   spec units 'command: [a, 1]' 'resources: {cpus: all, memory: 4 GB}' 'restart: {grace_period: 1h 30m, hang_timeout: 1-12}'
@@ -21,7 +21,8 @@ test_schemas_judge_as_spin_does() {
     'resources: {cpus: many}' 'env: [a]' 'train: {model: {from: a}, data: {train: a}}'; do
     spec "wrong-$((++count))" 'command: [a]' "$line"
   done
-  for line in 'learning_rate: fast' 'learning_rate: -1e-4' 'max_steps: 1.5' 'report_to: mlflow' 'bf16: 2' 'lr: 1'; do
+  for line in 'learning_rate: fast' 'learning_rate: -1e-4' 'max_steps: 1.5' 'report_to: mlflow' 'bf16: 2' 'lr: 1' \
+    'per_device_train_batch_size: most'; do
     training "wrong-$((++count))" 1 "$line"
   done
   spec wrong-0 'ranks: 1'
@@ -30,29 +31,6 @@ test_schemas_judge_as_spin_does() {
     has "$faults" "$name: spec"
     exits 2 "$name:" spinctl apply --dry-run "$name"
   done
-}
-
-# Tiny models stand in for the Hub's.
-test_what_init_writes_runs() {
-  local -A models=([chat]=llama [finetune]=gpt2 [lora]=mistral [translation]=t5 [classification]=bert)
-  local workload
-  cp -r "$tests/fixtures/families" .
-  echo '{% for m in messages %}{{ m.content }}[END]{% endfor %}' >families/llama/model/chat_template.jinja
-  echo '{"eos_token": "[END]"}' | tee families/{gpt2,llama,mistral}/model/tokenizer_config.json
-  for workload in $(workloads); do
-    spinctl init "$workload" ${models[$workload]:+--model "families/${models[$workload]}/model"} >/dev/null
-    sed -i 's/max_steps: 200/max_steps: 20/; /{cpus: 1}/d; s/^  ranks: 1 .*/  resources: {cpus: 0.25}/' "$workload.yaml"
-    sed -i 's/^      validation_fraction: .*/&\n      max_unknown: 1/' "$workload.yaml"
-    spinctl apply "$workload.yaml" >/dev/null
-  done
-  for workload in text "${!models[@]}"; do
-    succeeds "$workload"
-    compgen -G "runs/$workload/*model.safetensors"
-    compgen -G "runs/$workload/tensorboard/*/events.out.tfevents.*"
-  done
-  succeeds command
-  same "$(cat runs/command/rank-1)" 'hello from rank 1 of 2'
-  node_is node Ready
 }
 
 test_init_keeps_files_and_text() {

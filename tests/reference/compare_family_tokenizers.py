@@ -21,6 +21,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 TEXT = (Path(__file__).resolve().parents[2] / "README.md").read_text(encoding="utf-8")
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+IMAGE = "<image_soft_token>"
 QUESTION, ANSWER = "Is it?", "It is"
 CONTENTS = [f"a{text}." for text in [*AWKWARD, *random_texts(60, 5), "<b>x</b>\n\n\n<unused7><unused77>\t\t <td"]]
 
@@ -33,7 +34,7 @@ def with_tokens(definition: Json, tokens: dict[str, Json]) -> Json:
 
 def stand_ins(scratch: Path) -> dict[str, tuple[str, Json, Json]]:
     """The model type, tokenizer.json and tokenizer_config.json under the name of each template."""
-    train_llama2([*AWKWARD, TEXT], scratch / "pieces")
+    train_llama2([TEXT], scratch / "pieces")
     pieces = read_definition(scratch / "pieces")
     steps = [
         {"type": "Replace", "pattern": {"String": SPACE}, "content": " "},
@@ -60,8 +61,9 @@ def stand_ins(scratch: Path) -> dict[str, tuple[str, Json, Json]]:
         "<td>",
         *(c * n for c in "\n\t" for n in (2, 3, 31)),
     ]
+    plain.append(IMAGE)
     gemma_tokens = dict.fromkeys(["<pad>", "<start_of_turn>", "<end_of_turn>", "<start_of_image>"], special)
-    gemma_roles = {"bos_token": "<s>", "eos_token": "</s>", "extra_special_tokens": {"boi_token": "<start_of_image>"}}
+    gemma_roles = {"bos_token": "<s>", "eos_token": "</s>", "extra_special_tokens": {"image_token": IMAGE}}
     gemma_roles |= {"unk_token": "<unk>", "pad_token": "<pad>", "add_bos_token": True, "mask_token": None}
     phi = {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "pad_token": "<|endoftext|>"}
     return {
@@ -104,7 +106,7 @@ def write_model(folder: Path, model_type: str, definition: Json, config: Json) -
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     template = Path(trl.origin).parent / "chat_templates" / f"{folder.name}.jinja"
     (folder / "chat_template.jinja").write_text(template.read_text())
-    ids = {token["content"]: token["id"] for token in definition["added_tokens"]}
+    ids = {token["content"]: token["id"] for token in definition["added_tokens"] if token["content"] != IMAGE}
     roles = {"bos_token_id": None, "pad_token_id": None, "eos_token_id": ids[config["eos_token"]]}
     sizes = SIZES | {"num_key_value_heads": 1, "head_dim": 16, "vocab_size": max(ids.values()) + 1}
     AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **sizes, **roles)).save_pretrained(folder)

@@ -44,8 +44,8 @@ static bool open_adapter(LoadedModel *loaded, Hub *hub, const char *base, GError
 static bool open_tokenizer(LoadedModel *loaded, GError **error)
 {
     const ModelFolder *folder = loaded_model_folder_of(loaded, TOKENIZER_FILE);
-    g_autoptr(json_t) config = model_folder_config(folder, NULL);
-    TokenizerUse use = {json_get_string(config, "model_type")};
+    g_autoptr(json_t) config = model_folder_config(loaded->base.path ? &loaded->base : &loaded->folder, NULL);
+    TokenizerUse use = {json_get_string(config, "model_type"), .vocab_size = json_get_int(config, "vocab_size")};
 
     return !tokenizer_folder_has_one(folder) || (loaded->tokenizer = tokenizer_folder_open_for(folder, use, error));
 }

@@ -87,7 +87,7 @@ static bool add_tokens_and_template(Preparation *work, GError **error)
 static bool open_tokenizer(Preparation *work, const json_t *stored, GError **error)
 {
     TokenizerUse use = {json_get_string(work->spec.model.config, "model_type") ?: json_get_string(stored, "model_type"),
-                        work->spec.data.legacy_rows};
+                        work->spec.data.legacy_rows, json_get_int(stored, "vocab_size")};
 
     work->tokenizer = work->tokenizer_source.path ? tokenizer_folder_open_for(&work->tokenizer_source, use, error)
                                                   : tokenizer_bundle_open_for(TOKENIZER_BYTES, use, error);

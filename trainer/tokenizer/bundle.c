@@ -170,11 +170,26 @@ static bool apply_settings(const TokenizerFiles *files, const TokenizerSource *s
     return true;
 }
 
+/* Gemma 3's text models share the tokenizer of its vision models, whose last token has no embedding in them. */
+static bool drop_image_token(const TokenizerSource *source, TokenizerUse use)
+{
+    static const char token[] = "<image_soft_token>";
+    json_t *added = json_object_get(source->definition, "added_tokens");
+    json_t *files[] = {added, source->config, source->map, source->added_ids};
+
+    if (g_strcmp0(use.model_type, "gemma3_text") != 0 || use.vocab_size <= 0 ||
+        json_get_int(added_token_find(added, token), "id") != use.vocab_size)
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
+        special_tokens_forget(files[i], token);
+    return true;
+}
+
 static bool load(TokenizerBundle *bundle, const TokenizerSource *source, TokenizerUse use, GError **error)
 {
     json_t *written = source->definition;
 
-    if (!g_hash_table_contains(bundle->files, TOKENIZER_FILE))
+    if (drop_image_token(source, use) || !g_hash_table_contains(bundle->files, TOKENIZER_FILE))
         put_json(bundle, TOKENIZER_FILE, written);
     bundle->tokenizer = tokenizer_new(written, error);
     if (!bundle->tokenizer)

@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     const char *model_type; /* of the model that it will be saved with, or NULL */
     bool takes_file_alone;  /* only TOKENIZER_FILE decides the ids, as in the first release */
+    int64_t vocab_size;     /* in that model's stored configuration, or 0 */
 } TokenizerUse;
 
 /* `from` is TOKENIZER_BYTES, a Transformers folder or a tokenizer file. */

@@ -34,6 +34,23 @@ json_t *added_token_find(const json_t *added_tokens, const char *content)
     return NULL;
 }
 
+void special_tokens_forget(json_t *json, const char *content)
+{
+    const char *key;
+    json_t *value;
+    void *next;
+
+    for (size_t i = json_array_size(json); i-- > 0;)
+        if (g_strcmp0(token_content(json_array_get(json, i)), content) == 0)
+            json_array_remove(json, i);
+    json_object_foreach_safe (json, next, key, value) {
+        if (g_str_equal(key, content) || g_strcmp0(token_content(value), content) == 0)
+            json_object_del(json, key);
+        else
+            special_tokens_forget(value, content);
+    }
+}
+
 /* The added tokens by content, so that thousands of them can be looked up. */
 typedef struct {
     const TokenizerFiles *files;

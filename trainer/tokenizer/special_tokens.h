@@ -16,6 +16,8 @@ const char *token_content(const json_t *token);
 /* Returns the token's entry among tokenizer.json's `added_tokens`, or NULL. */
 json_t *added_token_find(const json_t *added_tokens, const char *content);
 
+/* Removes every mention of the token from the content of one of these files, at any depth. */
+void special_tokens_forget(json_t *json, const char *content);
 /* Copies into the configuration what special_tokens_map.json says, unless Transformers would not read that. */
 void special_tokens_merge_map(json_t *config, json_t *map);
 /* Adds to the definition the tokens that only the configuration or added_tokens.json (`ids`, or NULL) has. */

@@ -198,6 +198,36 @@ static void test_unknown_text_is_counted(void)
     g_assert_cmpint(encoder_counts(encoder)->unknown_tokens, ==, 2);
 }
 
+static void test_phi_keeps_its_steps(void)
+{
+    const char *settings = "{'tokenizer_class': 'LlamaTokenizer', 'legacy': true}";
+    g_autoptr(TokenizerBundle) llama = open_with(LLAMA, TOKENIZER_CONFIG_FILE, settings, NULL);
+    g_autoptr(TokenizerBundle) phi = tokenizer_bundle_open_for(in_scratch("model"), (TokenizerUse){"phi3"}, NULL);
+
+    assert_ids(llama, "a<s>a", 9, "1431432");
+    assert_ids(phi, "a<s>a", 9, "143132");
+}
+
+static void test_gemmas_image_token(void)
+{
+    const char *definition = "{'added_tokens': [" ADDED(
+        2, "<image_soft_token>") "], 'model': {'type': 'BPE', "
+                                 "'unk_token': '?', 'fuse_unk': true, 'vocab': {'?': 0, 'x': 1}, 'merges': []}}";
+    const char *settings = "{'image_token': '<image_soft_token>', 'extra_special_tokens': {'image_token': "
+                           "'<image_soft_token>'}, 'added_tokens_decoder': {'2': {'content': '<image_soft_token>'}}}";
+    g_autoptr(TokenizerBundle) whole = open_with(definition, TOKENIZER_CONFIG_FILE, settings, NULL);
+
+    assert_ids(whole, "x<image_soft_token>", 9, "12");
+    for (int64_t vocab_size = 2; vocab_size <= 3; vocab_size++) {
+        TokenizerUse use = {"gemma3_text", .vocab_size = vocab_size};
+        g_autoptr(TokenizerBundle) bundle = tokenizer_bundle_open_for(in_scratch("model"), use, NULL);
+        g_autoptr(TokenizerBundle) saved = save_and_open(bundle);
+
+        g_assert_cmpint(bundle->written_size, ==, vocab_size);
+        g_assert_cmpint(tokenizer_size(saved->tokenizer), ==, vocab_size);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -207,5 +237,7 @@ int main(int argc, char **argv)
     g_test_add_func("/tokenizer-files/chat-templates", test_chat_templates);
     g_test_add_func("/tokenizer-files/frame-once", test_frame_is_added_once);
     g_test_add_func("/tokenizer-files/unknown", test_unknown_text_is_counted);
+    g_test_add_func("/tokenizer-files/phi", test_phi_keeps_its_steps);
+    g_test_add_func("/tokenizer-files/gemma", test_gemmas_image_token);
     return g_test_run();
 }
