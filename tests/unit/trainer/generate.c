@@ -35,6 +35,14 @@ static json_t *resolve(const char *text)
 #define LLAMA                                                                                     \
     "{'model_type': 'llama', 'num_hidden_layers': 2, 'hidden_size': 32, 'intermediate_size': 40," \
     " 'num_attention_heads': 4, 'num_key_value_heads': 2, 'initializer_range': 0.2}"
+#define GEMMA3                                                                                          \
+    "{'model_type': 'gemma3_text', 'num_hidden_layers': 2, 'hidden_size': 32, 'intermediate_size': 40," \
+    " 'head_dim': 8, 'sliding_window': 9, 'sliding_window_pattern': 2, 'initializer_range': 0.2}"
+/* Texts of more than `length` tokens have other frequencies. */
+#define PHI3(length)                                                                                        \
+    "{'model_type': 'phi3', 'num_hidden_layers': 2, 'hidden_size': 16, 'intermediate_size': 24,"            \
+    " 'num_attention_heads': 4, 'initializer_range': 0.2, 'original_max_position_embeddings': " #length "," \
+    " 'rope_scaling': {'type': 'longrope', 'short_factor': [1, 1], 'long_factor': [2, 5], 'attention_factor': 1.1}}"
 #define T5                                                                                        \
     "{'model_type': 't5', 'num_layers': 2, 'd_model': 24, 'd_kv': 8, 'd_ff': 40, 'num_heads': 2," \
     " 'relative_attention_num_buckets': 8, 'relative_attention_max_distance': 16}"
@@ -58,6 +66,10 @@ static const CacheCase cache_cases[] = {
     {"gpt2/one-token", GPT2, 1},
     {"gpt2/in-pieces", GPT2, LONGEST - ADDED},
     {"llama/in-pieces", LLAMA, LONGEST - ADDED},
+    {"gemma3/in-pieces", GEMMA3, LONGEST - ADDED},
+    {"phi3/grows-long", PHI3(20), 9},
+    {"phi3/grows-long-in-pieces", PHI3(590), LONGEST - ADDED},
+    {"phi3/long-from-a-later-piece", PHI3(530), LONGEST - ADDED},
     {"t5/one-token", T5, 1},
     {"t5/long", T5, LONGEST - ADDED},
     {"t5/separate-memory", T5, 9, true},
@@ -171,6 +183,10 @@ static void test_cached_equals_uncached(const void *data)
     double cached[ADDED];
 
     losses_with_cache(c, cached);
+
+    /* In training a row's length counts its last token, which is only a target. */
+    json_t *longest_short = json_object_get(config, "original_max_position_embeddings");
+    json_integer_set(longest_short, json_integer_value(longest_short) + 1);
 
     g_autoptr(Model) model = model_new(config);
     g_autoptr(Device) device = cpu_device_open(1, NULL);
@@ -303,6 +319,30 @@ static void test_batches_equal_single_texts(const void *config)
     }
     g_assert_true(ended > 10 && ended < 3 * PROMPTS - 10);
     g_assert_true(subject.model->family->kind->is_causal ? cached > 20 : cached == 0);
+}
+
+/* They grow long in the same pass, and are then more than a pass can read. */
+static void test_texts_grow_long_together(void)
+{
+    enum {
+        TEXTS = 5,
+        SHORT = 200
+    };
+    g_auto(Subject) subject = subject_new(PHI3(200), false);
+    g_autoptr(Prompts) alone = prompts_new(), together = prompts_new();
+
+    for (int row = 0; row < TEXTS; row++) {
+        for (int i = 0; i < SHORT; i++)
+            alone->ids[row][i] = together->ids[row][i] = token_at(i < SHORT - 9 ? i : row * SHORT + i);
+        alone->rows[row].prompt.count = together->rows[row].prompt.count = SHORT - 1;
+        alone->rows[row].most_tokens = together->rows[row].most_tokens = ADDED;
+        complete(&subject, 1, &alone->rows[row], 1);
+    }
+    complete(&subject, TEXTS, together->rows, TEXTS);
+    for (const Completion *a = alone->rows, *b = together->rows; a < alone->rows + TEXTS; a++, b++) {
+        g_assert_cmpuint(a->ids->len, >, 2);
+        g_assert_cmpmem(a->ids->data, a->ids->len * sizeof(int32_t), b->ids->data, b->ids->len * sizeof(int32_t));
+    }
 }
 
 static void keep_logits(void *context, size_t index, const float *logits, int32_t count)
@@ -477,6 +517,8 @@ int main(int argc, char **argv)
     g_test_add_data_func("/generate/batches-equal-single-texts/gpt2", GPT2, test_batches_equal_single_texts);
     g_test_add_data_func("/generate/batches-equal-single-texts/llama", LLAMA, test_batches_equal_single_texts);
     g_test_add_data_func("/generate/batches-equal-single-texts/t5", T5, test_batches_equal_single_texts);
+    g_test_add_data_func("/generate/batches-equal-single-texts/phi3", PHI3(35), test_batches_equal_single_texts);
+    g_test_add_func("/generate/texts-grow-long-together", test_texts_grow_long_together);
     g_test_add_func("/generate/labels-in-batches", test_labels_in_batches);
     g_test_add_func("/generate/batches-waste-nothing", test_batches_waste_nothing);
     g_test_add_func("/generate/every-pass-crosses-every-boundary", test_every_pass_crosses_every_boundary);
