@@ -1,5 +1,6 @@
 """Small models of each family for make_fixtures.py: how each is configured, stored and given its rows."""
 
+import copy
 import json
 import random
 from collections.abc import Callable
@@ -106,6 +107,7 @@ class FamilyCase:
     data: dict[str, Any] = field(default_factory=dict)  # of `spec.train.data`
     store: Callable[[Any, Path], None] = store_plainly
     lora: dict[str, Any] | None = None
+    rows_apart: bool = False  # Transformers picks longrope's factors for a whole batch, and Spin for each row.
 
     def __post_init__(self) -> None:
         self.data = {"text": "text", "max_length": 48} | self.data
@@ -122,6 +124,12 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,  # leaves one frequency as it is, blends one and slows two
 }
+YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 16}
+GEMMA3_ROPE = {
+    "full_attention": {"rope_type": "linear", "rope_theta": 300.0, "factor": 2.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+}
+LONGROPE = {"rope_type": "longrope", "rope_theta": 50.0, "short_factor": [1, 1.2, 1.5], "long_factor": [1.5, 3, 7]}
 T5 = {"model_type": "t5", "d_model": 16, "d_kv": 6, "d_ff": 24, "num_layers": 2, "num_heads": 2, "dropout_rate": 0.0}
 T5 |= {"decoder_start_token_id": 0}
 BERT = SIZES | {"model_type": "bert", "num_attention_heads": 2, "max_position_embeddings": 48}
@@ -166,6 +174,39 @@ FAMILY_CASES = {
         "causal_lm",
         GROUPED | {"model_type": "qwen2", "tie_word_embeddings": True, "max_position_embeddings": 256},
         {"target": " {second}", "max_length": 256},
+    ),
+    "mistral-window": FamilyCase("causal_lm", GROUPED | {"model_type": "mistral", "sliding_window": 5}, lora=LORA),
+    "qwen2-window": FamilyCase(
+        "causal_lm",
+        LLAMA
+        | {"model_type": "qwen2", "num_key_value_heads": 1, "use_sliding_window": True, "sliding_window": 6}
+        | {"layer_types": ["sliding_attention", "full_attention"]}
+        | {"rope_parameters": YARN | {"beta_fast": 2, "beta_slow": 0.2, "truncate": False, "attention_factor": 0.9}},
+        lora=LORA,
+    ),
+    "qwen3": FamilyCase(
+        "causal_lm",
+        GROUPED
+        | {"model_type": "qwen3", "head_dim": 8, "tie_word_embeddings": True, "rope_parameters": YARN}
+        | {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1, "rms_norm_eps": 0.01},
+        lora=LORA | {"target_modules": "all-linear"},
+    ),
+    "gemma3": FamilyCase(
+        "causal_lm",
+        LLAMA
+        | {"model_type": "gemma3_text", "num_key_value_heads": 1, "head_dim": 12, "query_pre_attn_scalar": 20}
+        | {"sliding_window": 6, "sliding_window_pattern": 2, "rope_parameters": GEMMA3_ROPE}
+        # Any narrower, or with a small epsilon, PyTorch's own runs in bf16 and fp32 differ by more than the tolerance.
+        | {"hidden_size": 24, "rms_norm_eps": 0.05},
+        lora=LORA,
+    ),
+    "phi3": FamilyCase(
+        "causal_lm",
+        LLAMA
+        | {"model_type": "phi3", "num_key_value_heads": 1, "pad_token_id": 0, "sliding_window": 9}
+        | {"partial_rotary_factor": 0.75, "original_max_position_embeddings": 20, "rope_parameters": LONGROPE},
+        lora=LORA | {"target_modules": "all-linear"},
+        rows_apart=True,
     ),
     "t5": FamilyCase("seq2seq", T5, {"target": "second", "max_length": 160, "max_target_length": 40}, lora=LORA),
     "flan-t5": FamilyCase(
@@ -247,7 +288,7 @@ def store_model(case: FamilyCase, folder: Path) -> Any:
     """Returns it as Transformers loads it. Gains and biases are random too, so that no mistake with them hides."""
     ids = {"vocab_size": len(TOKENS), "bos_token_id": 2, "eos_token_id": 1}
     model_class = TASKS[case.task].model_class
-    model = model_class.from_config(transformers.AutoConfig.for_model(**ids, **case.config))
+    model = model_class.from_config(transformers.AutoConfig.for_model(**ids, **copy.deepcopy(case.config)))
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.dim() == 1:
@@ -307,6 +348,11 @@ def make_batch(case: FamilyCase, rows: list[Row]) -> dict[str, torch.Tensor]:
 
 def run_family(case: FamilyCase, model: Any, rows: list[Row]) -> tuple[torch.Tensor, float]:
     """The mean loss of all targets, and the share of them that the model predicts."""
+    if case.rows_apart and len(rows) > 1:
+        counts = [len(make_batch(case, [row])["labels"][0]) - 1 for row in rows]
+        losses, shares = zip(*(run_family(case, model, [row]) for row in rows), strict=True)
+        loss = sum(loss * count for loss, count in zip(losses, counts, strict=True)) / sum(counts)
+        return loss, sum(round(share * count) for share, count in zip(shares, counts, strict=True)) / sum(counts)
     batch = make_batch(case, rows)
     output = model(**batch)
     predicted, targets = output.logits.argmax(-1), batch["labels"]

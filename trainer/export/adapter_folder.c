@@ -85,7 +85,8 @@ json_t *adapter_folder_config(const AdapterFolder *adapter, const ModelFolder *b
         return json_incref(adapter_recorded_config(adapter));
 
     /* Faults in the file or the configuration are found when they are used. */
-    json_t *stored = model_folder_config(base, error);
+    g_autoptr(json_t) whole = model_folder_config(base, error);
+    json_t *stored = model_config_of_language_model(whole);
     g_autoptr(Safetensors) file = stored && weights ? safetensors_open(weights, NULL) : NULL;
     g_autoptr(json_t) config = file ? model_config_resolve(stored, NULL, &(Vocabulary){0, UNSET}, NULL) : NULL;
     g_autoptr(Model) model = config ? model_new(config) : NULL;

@@ -156,6 +156,29 @@ json_t *model_config_resolve(const json_t *stored, const json_t *overrides, cons
     return g_steal_pointer(&config);
 }
 
+bool model_config_is_multimodal(const json_t *stored)
+{
+    return g_strcmp0(json_get_string(stored, "model_type"), "gemma3") == 0 &&
+           json_is_object(json_object_get(stored, "text_config"));
+}
+
+json_t *model_config_of_language_model(json_t *stored)
+{
+    static const char *const outer_keys[] = {"bos_token_id",        "eos_token_id",        "pad_token_id",
+                                             "tie_word_embeddings", "quantization_config", "auto_map"};
+
+    if (!model_config_is_multimodal(stored))
+        return json_incref(stored);
+
+    json_t *text = json_deep_copy(json_object_get(stored, "text_config"));
+
+    config_imply(text, "model_type", json_string(gemma3_family.model_type));
+    for (size_t i = 0; i < G_N_ELEMENTS(outer_keys); i++)
+        if (!json_is_null(json_object_get(stored, outer_keys[i])))
+            json_object_set(text, outer_keys[i], json_object_get(stored, outer_keys[i]));
+    return text;
+}
+
 const ModelKind *model_kind(const json_t *config)
 {
     return model_family(config)->kind;

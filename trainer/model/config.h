@@ -19,6 +19,11 @@ typedef struct {
 json_t *model_config_resolve(const json_t *stored, const json_t *overrides, const Vocabulary *vocabulary,
                              GError **error);
 
+/* Whether a config.json is that of a model for images too, of which Spin takes only the language model. */
+bool model_config_is_multimodal(const json_t *stored);
+/* Returns a new reference to the language model's configuration: a part of such a config.json, or all of any other. */
+json_t *model_config_of_language_model(json_t *stored);
+
 /* These take a resolved configuration. */
 const ModelKind *model_kind(const json_t *config);
 /* Returns a key in which two configurations make trained weights compute something else, or NULL. */

@@ -25,14 +25,19 @@ static Location find_name(const Pretrained *pretrained, const char *name)
 {
     const char *prefix = pretrained->family->optional_prefix ?: "";
     const char *short_name = name + (g_str_has_prefix(name, prefix) ? strlen(prefix) : 0);
+    /* A model for images too has its language model under one of these two names. */
+    g_autofree char *nested = g_strconcat("language_model.", name, NULL);
+    g_autofree char *short_nested = g_strconcat(prefix, "language_model.", short_name, NULL);
+    const char *const names[] = {name, short_name, nested, short_nested};
 
-    for (size_t i = 0; i < pretrained->files->len; i++) {
-        const Safetensors *file = g_ptr_array_index(pretrained->files, i);
-        const StoredTensor *tensor = safetensors_find(file, name) ?: safetensors_find(file, short_name);
+    for (size_t i = 0; i < pretrained->files->len; i++)
+        for (size_t k = 0; k < G_N_ELEMENTS(names); k++) {
+            const Safetensors *file = g_ptr_array_index(pretrained->files, i);
+            const StoredTensor *tensor = safetensors_find(file, names[k]);
 
-        if (tensor)
-            return (Location){file, tensor, pretrained->paths[i]};
-    }
+            if (tensor)
+                return (Location){file, tensor, pretrained->paths[i]};
+        }
     return (Location){0};
 }
 

@@ -56,6 +56,11 @@ static bool read_base(AdapterWork *work, const ModelFolder *base, int64_t tokens
 
     if (!stored || !model_folder_fetch(base, GENERATION_CONFIG, error))
         return false;
+    if (model_config_is_multimodal(stored))
+        return fail(error, SPIN_ERROR_INPUT,
+                    "%s has a vision tower, beside which PEFT would not find the adapter's layers; save its language "
+                    "model with `spinctl export MODEL FOLDER --dtype bf16`, and name that folder in model.from",
+                    base->label);
     /* Transformers runs a model's own code only if it is told to. */
     json_object_del(stored, "auto_map");
     work->base_config = model_config_resolve(stored, NULL, &(Vocabulary){tokens, UNSET}, NULL);

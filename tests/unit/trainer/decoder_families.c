@@ -220,9 +220,11 @@ static void test_offloading(void)
 {
     g_autoptr(Trial) plain = new_trial("gemma3"), trial = new_trial("gemma3");
 
+    trial_edit(plain, "{'args': {'per_device_train_batch_size': 4}}");
+    trial_edit(trial, "{'args': {'per_device_train_batch_size': 4}}");
     trial_shard(trial, 3, true, true);
 
-    g_autoptr(Outcome) expected = trial_run_to(plain, (Attempt){1}, RANK_FINISHED);
+    g_autoptr(Outcome) expected = trial_run_to(plain, (Attempt){1, .separate_memory = true}, RANK_FINISHED);
     g_autoptr(Outcome) offloaded = trial_run_to(trial, (Attempt){1, .separate_memory = true}, RANK_FINISHED);
 
     assert_same_records(offloaded->training, expected->training, 0, 0);

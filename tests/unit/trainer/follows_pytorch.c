@@ -72,6 +72,9 @@ static const Case cases[] = {
     /* In t5 and bert-old in fp16, and llama's adapter in bf16, rounding fills the tolerance: see compare_rounding.py.
      */
     {"families/llama3/fp16", "families/llama3", &fp16, 6, {1}},
+    {"families/qwen3/fp16", "families/qwen3", &fp16, 6, {1}},
+    {"families/gemma3/fp16", "families/gemma3", &fp16, 6, {1}},
+    {"families/phi3/fp16", "families/phi3", &fp16, 6, {1}},
     {"families/flan-t5/fp16", "families/flan-t5", &fp16, 6, {1}},
     {"families/bert/fp16", "families/bert", &fp16, 6, {1}},
     {"families/roberta/fp16", "families/roberta", &fp16, 6, {1}},
@@ -79,13 +82,17 @@ static const Case cases[] = {
     {"families/modernbert/fp16", "families/modernbert", &fp16, 6, {1}},
     {"families/gpt2/lora/bf16", "families/gpt2", &lora_bf16, 6, {1}},
     {"families/llama3/lora/bf16", "families/llama3", &lora_bf16, 6, {1}},
+    {"families/qwen3/lora/bf16", "families/qwen3", &lora_bf16, 6, {1}},
+    {"families/gemma3/lora/bf16", "families/gemma3", &lora_bf16, 6, {1}},
+    {"families/phi3/lora/bf16", "families/phi3", &lora_bf16, 6, {1}},
     {"families/t5/lora/bf16", "families/t5", &lora_bf16, 6, {1}},
     {"families/bert/lora/bf16", "families/bert", &lora_bf16, 6, {1}},
 };
 
 /* Each fixture of the first list runs in each way of the second. */
-static const char *const families[] = {"llama",   "llama3", "llama-biased", "mistral",     "qwen2", "t5",
-                                       "flan-t5", "bert",   "bert-old",     "xlm-roberta", NULL};
+static const char *const families[] = {"llama",        "llama3",   "llama-biased", "mistral", "qwen2", "mistral-window",
+                                       "qwen2-window", "qwen3",    "gemma3",       "phi3",    "t5",    "flan-t5",
+                                       "bert",         "bert-old", "xlm-roberta",  NULL};
 static const Case family_ways[] = {
     {"fp32/1-rank", NULL, &fp32, 6, {1}},
     {"fp32/3-ranks", NULL, &fp32, 2, {3}},
@@ -101,8 +108,9 @@ static const Case sensitive_ways[] = {
     {0},
 };
 
-static const char *const adapted_families[] = {"gpt2",    "llama",       "llama3",     "t5",         "bert",
-                                               "roberta", "xlm-roberta", "distilbert", "modernbert", NULL};
+static const char *const adapted_families[] = {
+    "gpt2", "llama", "llama3",  "mistral-window", "qwen2-window", "qwen3",      "gemma3", "phi3",
+    "t5",   "bert",  "roberta", "xlm-roberta",    "distilbert",   "modernbert", NULL};
 static const Case adapted_ways[] = {
     {"lora/fp32/1-rank", NULL, &lora_fp32, 6, {1}},
     {"lora/fp32/3-ranks", NULL, &lora_fp32, 2, {3}},

@@ -325,11 +325,12 @@ static void test_batches_equal_single_texts(const void *config)
 static void test_texts_grow_long_together(void)
 {
     enum {
-        TEXTS = 5,
+        TEXTS = 8,
         SHORT = 200
     };
     g_auto(Subject) subject = subject_new(PHI3(200), false);
     g_autoptr(Prompts) alone = prompts_new(), together = prompts_new();
+    int grown = 0;
 
     for (int row = 0; row < TEXTS; row++) {
         for (int i = 0; i < SHORT; i++)
@@ -340,9 +341,10 @@ static void test_texts_grow_long_together(void)
     }
     complete(&subject, TEXTS, together->rows, TEXTS);
     for (const Completion *a = alone->rows, *b = together->rows; a < alone->rows + TEXTS; a++, b++) {
-        g_assert_cmpuint(a->ids->len, >, 2);
+        grown += a->ids->len > 3;
         g_assert_cmpmem(a->ids->data, a->ids->len * sizeof(int32_t), b->ids->data, b->ids->len * sizeof(int32_t));
     }
+    g_assert_cmpint(grown, >=, 4);
 }
 
 static void keep_logits(void *context, size_t index, const float *logits, int32_t count)

@@ -275,7 +275,8 @@ static bool settle_scaling(json_t *config, json_t *given, int pairs, bool is_phi
     json_object_del(given, "type");
     json_object_del(given, ORIGINAL_LENGTH);
     if (json_object_size(given) > 0)
-        return fail(error, SPIN_ERROR_INPUT, "rope_type %s has no key \"%s\"", shown,
+        return fail(error, SPIN_ERROR_INPUT,
+                    "rope_type %s has no key \"%s\"; give rope_scaling without it in model.config", shown,
                     json_object_iter_key(json_object_iter(given)));
     json_object_set(config, "rope_scaling", scaling);
     return true;
