@@ -214,12 +214,14 @@ static bool adapt(Model *model, const LoraSpec *lora, GError **error)
                                 : "");
 }
 
-/* Beside linear layers in 4 bits, a table of embeddings in fp32 would be much of the memory. */
-static void quantize(Weight *weight, Quantization quantization)
+/* Beside linear layers in 4 bits, or with a large vocabulary, embeddings in fp32 would be much of the memory. */
+static void quantize(const Family *family, Weight *weight, Quantization quantization)
 {
+    bool may_round = is_nf4(quantization) || (weight->is_frozen && family->is_published_in_bf16);
+
     if (is_linear(weight) && !(is_nf4(quantization) && weight->is_never_in_4bit))
         weight->quantization = quantization;
-    weight->has_rounded_lookups = is_nf4(quantization) && weight->row_meaning == ROWS_VOCABULARY;
+    weight->has_rounded_lookups = may_round && weight->row_meaning == ROWS_VOCABULARY;
 }
 
 Model *adapted_model_new(const json_t *config, json_t *lora, Quantization quantization, GError **error)
@@ -232,7 +234,7 @@ Model *adapted_model_new(const json_t *config, json_t *lora, Quantization quanti
         return NULL;
     for (size_t i = 0; i < model->weights->len; i++)
         if (model_weight(model, i)->is_frozen || !lora)
-            quantize(model_weight(model, i), quantization);
+            quantize(model->family, model_weight(model, i), quantization);
     return g_steal_pointer(&model);
 }
 

@@ -1,8 +1,10 @@
 /* The configurations of Qwen3, Gemma 3 and Phi, and what each changes in a run that follows_pytorch.c cannot see. */
 #include "tests/unit/trainer/support/trial.h"
+#include "trainer/model/adapter.h"
 #include "trainer/model/config.h"
 #include "trainer/model/families/rope.h"
 #include "trainer/model/model.h"
+#include "trainer/parallel/parameters.h"
 
 static json_t *parse(const char *text)
 {
@@ -244,6 +246,23 @@ static void test_norms_of_gemma_start_at_zero(void)
     g_assert_cmpint(norms, ==, 2 * 6 + 1);
 }
 
+static void test_frozen_table_is_held_once(void)
+{
+    size_t bytes[2];
+
+    for (int i = 0; i < 2; i++) {
+        g_autofree char *stored = g_strdup_printf(QWEN3 "'tie_word_embeddings': true, 'vocab_size': %d}", 1024 << i);
+        g_autoptr(json_t) config = resolve(stored, NULL, NULL), lora = parse("{'r': 2}");
+        g_autoptr(Model) model = adapted_model_new(config, lora, (Quantization){0}, NULL);
+        g_autoptr(Tape) tape =
+            model_measure(model, head_loss, &(TrainArgs){.bf16 = true, .do_train = true}, (BatchExtent){4, 4}, false);
+        g_autoptr(Parameters) parameters = parameters_new(model, tape, (Sharding){.world_size = 1});
+
+        bytes[i] = parameters->on_device.bytes;
+    }
+    g_assert_cmpuint(bytes[1] - bytes[0], ==, 1024 * 4096 * 2);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -252,6 +271,7 @@ int main(int argc, char **argv)
     g_test_add_func("/decoders/refusals", test_refusals);
     g_test_add_func("/decoders/yarn-with-two-magnitudes", test_yarn_with_two_magnitudes);
     g_test_add_func("/decoders/norms-of-gemma-start-at-zero", test_norms_of_gemma_start_at_zero);
+    g_test_add_func("/decoders/frozen-table-is-held-once", test_frozen_table_is_held_once);
     g_test_add_func("/decoders/dropout-of-phi", test_dropout_of_phi);
     g_test_add_func("/decoders/offloading", test_offloading);
     ADD_CASES("/decoders/same-bytes", resume_cases, test_resumes_to_the_same_bytes);

@@ -59,6 +59,7 @@ typedef struct {
     const char *optional_module;  /* Its layers start at random if they are not stored, as a task head does. */
     const char *const *leftovers; /* Stored names that match these patterns are rightly unused. */
     bool stays_tied;              /* The head is the embeddings, even if another one is stored. */
+    bool is_published_in_bf16;    /* A frozen table of embeddings is then held only in the compute type. */
 
     const ConfigKey *keys;      /* Ends with a key that has no name. */
     const char *max_length_key; /* NULL if positions have no limit. */

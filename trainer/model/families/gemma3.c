@@ -86,6 +86,7 @@ static void *declare(Model *model, const json_t *config)
 const Family gemma3_family = {
     DECODER_FIELDS("q_proj", "v_proj"),
     .model_type = "gemma3_text",
+    .is_published_in_bf16 = true,
     .architecture = "Gemma3ForCausalLM",
     .keys = keys,
     .spell_out = spell_out,

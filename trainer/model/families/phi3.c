@@ -60,8 +60,14 @@ static void *declare(Model *model, const json_t *config)
                                            .slides = every_layer_slides});
 }
 
+/* PEFT has no default target for Phi. This layer holds those that it has for Llama. */
 const Family phi3_family = {
-    DECODER_FIELDS("qkv_proj"), /* PEFT has no default, and this layer holds what it adapts in Llama. */
-    .model_type = "phi3",       .architecture = "Phi3ForCausalLM", .keys = keys, .spell_out = spell_out, .check = check,
+    DECODER_FIELDS("qkv_proj"),
+    .model_type = "phi3",
+    .is_published_in_bf16 = true,
+    .architecture = "Phi3ForCausalLM",
+    .keys = keys,
+    .spell_out = spell_out,
+    .check = check,
     .declare = declare,
 };

@@ -80,6 +80,7 @@ const Family qwen2_family = {
 const Family qwen3_family = {
     DECODER_FIELDS("q_proj", "v_proj"),
     .model_type = "qwen3",
+    .is_published_in_bf16 = true,
     .architecture = "Qwen3ForCausalLM",
     .keys = qwen3_keys,
     .spell_out = spell_out,
