@@ -239,6 +239,63 @@ static void check_accuracy(Workbench *bench, NumberType type)
     assert_holds(bench, "the logits", args.logits, logits, 0);
 }
 
+/* Zeros, but for one token of NaNs. */
+static Matrix marked_at(Workbench *bench, NumberType type, int tokens, int width, int token)
+{
+    g_autofree double *values = g_new0(double, tokens *width);
+
+    for (int i = 0; i < width; i++)
+        values[token * width + i] = NAN;
+    return upload_exact(bench->device, workbench_matrix(bench, type, tokens, width), (Exact){tokens, width, values});
+}
+
+static int count_marked(Workbench *bench, Matrix m)
+{
+    g_autofree double *values = download_exact(bench->device, m).values;
+    int count = 0;
+
+    for (int64_t token = 0; token < m.rows; token++)
+        count += isnan(values[token * m.columns]) != 0;
+    return count;
+}
+
+/*
+ * A masked score weighs 0, and 0 times a NaN is a NaN. So a NaN in one token's values, or gradients, marks every token
+ * of the other side that shares a visited tile with it. Without skipping, that would be half the row or all of it.
+ */
+static void check_window_skips_tiles(Workbench *bench, NumberType type)
+{
+    enum {
+        TOKENS = 448,
+        WIDTH = 4,
+        WINDOW = 10,
+        TWO_TILES = 128
+    };
+    static const int32_t starts[] = {0, TOKENS};
+    Rows rows = {1, TOKENS, TOKENS, .starts = workbench_copy(bench, starts, sizeof starts)};
+    AttentionArgs args = {{1, 1, 1, .window = WINDOW}, &rows, &rows};
+    Matrix *results[] = {&args.y, &args.dq, &args.dv, &args.dk};
+
+    args.q = args.k = workbench_matrix(bench, type, TOKENS, WIDTH);
+    bench->device->zero(bench->device, args.q.data, type_bytes(type) * TOKENS * WIDTH);
+    args.v = args.dy = marked_at(bench, type, TOKENS, WIDTH, TOKENS / 2);
+    args.stats = workbench_take(bench, sizeof(float) * TOKENS * ATTENTION_STATS);
+    for (size_t i = 0; i < G_N_ELEMENTS(results); i++)
+        *results[i] = workbench_matrix(bench, type, TOKENS, WIDTH);
+    for (int causal = 0; causal < 2; causal++) {
+        int seen = causal ? WINDOW : 2 * WINDOW - 1;
+
+        args.shape.causal = causal;
+        KERNEL(bench, attention, &args);
+        KERNEL(bench, attention_backward, &args);
+        /* The marks reach dk by way of y, and so spread further. */
+        for (int i = 0; i < 3; i++) {
+            g_assert_cmpint(count_marked(bench, *results[i]), >=, seen);
+            g_assert_cmpint(count_marked(bench, *results[i]), <=, seen + TWO_TILES);
+        }
+    }
+}
+
 const KernelCase kernel_cases[] = {
     {"copy", check_copy},
     {"copy-keeps-bits", check_copy_keeps_bits},
@@ -247,5 +304,6 @@ const KernelCase kernel_cases[] = {
     {"sum-squares", check_sum_squares},
     {"adamw", check_adamw},
     {"accuracy", check_accuracy},
+    {"window-skips-tiles", check_window_skips_tiles},
 };
 const size_t n_kernel_cases = G_N_ELEMENTS(kernel_cases);

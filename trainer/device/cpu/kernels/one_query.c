@@ -109,8 +109,12 @@ static void run_task(const AttentionArgs *args, int row, int first_head, int hea
     /* With the commonest widths known to the compiler, the sums stay in registers. */
     if (width == 64)
         attend(&t, 64);
+    else if (width == 96)
+        attend(&t, 96);
     else if (width == 128)
         attend(&t, 128);
+    else if (width == 256)
+        attend(&t, 256);
     else
         attend(&t, width);
     span_store(&args->y, token, first_column, (int64_t)heads * width, t.y);
