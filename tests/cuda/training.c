@@ -25,6 +25,8 @@ static const Family qwen2 = {"qwen2", ""};
 static const Family t5 = {"t5", "'dropout_rate': 0.1"};
 static const Family flan_t5 = {"flan-t5", "'dropout_rate': 0.1"};
 static const Family bert = {"bert", "'attention_probs_dropout_prob': 0.1, 'hidden_dropout_prob': 0.1"};
+static const Family roberta = {"roberta", "'hidden_dropout_prob': 0.1"};
+static const Family modernbert = {"modernbert", "'attention_dropout': 0.1, 'mlp_dropout': 0.1"};
 
 typedef struct {
     const Family *family;
@@ -34,11 +36,12 @@ typedef struct {
 } Case;
 
 static const Case cases[] = {
-    {&gpt2, &fp32},     {&gpt2, &bf16},    {&gpt2, &fp16, .on_turing = true},
-    {&llama, &fp32},    {&llama, &bf16},   {&llama, &bf16, 8},
-    {&qwen2, &fp16},    {&t5, &fp32},      {&flan_t5, &bf16},
-    {&bert, &fp32},     {&bert, &bf16},    {&gpt2, &fp32, 8},
-    {&llama, &bf16, 4}, {&gpt2, &fp32, 4},
+    {&gpt2, &fp32},       {&gpt2, &bf16},       {&gpt2, &fp16, .on_turing = true},
+    {&llama, &fp32},      {&llama, &bf16},      {&llama, &bf16, 8},
+    {&qwen2, &fp16},      {&t5, &fp32},         {&flan_t5, &bf16},
+    {&bert, &fp32},       {&bert, &bf16},       {&gpt2, &fp32, 8},
+    {&llama, &bf16, 4},   {&gpt2, &fp32, 4},    {&roberta, &fp32},
+    {&modernbert, &fp32}, {&modernbert, &bf16},
 };
 
 /* A step has two micro-batches, the second of one row. */

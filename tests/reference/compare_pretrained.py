@@ -1,7 +1,7 @@
 """Fine-tunes real pretrained models through spinctl and in PyTorch, and compares their losses and what they generate.
 
 Both sides take the same rows in the same order from the same start. The reference's figures are kept in RESULTS and
-used again while the case is unchanged; Spin's side always runs. All cases take about 25 minutes on one core.
+used again while the case is unchanged; Spin's side always runs. All cases take about half an hour on one core.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import pretrained_torch
-from pretrained_cases import CASES, MAX_LENGTH, NEW_TOKENS, Case
+from pretrained_cases import CASES, MAX_LENGTH, NEW_TOKENS, QUICK_STEPS, Case
 
 START_TOLERANCE = 1e-3
 START_TOLERANCE_8BIT = 2e-2
@@ -23,7 +23,6 @@ START_TOLERANCE_8BIT = 2e-2
 GAIN_TOLERANCE = 0.1
 # The reference's loss must fall by this share, or there is nothing to compare.
 CLEAR_GAIN = 0.05
-QUICK_STEPS = 2
 PROBABILITY_TOLERANCE = 1e-4
 
 
@@ -156,9 +155,7 @@ def main() -> None:
     data = os.environ.get("SPIN_DATA")
     passed, skipped = True, False
     for name in args.case or CASES:
-        case, folder = CASES[name], args.results.resolve() / name
-        if args.quick:
-            case = dataclasses.replace(case, steps=QUICK_STEPS, warmup_steps=0, validation_rows=32)
+        case, folder = CASES[name].quick() if args.quick else CASES[name], args.results.resolve() / name
         print(f"{name}: {case.model}", flush=True)
         if case.read and not data:
             print("  skipped: SPIN_DATA names no folder of data")

@@ -4,6 +4,7 @@ import gzip
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,7 @@ TRANSLATE = "translate English to French: "
 LABELS = ["contradiction", "entailment", "neutral"]
 MAX_LENGTH = 128
 NEW_TOKENS = 24
-# Pairs of at most this many words keep BERT's run to minutes.
-SHORT_PAIR = 16
+QUICK_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Case:
     def needs_head(self) -> bool:
         return self.task == "classification" and not self.has_head
 
+    def quick(self) -> "Case":
+        """Enough to show that the two sides start alike."""
+        return replace(self, steps=QUICK_STEPS, warmup_steps=0, validation_rows=32)
+
     def rows(self, data: Path) -> tuple[list[Row], list[Row]]:
         train, validation = self.read(data)
         return train[: self.steps * self.batch], validation[: self.validation_rows]
@@ -52,10 +56,10 @@ def multi30k(data: Path) -> tuple[list[Row], list[Row]]:
     return read_lines(data / "multi30k-en-fr-train.jsonl"), read_lines(data / "multi30k-en-fr-val.jsonl")
 
 
-def mnli(data: Path) -> tuple[list[Row], list[Row]]:
-    """Split by premise, since each comes with several hypotheses."""
+def mnli(data: Path, most_words: int = 16) -> tuple[list[Row], list[Row]]:
+    """Short pairs keep a run to minutes. They are split by premise, since each comes with several hypotheses."""
     rows = read_lines(data / "mnli-dev-matched.jsonl")
-    rows = [row for row in rows if len(f"{row['premise']} {row['hypothesis']}".split()) <= SHORT_PAIR]
+    rows = [row for row in rows if len(f"{row['premise']} {row['hypothesis']}".split()) <= most_words]
     held_out = set(list(dict.fromkeys(row["premise"] for row in rows))[::5])
     return [row for row in rows if row["premise"] not in held_out], [row for row in rows if row["premise"] in held_out]
 
@@ -96,6 +100,7 @@ BERT = Case(
     warmup_steps=8,
     validation_rows=300,
 )
+ENCODER = replace(BERT, read=partial(mnli, most_words=12), steps=50, warmup_steps=5, validation_rows=200)
 CASES = {
     "t5": Case(
         "google-t5/t5-small",
@@ -111,15 +116,16 @@ CASES = {
         validation_rows=160,
     ),
     "bert": BERT,
-    "roberta": replace(BERT, model="FacebookAI/roberta-base"),
-    "xlm-roberta": replace(BERT, model="FacebookAI/xlm-roberta-base", prompts=[*BERT.prompts, OPENINGS[3:]]),
+    "roberta": replace(ENCODER, model="FacebookAI/roberta-base"),
+    "xlm-roberta": replace(ENCODER, model="FacebookAI/xlm-roberta-base", prompts=[*BERT.prompts, OPENINGS[3:]]).quick(),
     "distilbert": replace(
-        BERT,
+        ENCODER,
         model="distilbert/distilbert-base-uncased",
         config={"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0},
+        learning_rate=1.5e-4,
     ),
     "modernbert": replace(
-        BERT,
+        ENCODER,
         model="answerdotai/ModernBERT-base",
         prompts=[*BERT.prompts, [" ".join(SENTENCES * 5)]],  # The last is longer than its window.
         config={},
