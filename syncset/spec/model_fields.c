@@ -39,7 +39,7 @@ const Field model_fields[] = {
      .otherwise = "as `adapter` was trained, else `true`", .edit = EDIT_EXPERIMENT, WORDS("false", "true")},
     {"bnb_4bit_compute_dtype", FIELD_CHOICE, offsetof(ModelSpec, bnb_4bit_compute_dtype),
      "The type in which 4-bit weights are multiplied. It must be the precision that `args` sets.", .otherwise = "that precision",
-     WORDS("float32", "bfloat16", "float16", "torch.float32", "torch.bfloat16", "torch.float16")},
+     WORDS("float32", "bfloat16", "float16", "fp32", "bf16", "fp16", "torch.float32", "torch.bfloat16", "torch.float16")},
     {"adapter", FIELD_PATH, offsetof(ModelSpec, adapter),
      "A [LoRA adapter](lora.md) to start from: a PEFT folder, a finished run, or an id on the Hub.",
      .or_name = names_a_repository},

@@ -60,7 +60,7 @@ test_settings_are_honoured_or_refused() {
   refused 'quantization_config: {load_in_4bit: true}' 'its place is train.model.load_in_4bit'
   refused 'config: {quantization_config: {quant_method: bitsandbytes}}' 'as it was before quantizing'
 
-  qlora job "from: $families/bert/model, load_in_4bit: true, bnb_4bit_compute_dtype: bfloat16"
+  qlora job "from: $families/bert/model, load_in_4bit: yes, bnb_4bit_compute_dtype: bfloat16"
   echo '    deepspeed: {bf16: {enabled: true}}' >>job.yaml
   exits 0 'computed in bf16' spinctl plan job.yaml
   sed -i '/lora:/d' job.yaml

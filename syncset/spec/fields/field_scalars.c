@@ -104,10 +104,11 @@ json_t *refuse_kind(const Place *at, const char *expected)
                                                 : "an empty value");
 }
 
+static const char *const truth_words[] = {"false", "true", "no", "yes", "off", "on", NULL};
+
 json_t *read_bool(const Place *at)
 {
-    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", NULL};
-    int index = word_index(words, scalar(at));
+    int index = word_index(truth_words, scalar(at));
 
     return index < 0 ? refuse_kind(at, "true or false") : json_boolean(index % 2);
 }
@@ -184,8 +185,10 @@ json_t *read_cpus(const Place *at)
 
 json_t *read_choice(const Field *field, const Place *at)
 {
-    int index = word_index(field->words, scalar(at));
+    int index = word_index(field->words, scalar(at)), truth = word_index(truth_words, scalar(at));
 
+    if (index < 0 && truth >= 0)
+        index = word_index(field->words, truth_words[truth % 2]);
     if (index >= 0)
         return json_string(field->words[index]);
     if (at->node->kind != YAML_SCALAR)
