@@ -51,6 +51,9 @@ ENCODER = BERT | SMALL | {"num_hidden_layers": 1}
 DECODER = GROUPED | SMALL | {"num_key_value_heads": 1, "head_dim": 4, "pad_token_id": COMMON_TOKEN}
 SMALL_GPT2 = GPT2 | {"n_embd": 8, "n_inner": 12, "n_layer": 1, "pad_token_id": COMMON_TOKEN}
 WINDOW = {"sliding_window": 8}
+# At a width of 8, PyTorch's own gradient norms in bf16 and fp32 differ by more than the tolerance.
+GEMMA3 = DECODER | WINDOW | {"model_type": "gemma3_text", "hidden_size": 32, "head_dim": 16}
+GEMMA3 |= {"layer_types": ["sliding_attention", "full_attention"]}
 PAIRS = {"prompt": "second", "chosen": "better", "rejected": "worse"}
 
 CASES = {
@@ -62,13 +65,7 @@ CASES = {
     # The repository keeps only those above.
     "mistral-hot": HeadCase(DECODER | WINDOW | {"model_type": "mistral"}, MULTI_LABEL, 4, {"label": "hot"}, LORA),
     "qwen3-score": HeadCase(DECODER | {"model_type": "qwen3"}, REGRESSION, 1, {"label": "score"}, LORA),
-    "gemma3-reward": HeadCase(
-        DECODER | WINDOW | {"model_type": "gemma3_text", "layer_types": ["sliding_attention", "full_attention"]},
-        REGRESSION,
-        1,
-        PAIRS,
-        LORA,
-    ),
+    "gemma3-reward": HeadCase(GEMMA3, REGRESSION, 1, PAIRS, LORA),
     "phi3-class": HeadCase(
         DECODER | {"model_type": "phi3"},
         SINGLE_LABEL,
@@ -89,7 +86,7 @@ def make_records(count: int, rng: random.Random, tags: list[str]) -> list[Row]:
         rows.append(
             {"text": words(5), "second": words(2), "better": " " + words(3), "worse": " " + words(3)}
             | {"relation": rng.choice(LABELS), "tags": own, "hot": [int(tag in own) for tag in TAGS]}
-            | {"score": rng.randint(-2, 4) / 2, "ratings": [rng.randint(0, 3) for _ in range(3)]}
+            | {"score": rng.randint(0, 10) / 2, "ratings": [rng.randint(0, 3) for _ in range(3)]}
         )
     return rows
 

@@ -73,11 +73,13 @@ static bool resolve_config(LoadedModel *loaded, const Files *files, GError **err
     g_autoptr(json_t) implied = recorded ? NULL : implied_by_adapter(files->adapter);
     Vocabulary vocabulary = {loaded->tokenizer ? tokenizer_size(loaded->tokenizer->tokenizer) : 0, UNSET};
 
+    int task = implied ? TASK_CLASSIFICATION : UNSET;
+
     if (!stored)
         return false;
     if (json_get_int(implied, "num_labels") == (json_int_t)json_object_size(json_object_get(stored, "id2label")))
         g_clear_pointer(&implied, json_decref);
-    loaded->config = model_config_resolve(stored, implied, &vocabulary, error);
+    loaded->config = model_config_resolve_for(task, stored, implied, &vocabulary, error);
     if (!loaded->config) {
         g_prefix_error(error, "%s: ", loaded->folder.label);
         return false;

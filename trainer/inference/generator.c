@@ -28,7 +28,7 @@ void generator_free(Generator *generator)
 
 static bool is_causal(const Generator *g)
 {
-    return g->placed.model->family->kind->is_causal;
+    return g->placed.model->kind->is_causal;
 }
 
 static int64_t cache_budget(const Model *model)

@@ -88,7 +88,7 @@ static bool run_pass(Predictor *p, GError **error)
 static void measure(Predictor *p, const PlacedModel *placed, PredictorSize size)
 {
     const Device *device = placed->device;
-    const ModelKind *kind = placed->model->family->kind;
+    const ModelKind *kind = placed->model->kind;
     bool on_gpu = device && !device_is_host(device), pads = device && device->plans_shapes[placed->compute_type];
     int64_t tokens = MIN(on_gpu ? GPU_PASS_TOKENS : PASS_TOKENS, (int64_t)size.slots * size.text);
 
@@ -353,7 +353,10 @@ static void add_slot(Predictor *p, Slot *slot)
     int32_t first = (int32_t)p->batch.rows.tokens;
     int32_t following = p->kind->is_causal ? (int32_t)p->busy->len - p->batch.answer_rows.count - 1 : 0;
     int32_t count = (int32_t)MIN(unread_tokens(slot), p->tape->token_capacity - first - following);
-    int32_t answer = p->kind->is_causal ? first + count - 1 : p->kind->is_classifier ? first : slot->next_answer;
+    int32_t answer = p->kind->is_causal ? first + count - 1
+                     : p->kind->is_classifier
+                         ? first + pooled_position(p->placed.model->pooling, (int32_t *)slot->text->data, count)
+                         : slot->next_answer;
 
     slot->row = p->batch.answer_rows.count;
     add_row(p, SIDE_TEXT, slot, (int32_t *)slot->text->data + slot->read[SIDE_TEXT], count);

@@ -53,7 +53,7 @@ Samples *samples_open(const char *inputs, const json_t *config, GError **error)
 
 int64_t samples_cache_bytes(const SamplePrompts *input, const Model *model, const TrainArgs *args)
 {
-    bool is_causal = model->family->kind->is_causal;
+    bool is_causal = model->kind->is_causal;
     NumberType type = args->bf16 || args->fp16 ? TYPE_BF16 : TYPE_F32; /* Only its size counts. */
     PredictorSize size = {(int)input->prompts->len};
 

@@ -31,7 +31,7 @@ static json_t *unless_empty(json_t *ids)
 static Tables tables_of(const Model *model, const json_t *config, const LoraSpec *lora)
 {
     g_autofree char *embeddings = module_of(model_tokens(model));
-    const ModelKind *kind = model->family->kind;
+    const ModelKind *kind = model->kind;
     json_t *indices = lora->trainable_token_indices, *ids;
     const char *module;
     Tables tables = {kind, !kind->is_classifier && json_get_bool(config, "tie_word_embeddings"),

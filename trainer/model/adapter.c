@@ -182,10 +182,10 @@ static bool adapt(Model *model, const LoraSpec *lora, GError **error)
     if (!selector_init(&targets, "target_modules", target_modules, error) ||
         !selector_init(&excluded, "exclude_modules", lora->exclude_modules, error))
         return false;
-    if (lora->task_type != UNSET && lora->task_type != (int)model->family->kind->task)
+    if (lora->task_type != UNSET && lora->task_type != (int)model->kind->task)
         return fail(error, SPIN_ERROR_INPUT, "lora.task_type is not the task of a %s model; leave it out",
                     model->family->model_type);
-    if (!model->family->kind->is_classifier && selects(&targets, OUTPUT_HEAD) && !selects(&excluded, OUTPUT_HEAD))
+    if (!model->kind->is_classifier && selects(&targets, OUTPUT_HEAD) && !selects(&excluded, OUTPUT_HEAD))
         return refuse_target(OUTPUT_HEAD, error);
     for (size_t i = 0; i < n_base_weights; i++) {
         Weight *weight = model_weight(model, i);
@@ -257,8 +257,8 @@ static bool check_name(const Model *model, const char *key, const char *name, GE
             !g_ptr_array_find_with_equal_func(known, last_part(module), g_str_equal, NULL))
             g_ptr_array_add(known, g_strdup(last_part(module)));
     }
-    if (model->family->kind->is_classifier ? is_saved && g_strv_contains(classifier_heads, name)
-                                           : g_str_equal(name, OUTPUT_HEAD))
+    if (model->kind->is_classifier ? is_saved && g_strv_contains(classifier_heads, name)
+                                   : g_str_equal(name, OUTPUT_HEAD))
         return true;
     g_ptr_array_add(known, NULL);
 
@@ -381,10 +381,10 @@ json_t *adapter_describe(const Model *model, json_t *lora)
         if (weight->is_task_head && !any_name(saved, module, lies_in))
             json_array_append_new(saved, json_stringn(module, strcspn(module, ".")));
     }
-    json_object_update_new(config, json_pack("{ss ss sb sb so so}", "peft_type", "LORA", "task_type",
-                                             model->family->kind->peft_task_type, "inference_mode", true,
-                                             "fan_in_fan_out", in_out, "target_modules", describe_targets(model, &spec),
-                                             "modules_to_save", saved));
+    json_object_update_new(config,
+                           json_pack("{ss ss sb sb so so}", "peft_type", "LORA", "task_type",
+                                     model->kind->peft_task_type, "inference_mode", true, "fan_in_fan_out", in_out,
+                                     "target_modules", describe_targets(model, &spec), "modules_to_save", saved));
     if (json_array_size(saved) == 0)
         json_object_set_new(config, "modules_to_save", json_null());
     if (spec.init_lora_weights == LORA_INIT_UNIFORM)

@@ -18,6 +18,9 @@ static const ConfigKey common_keys[] = {
     {0},
 };
 
+/* Those that a causal model has only with a classifier's head. */
+static const ConfigKey head_keys[] = {LABEL_KEYS, {0}};
+
 /* They describe the files that a model came from, not those that training writes. */
 static const char *const stale_keys[] = {"torch_dtype", "_name_or_path", "transformers_version"};
 /* Transformers would build another network than the family's. */
@@ -46,7 +49,8 @@ static bool refuse_unknown_key(const Family *family, const char *name, GError **
 }
 
 /* Published configurations are full of keys that Transformers no longer reads, so only the user's own are strict. */
-static bool merge(json_t *config, const Family *family, const json_t *source, bool strict, GError **error)
+static bool merge(json_t *config, const Family *family, bool has_score, const json_t *source, bool strict,
+                  GError **error)
 {
     g_autoptr(json_t) settings = json_deep_copy(source);
     const char *name;
@@ -56,8 +60,10 @@ static bool merge(json_t *config, const Family *family, const json_t *source, bo
         json_object_del(settings, "architectures"); /* it is the family's, and says nothing about stored weights */
     if (settings && family->spell_out)
         family->spell_out(settings);
+    if (settings && has_score)
+        labels_spell_out(settings);
     json_object_foreach (settings, name, value) {
-        const ConfigKey *key = key_find(family->keys, name);
+        const ConfigKey *key = key_find(family->keys, name) ?: has_score ? key_find(head_keys, name) : NULL;
         bool is_refused = g_strv_contains(refused_keys, name);
 
         if (!key && strict && !is_refused && !key_find(common_keys, name))
@@ -131,8 +137,25 @@ static bool check_config(json_t *config, const Family *family, const Vocabulary 
     return family->check(config, error);
 }
 
-json_t *model_config_resolve(const json_t *stored, const json_t *overrides, const Vocabulary *vocabulary,
-                             GError **error)
+static bool check_head(json_t *config, GError **error)
+{
+    for (const ConfigKey *key = head_keys; key->name; key++)
+        if (!config_settle_value(config, key, error))
+            return false;
+    return labels_settle(config, error);
+}
+
+/* LlamaForCausalLM becomes LlamaForSequenceClassification. A model_type such as gemma3_text adds "Text" to it. */
+static json_t *name_classifier(const Family *family)
+{
+    const char *name = family->architecture, *end = strstr(name, "ForCausalLM") ?: strstr(name, "LMHeadModel");
+
+    return json_sprintf("%.*s%s" CLASSIFIER_SUFFIX, (int)(end - name), name,
+                        g_str_has_suffix(family->model_type, "_text") ? "Text" : "");
+}
+
+json_t *model_config_resolve_for(int task, const json_t *stored, const json_t *overrides, const Vocabulary *vocabulary,
+                                 GError **error)
 {
     const Family *family = choose_family(stored, overrides, error);
 
@@ -140,10 +163,17 @@ json_t *model_config_resolve(const json_t *stored, const json_t *overrides, cons
         return NULL;
 
     g_autoptr(json_t) config = defaults_of(family);
-    merge(config, family, stored, false, NULL);
+    bool has_score =
+        family->kind->is_causal && (task == UNSET ? config_is_of_classifier(stored) : task == TASK_CLASSIFICATION);
+
+    merge(config, family, has_score, stored, false, NULL);
+    labels_yield_to_problem(config, overrides);
     adopt_vocabulary(config, vocabulary, stored != NULL);
-    if (!merge(config, family, overrides, true, error) || !check_config(config, family, vocabulary, error))
+    if (!merge(config, family, has_score, overrides, true, error) || !check_config(config, family, vocabulary, error) ||
+        (has_score && !check_head(config, error)))
         return NULL;
+    json_object_set_new(config, "architectures",
+                        json_pack("[o]", has_score ? name_classifier(family) : json_string(family->architecture)));
     if (model_parameters(config) > MOST_PARAMETERS) {
         fail(error, SPIN_ERROR_INPUT, "the model is too large: it has more than a trillion parameters");
         return NULL;
@@ -151,7 +181,6 @@ json_t *model_config_resolve(const json_t *stored, const json_t *overrides, cons
 
     for (size_t i = 0; i < G_N_ELEMENTS(stale_keys); i++)
         json_object_del(config, stale_keys[i]);
-    json_object_set_new(config, "architectures", json_pack("[s]", family->architecture));
     json_object_set_new(config, "dtype", json_string("float32"));
     return g_steal_pointer(&config);
 }
@@ -179,9 +208,15 @@ json_t *model_config_of_language_model(json_t *stored)
     return text;
 }
 
+json_t *model_config_resolve(const json_t *stored, const json_t *overrides, const Vocabulary *vocabulary,
+                             GError **error)
+{
+    return model_config_resolve_for(UNSET, stored, overrides, vocabulary, error);
+}
+
 const ModelKind *model_kind(const json_t *config)
 {
-    return model_family(config)->kind;
+    return kind_with_head(model_family(config)->kind, config);
 }
 
 /* A table of positions or tokens has the same first rows at any size. */

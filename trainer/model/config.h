@@ -23,6 +23,9 @@ json_t *model_config_resolve(const json_t *stored, const json_t *overrides, cons
 bool model_config_is_multimodal(const json_t *stored);
 /* Returns a new reference to the language model's configuration: a part of such a config.json, or all of any other. */
 json_t *model_config_of_language_model(json_t *stored);
+/* The same for a TrainTask, which gives a causal model the head that it needs. UNSET keeps the stored model's. */
+json_t *model_config_resolve_for(int task, const json_t *stored, const json_t *overrides, const Vocabulary *vocabulary,
+                                 GError **error);
 
 /* These take a resolved configuration. */
 const ModelKind *model_kind(const json_t *config);

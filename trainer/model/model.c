@@ -1,5 +1,7 @@
 #include "trainer/model/model.h"
 
+#include "trainer/model/families/labels.h"
+
 #include "trainer/ops/pairs.h"
 
 static const Family *const families[] = {&gpt2_family,      &llama_family,   &mistral_family,     &qwen2_family,
@@ -28,7 +30,7 @@ char *family_names(const ModelKind *kind)
     GString *names = g_string_new(NULL);
 
     for (size_t i = 0; i < G_N_ELEMENTS(families); i++)
-        if (!kind || kind == families[i]->kind)
+        if (!kind || kind == families[i]->kind || (kind->is_classifier && families[i]->kind->is_causal))
             g_string_append_printf(names, "%s%s", names->len ? ", " : "", families[i]->model_type);
     return g_string_free(names, FALSE);
 }
@@ -67,7 +69,8 @@ Model *model_new(const json_t *config)
 
     model->family = model_family(config);
     model->first_position = model_first_position(config);
-    model->kind = model->family->kind;
+    model->kind = kind_with_head(model->family->kind, config);
+    model->pooling = pooling_of(model->family->kind, config);
     model->weights = g_ptr_array_new_with_free_func(weight_free);
     model->network = model->family->declare(model, config);
     return model;
@@ -92,6 +95,8 @@ void model_run(const Model *model, HeadFunction apply_head, Tape *tape, const Ba
 
     ModelOutput output = model->family->forward(tape, model->network, batch);
 
+    if (model->pooling.takes_last)
+        output.hidden = pick_tokens(tape, output.hidden, batch->answer_ids, &batch->answer_rows);
     apply_head(tape, output.head, output.hidden, batch->targets);
     if (pass.training)
         tape_backward(tape);

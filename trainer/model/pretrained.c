@@ -225,7 +225,8 @@ static bool has_head_of_its_own(const Pretrained *pretrained, const Model *model
     Location head = find_name(pretrained, LANGUAGE_HEAD), tokens = locate(pretrained, model_weight(model, 0));
 
     *has = false;
-    return !pretrained->is_tied || !head.tensor || head.tensor == tokens.tensor || compare(head, tokens, has, error);
+    return model->kind->is_classifier || !pretrained->is_tied || !head.tensor || head.tensor == tokens.tensor ||
+           compare(head, tokens, has, error);
 }
 
 static void note_new_layers(const Pretrained *pretrained, const Model *model, const char *adapter_path,

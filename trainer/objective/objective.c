@@ -20,7 +20,7 @@ bool objective_check_model(const TrainSpec *spec, const json_t *config, GError *
     const Objective *objective = objective_of(spec);
     const Family *family = model_family(config);
 
-    if (family->kind == objective->model_kind)
+    if (model_kind(config) == objective->model_kind)
         return true;
 
     g_autofree char *others = family_names(objective->model_kind);

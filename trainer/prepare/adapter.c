@@ -156,7 +156,7 @@ static bool check_start_is_whole(const AdapterWork *work, const Model *model, co
 /* PEFT would look for the head's copy of the table in the result, which has each tensor once. */
 static bool check_can_train(const Model *model, const json_t *config, GError **error)
 {
-    return model->family->kind->is_classifier || !json_get_bool(config, "tie_word_embeddings") ||
+    return model->kind->is_classifier || !json_get_bool(config, "tie_word_embeddings") ||
            adapted_tables_are_untied(model) || model_tokens(model)->is_frozen ||
            fail(
                error, SPIN_ERROR_INPUT,

@@ -154,6 +154,33 @@ static bool refuse_config(const GError *fault, GError **error)
                 fault->message, page ?: "docs/commands.md");
 }
 
+static json_t *id_of_pad_token(const TokenizerBundle *tokenizer)
+{
+    g_autoptr(json_t) roles = tokenizer_bundle_template_variables(tokenizer);
+    json_t *token;
+    size_t index;
+
+    json_array_foreach (tokenizer->added_tokens, index, token)
+        if (json_equal(json_object_get(token, "content"), json_object_get(roles, "pad_token")))
+            return json_object_get(token, "id");
+    return NULL;
+}
+
+/* Transformers finds a row's last token by the model's pad_token_id, and pads with the tokenizer's pad_token. */
+static void agree_on_padding(Preparation *work)
+{
+    json_t *stated = json_object_get(work->config, "pad_token_id"), *own = id_of_pad_token(work->tokenizer);
+    json_int_t id = json_is_integer(stated) && json_integer_value(stated) >= 0 ? json_integer_value(stated)
+                    : own                                                      ? json_integer_value(own)
+                                                                               : work->tokenizer->end_of_text;
+    json_t *token = json_object_get(tokenizer_bundle_added_token(work->tokenizer, (int32_t)id), "content");
+
+    if (id != NO_TOKEN)
+        json_object_set_new(work->config, "pad_token_id", json_integer(id));
+    if (token && (!own || json_integer_value(own) != id))
+        tokenizer_bundle_set(work->tokenizer, "pad_token", json_incref(token));
+}
+
 bool preparation_resolve_model(Preparation *work, GError **error)
 {
     g_autoptr(json_t) stored = NULL;
@@ -163,7 +190,8 @@ bool preparation_resolve_model(Preparation *work, GError **error)
         return false;
     if (!find_tokenizer(work, error) || !open_tokenizer(work, stored, error)) {
         /* It would be no use to mend the tokenizer of a model that is refused too. */
-        json_decref(model_config_resolve(stored, work->spec.model.config, &(Vocabulary){1, UNSET}, &fault));
+        json_decref(model_config_resolve_for(work->spec.task, stored, work->spec.model.config, &(Vocabulary){1, UNSET},
+                                             &fault));
         if (!is_unsupported(fault))
             return false;
         g_clear_error(error);
@@ -179,6 +207,8 @@ bool preparation_resolve_model(Preparation *work, GError **error)
     work->stored_config = json_incref(stored);
     preparation_adopt_special_ids(work, work->config);
     name_model_inputs(work);
+    if (pooling_of(model_family(work->config)->kind, work->config).takes_last)
+        agree_on_padding(work);
     return objective_check_model(&work->spec, work->config, error);
 }
 

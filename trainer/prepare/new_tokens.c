@@ -220,7 +220,7 @@ static void note_if_embeddings_stay_frozen(const Preparation *work, const LoraSp
     g_autoptr(Model) base = model_new(work->config);
     g_autofree char *embeddings = module_of(model_tokens(base));
 
-    if (base->family->kind->is_causal && !any_name(lora->modules_to_save, embeddings, lies_in))
+    if (base->kind->is_causal && !any_name(lora->modules_to_save, embeddings, lies_in))
         g_ptr_array_add(work->result->notes,
                         g_strdup_printf("lora: new tokens train in " OUTPUT_HEAD " alone; to train their embeddings "
                                         "too, add %s to lora.modules_to_save, or take " OUTPUT_HEAD " out of it",

@@ -112,7 +112,9 @@ static json_t *new_generation(const json_t *config)
 
 json_t *saved_configs_settle(Preparation *work, json_t **generation)
 {
-    int32_t end_of_turn = work->result->has_conversations ? adopt_end_of_turn(work) : NO_TOKEN;
+    int32_t end_of_turn = work->result->has_conversations && !model_kind(work->config)->is_classifier
+                              ? adopt_end_of_turn(work)
+                              : NO_TOKEN;
     json_t *config = json_copy(work->config);
     g_autoptr(json_t) ids = json_object();
 

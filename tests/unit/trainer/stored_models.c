@@ -210,8 +210,9 @@ static void test_specs_that_do_not_fit(void)
     assert_refused(CAUSAL, "",
                    "train.task is causal_lm, but a t5 model is for seq2seq; set train.task to that, or use a model "
                    "whose model_type is: gpt2, llama, mistral, qwen2");
+    assert_refused(THREE_LABELS, "", "a t5 model is for seq2seq");
     copy_fixture("mistral");
-    assert_refused(THREE_LABELS, "", "a mistral model is for causal_lm");
+    assert_notes(THREE_LABELS, "", "score starts at random, because the stored model has none");
     assert_notes("data: {train: rows.jsonl, text: text, max_length: 49}", "", "");
     assert_notes(CAUSAL, "", "");
 }

@@ -1,5 +1,7 @@
 #include "trainer/model/families/declare.h"
 
+#include "trainer/model/families/labels.h"
+
 Weight *declare_weight(Model *model, char *name, Weight weight)
 {
     weight.name = name;
@@ -58,6 +60,15 @@ Linear declare_conv1d(Model *model, const char *scope, const char *name, int64_t
 
 Linear declare_language_head(Model *model, const json_t *config, Weight *tokens)
 {
+    if (model->kind->is_classifier) {
+        Weight score = {.rows = model_label_count(config) ?: 2,
+                        .columns = tokens->columns,
+                        .is_task_head = true,
+                        .deviation = tokens->deviation};
+
+        return declare_layer(model, g_strdup("score"), score, true, false);
+    }
+
     Weight *weight =
         json_get_bool(config, "tie_word_embeddings")
             ? tokens

@@ -15,7 +15,8 @@ Linear declare_linear(Model *model, const char *scope, const char *name, int64_t
                       bool has_bias);
 /* GPT-2's linear layer, stored [in, out] and with a bias. */
 Linear declare_conv1d(Model *model, const char *scope, const char *name, int64_t in, int64_t out, float deviation);
-/* The head is the tokens' own table or another like it, as `tie_word_embeddings` says. */
+/* The head is the tokens' own table or another like it, as `tie_word_embeddings` says. A classifier gets `score`
+ * instead. */
 Linear declare_language_head(Model *model, const json_t *config, Weight *tokens);
 Linear declare_task_head(Model *model, const char *name, int64_t in, int64_t out, float deviation);
 Norm declare_rms_norm(Model *model, const char *scope, const char *name, int64_t width, float epsilon);

@@ -200,7 +200,7 @@ void *decoder_declare(Model *model, const json_t *config, DecoderDesign design)
                                 ROWS_VOCABULARY, json_get_number(config, "initializer_range"));
     declare_padding_row(net->tokens, config);
     net->rope = rope_of_config(config, head_width);
-    net->rope.last_token_is_unread = model->family->kind->is_causal;
+    net->rope.last_token_is_unread = model->kind->is_causal;
     model->longest_short_text = net->rope.longest_short_row;
     if (design.sliding_rope_base)
         net->sliding_rope = rope_of_base(design.sliding_rope_base, head_width);
