@@ -52,6 +52,11 @@ def inference(record: Json) -> Json:
     return {"text": record["premise"], "text_pair": record["hypothesis"], "label": label}
 
 
+def preference(record: Json) -> Json:
+    label = len(record["chosen"]) % 2
+    return {"text": record["chosen" if label else "rejected"], "label": label}
+
+
 TINY_ENCODER = {"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
 QWEN3_06B = {
     "model_type": "qwen3",
@@ -65,6 +70,17 @@ QWEN3_06B = {
     "tie_word_embeddings": True,
 }
 BASE = Workload("GPT-2 124M, 8 x 128", 1.7, 0.65, tiny={"n_layer": 1, "n_embd": 16, "n_head": 2})
+MODERNBERT = Workload(
+    "ModernBERT-base on MNLI",
+    2,
+    0.6,
+    tiny=TINY_ENCODER | {"num_hidden_layers": 2},
+    model={"from": "answerdotai/ModernBERT-base", "config": {"label2id": {"0": 0, "1": 1, "2": 2}}},
+    task="classification",
+    file="mnli-dev-matched.jsonl",
+    columns=inference,
+    quick_steps=5,
+)
 WORKLOADS = {
     "gpt2": replace(BASE, precision="bf16"),
     "gpt2-fp32": replace(BASE, precision="fp32", memory_goal=0.8),
@@ -121,16 +137,16 @@ WORKLOADS = {
         columns=inference,
         quick_steps=5,
     ),
-    "modernbert": Workload(
-        "ModernBERT-base on MNLI",
-        2,
-        0.6,
-        tiny=TINY_ENCODER | {"num_hidden_layers": 2},
-        model={"from": "answerdotai/ModernBERT-base", "config": {"label2id": {"0": 0, "1": 1, "2": 2}}},
-        task="classification",
-        file="mnli-dev-matched.jsonl",
-        columns=inference,
-        quick_steps=5,
+    "modernbert": MODERNBERT,
+    "modernbert-long": replace(
+        MODERNBERT,
+        title="ModernBERT-base on hh-rlhf",
+        model=MODERNBERT.model | {"config": {"label2id": {"0": 0, "1": 1}}},
+        file="hh-rlhf-test.jsonl.gz",
+        columns=preference,
+        batch=4,
+        length=1024,
+        quick_steps=3,
     ),
     "lora": Workload(
         "SmolLM2-135M with LoRA on hh-rlhf",

@@ -274,8 +274,8 @@ void warn_about_framing(GPtrArray *notes, const CorpusSettings *settings)
     note_foreign_tokens(notes, "data.chosen", settings->chosen, settings->tokenizer);
     note_foreign_tokens(notes, "data.rejected", settings->rejected, settings->tokenizer);
     if (settings->text_pair && framing_tokens(tokenizer_frame(settings->tokenizer), true) == 0)
-        g_ptr_array_add(notes, g_strdup("the tokenizer puts no token between data.text and data.text_pair; only their "
-                                        "type ids can tell them apart"));
+        g_ptr_array_add(notes, g_strdup("the tokenizer puts no token between data.text and data.text_pair; only a "
+                                        "model that has token types, as BERT does, can tell them apart"));
 }
 
 /* A template's source also names tokens that it seldom writes, so this looks at what it makes of one round. */
