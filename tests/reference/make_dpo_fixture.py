@@ -126,7 +126,7 @@ def follow(case: Case, families: Path, folder: Path) -> Json:
     model = peft.PeftModel.from_pretrained(load(), adapter, is_trainable=True) if case.has_adapter else load()
     with tempfile.TemporaryDirectory() as scratch:
         sizes = {"per_device_train_batch_size": case.batch, "max_length": case.max_length}
-        plain = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "save_strategy": "no"}
+        plain = {"use_cpu": True, "bf16": False, "activation_checkpointing": False, "save_strategy": "no"}
         quiet = {"report_to": "none", "disable_tqdm": True}
         trainer = trl.DPOTrainer(
             model,

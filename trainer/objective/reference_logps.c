@@ -83,17 +83,15 @@ static bool write_tables(const ReferenceLogps *logps, const char *path, GError *
 /* Several ranks may write one file at once, so each has a draft of its own. */
 Fd reference_logps_write(const ReferenceLogps *logps, const char *path, GError **error)
 {
-    g_autofree char *unique = g_uuid_string_random(), *draft = g_strjoin(".", path, unique, NULL);
+    g_autofree char *draft = g_strconcat(path, "-XXXXXX", NULL);
+    Fd written = g_mkstemp_full(draft, O_RDWR | O_CLOEXEC, 0666);
 
-    if (!write_tables(logps, draft, error))
-        return -1;
-
-    Fd written = open(draft, O_RDONLY | O_CLOEXEC);
-
-    if (written >= 0 && rename(draft, path) == 0)
-        return written;
-    fail_errno(error, "cannot write %s", path);
-    fd_close(&written);
-    unlink(draft);
-    return -1;
+    if (written < 0) {
+        fail_errno(error, "cannot write %s", path);
+    } else if (!write_tables(logps, draft, error) ||
+               (rename(draft, path) != 0 && !fail_errno(error, "cannot write %s", path))) {
+        fd_close(&written);
+        unlink(draft);
+    }
+    return written;
 }

@@ -125,14 +125,19 @@ DecodedExamples *decode_examples(const Plan *plan, const char *blob_folder, int 
     RowKind kind = row_file_kind(file);
     g_auto(GStrv) labels = model_label_names(plan->config);
 
-    for (int64_t row = 0; row < row_file_count(file) && (int)examples->len < count; row++) {
-        for (Row rest = row_file_row(file, row); rest.length > 0 && (int)examples->len < count;) {
+    int64_t most = kind == ROWS_PAIRED ? 2 * (int64_t)count : count;
+
+    for (int64_t row = 0; row < row_file_count(file) && examples->len < most; row++) {
+        for (Row rest = row_file_row(file, row); rest.length > 0 && examples->len < most;) {
             Row tokens = row_take_example(&rest);
 
             g_ptr_array_add(examples, NEW(DecodedExample, kind, row, tokens, decode_spans(decoder, kind, tokens),
                                           kind == ROWS_LABELLED ? name_label(labels, tokens.label)
                                           : kind == ROWS_VALUED ? describe_values(plan->config, labels, tokens)
-                                                                : NULL));
+                                                                : NULL,
+                                          kind != ROWS_PAIRED ? NULL
+                                          : rest.length       ? "chosen"
+                                                              : "rejected"));
         }
     }
     return NEW(DecodedExamples, file, g_strdup(set), examples);
