@@ -120,7 +120,8 @@ def read_data(path: Path) -> datasets.Dataset:
 
 def follow(case: Case, families: Path, folder: Path) -> Json:
     def load() -> Any:
-        return transformers.AutoModelForCausalLM.from_pretrained(families / case.family / "model", **case.config)
+        path = families / case.family / "model"
+        return transformers.AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32, **case.config)
 
     adapter = families / case.family / "adapter"
     model = peft.PeftModel.from_pretrained(load(), adapter, is_trainable=True) if case.has_adapter else load()
