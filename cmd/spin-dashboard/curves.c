@@ -11,9 +11,20 @@ enum {
     MOST_SERIES = 24,
 };
 
-static const Metric figures[] = {
-    METRIC_LOSS,          METRIC_TOKENS_PER_SECOND, METRIC_LEARNING_RATE, METRIC_GRAD_NORM,    METRIC_EVAL_LOSS,
-    METRIC_EVAL_ACCURACY, METRIC_EVAL_F1,           METRIC_EVAL_F1_MICRO, METRIC_EVAL_PEARSON, METRIC_EVAL_SPEARMAN};
+static const Metric figures[] = {METRIC_LOSS,
+                                 METRIC_TOKENS_PER_SECOND,
+                                 METRIC_LEARNING_RATE,
+                                 METRIC_GRAD_NORM,
+                                 METRIC_EVAL_LOSS,
+                                 METRIC_EVAL_ACCURACY,
+                                 METRIC_EVAL_F1,
+                                 METRIC_EVAL_F1_MICRO,
+                                 METRIC_EVAL_PEARSON,
+                                 METRIC_EVAL_SPEARMAN,
+                                 METRIC_REWARDS_ACCURACIES,
+                                 METRIC_EVAL_REWARDS_ACCURACIES,
+                                 METRIC_REWARDS_MARGINS,
+                                 METRIC_EVAL_REWARDS_MARGINS};
 
 typedef struct {
     Metric figure;

@@ -10,6 +10,9 @@
 #define EVALUATION_COLUMNS "eval_set,eval_loss,eval_perplexity,eval_accuracy,eval_rows,eval_runtime"
 #define STEP_COLUMNS "step,epoch,time,loss,learning_rate,grad_norm,tokens_per_second,loss_scale," EVALUATION_COLUMNS
 #define EPOCH_COLUMNS "step,epoch,time,loss,train_runtime," EVALUATION_COLUMNS
+#define DPO_COLUMNS(prefix)                                                                     \
+    "," prefix "rewards/chosen," prefix "rewards/rejected," prefix "rewards/accuracies," prefix \
+    "rewards/margins," prefix "logps/chosen," prefix "logps/rejected"
 #define CLASSIFIER_COLUMNS ",eval_f1,eval_f1_micro,eval_mse,eval_pearson,eval_spearman"
 
 enum {
@@ -72,9 +75,10 @@ static char *describe_scores(const MetricRecord *record)
         Metric metric;
         const char *name;
     } scores[] = {
-        {METRIC_EVAL_ACCURACY, "accuracy"}, {METRIC_EVAL_F1, "F1"},
-        {METRIC_EVAL_F1_MICRO, "micro F1"}, {METRIC_EVAL_PEARSON, "Pearson"},
-        {METRIC_EVAL_SPEARMAN, "Spearman"},
+        {METRIC_EVAL_ACCURACY, "accuracy"},      {METRIC_EVAL_F1, "F1"},
+        {METRIC_EVAL_F1_MICRO, "micro F1"},      {METRIC_EVAL_PEARSON, "Pearson"},
+        {METRIC_EVAL_SPEARMAN, "Spearman"},      {METRIC_EVAL_REWARDS_ACCURACIES, "reward accuracy"},
+        {METRIC_EVAL_REWARDS_MARGINS, "margin"},
     };
 
     if (record->has[METRIC_EVAL_PERPLEXITY])
@@ -115,7 +119,8 @@ static void add_epoch(Table *table, const MetricRecord *record)
     table_add(table, "%s", record->eval_set ?: "");
     add_number(table, record, METRIC_EVAL_LOSS, 5);
     add_number(table, record, METRIC_EVAL_PERPLEXITY, 6);
-    add_number(table, record, METRIC_EVAL_ACCURACY, 4);
+    add_number(table, record,
+               record->has[METRIC_EVAL_REWARDS_ACCURACIES] ? METRIC_EVAL_REWARDS_ACCURACIES : METRIC_EVAL_ACCURACY, 4);
     add_number(table, record, METRIC_EVAL_RUNTIME, 5);
 }
 
@@ -146,8 +151,11 @@ static void add_to_table(Printer *printer, const MetricRecord *record)
 
 static char *csv_columns(const Printer *printer, const JobStatus *first)
 {
+    bool is_dpo = g_strcmp0(first->task, "dpo") == 0;
+
     return g_strconcat(printer->job ? "job," : "", printer->by_epoch ? EPOCH_COLUMNS : STEP_COLUMNS,
-                       g_strcmp0(first->task, "classification") == 0 ? CLASSIFIER_COLUMNS : "", NULL);
+                       g_strcmp0(first->task, "classification") == 0 ? CLASSIFIER_COLUMNS : "",
+                       is_dpo && !printer->by_epoch ? DPO_COLUMNS("") : "", is_dpo ? DPO_COLUMNS("eval_") : "", NULL);
 }
 
 /* A row stays JSON, since a command's records may have keys of their own, which `-o json` shows. */

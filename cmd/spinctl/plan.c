@@ -76,6 +76,8 @@ static json_t *describe_example(const DecodedExample *example)
         json_object_set_new(result, "encoder_tokens", json_integer(row.split));
     if (example->label)
         json_object_set_new(result, "label", json_string(example->label));
+    if (example->answer)
+        json_object_set_new(result, "answer", json_string(example->answer));
     return result;
 }
 
@@ -270,11 +272,13 @@ static void begin_part(Page *page, const char *heading)
 
 static void print_example(const DecodedExample *example, const char *set)
 {
-    int scored = row_targets(example->kind, example->tokens);
+    int scored = row_scored_tokens(example->kind, example->tokens);
     g_auto(Page) page = output_page();
 
     page_end_line(&page);
     page_add(&page, INK_BOLD, "  Row %-6" PRId64 " ", example->row + 1);
+    if (example->answer)
+        page_add(&page, INK_FAINT, "%s, ", example->answer);
     page_add(&page, INK_FAINT, "%d tokens", example->tokens.length);
     if (!example->label)
         page_add(&page, INK_FAINT, ", %d scored", scored);

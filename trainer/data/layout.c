@@ -372,7 +372,8 @@ static bool read_text_or_turns(const Layout *layout, const json_t *record, TextU
 {
     if (layout->templates[use] && !row_template_cell(layout->templates[use], record, &turns[use], error))
         return false;
-    if (!json_is_array(turns[use]) && !cell_holds_turns(turns[use]))
+    if (!json_is_array(turns[use]) && !cell_holds_turns(turns[use]) &&
+        !(layout->kind == LAYOUT_PREFERENCE && json_is_object(turns[use])))
         turns[use] = NULL;
     if (turns[use])
         content->filled[use] = FILLED_TEXT;
@@ -386,10 +387,13 @@ static bool join_turns(const Layout *layout, const json_t *const *turns, const R
     const TextUse uses[] = {USE_TEXT, answer};
 
     for (size_t i = layout->templates[USE_TEXT] ? 0 : 1; i < G_N_ELEMENTS(uses); i++) {
+        /* ShareGPT's pairs have each answer as one turn, outside a list. */
+        g_autoptr(json_t) list = json_is_object(turns[uses[i]]) ? json_pack("[O]", turns[uses[i]]) : NULL;
+
         conversation->prompt_messages = conversation_length(conversation);
         if (!turns[uses[i]])
             add_text(conversation, content, uses[i]);
-        else if (!add_turns(layout->templates[uses[i]], turns[uses[i]], conversation, error))
+        else if (!add_turns(layout->templates[uses[i]], list ?: turns[uses[i]], conversation, error))
             return false;
     }
     drop_repeated_prompt(conversation);

@@ -57,7 +57,7 @@ int row_scored_tokens(RowKind kind, Row row)
     int scored = 0;
 
     if (kind == ROWS_PAIRED)
-        return row.length - 2 * row.split;
+        return row.length - (row.second ? 2 : 1) * row.split;
     if (kind != ROWS_MASKED)
         return row_kind_has_labels(kind) ? 1 : row.length - MAX(row.split, 1);
     for (int i = 0; i < row.length; i++)

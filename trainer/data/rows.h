@@ -59,7 +59,7 @@ static inline int row_format(RowKind kind)
 
 /* How many terms the row adds to the loss: at least one, for a row of a file. */
 int row_targets(RowKind kind, Row row);
-/* How many tokens are scored. It differs from that only in a pair, which is one term. */
+/* How many tokens of a row or an example are scored. It differs from that only in a pair, which is one term. */
 int row_scored_tokens(RowKind kind, Row row);
 /* Whether a token of an example is one of them. */
 bool row_is_scored(RowKind kind, Row row, int index);

@@ -20,6 +20,8 @@ const CHARTS = [
   { title: "Micro F1", figures: ["eval_f1_micro"] },
   { title: "Pearson", figures: ["eval_pearson"] },
   { title: "Spearman", figures: ["eval_spearman"] },
+  { title: "Reward accuracy", figures: ["rewards/accuracies", "eval_rewards/accuracies"] },
+  { title: "Reward margin", figures: ["rewards/margins", "eval_rewards/margins"] },
   { title: "Learning rate", figures: ["learning_rate"], fromZero: true },
   { title: "Gradient norm", figures: ["grad_norm"], fromZero: true },
 ];

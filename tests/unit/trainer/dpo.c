@@ -92,6 +92,32 @@ static void test_follows_trl(const void *data)
     g_assert_cmpfloat(json_get_number(json_array_get(outcome->training, 0), "rewards/chosen"), ==, 0);
 }
 
+/*
+ * Only the second answer of a pair goes without a prompt of its own, so sharing is right if the two can change places.
+ * Phi-3's pairs have texts on both sides of the length at which its RoPE changes.
+ */
+static void test_sharing_changes_nothing(const void *family)
+{
+    g_autofree char *root = fixture_path("families");
+    g_autoptr(Trial) straight = trial_of("text", 3), crossed = trial_of("text", 3);
+
+    for (Trial *const *trial = (Trial *const[]){straight, crossed, NULL}; *trial; trial++)
+        trial_edit(*trial, "{'model': {'from': '%s/%s/model'}, 'args': {'max_steps': 1}}", root, (const char *)family);
+    trial_edit(crossed, "{'data': {'chosen': 'rejected', 'rejected': 'chosen'}}");
+
+    g_autoptr(Outcome) one = trial_run_to(straight, (Attempt){1}, RANK_FINISHED);
+    g_autoptr(Outcome) other = trial_run_to(crossed, (Attempt){1}, RANK_FINISHED);
+    const char *const keys[][2] = {
+        {"logps/chosen", "logps/rejected"}, {"logps/rejected", "logps/chosen"}, {"grad_norm", "grad_norm"}};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
+        double expected = json_get_number(json_array_get(one->training, 0), keys[i][0]);
+
+        g_assert_cmpfloat_with_epsilon(json_get_number(json_array_get(other->training, 0), keys[i][1]), expected,
+                                       1e-5 * fabs(expected));
+    }
+}
+
 static Trial *shuffled_trial(const char *name)
 {
     Trial *trial = trial_of(name, 1);
@@ -221,6 +247,9 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     ADD_CASES("/dpo/follows-trl", cases, test_follows_trl);
+    g_test_add_data_func("/dpo/sharing/gemma3", "gemma3", test_sharing_changes_nothing);
+    g_test_add_data_func("/dpo/sharing/phi3", "phi3", test_sharing_changes_nothing);
+    g_test_add_data_func("/dpo/sharing/qwen3", "qwen3", test_sharing_changes_nothing);
     g_test_add_func("/dpo/resumes-exactly", test_resumes_exactly);
     g_test_add_data_func("/dpo/edits/whole-model", "text", test_edits);
     g_test_add_data_func("/dpo/edits/adapter", "conversations-ipo-lora", test_edits);
