@@ -35,7 +35,7 @@ static void test_follows_cpu(const void *data)
     const Case *c = data;
     g_autoptr(Outcome) expected = train(c, false), outcome = train(c, true);
 
-    assert_column(outcome->training, "step", "1,2");
+    assert_column(outcome->training, "step", "1 2");
     for (size_t i = 0; i < json_array_size(outcome->training); i++)
         for (const char *const *key = (const char *const[]){"loss", "grad_norm", "logps/rejected", NULL}; *key; key++) {
             double wanted = json_get_number(json_array_get(expected->training, i), *key);

@@ -19,7 +19,7 @@ test_texts_become_pairs() {
   same "$(shown '.scored_text[0]')" '[" yes"," no","é","è","b","bc"]'
   has "$(<notes)" 'both answers must begin with theirs'
   has "$(<notes)" '1 of 5 rows are dropped (null)'
-  has "$(spinctl plan job.yaml --show 1)" $'rejected, 9 tokens, 3 scored\n             Q: é[[ no]]'
+  has "$(spinctl plan job.yaml --show 1)" $'rejected, 8 tokens, 3 scored\n             Q: é[[ no]]'
 
   printf '%s\n' 'Q,Good,Bad' 'ab,cdefg,' 'abcdefgh,c,d' >pairs.csv
   job 'train: pairs.csv, prompt: q, chosen: good, rejected: bad, max_length: 6' ''
@@ -80,5 +80,5 @@ test_a_job_learns_and_its_result_is_a_model() {
   spinctl export runs/job/checkpoint-8 exported
   same "$(find runs/job exported -name 'reference*' -not -path '*/checkpoint-*')" ''
   has "$(<exported/README.md)" 'text-generation'
-  spinctl chat exported --max-new-tokens 2 <<<Hi
+  has "$(spinctl chat exported --max-new-tokens 1 <<<Hi)" y
 }

@@ -83,7 +83,9 @@ class Case:
 
 CASES = {
     "text": Case("llama", "text", max_length=32),
-    "whole-texts-ipo": Case("gpt2", "whole-texts", {"loss_type": "ipo", "beta": 0.5}, {"resid_pdrop": 0.3}, max_length=48),
+    "whole-texts-ipo": Case(
+        "gpt2", "whole-texts", {"loss_type": "ipo", "beta": 0.5}, {"resid_pdrop": 0.3}, max_length=48
+    ),
     "turns": Case("mistral", "turns", {"beta": 0.3}, {"sliding_window": 7}),
     "conversations-ipo-lora": Case("llama", "whole-conversations", {"loss_type": "ipo"}, has_adapter=True),
     # A batch of these takes the head several chunks.
