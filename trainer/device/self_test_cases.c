@@ -330,22 +330,24 @@ static Rows large_batch(Operands *o)
     return (Rows){1, 70, 4096, .starts = operands_place(o, starts, sizeof starts)};
 }
 
-/* Grouped heads; the kernels for wide heads; and T5's bias, on heads whose rows are not aligned. */
+/* Grouped heads; the kernels for wide heads; both kinds of window; and T5's bias, on unaligned heads. */
 static void attend_in_each_way(Operands *o, bool backward)
 {
     attend(o, (AttentionShape){2, 1, .causal = true}, 64, ragged_rows(o), backward);
     attend(o, (AttentionShape){1, 1, .causal = true}, 128, ragged_rows(o), backward);
+    attend(o, (AttentionShape){1, 1, .causal = true, .window = 21}, 256, ragged_rows(o), backward);
+    attend(o, (AttentionShape){1, 1, .window = 9}, 64, ragged_rows(o), backward);
     attend(o, (AttentionShape){1, 1}, 18, ragged_rows(o), backward);
     if (backward)
         attend(o, (AttentionShape){12, 4, .causal = true}, 8, large_batch(o), backward);
 }
 
 /* Keys in a cache, whose rows lie apart and out of order. The row with one query is a step of decoding. */
-static void attend_to_cache(Operands *o)
+static void attend_to_cache(Operands *o, int window)
 {
     static const int32_t starts[] = {100, 0, 200}, ends[] = {160, 77, 295};
     Rows queries = ragged_rows(o), keys = {3, 95, 300, .starts = operands_place(o, starts, sizeof starts)};
-    AttentionArgs args = {{2, 1, 0.125F, .causal = true}, &queries, &keys, .q = normal(o, o->type, TOKENS, 128)};
+    AttentionArgs args = {{2, 1, 0.125F, true, window}, &queries, &keys, .q = normal(o, o->type, TOKENS, 128)};
 
     keys.ends = operands_place(o, ends, sizeof ends);
     args.k = normal(o, o->type, 300, 64);
@@ -356,7 +358,8 @@ static void attend_to_cache(Operands *o)
 
 static void attention(Operands *o)
 {
-    attend_to_cache(o);
+    attend_to_cache(o, 0);
+    attend_to_cache(o, 21);
     attend_in_each_way(o, false);
 }
 
