@@ -518,6 +518,7 @@ int main(int argc, char **argv)
     g_test_add_func("/generate/matmuls-do-not-grow", test_matmuls_do_not_grow);
     g_test_add_data_func("/generate/batches-equal-single-texts/gpt2", GPT2, test_batches_equal_single_texts);
     g_test_add_data_func("/generate/batches-equal-single-texts/llama", LLAMA, test_batches_equal_single_texts);
+    g_test_add_data_func("/generate/batches-equal-single-texts/gemma3", GEMMA3, test_batches_equal_single_texts);
     g_test_add_data_func("/generate/batches-equal-single-texts/t5", T5, test_batches_equal_single_texts);
     g_test_add_data_func("/generate/batches-equal-single-texts/phi3", PHI3(35), test_batches_equal_single_texts);
     g_test_add_func("/generate/texts-grow-long-together", test_texts_grow_long_together);
