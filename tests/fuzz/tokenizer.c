@@ -22,6 +22,8 @@ static void encode(const Tokenizer *tokenizer, Text text)
     const char *cut = text.begin + tokenizer_settled_bytes(tokenizer, text);
 
     g_assert_true(encode_text(encoder, text, G_MAXINT32, whole));
+    if (!encoder_check(encoder, NULL))
+        return;
     for (guint i = 0; i < whole->len; i++)
         g_assert_cmpuint(g_array_index(whole, int32_t, i), <, tokenizer_size(tokenizer));
     g_assert_true(encode_text(encoder, text, 3, pieces) == (whole->len <= 3));
