@@ -95,10 +95,10 @@ G_GNUC_PRINTF(2, 3) static void print_line(const char *heading, const char *form
 static void print_labels(const DataSummary *data, const json_t *config)
 {
     const char *problem = json_get_string(config, "problem_type");
+    int64_t outputs = json_get_int(config, "num_labels");
 
-    if (problem && data->labels && !g_str_equal(problem, problem_type_names[PROBLEM_SINGLE_LABEL]))
-        print_line("Problem", "%s, with %u output%s", problem, data->label_rows->len,
-                   data->label_rows->len == 1 ? "" : "s");
+    if (problem && outputs && !g_str_equal(problem, problem_type_names[PROBLEM_SINGLE_LABEL]))
+        print_line("Problem", "%s, with %" PRId64 " output%s", problem, outputs, outputs == 1 ? "" : "s");
     if (g_strcmp0(problem, problem_type_names[PROBLEM_REGRESSION]) == 0)
         return;
 

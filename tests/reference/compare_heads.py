@@ -67,7 +67,10 @@ def load(case: HeadCase, result: Path, base: Path, adapts: bool) -> Any:
 
 def compare_result(programs: Path, case: HeadCase, base: Path, rows: list[Row], adapts: bool) -> float:
     """The relative error of the validation loss."""
-    result, validation = base.with_name(f"{base.name}-{'lora' if adapts else 'whole'}"), base.parent / "validation.jsonl"
+    result, validation = (
+        base.with_name(f"{base.name}-{'lora' if adapts else 'whole'}"),
+        base.parent / "validation.jsonl",
+    )
     data = data_of(case) | {"train": str(base.parent / "train.jsonl"), "validation": str(validation)}
     settings = {"task": "classification", "problem_type": case.problem, "model": {"from": str(base)}, "data": data}
     settings |= {"args": {"max_steps": 8, "learning_rate": 1e-2}} | ({"lora": case.lora} if adapts else {})

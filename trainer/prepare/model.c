@@ -201,7 +201,7 @@ bool preparation_resolve_model(Preparation *work, GError **error)
     int32_t end_of_text = work->tokenizer->end_of_text;
     Vocabulary vocabulary = {tokenizer_size(work->tokenizer->tokenizer), end_of_text == NO_TOKEN ? UNSET : end_of_text};
 
-    work->config = model_config_resolve(stored, work->spec.model.config, &vocabulary, &fault);
+    work->config = model_config_resolve_for(work->spec.task, stored, work->spec.model.config, &vocabulary, &fault);
     if (!work->config)
         return refuse_config(fault, error);
     work->stored_config = json_incref(stored);

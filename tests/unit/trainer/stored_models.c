@@ -212,7 +212,7 @@ static void test_specs_that_do_not_fit(void)
                    "whose model_type is: gpt2, llama, mistral, qwen2");
     assert_refused(THREE_LABELS, "", "a t5 model is for seq2seq");
     copy_fixture("mistral");
-    assert_notes(THREE_LABELS, "", "score starts at random, because the stored model has none");
+    assert_notes(THREE_LABELS, "", "score starts at random, because the stored model has none;");
     assert_notes("data: {train: rows.jsonl, text: text, max_length: 49}", "", "");
     assert_notes(CAUSAL, "", "");
 }
