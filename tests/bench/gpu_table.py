@@ -21,17 +21,6 @@ WARM_UP_STEPS = 3 * BATCHES
 TIMED_STEPS = 6 * BATCHES
 FULL_BATCH_MIB = 64 * 1024
 
-QWEN = {
-    "model_type": "qwen2",
-    "vocab_size": 151936,
-    "hidden_size": 896,
-    "intermediate_size": 4864,
-    "num_hidden_layers": 24,
-    "num_attention_heads": 14,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 1024,
-    "tie_word_embeddings": True,
-}
 QWEN3 = {
     "model_type": "qwen3",
     "vocab_size": 151936,
@@ -59,7 +48,6 @@ GEMMA3 = {
 TINY_HEADS = {"vocab_size": 264, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 8}
 TINY = {
     "gpt2": {"vocab_size": 264, "n_layer": 1, "n_embd": 16, "n_head": 2},
-    "qwen2": {"vocab_size": 264, "hidden_size": 56, "intermediate_size": 16, "num_hidden_layers": 1},
     "qwen3": TINY_HEADS,
     "gemma3_text": TINY_HEADS | {"sliding_window": 5},
 }
@@ -87,9 +75,8 @@ LONG_GPT2 = GPT2 | {"n_positions": 1024}
 ROWS = {
     "gpt2_short": Row("GPT-2 124M", GPT2, 8, 128, goal=1.5),
     "gpt2_long": Row("GPT-2 124M", LONG_GPT2, 16, 1024, goal=1.0),
-    "qwen_shape": Row("Qwen2.5-0.5B's shape", QWEN, 8, 1024),
-    "qwen3_shape": Row("Qwen3-0.6B's shape", QWEN3, 8, 1024),
-    "gemma3_shape": Row("Gemma-3-1B's shape", GEMMA3, 1, 4096),
+    "qwen_shape": Row("Qwen3-0.6B's shape", QWEN3, 8, 1024),
+    "gemma_shape": Row("Gemma-3-1B's shape", GEMMA3, 1, 4096),
     "ragged_rows": Row("GPT-2 124M, ragged", LONG_GPT2, 16, 1024, is_ragged=True),
 }
 

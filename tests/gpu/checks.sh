@@ -63,7 +63,7 @@ check_operations() {
   pass "$(grep -c '^ok' all.log) cases"
 }
 
-check_kernels() { run_cases cuda_kernels . cuda_attention . cuda_training training/; }
+check_kernels() { run_cases cuda_kernels . cuda_attention . cuda_training training/ cuda_dpo .; }
 # The driver compiles the PTX, as for a GPU without machine code. On Hopper that also tests other GPUs' attention.
 check_ptx() { CUDA_CACHE_PATH=$PWD/cache CUDA_FORCE_PTX_JIT=1 LD_PRELOAD=$no_cublas run_cases cuda_attention .; }
 check_collectives() { run_cases cuda_offload_copier . cuda_collectives 'sums|killed-peer$|halt' cuda_ordering 'sharded-gradients|one-rank'; }
@@ -72,6 +72,11 @@ check_collectives() { run_cases cuda_offload_copier . cuda_collectives 'sums|kil
 check_parity() {
   SPIN_TEST_GPU=1 run_cases test_trainer_follows_pytorch "$(sized \
     '(1-rank|fp32/accumulated|fp32/variant|bf16|fp16)$' 'stage-3/1-rank$')"
+}
+
+# Likewise for the runs of TRL, PEFT and bitsandbytes, and of the other heads.
+check_peers() {
+  SPIN_TEST_GPU=1 run_cases test_trainer_dpo 'follows-trl.*1-rank' test_trainer_heads 1-rank test_trainer_follows_qlora 1-rank test_trainer_adamw_8bit 'follows.*1-rank'
 }
 
 programs=(cuda_operations cuda_kernels cuda_attention cuda_self_test)
@@ -180,19 +185,124 @@ tiny='n_layer: 1, n_head: 1, n_embd: 16, n_positions: 16'
 gpt2() { echo "model: {config: {model_type: gpt2, $(sized "vocab_size: 50257, $1" "$tiny")}}"; }
 small_gpt2() { gpt2 'n_layer: 2, n_head: 4, n_embd: 256, n_positions: 128'; }
 
+# both TRAIN_LINE...: writes `job` for the GPU and `straight` for the CPU.
+both() { job job 1 1 "$@" && job straight 1 0 "$@"; }
+
+# follows_cpu WHAT: runs both from the start, and prints how far they differ.
+follows_cpu() {
+  local loss norm
+  run_job job --fresh >&2
+  run_job straight --fresh >&2
+  loss=$(within loss 3e-3) || die "$1: the loss differs from the CPU's by $loss" >&2
+  norm=$(within grad_norm 2e-2) || die "$1: grad_norm differs from the CPU's by $norm" >&2
+  echo "$1 $loss, $norm"
+}
+
+brief() { echo "args: {$HALF: true, max_steps: $(sized 3 2), per_device_train_batch_size: 2, logging_steps: 1${1:+, $1}}"; }
+
 # The fixtures are too small for the fast paths, so GPT-2 124M, with dropout, must also follow the CPU.
 check_full_size() {
-  local train loss norm
+  local words
   make_rows "$(sized 256 16)"
   this_machine 0
-  train=("$(gpt2 'n_positions: 256')" "$(half)" "args: {$HALF: true, max_steps: 3, per_device_train_batch_size: 2, logging_steps: 1}")
-  job job 1 1 "${train[@]}"
-  job straight 1 0 "${train[@]}"
+  both "$(gpt2 'n_positions: 256')" "$(half)" "$(brief)"
+  words=$(follows_cpu 'loss and grad_norm differ from the CPU by') || exit
+  pass "$words"
+}
+
+# wide FAMILY [MODEL_KEYS]: two layers of a published model's widths, with a window that the rows outgrow.
+wide() {
+  local shape
+  case $1 in
+    qwen3) shape='hidden_size: 1024, intermediate_size: 3072, num_attention_heads: 16, num_key_value_heads: 8, head_dim: 128' ;;
+    gemma3_text) shape='hidden_size: 1152, intermediate_size: 6912, num_attention_heads: 4, num_key_value_heads: 1, head_dim: 256' ;;
+    phi3) shape='hidden_size: 3072, intermediate_size: 8192, num_attention_heads: 32' ;;
+    modernbert) shape='hidden_size: 768, intermediate_size: 1152, num_attention_heads: 12' ;;
+  esac
+  shape=$(sized "$shape" 'hidden_size: 16, intermediate_size: 64, num_attention_heads: 2')
+  [[ ! $EMULATED || $1 == modernbert ]] || shape+=', num_key_value_heads: 1, head_dim: 8'
+  case $1 in
+    gemma3_text) shape+=", sliding_window: $(sized 200 5), layer_types: [sliding_attention, full_attention]" ;;
+    phi3) shape+=", sliding_window: $(sized 200 5), partial_rotary_factor: 0.75" ;;
+    modernbert) shape+=", local_attention: $(sized 128 4), classifier_pooling: mean" ;;
+  esac
+  echo "model: {${2:+$2, }config: {model_type: $1, num_hidden_layers: 2, max_position_embeddings: $(sized 1024 40), $shape}}"
+}
+
+# use_records JSON [DATA_KEYS]: both jobs read each row as that record, in which & is the text.
+use_records() {
+  sed "$(sized 64 8)q" rows.txt | sed "s/.*/$1/" | awk '{ gsub(/ODD/, NR % 2); print }' >records.jsonl
+  sed -i "s/train: rows.txt/train: records.jsonl${2:+, $2}/" {job,straight}.yaml
+}
+
+check_decoders() {
+  local family words=
+  make_rows "$(sized 700 16)"
+  this_machine 0
+  for family in qwen3 gemma3_text phi3; do
+    both "$(wide $family)" "$(half)" "$(brief)"
+    words+="$(follows_cpu $family); " || exit
+  done
+  pass "loss and grad_norm differ from the CPU: ${words%; }"
+}
+
+check_heads() {
+  local words
+  make_rows "$(sized 300 16)"
+  this_machine 0
+  both 'task: classification' "$(wide modernbert)" "$(half)" "$(brief)"
+  use_records '{"text": "&", "label": [ODD, 1, 0]}'
+  words="$(follows_cpu 'ModernBERT with several labels'); " || exit
+  both 'task: classification' "$(wide qwen3)" "$(half)" "$(brief 'learning_rate: 1e-6')"
+  use_records '{"text": "&", "label": 4.ODD5}'
+  words+=$(follows_cpu 'Qwen3 with a score') || exit
+  pass "loss and grad_norm differ from the CPU: $words"
+}
+
+check_dpo() {
+  local words
+  make_rows "$(sized 300 12)"
+  this_machine 0
+  both 'task: dpo' "$(wide qwen3)" "$(half)" "$(brief 'beta: 0.01')"
+  use_records '{"prompt": "&", "chosen": " spin &", "rejected": " no"}'
+  words="$(follows_cpu 'the whole model'); " || exit
+  both 'task: dpo' "$(wide gemma3_text 'load_in_4bit: true')" 'lora: {r: 16}' "$(half)" "$(brief 'beta: 0.01, gradient_checkpointing: true')"
+  use_records '{"prompt": "&", "chosen": " spin &", "rejected": " no"}'
+  words+=$(follows_cpu 'with QLoRA') || exit
+  pass "loss and grad_norm differ from the CPU: $words"
+}
+
+check_adamw_8bit() {
+  local words steps
+  make_rows "$(sized 256 16)"
+  this_machine 0
+  both "$(wide qwen3)" "$(half)" "$(brief 'optim: adamw_8bit')"
+  words=$(follows_cpu 'loss and grad_norm differ from the CPU by') || exit
+  job straight 1 1 "$(wide qwen3)" "$(half)" "$(steady 6 | sed 's/{/{optim: adamw_8bit, /')"
+  run_job straight --fresh
+  sed 's/name: straight/name: job/; s/max_steps: 6/max_steps: 3/' straight.yaml >job.yaml
+  run_job job --fresh
+  sed -i 's/max_steps: 3/max_steps: 6/' job.yaml
   run_job job
-  run_job straight
-  loss=$(within loss 3e-3) || die "the loss differs from the CPU's by $loss"
-  norm=$(within grad_norm 2e-2) || die "grad_norm differs from the CPU's by $norm"
-  pass "differs from the CPU: loss by $loss, grad_norm by $norm"
+  steps=$(status job resumed_from_step)
+  [[ $steps == 3 ]] || die "it resumed from step $steps"
+  same_weights 'a resumed run'
+  pass "$words; a resumed run has the same bytes"
+}
+
+# The global batch would take several times the card.
+check_auto_batch() {
+  local memory
+  [[ ! $EMULATED ]] || skip "filling a card needs a GPU"
+  make_rows 1000
+  this_machine 0
+  job job 1 1 "$(gpt2 'n_positions: 1024')" "$(half)" \
+    "args: {$HALF: true, max_steps: 2, logging_steps: 1, per_device_train_batch_size: auto, gradient_accumulation_steps: 64}"
+  # The plan needs the size of the card, which the node reports once it is Ready.
+  spinctl run --gpus 1 -- true
+  memory=$(run_job_within_estimate 1) || exit
+  (($(planned gradient_accumulation_steps) > 1)) || die "the whole batch was to go at once"
+  pass "$(planned per_device_train_batch_size) rows at once$memory"
 }
 
 steady() { echo "args: {$HALF: true, max_steps: $1, lr_scheduler_type: constant, logging_steps: 1, save_steps: ${2:-4}, save_total_limit: 2, per_device_train_batch_size: $(sized 8 1)}"; }
@@ -254,9 +364,9 @@ check_predict() {
   run_job job
   awk -v rows="$(sized 300 6)" 'NR == 1 { start = substr($0, 1, 10) }
     NR <= rows { print (NR % 2 ? start : "") substr($0, 1, 1 + NR % (length($0) / 4)) }' rows.txt >prompts.txt
-  for model in runs/job "$tests"/fixtures/families/{llama,t5,bert}/model; do
+  for model in runs/job "$tests"/fixtures/families/{llama,gemma3,phi3,t5,bert,modernbert}/model; do
     options=(--max-new-tokens "$(sized 12 2)")
-    [[ $model != */bert/* ]] || options=()
+    [[ $model != *bert/* ]] || options=()
     spinctl predict "$model" prompts.txt "${options[@]}" --device cpu >cpu.txt
     for size in 4 256; do
       spinctl predict "$model" prompts.txt "${options[@]}" --device cuda --batch-size $size >gpu.txt
@@ -267,12 +377,12 @@ check_predict() {
     spinctl predict "$model" prompts.txt "${options[@]}" --device cuda --dtype "$HALF" >half.txt
     [[ $(wc -l <half.txt) == $(wc -l <cpu.txt) ]] || die "$model loses rows in $HALF"
   done
-  pass "$(wc -l <cpu.txt) rows on four models equal the CPU's"
+  pass "$(wc -l <cpu.txt) rows on seven models equal the CPU's"
 }
 
 # Packed conversations score only some tokens. A new token trains beside the adapter, and a sample prompt is answered.
 check_chat() {
-  local train name loss norm
+  local train words
   make_rows "$(sized 40 2)"
   sed "$(sized 512 32)q" rows.txt | sed 's/.*/{"messages": [{"role": "user", "content": "&"}, {"role": "assistant", "content": "&"}]}/' >chats.jsonl
   echo '{% for m in messages %}{{ m.role[0] + m.content }}<|end|>{% endfor %}{{ "a" if add_generation_prompt }}' >chat.jinja
@@ -281,15 +391,12 @@ check_chat() {
       $(sized 'hidden_size: 256, intermediate_size: 512, max_position_embeddings: 512' 'hidden_size: 16, intermediate_size: 16, max_position_embeddings: 32')}}"
     'tokenizer: {special_tokens: {eos_token: "<|end|>"}}' 'lora: {r: 8}' "$(half)"
     'samples: {prompts: [[{role: user, content: spin}]], max_new_tokens: 4}' "$(steady 6)")
-  job job 1 1 "${train[@]}"
-  job straight 1 0 "${train[@]}"
+  both "${train[@]}"
   sed -i 's/train: rows.txt/train: chats.jsonl, chat_template: chat.jinja, packing: true, validation_fraction: 0.1/' {job,straight}.yaml
-  for name in job straight; do run_job $name; done
-  loss=$(within loss 3e-3) || die "the loss differs from the CPU's by $loss"
-  norm=$(within grad_norm 2e-2) || die "grad_norm differs from the CPU's by $norm"
+  words=$(follows_cpu 'loss and grad_norm differ from the CPU by') || exit
   spinctl logs job | grep -i 'sample' || die "no sample was logged"
   echo spin | spinctl chat runs/job --device cuda --max-new-tokens 4
-  pass "differs from the CPU: loss by $loss, grad_norm by $norm"
+  pass "$words"
 }
 
 check_zero_offload() {
@@ -339,7 +446,8 @@ check_lost_peer() {
   pass "a killed rank costs an attempt, and $end steps give the same bytes"
 }
 
-check_lora_7b() {
+# adapt_7b BITS
+adapt_7b() {
   local words shape memory
   make_rows "$(sized 1024 16)"
   # One batch, again and again, since ten small steps could not be told from the noise between batches.
@@ -347,7 +455,7 @@ check_lora_7b() {
   this_machine 0
   shape=$(sized 'vocab_size: 32000, hidden_size: 4096, intermediate_size: 11008, num_hidden_layers: 32, num_attention_heads: 32, max_position_embeddings: 2048' \
     'hidden_size: 16, intermediate_size: 32, num_hidden_layers: 1, num_attention_heads: 1, max_position_embeddings: 16')
-  job job 1 1 "model: {load_in_8bit: true, config: {model_type: llama, $shape}}" 'lora: {r: 16, lora_alpha: 32, lora_dropout: 0.05}' "$(half)" \
+  job job 1 1 "model: {load_in_$1bit: true, config: {model_type: llama, $shape}}" 'lora: {r: 16, lora_alpha: 32, lora_dropout: 0.05}' "$(half)" \
     "args: {$HALF: true, gradient_checkpointing: true, per_device_train_batch_size: 4, dataloader_drop_last: true, learning_rate: $(sized 2e-5 2e-2),
       weight_decay: 0.05, max_steps: 10, logging_steps: 1}"
   spinctl plan job.yaml
@@ -356,6 +464,8 @@ check_lora_7b() {
   words=$(loss_falls) || die "$words"
   pass "$words$(pace)$memory"
 }
+check_lora_7b() { adapt_7b 8; }
+check_qlora_7b() { adapt_7b 4; }
 
 # time_row NAME: a row of tests/bench/gpu_table.py, with a step's time by kernel.
 time_row() {
@@ -372,6 +482,7 @@ time_row() {
 check_gpt2_short() { time_row gpt2_short; }
 check_gpt2_long() { time_row gpt2_long; }
 check_qwen_shape() { time_row qwen_shape; }
+check_gemma_shape() { time_row gemma_shape; }
 check_ragged_rows() { time_row ragged_rows; }
 
 "check_$1"
