@@ -34,7 +34,7 @@ run_cases() {
   local first
   for (( ; $# > 0; )); do
     "$1" -l &>listed || die "$(cause_in listed)"
-    grep -E "^/.*($2)" listed | grep -vE "/emulated/${SPIN_TEST_FP16:+|bf16}" | sed "s/^/$1 /" >>cases || die "$1 has no such cases"
+    grep -E "^/.*($2)" listed | grep -vE "/emulated/${SPIN_TEST_FP16:+|bf16}${SPIN_TEST_GPU:+|-ranks}" | sed "s/^/$1 /" >>cases || die "$1 has no such cases"
     shift 2
   done
   # shellcheck disable=SC2016 # for the other shell
@@ -76,7 +76,7 @@ check_parity() {
 
 # Likewise for the runs of TRL, PEFT and bitsandbytes, and of the other heads.
 check_peers() {
-  SPIN_TEST_GPU=1 run_cases test_trainer_dpo 'follows-trl.*1-rank' test_trainer_heads 1-rank test_trainer_follows_qlora 1-rank test_trainer_adamw_8bit 'follows.*1-rank'
+  SPIN_TEST_GPU=1 run_cases test_trainer_dpo follows-trl test_trainer_heads '1-rank|bf16' test_trainer_follows_qlora . test_trainer_adamw_8bit follows
 }
 
 programs=(cuda_operations cuda_kernels cuda_attention cuda_self_test)
@@ -191,8 +191,7 @@ both() { job job 1 1 "$@" && job straight 1 0 "$@"; }
 # follows_cpu WHAT: runs both from the start, and prints how far they differ.
 follows_cpu() {
   local loss norm
-  run_job job --fresh >&2
-  run_job straight --fresh >&2
+  { run_job job --fresh && run_job straight --fresh || die "$1: a job was refused"; } >&2
   loss=$(within loss 3e-3) || die "$1: the loss differs from the CPU's by $loss" >&2
   norm=$(within grad_norm 2e-2) || die "$1: grad_norm differs from the CPU's by $norm" >&2
   echo "$1 $loss, $norm"
