@@ -68,7 +68,7 @@ typedef struct {
     int row, key_head;
     int first_query, queries, first_key, keys; /* the row's tokens */
     AttentionMask mask;
-    TokenRange query_part, key_part; /* those that the task visits, from the start of a block and of a vector */
+    TokenRange query_part, key_part; /* those that the task visits, from multiples of QUERY_BLOCK and PAD_ROWS */
 } Task;
 
 /* Some queries of one head. */
@@ -491,7 +491,7 @@ static bool take_part(Task *t, int part, int parts)
     t->query_part = t->results == OF_QUERIES ? own : queries_seeing(t->mask, first, size);
     t->key_part = t->results == OF_QUERIES ? keys_seen(t->mask, first, size) : own;
     t->query_part.first -= t->query_part.first % QUERY_BLOCK;
-    t->key_part.first -= t->key_part.first % LANES;
+    t->key_part.first -= t->key_part.first % PAD_ROWS;
     return first < tokens;
 }
 

@@ -10,6 +10,8 @@
 
 /* Half the registers hold a tile of this many rows and two vectors. */
 #define PAD_TILE_ROWS (VECTOR_REGISTERS / 4)
+/* Rows come in multiples of this, which makes whole tiles and whole vectors. On Arm, a tile is the longer. */
+#define PAD_ROWS MAX(PAD_TILE_ROWS, LANES)
 /* A head is a short run of each token, so its loads and stores would otherwise wait for memory one by one. */
 #define TOKENS_AHEAD 8
 
@@ -37,7 +39,7 @@ static inline Pad pad_take_as(float *memory, size_t *used, int rows, int columns
     int words = layout == PAD_COLUMN_PAIRS ? (columns + 1) / 2 : columns;
     Pad pad = {memory ? memory + *used : NULL, (int)round_up(words, LANES), layout};
 
-    *used += round_up(layout == PAD_ROW_PAIRS ? (rows + 1) / 2 : rows, LANES) * pad.columns;
+    *used += round_up(layout == PAD_ROW_PAIRS ? (rows + 1) / 2 : rows, PAD_ROWS) * pad.columns;
     return pad;
 }
 
@@ -60,7 +62,7 @@ static inline Pad pad_from_row(Pad pad, int row)
 
 static inline void pad_clear(Pad pad, int rows)
 {
-    memset(pad.at, 0, round_up(rows, LANES) * pad.columns * sizeof(float));
+    memset(pad.at, 0, round_up(rows, PAD_ROWS) * pad.columns * sizeof(float));
 }
 
 static inline void pad_scale(Pad pad, int rows, float factor)
@@ -90,7 +92,7 @@ SCALAR size_t pad_load_row(Pad pad, float *restrict to, const Matrix *from, int 
 static inline void pad_load(Pad pad, Matrix from)
 {
     int step = pad_has(pad, PAD_ROW_PAIRS) ? 2 : 1;
-    float *to = pad.at, *end = pad_from_row(pad, (int)round_up(from.rows, LANES)).at;
+    float *to = pad.at, *end = pad_from_row(pad, (int)round_up(from.rows, PAD_ROWS)).at;
 
     for (int i = 0; i < from.rows; i += step, to += pad.columns) {
         for (int ahead = i + TOKENS_AHEAD; ahead < i + TOKENS_AHEAD + step; ahead++)
