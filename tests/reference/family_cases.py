@@ -66,6 +66,10 @@ def store_as_transformers_4(model: Any, folder: Path) -> None:
     edit_json(folder / "config.json", use_older_keys)
 
 
+def store_in_bf16(model: Any, folder: Path) -> None:
+    model.bfloat16().save_pretrained(folder)
+
+
 def store_in_fp16(model: Any, folder: Path) -> None:
     model.half().save_pretrained(folder)
 
@@ -198,6 +202,7 @@ FAMILY_CASES = {
         | {"sliding_window": 6, "sliding_window_pattern": 2, "rope_parameters": GEMMA3_ROPE}
         # Any narrower, or with a small epsilon, PyTorch's own runs in bf16 and fp32 differ by more than the tolerance.
         | {"hidden_size": 24, "rms_norm_eps": 0.05},
+        store=store_in_bf16,
         lora=LORA,
     ),
     "phi3": FamilyCase(
