@@ -457,6 +457,13 @@ static void sum_squares(Operands *o)
     o->device->download(o->device, &o->score.loss, sum, sizeof(double));
 }
 
+static BlockMoment zero_moment(Operands *o, int count)
+{
+    uint8_t *codes = operands_place(o, NULL, count);
+
+    return (BlockMoment){codes, operands_place(o, NULL, (count / MOMENT_BLOCK + 1) * sizeof(float))};
+}
+
 /* The step is as large as the weights, so that a fault in it shows. */
 static void adamw(Operands *o)
 {
@@ -480,6 +487,15 @@ static void adamw(Operands *o)
     o->device->zero(o->device, args.exp_avg_sq, COUNT * sizeof(float));
     for (int step = 0; step < 2; step++)
         RUN_KERNEL(o, adamw, &args, 1);
+
+    /* The codes show in the next step's weights. */
+    args.exp_avg = args.exp_avg_sq = NULL;
+    args.avg_8bit = zero_moment(o, COUNT);
+    args.avg_sq_8bit = zero_moment(o, COUNT);
+    for (int step = 0; step < 3; step++) {
+        args.gradients = floats(o, COUNT);
+        RUN_KERNEL(o, adamw, &args, 1);
+    }
 }
 
 const SelfTestCase self_test_cases[] = {
