@@ -26,7 +26,7 @@ static bool names_a_model(const char *text)
     {"target", FIELD_TEXT, (base) + offsetof(DataSpec, target), \
      "Likewise, what `seq2seq` should write; for `causal_lm`, the answer to `text`, which alone is scored."}, \
     {"text_pair", FIELD_TEXT, (base) + offsetof(DataSpec, text_pair), "Likewise, a second text for `classification`."}, \
-    {"label", FIELD_TEXT, (base) + offsetof(DataSpec, label), "Likewise, the class: a string or a whole number.", \
+    {"label", FIELD_TEXT, (base) + offsetof(DataSpec, label), "Likewise, the class, or [the scores or labels](classification.md#writing-labels).", \
      .otherwise = "`label`, for `classification`"}, \
     {"messages", FIELD_TEXT, (base) + offsetof(DataSpec, messages), "The column of [conversations](chat.md).", \
      .otherwise = "`messages` or `conversations`"}, \

@@ -1,8 +1,8 @@
 """Holds classifiers of each problem type, and heads on decoders, against Transformers, PEFT and scikit-learn.
 
 Small models train whole and with LoRA, decoders also from a causal checkpoint. Transformers and PEFT must load each
-result and give its validation loss, and `spinctl predict` must give their scores. Then cross-encoder/ms-marco-MiniLM-L6-v2
-must give the scores that it gives in Transformers.
+result and give its validation loss, and `spinctl predict` must give their scores. Then the reranker
+cross-encoder/ms-marco-MiniLM-L6-v2 must give the scores that it gives in Transformers.
 """
 
 import argparse
