@@ -190,8 +190,8 @@ both() { job job 1 1 "$@" && job straight 1 0 "$@"; }
 
 # follows_cpu WHAT: runs both from the start, and prints how far they differ.
 follows_cpu() {
-  local loss norm
-  { run_job job --fresh && run_job straight --fresh || die "$1: a job was refused"; } >&2
+  local name loss norm
+  for name in job straight; do run_job $name --fresh || die "$1: the job was refused"; done >&2
   loss=$(within loss 3e-3) || die "$1: the loss differs from the CPU's by $loss" >&2
   norm=$(within grad_norm 2e-2) || die "$1: grad_norm differs from the CPU's by $norm" >&2
   echo "$1 $loss, $norm"
