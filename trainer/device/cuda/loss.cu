@@ -94,7 +94,7 @@ static __global__ void score_values(const ValueLossArgs args)
 }
 
 /* A thread takes a pair. */
-static __global__ void score_pairs(const CrossEntropyArgs args)
+static __global__ void score_reward_pairs(const CrossEntropyArgs args)
 {
     const Matrix &logits = args.logits;
     int64_t row = 2 * thread_number();
@@ -133,7 +133,7 @@ void cuda_value_loss(Device *device, const ValueLossArgs *args)
     int64_t scores = args->rows.logits.rows / (args->loss == LOSS_PAIRWISE ? 2 : 1);
 
     if (args->loss == LOSS_PAIRWISE)
-        launch_threads(device, score_pairs, scores, args->rows);
+        launch_threads(device, score_reward_pairs, scores, args->rows);
     else
         launch(cuda, score_values, scores, WARP, 0, *args);
     launch(cuda, add_scores, 1, BLOCK, REDUCTION_BYTES, args->rows.row_scores, scores, args->rows.total);
