@@ -199,6 +199,11 @@ static bool adapt(Model *model, const LoraSpec *lora, GError **error)
             return fail(error, SPIN_ERROR_INPUT,
                         "lora.modules_to_save takes in %s twice, as one of them holds another; keep the outer one",
                         module);
+        if (weight->is_task_head && strchr(module, '.') && any_name(lora->modules_to_save, module, has_tail))
+            return fail(error, SPIN_ERROR_INPUT,
+                        "lora.modules_to_save takes in %s, but PEFT saves a classifier's head only whole; leave that "
+                        "out, since the head always trains",
+                        module);
         if (is_target && !is_bias && !is_linear(weight))
             return refuse_target(module, error);
         if (is_target && !is_bias)

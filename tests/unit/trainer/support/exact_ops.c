@@ -365,6 +365,7 @@ const OpCase op_cases[] = {
     {"head-norm-frozen", OP(head_norm), {X(3 * MAX_HEAD_WIDTH), FROZEN(1, MAX_HEAD_WIDTH)}, {5}, .head_width = MAX_HEAD_WIDTH},
     {"pick-tokens", OP(pick), {F32(21)}, {2, 1, 1}, {1, 1, 1}},
     {"mean-pool", OP(mean_pool), {F32(21)}, {70, 1, 5}, {1, 1, 1}},
+    {"mean-pool-before-padding", OP(mean_pool), {F32(1)}, {2, 1}, {1, 1}},
     {"mean-pool-wide", OP(mean_pool), {X(2100)}, {3, 6}, {1, 1}},
     {"add", OP(add_dropout), {X(21), X(21)}, {5, 3}},
     {"dropout", OP(add_dropout), {F32(21)}, {5, 3}, .dropout = 0.5},
