@@ -87,7 +87,10 @@ typedef struct {
 /* One line for each row, so that the lines can be set beside the file's. */
 static void print_line(const json_t *answer)
 {
-    g_autoptr(GString) line = g_string_new_len(json_string_value(answer), (gssize)json_string_length(answer));
+    bool is_text = json_is_string(answer) || json_is_null(answer);
+    g_autofree char *json = is_text ? NULL : json_dumps(answer, JSON_ENCODE_ANY | JSON_AS_TYPED);
+    g_autoptr(GString) line =
+        json ? g_string_new(json) : g_string_new_len(json_string_value(answer), (gssize)json_string_length(answer));
 
     g_string_replace(line, "\n", "\\n", 0);
     g_string_replace(line, "\r", "\\r", 0);

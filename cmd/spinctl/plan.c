@@ -270,7 +270,7 @@ static void begin_part(Page *page, const char *heading)
     page_add(page, INK_FAINT, "  %s", heading);
 }
 
-static void print_example(const DecodedExample *example, const char *set)
+static void print_example(const DecodedExample *example, const char *set, bool scores_tokens)
 {
     int scored = row_scored_tokens(example->kind, example->tokens);
     g_auto(Page) page = output_page();
@@ -280,7 +280,7 @@ static void print_example(const DecodedExample *example, const char *set)
     if (example->answer)
         page_add(&page, INK_FAINT, "%s, ", example->answer);
     page_add(&page, INK_FAINT, "%d tokens", example->tokens.length);
-    if (!example->label)
+    if (scores_tokens)
         page_add(&page, INK_FAINT, ", %d scored", scored);
     if (set)
         page_add(&page, INK_FAINT, ", in the set \"%s\"", set);
@@ -314,7 +314,7 @@ static void show_examples(const SyncSet *spec, const Plan *plan, int count, Form
     json_object_set_new(result, "examples", examples);
     FOR_EACH (DecodedExample, example, decoded->examples) {
         if (format == FORMAT_TEXT)
-            print_example(example, decoded->set);
+            print_example(example, decoded->set, !task_rules[spec->train->task].takes_label);
         else
             json_array_append_new(examples, describe_example(example));
     }

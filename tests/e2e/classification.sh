@@ -48,6 +48,9 @@ test_labels_in_doubt_are_refused_with_their_place() {
   labelled 0.5 NaN && refused 'rows.jsonl:2: the label is NaN, null or absent' "$rows"
   labelled 0.5 1.5 '"nan"' && refused 'rows.jsonl:3: the label "nan" is not a finite number' "$rows"
   labelled '"3,8"' && refused 'the label "3,8" is not a finite number' "$rows" 'problem_type: regression'
+  job "$bert" "$rows"
+  labelled '"3,8"' '"4,1"' && exits 0 'write a score with a decimal point' spinctl plan job.yaml
+  labelled 0.5 1.5 '"(1.5)"' && refused 'the label "(1.5)" is not a finite number' "$rows"
   labelled '[1.5, 2]' '[1.5]' && refused 'rows.jsonl:2: the row has 1 value, but' "$rows"
   labelled {1..15} {1..15} 0.5 && refused 'rows.jsonl:31: the label 0.5 is not a whole number' "$rows"
   labelled 0.5 1.5
@@ -80,6 +83,7 @@ test_sets_of_labels_are_predicted() {
   printf '%s\n' text,label 'a,"[1, 1]"' 'b,"[1, 0]"' 'c,' >test.csv
   same "$(predict runs/job test.csv --output sets.csv -o json | jq -c '[.scored_rows, .accuracy, .f1_micro]')" '[2,0.5,0.8]'
   has "$(<sets.csv)" $'"probabilities.y"\n1,"a","[""x"", ""y""]","[""x"", ""y""]",0.'
+  same "$(predict runs/job rows.jsonl 2>/dev/null)" $'["x", "y"]\n[]\n["y"]'
   has "$(spinctl generate runs/job --prompt a --device cpu)" $'x, y\n  0.'
 }
 

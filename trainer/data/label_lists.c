@@ -5,9 +5,11 @@
 #define SEPARATORS ",;|"
 #define SPACES " \t\r\n"
 
+/* Python's tuples have a comma unless they are empty, and a spreadsheet's (1.5) is a negative number. */
 bool label_cell_has_brackets(const char *cell)
 {
-    return (*cell == '[' && g_str_has_suffix(cell, "]")) || (*cell == '(' && g_str_has_suffix(cell, ")"));
+    return (*cell == '[' && g_str_has_suffix(cell, "]")) ||
+           (*cell == '(' && g_str_has_suffix(cell, ")") && (strchr(cell, ',') || !cell[2]));
 }
 
 bool label_item_number(const char *item, double *value)

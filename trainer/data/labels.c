@@ -378,6 +378,10 @@ char *labels_find_likely_typo(const char *const *names)
                 "the label \"%s\" is one class; if it is a list of labels, set train.problem_type to "
                 "multi_label_classification",
                 name);
+        if (g_regex_match_simple("^-?[0-9]+,[0-9]+$", name, 0, 0))
+            return g_strdup_printf("the label \"%s\" is one class; write a score with a decimal point, or for several "
+                                   "labels set train.problem_type to multi_label_classification",
+                                   name);
         if (twin)
             return g_strdup_printf("the labels \"%s\" and \"%s\" are two classes; they are one if " NAME_THEM
                                    " has only one of them",

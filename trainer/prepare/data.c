@@ -314,6 +314,7 @@ static bool add_rows(DataWork *work, const char *key, const char *input, const D
         result->rows = summary->rows;
         data_summary_free(result->data);
         result->data = codec_copy(&data_summary_codec, &summary->data);
+        result->data->target_tokens = work->labels.has_pairs ? UNSET : result->data->target_tokens;
         result->upgrade_steps = list_upgrade_steps(
             &work->settings, summary->changes | (work->tokenizer->departs_from_file ? CHANGED_OTHERWISE : 0));
     } else {
