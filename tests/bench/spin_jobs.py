@@ -125,7 +125,8 @@ def gpu_steps(config: Json, lengths: list[list[int]], precision: str, warm_up_st
     args = {precision: True, "save_strategy": "no", "per_device_train_batch_size": len(lengths[0])}
     with job(1, GPT2, args) as run:
         (run.folder / "rows.txt").write_text("\n".join(rows * laps))
-        train = {"model": {"config": config}, "data": {"train": "rows.txt", "shuffle": False}}
+        data = {"train": "rows.txt", "shuffle": False, "max_length": max(map(max, lengths))}
+        train = {"model": {"config": config}, "data": data}
         run.edit({"resources": {"gpus": 1}, "env": {"SPIN_PROFILE_STEP": str(warm_up_steps)}}, train)
         run.check_tokens(laps * sum(map(sum, lengths)))
         node = {"apiVersion": "spin/v1", "kind": "Node", "metadata": {"name": "here"}}
