@@ -13,17 +13,26 @@ static void activate_backward(Tape *t, TapeNode *node)
     LAUNCH(t, activate_backward, &args);
 }
 
+static void activate_forward(Tape *t, TapeNode *node)
+{
+    const Tensor *factor = node->inputs[1];
+
+    LAUNCH(t, activate,
+           &(ActivateArgs){node->activation, node->inputs[0]->value, node->output.value,
+                           .factor = factor ? factor->value : (Matrix){0}});
+}
+
 Tensor *activate_gated(Tape *t, Activation activation, Tensor *x, Tensor *factor)
 {
     TapeNode *node = tape_record_like(t, activate_backward, x->value.type, x);
-    ActivateArgs args = {activation, x->value, node->output.value, .factor = factor ? factor->value : (Matrix){0}};
 
     node->inputs[1] = factor;
     node->activation = activation;
     x->is_read_backward = true;
     if (factor)
         factor->is_read_backward = true;
-    LAUNCH(t, activate, &args);
+    node->forward = activate_forward;
+    activate_forward(t, node);
     return &node->output;
 }
 
@@ -41,6 +50,13 @@ static void activate_halves_backward(Tape *t, TapeNode *node)
                            .factor = half_of(x, 1), .dfactor = half_of(dx, 1)});
 }
 
+static void activate_halves_forward(Tape *t, TapeNode *node)
+{
+    Matrix x = node->inputs[0]->value;
+
+    LAUNCH(t, activate, &(ActivateArgs){node->activation, half_of(x, 0), node->output.value, .factor = half_of(x, 1)});
+}
+
 Tensor *activate_halves(Tape *t, Activation activation, Tensor *x)
 {
     Matrix both = x->value;
@@ -49,7 +65,8 @@ Tensor *activate_halves(Tape *t, Activation activation, Tensor *x)
     node->inputs[0] = x;
     node->activation = activation;
     x->is_read_backward = true;
-    LAUNCH(t, activate, &(ActivateArgs){activation, half_of(both, 0), node->output.value, .factor = half_of(both, 1)});
+    node->forward = activate_halves_forward;
+    activate_halves_forward(t, node);
     return &node->output;
 }
 

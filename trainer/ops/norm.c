@@ -15,14 +15,11 @@ static void layer_norm_backward(Tape *t, TapeNode *node)
     LAUNCH(t, layer_norm_backward, args);
 }
 
-static Tensor *normalize(Tape *t, const Norm *norm, Tensor *x, NumberType type)
+static void layer_norm_forward(Tape *t, TapeNode *node)
 {
-    TapeNode *node = tape_record_like(t, layer_norm_backward, type, x);
+    const Norm *norm = node->norm.weights;
 
-    node->saved = tape_take(t, t->token_capacity * 2 * sizeof(float));
-    x->is_read_backward = true;
-    node->norm.weights = norm;
-    node->norm.args = (NormArgs){.x = x->value,
+    node->norm.args = (NormArgs){.x = node->inputs[0]->value,
                                  .y = node->output.value,
                                  .weight = weight_values(t, norm->weight, TYPE_F32).data,
                                  .bias = optional_floats(t, norm->bias).data,
@@ -31,6 +28,17 @@ static Tensor *normalize(Tape *t, const Norm *norm, Tensor *x, NumberType type)
                                  .epsilon = norm->epsilon,
                                  .moments = node->saved};
     LAUNCH(t, layer_norm, &node->norm.args);
+}
+
+static Tensor *normalize(Tape *t, const Norm *norm, Tensor *x, NumberType type)
+{
+    TapeNode *node = tape_record_like(t, layer_norm_backward, type, x);
+
+    node->saved = tape_take(t, t->token_capacity * 2 * sizeof(float));
+    x->is_read_backward = true;
+    node->norm.weights = norm;
+    node->forward = layer_norm_forward;
+    layer_norm_forward(t, node);
     return &node->output;
 }
 

@@ -63,6 +63,13 @@ static Tensor *add_to_residual(Tape *t, const DecoderBlock *b, Tensor *x, const 
     return add_dropout(t, x, norm->weight ? layer_norm(t, norm, output) : output, b->residual_dropout, x->rows);
 }
 
+/* Beside a frozen base, activations are most of the memory, and only an adapter reads a layer's input again. */
+static void drop_layer_input(Tape *t, const DecoderBlock *b, Tensor *input)
+{
+    if (b->down.weight->is_frozen)
+        tape_recompute_later(t, input);
+}
+
 /* x: [tokens, width] */
 static Tensor *decoder_block(Tape *t, const void *block, BlockInputs in)
 {
@@ -70,10 +77,15 @@ static Tensor *decoder_block(Tape *t, const void *block, BlockInputs in)
     Tensor *x = in.x;
 
     Tensor *h = layer_norm(t, &b->attention_norm, x);
-    x = add_to_residual(t, b, x, &b->attention_output_norm, linear(t, &b->o, attention(t, b, h, in.rows)));
+    Tensor *attended = attention(t, b, h, in.rows);
+    drop_layer_input(t, b, h);
+    x = add_to_residual(t, b, x, &b->attention_output_norm, linear(t, &b->o, attended));
 
     h = layer_norm(t, &b->mlp_norm, x);
-    return add_to_residual(t, b, x, &b->mlp_output_norm, linear(t, &b->down, gated_units(t, b, h)));
+    Tensor *units = gated_units(t, b, h), *output = linear(t, &b->down, units);
+    drop_layer_input(t, b, h);
+    drop_layer_input(t, b, units);
+    return add_to_residual(t, b, x, &b->mlp_output_norm, output);
 }
 
 ModelOutput decoder_forward(Tape *t, const void *network, const Batch *batch)
