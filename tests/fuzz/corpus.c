@@ -1,8 +1,8 @@
 /*
  * A line with the file's name, a line of options (p for packing, v to hold rows out, m for a sample, f for a field, w
- * to mix the file with itself; a, t or l for answers, translations or labelled pairs; d, q, s and n for a table's
- * delimiter, quoting, skiprows and names), a line with `data.text` or nothing, then the data file. DuckDB, not Spin,
- * parses Parquet.
+ * to mix the file with itself; a, t, l or r for answers, translations, labelled pairs or preferences; d, q, s and n for
+ * a table's delimiter, quoting, skiprows and names), a line with `data.text` or nothing, then the data file. DuckDB,
+ * not Spin, parses Parquet.
  */
 #include "trainer/data/corpus.h"
 #include "tests/fuzz/support/input.h"
@@ -26,7 +26,7 @@ static void check_file(const RowSummary *summary, const char *path)
         accounted += row_summary_dropped(summary, reason);
     g_assert_cmpint(accounted, ==, summary->data.rows_read);
     g_assert_cmpint(row_file_count(rows), ==, summary->rows);
-    g_assert_cmpint(row_file_longest(rows), <=, MAX_LENGTH);
+    g_assert_cmpint(row_file_longest(rows), <=, (row_file_kind(rows) == ROWS_PAIRED ? 2 : 1) * MAX_LENGTH);
 }
 
 static const char *known_name(const char *name)
@@ -83,6 +83,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         settings.kind = ROWS_LABELLED;
         settings.text_pair = "second";
         settings.label = "label";
+    } else if (!settings.packing && strchr(options, 'r')) {
+        settings.kind = ROWS_PAIRED;
     } else if (!settings.packing && strpbrk(options, "at")) {
         settings.kind = strchr(options, 'a') ? ROWS_ANSWERED : ROWS_TRANSLATED;
         settings.target = "second";

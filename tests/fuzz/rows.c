@@ -22,13 +22,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         next = row.ids + row.length;
         tokens += row.length;
 
-        int targets = row_targets(kind, row);
+        int targets = row_scored_tokens(kind, row);
 
         while (row.length > 0) {
             Row example = row_take_example(&row);
 
             g_assert_true(example.length > 0 && !row_is_scored(kind, example, 0));
-            targets -= row_targets(kind, example);
+            targets -= row_scored_tokens(kind, example);
         }
         g_assert_true(targets == 0 && row.ids == next);
     }

@@ -8,6 +8,7 @@
 import argparse
 import gzip
 import json
+import logging
 import math
 import os
 import random
@@ -88,6 +89,7 @@ def their_examples(folder: Path, records: list[Json], max_length: int | None) ->
     from trl import DPOConfig, DPOTrainer
 
     datasets.disable_progress_bars()
+    logging.disable(logging.WARNING)
     tokenizer = PreTrainedTokenizerFast.from_pretrained(MODEL)
     shape = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     model, reference = (LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **shape)) for _ in range(2))

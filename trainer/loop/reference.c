@@ -40,7 +40,9 @@ static bool identify_model(const Trainer *rank, const Origin *start, Checksum *c
         g_autofree float *row = g_new(float, weight->columns);
 
         hasher_add(hasher, &weight->quantization, sizeof weight->quantization);
-        /* A new adapter changes nothing, whatever its seed. */
+        /* A new adapter changes nothing, whatever its seed and its scale. */
+        if (start->adapter)
+            hasher_add(hasher, &weight->low_rank.scale, sizeof weight->low_rank.scale);
         for (int end = 0; end < 2 && (!weight->is_low_rank || start->adapter); end++) {
             if (!origin_read(start, rank->device->host, weight, end * (weight->rows - 1), 1, row, error))
                 return false;
@@ -51,7 +53,8 @@ static bool identify_model(const Trainer *rank, const Origin *start, Checksum *c
     return true;
 }
 
-/* The name covers all that decides the numbers, and the first rows, since other jobs may use the folder too. */
+/* The name covers all that decides the numbers. It has the first row file too, since other jobs may use the folder too.
+ */
 static char *name_notes(const Trainer *rank, const json_t *config)
 {
     const Reference *reference = rank->reference;

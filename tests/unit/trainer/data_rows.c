@@ -145,6 +145,27 @@ static void test_damage_in_format_3(void)
     assert_refusal(&error, SPIN_ERROR_DAMAGED, "does not have the size");
 }
 
+/* The sample has the prompt 1 2, and the answers 3 and 4 5. */
+static void test_pairs_stay(void)
+{
+    const char *sample = g_test_get_filename(G_TEST_DIST, "fixtures", "rows", "format-4-pairs.rows", NULL);
+    g_autoptr(RowFile) file = row_file_open(sample, NULL);
+    g_autoptr(GError) error = NULL;
+    g_autofree char *content = NULL;
+    Row row = row_file_row(file, 0);
+    size_t bytes = 0;
+
+    g_assert_cmpint(row_scored_tokens(ROWS_PAIRED, row), ==, 3);
+    g_assert_cmpint(row_take_example(&row).ids[2], ==, 3);
+    g_assert_cmpint(row_take_example(&row).ids[3], ==, 5);
+    g_assert_cmpint(row.length, ==, 0);
+    /* The two copies of the prompt come to differ. */
+    g_assert_true(g_file_get_contents(sample, &content, &bytes, NULL));
+    content[40]++;
+    g_assert_null(row_file_open(put_bytes("b.rows", content, bytes), &error));
+    assert_refusal(&error, SPIN_ERROR_DAMAGED, "damaged index");
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -154,5 +175,6 @@ int main(int argc, char **argv)
     g_test_add_func("/rows/damage-in-format-2", test_damage_in_format_2);
     g_test_add_func("/rows/format-3-stays", test_format_3_stays);
     g_test_add_func("/rows/damage-in-format-3", test_damage_in_format_3);
+    g_test_add_func("/rows/pairs-stay", test_pairs_stay);
     return g_test_run();
 }
