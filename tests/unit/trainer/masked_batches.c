@@ -45,10 +45,11 @@ static void assert_batches(const char *rows_text, int64_t capacity, const char *
 {
     g_autoptr(RowFile) file = write_rows(ROWS_MASKED, rows_text);
     g_autoptr(Device) device = cpu_device_open(1, NULL);
+    g_autoptr(json_t) config = json_pack("{s:s}", "model_type", "gpt2");
 
     for (int pads = 0; pads < 2; pads++) {
         int64_t room = pads ? batch_padded_tokens(capacity) : capacity;
-        g_autoptr(Batcher) batcher = batcher_new(device, &causal_lm_objective, NULL,
+        g_autoptr(Batcher) batcher = batcher_new(device, &causal_lm_objective, config,
                                                  (BatchExtent){room, .gathers = true}, (BatchExtent){room}, pads, NULL);
         g_autoptr(GString) text = g_string_new(NULL);
         Selection rows = {.count = row_file_count(file)};
