@@ -179,6 +179,20 @@ static void test_dropout_of_phi(void)
     g_assert_cmpfloat(first_loss(trial), !=, without);
 }
 
+/* The fixtures have the list that Transformers made of max_window_layers or the pattern. Published models have none. */
+static void test_layer_types_are_derived(void)
+{
+    for (const char *const *family = (const char *[]){"qwen3", "gemma3", NULL}; *family; family++) {
+        g_autoptr(Trial) trial = new_trial(*family);
+        double listed = first_loss(trial);
+
+        trial_edit(trial, "{'model': {'config': {'layer_types': null}}}");
+        g_assert_cmpfloat(first_loss(trial), ==, listed);
+        trial_edit(trial, "{'model': {'config': {'layer_types': ['full_attention', 'full_attention']}}}");
+        g_assert_cmpfloat(first_loss(trial), !=, listed);
+    }
+}
+
 typedef struct {
     const char *name, *family, *edit;
     int stage;
@@ -272,6 +286,7 @@ int main(int argc, char **argv)
     g_test_add_func("/decoders/yarn-with-two-magnitudes", test_yarn_with_two_magnitudes);
     g_test_add_func("/decoders/norms-of-gemma-start-at-zero", test_norms_of_gemma_start_at_zero);
     g_test_add_func("/decoders/frozen-table-is-held-once", test_frozen_table_is_held_once);
+    g_test_add_func("/decoders/layer-types-are-derived", test_layer_types_are_derived);
     g_test_add_func("/decoders/dropout-of-phi", test_dropout_of_phi);
     g_test_add_func("/decoders/offloading", test_offloading);
     ADD_CASES("/decoders/same-bytes", resume_cases, test_resumes_to_the_same_bytes);
