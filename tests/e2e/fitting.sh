@@ -123,6 +123,30 @@ test_only_the_nodes_that_it_may_use_count() {
   same "$(planned job '.per_device_train_batch_size < 32 or .gradient_checkpointing')" true
 }
 
+# One of the four is out of reach, and one is larger than the others.
+test_all_gpus_count_that_can_take_one_row() {
+  use_fake_gpus
+  this_machine 'memory: 1Ti, cpus: 4'
+  MODEL='n_embd: 256, n_inner: 800000' training wide all 'per_device_train_batch_size: auto, gradient_accumulation_steps: 16'
+  on_gpus wide
+  local smallest
+  smallest=$(node_status here '.gpu_memory_bytes | map(select(. > 0)) | min')
+  same "$(planned wide "[.global_batch_size / 128, .gpu_memory_per_rank_bytes <= $smallest]")" '[3,true]'
+  sed -i 's/ranks: all/ranks: 1/' wide.yaml
+  same "$(planned wide ".gpu_memory_per_rank_bytes > $smallest")" true
+}
+
+test_data_of_an_earlier_job() {
+  fitting job 1 '' 'after: rows'
+  limit_memory job "$(needs 8 false)"
+  sed -i 's|train: train.txt|train: runs/rows/train.txt|' job.yaml
+  shell_job rows "cp $PWD/train.txt \$SPIN_OUTPUT_DIR"
+  spinctl apply rows.yaml job.yaml
+  succeeds job
+  holds job '.auto_batch.micro_batch_size == 8'
+  exits 0 'job: unchanged' spinctl apply rows.yaml job.yaml
+}
+
 test_without_a_controller() {
   fitting job 1 ''
   limit_memory job "$(needs 8 false)"

@@ -43,9 +43,9 @@ test_trainer() {
 }
 
 test_the_example_for_refused_models() {
-  cp "$tests"/../examples/transformers/* .
   training stand-in 1 'max_steps: 1'
   run_job stand-in
+  cp "$tests"/../examples/transformers/* .
   python3 -c 'import sys, transformers as t
 config = t.MixtralConfig(vocab_size=257, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2, num_key_value_heads=2)
 t.MixtralForCausalLM(config).save_pretrained(sys.argv[1])' experts

@@ -215,7 +215,7 @@ static Text match_after(SplitScanner *scanner, const char *end)
 {
     Text match = end < scanner->text.end ? search(scanner, end) : (Text){0};
 
-    return match.end == end ? search(scanner, g_utf8_next_char(end)) : match;
+    return match.end && match.end == end ? search(scanner, g_utf8_next_char(end)) : match;
 }
 
 static Segment segment_from(SplitScanner *scanner, const char *at)

@@ -129,8 +129,13 @@ static RankMemory limit_among(const NodeList *list, const SyncSet *spec, int64_t
         g_array_append_val(hosts, host);
         if (node->memory_bytes == 0)
             g_array_append_val(gpus, host);
-        for (guint id = 0; id < node->gpu_memory_bytes->len; id++)
-            g_array_append_vals(gpus, &(Offer){g_array_index(node->gpu_memory_bytes, int64_t, id) ?: INT64_MAX, 1}, 1);
+        for (guint id = 0; id < node->gpu_memory_bytes->len; id++) {
+            int64_t bytes = g_array_index(node->gpu_memory_bytes, int64_t, id);
+
+            /* A GPU that is lost or out of reach has no size. */
+            if (bytes || !is_ready_only)
+                g_array_append_vals(gpus, &(Offer){bytes ?: INT64_MAX, 1}, 1);
+        }
     }
     return (RankMemory){share_of_last_rank(hosts, ranks), share_of_last_rank(gpus, ranks)};
 }

@@ -35,9 +35,12 @@ static bool gpus_differ_in_size(void)
     return false;
 }
 
-/* If the job's inputs are at fault, that is reported when they are taken. */
-static int64_t estimate_gpu_memory(const SyncSet *spec)
+/* A batch of `auto` can go down to one row. If the job's inputs are at fault, that is reported when they are taken. */
+static int64_t estimate_gpu_memory(const SyncSet *given)
 {
+    int64_t batch = train_global_batch_size(&given->train->args, given->ranks.max);
+    BatchFit lightest = {batch, .micro_batch_size = 1, .accumulation = 1, .gradient_checkpointing = true};
+    g_autoptr(SyncSet) spec = fitted_spec(given, train_fits_itself(&given->train->args) ? &lightest : NULL);
     g_autofree char *blob_folder = home_blobs(spin_home());
     G_GNUC_UNUSED g_auto(Fd) hold = blobs_hold(blob_folder);
     g_autoptr(Plan) plan =
