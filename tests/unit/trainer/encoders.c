@@ -3,6 +3,7 @@
 
 #include "tests/unit/trainer/data_scratch.h"
 #include "trainer/device/cpu/cpu.h"
+#include "trainer/model/adapter.h"
 #include "trainer/model/config.h"
 #include "trainer/model/origin.h"
 
@@ -106,6 +107,16 @@ static void test_what_changes_the_model(void)
 
     g_assert_cmpstr(model_config_difference(roberta, shifted), ==, "pad_token_id");
     g_assert_null(model_config_difference(modern, wider_start));
+}
+
+static void test_a_head_is_saved_only_whole(void)
+{
+    g_autoptr(json_t) config = resolve(ROBERTA "'num_hidden_layers': 1}", NULL, NULL);
+    g_autoptr(json_t) lora = json_pack("{s[s]}", "modules_to_save", "out_proj");
+    g_autoptr(GError) error = NULL;
+
+    g_assert_null(adapted_model_new(config, lora, QUANTIZATION_NONE, &error));
+    assert_refusal(&error, SPIN_ERROR_INPUT, "takes in classifier.out_proj, but PEFT saves");
 }
 
 /* Stores zeros for the weights whose names start with `kept`, and for the `others`. */
@@ -213,6 +224,7 @@ int main(int argc, char **argv)
     g_test_add_func("/encoders/refusals", test_refusals);
     g_test_add_func("/encoders/modernbert-spellings", test_modernbert_spellings);
     g_test_add_func("/encoders/what-changes-the-model", test_what_changes_the_model);
+    g_test_add_func("/encoders/a-head-is-saved-only-whole", test_a_head_is_saved_only_whole);
     g_test_add_func("/encoders/stored-parts", test_stored_parts);
     g_test_add_func("/encoders/modernbert-starts-truncated", test_modernbert_starts_truncated);
     return g_test_run();
