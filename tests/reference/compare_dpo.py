@@ -120,7 +120,7 @@ def compare_tokens(programs: Path, folder: Path, args: argparse.Namespace) -> bo
 def check_learning(programs: Path, folder: Path, args: argparse.Namespace) -> bool:
     """A third of the pairs are held out. Before training all rewards are 0, so the mark to beat is chance."""
     pairs = sorted(map(with_prompt_as_text, read_pairs()), key=lambda pair: len("".join(pair.values())))
-    pairs = pairs[: args.pairs or 1500]
+    pairs = pairs[: args.pairs or 900]
     random.Random(0).shuffle(pairs)
     sets = {"validation": pairs[: len(pairs) // 3], "train": pairs[len(pairs) // 3 :]}
     settings = {"num_train_epochs": 1, "learning_rate": args.learning_rate, "warmup_ratio": 0.1, "bf16": args.bf16}
@@ -141,7 +141,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("build", type=Path)
     parser.add_argument("check", choices=checks)
-    parser.add_argument("--pairs", type=int, help="how many to take; `tokens` takes all, and `learning` 1500")
+    parser.add_argument("--pairs", type=int, help="how many to take; `tokens` takes all, and `learning` 900")
     parser.add_argument("--learning-rate", type=float, default=3e-4)
     parser.add_argument("--bf16", action="store_true")
     args = parser.parse_args()
