@@ -161,7 +161,7 @@ json_t *label_probabilities(ProblemType problem, char *const *names, const float
 
     int32_t count = count_names(names);
     double highest = logits[highest_logit(logits, count)], total = 0;
-    g_autofree double *chances = g_new(double, count);
+    g_autofree double *chances = g_new0(double, count);
 
     for (int32_t i = 0; i < count; i++)
         total += exp(logits[i] - highest);

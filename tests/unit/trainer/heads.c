@@ -137,10 +137,14 @@ int main(int argc, char **argv)
 
         if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
             continue;
+
+        g_autoptr(json_t) fixture = read_fixture(folder);
+
         for (const Way *way = ways; way < ways + G_N_ELEMENTS(ways); way++) {
             g_autofree char *path = g_strconcat("/heads/", name, "/", way->name, NULL);
 
-            g_test_add_data_func_full(path, NEW(Case, g_intern_string(folder), way), test_follows, g_free);
+            if (json_object_get(fixture, way->recipe))
+                g_test_add_data_func_full(path, NEW(Case, g_intern_string(folder), way), test_follows, g_free);
         }
         g_test_add_data_func(resumes, g_intern_string(folder), test_resumes);
     }
