@@ -40,7 +40,8 @@ learns() {
 
 test_every_starter_runs() {
   local workload
-  export OMP_WAIT_POLICY=passive
+  # Tiny models only lose by a second thread, on a busy machine. The node's starter comes last, and edits this Node.
+  echo '{apiVersion: spin/v1, kind: Node, metadata: {name: node}, spec: {resources: {cpus: 1}}}' | spinctl apply -
   for workload in $(spinctl init --list | awk 'NR > 1 { print $1 }'); do
     spinctl init "$workload" >/dev/null
     if grep -q '^  train:' "$workload.yaml"; then
