@@ -33,7 +33,7 @@ static void rope_token(const RopeArgs *args, int64_t token)
 {
     int width = args->rope->head_width, rotated = args->rope->rotary_width, span = SPAN / width * width;
     float buffer[SPAN], y[SPAN];
-    Turns turns;
+    Turns turns = {0};
 
     find_turns(args, token, &turns);
     for (int64_t at = 0; at < args->x.columns; at += span) {
@@ -69,8 +69,8 @@ static void head_norm_token(const HeadNormArgs *args, const float *weight, int64
 {
     const RopeArgs *rope = &args->rope;
     int width = rope->rope->head_width, span = SPAN / width * width;
-    float buffer[SPAN], y[SPAN], normed[MAX_HEAD_WIDTH];
-    Turns turns;
+    float buffer[SPAN], y[SPAN], normed[MAX_HEAD_WIDTH] = {0};
+    Turns turns = {0};
 
     find_turns(rope, token, &turns);
     for (int64_t at = 0; at < rope->x.columns; at += span) {
@@ -113,7 +113,7 @@ static void head_norm_backward_token(const HeadNormArgs *args, const float *weig
     const RopeArgs *rope = &args->rope;
     int width = rope->rope->head_width, span = SPAN / width * width;
     float x_buffer[SPAN], dy_buffer[SPAN], dx[SPAN], dweight[MAX_HEAD_WIDTH] = {0};
-    Turns turns;
+    Turns turns = {0};
 
     find_turns(rope, token, &turns);
     for (int64_t at = 0; at < rope->x.columns; at += span) {
