@@ -25,7 +25,6 @@ from peft import PeftModel
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures/families"
 RUNS = ["llama/lora/bf16", "t5/fp16", "bert-old/fp16"]
-RUNS += [f"{family}/bf16" for family in ("roberta", "distilbert", "modernbert", "modernbert-old")]
 WORST_RATIO = 1.5
 
 

@@ -112,6 +112,7 @@ class FamilyCase:
     store: Callable[[Any, Path], None] = store_plainly
     lora: dict[str, Any] | None = None
     rows_apart: bool = False  # Transformers picks longrope's factors for a whole batch, and Spin for each row.
+    damps_head: bool = False
 
     def __post_init__(self) -> None:
         self.data = {"text": "text", "max_length": 48} | self.data
@@ -149,7 +150,8 @@ MODERNBERT["rope_parameters"] = {
     "full_attention": {"rope_type": "default", "rope_theta": 400.0},
     "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
 }
-PAIRS = {"text_pair": "second", "label": "relation"}
+# No row has the third of these models' classes, so the gradients of a batch never cancel to less than their rounding.
+PAIRS = {"text_pair": "second", "label": "verdict"}
 GPT2 = {"model_type": "gpt2", "n_embd": 16, "n_layer": 2, "n_head": 2, "n_inner": 24, "n_positions": 48}
 GPT2 |= {"initializer_range": 0.2, "resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
 LORA = {"r": 3, "lora_alpha": 6}
@@ -234,6 +236,7 @@ FAMILY_CASES = {
         ROBERTA | {"pad_token_id": COMMON_TOKEN, "max_position_embeddings": COMMON_TOKEN + 49},
         PAIRS,
         lora=LORA,
+        damps_head=True,
     ),
     "xlm-roberta": FamilyCase(
         "classification",
@@ -242,20 +245,24 @@ FAMILY_CASES = {
         store_in_fp16,
         LORA | {"target_modules": "all-linear"},
     ),
-    "distilbert": FamilyCase("classification", DISTILBERT, PAIRS, lora=LORA | {"target_modules": ["q_lin", "v_lin"]}),
+    "distilbert": FamilyCase(
+        "classification", DISTILBERT, PAIRS, lora=LORA | {"target_modules": ["q_lin", "v_lin"]}, damps_head=True
+    ),
     "modernbert": FamilyCase(
         "classification",
         MODERNBERT | {"classifier_pooling": "mean", "layer_types": ["sliding_attention"] * 2 + ["full_attention"]},
         PAIRS,
         lora=LORA | {"target_modules": "all-linear"},
+        damps_head=True,
     ),
     "modernbert-old": FamilyCase(
         "classification",
         MODERNBERT
         | dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), True)
-        | {"global_attn_every_n_layers": 2, "local_attention": 7, "classifier_activation": "silu", "num_labels": 2},
+        | {"global_attn_every_n_layers": 2, "local_attention": 7, "classifier_activation": "silu"},
         {"label": "verdict"},
         store_with_older_layer_keys,
+        damps_head=True,
     ),
 }
 
@@ -289,6 +296,15 @@ def make_tokenizer(case: FamilyCase) -> Tokenizer:
     return tokenizer
 
 
+def damp_head(model: Any) -> None:
+    """A step's loss is the mean of only two to six rows, too few to average out the rounding of large logits."""
+    getattr(model.classifier, "out_proj", model.classifier).weight /= 4
+    # Where a rounding switches a unit of DistilBERT's ReLU, the gradient jumps. So half are well on, and half well off.
+    if hasattr(model, "pre_classifier"):
+        model.pre_classifier.weight /= 4
+        model.pre_classifier.bias[0::2], model.pre_classifier.bias[1::2] = 1, -1
+
+
 def store_model(case: FamilyCase, folder: Path) -> Any:
     """Returns it as Transformers loads it. Gains and biases are random too, so that no mistake with them hides."""
     ids = {"vocab_size": len(TOKENS), "bos_token_id": 2, "eos_token_id": 1}
@@ -298,6 +314,8 @@ def store_model(case: FamilyCase, folder: Path) -> Any:
         for parameter in model.parameters():
             if parameter.dim() == 1:
                 parameter += torch.randn_like(parameter) * 0.2
+        if case.damps_head:
+            damp_head(model)
     case.store(model, folder)
     (folder / "generation_config.json").unlink(missing_ok=True)
     make_tokenizer(case).save(str(folder / "tokenizer.json"), pretty=False)

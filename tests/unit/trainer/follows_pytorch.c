@@ -90,21 +90,15 @@ static const Case cases[] = {
 };
 
 /* Each fixture of the first list runs in each way of the second. */
-static const char *const families[] = {"llama",        "llama3",   "llama-biased", "mistral", "qwen2", "mistral-window",
-                                       "qwen2-window", "qwen3",    "gemma3",       "phi3",    "t5",    "flan-t5",
-                                       "bert",         "bert-old", "xlm-roberta",  NULL};
+static const char *const families[] = {
+    "llama",          "llama3",   "llama-biased", "mistral",     "qwen2",      "mistral-window",
+    "qwen2-window",   "qwen3",    "gemma3",       "phi3",        "t5",         "flan-t5",
+    "bert",           "bert-old", "roberta",      "xlm-roberta", "distilbert", "modernbert",
+    "modernbert-old", NULL};
 static const Case family_ways[] = {
     {"fp32/1-rank", NULL, &fp32, 6, {1}},
     {"fp32/3-ranks", NULL, &fp32, 2, {3}},
     {"bf16", NULL, &bf16, 6, {1}},
-    {0},
-};
-
-/* In bf16, rounding fills the tolerance of these too: see compare_rounding.py. */
-static const char *const sensitive_families[] = {"roberta", "distilbert", "modernbert", "modernbert-old", NULL};
-static const Case sensitive_ways[] = {
-    {"fp32/1-rank", NULL, &fp32, 6, {1}},
-    {"fp32/3-ranks", NULL, &fp32, 2, {3}},
     {0},
 };
 
@@ -215,7 +209,6 @@ int main(int argc, char **argv)
         g_test_add_data_func(path, &cases[i], test_follows);
     }
     add_families(families, family_ways);
-    add_families(sensitive_families, sensitive_ways);
     add_families(adapted_families, adapted_ways);
     return g_test_run();
 }
