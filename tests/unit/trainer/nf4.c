@@ -132,7 +132,7 @@ static void check_product(Device *device, Quantized weight, Matrix plain, bool t
 }
 
 /* Both sides of the larger weights span several blocks of the matmul, and several slices for oneDNN. */
-static void check_products(Device *device, NumberType type, bool by_onednn)
+static void check_products(Device *device, NumberType type, bool is_sliced)
 {
     static const Weight weights[] = {
         {.rows = 37, .columns = 5, .role = ROLE_LINEAR_OUT_IN, .quantization = QUANTIZATION_NF4},
@@ -145,7 +145,6 @@ static void check_products(Device *device, NumberType type, bool by_onednn)
     for (const Weight *w = weights; w < weights + G_N_ELEMENTS(weights); w++) {
         g_autofree float *values = sample_matrix(w->rows, w->columns), *words = quantize(w, values);
         Quantized view = quantized_view(w, words);
-        bool is_sliced = by_onednn && is_nf4(w->quantization);
         Matrix plain = matrix_dense(values, type, weight_elements(w) / view.columns, view.columns);
 
         device->kernels->dequantize(device, &(DequantizeArgs){view, plain});
@@ -177,6 +176,36 @@ static void test_onednn_gets_slices(void)
     check_products(device, TYPE_BF16, true);
 }
 
+static int64_t resident_bytes(void)
+{
+    g_autofree char *sizes = NULL;
+
+    g_assert_true(g_file_get_contents("/proc/self/statm", &sizes, NULL, NULL));
+    return g_ascii_strtoll(strchr(sizes, ' '), NULL, 10) * sysconf(_SC_PAGESIZE);
+}
+
+/* The memory estimate has no room for a whole weight, which here would take 128 MiB. */
+static void test_onednn_gets_no_whole_weight(void)
+{
+    g_auto(GStrv) instruction_sets = cpu_instruction_sets();
+
+    for (Quantization format = QUANTIZATION_INT8; format <= QUANTIZATION_NF4; format++) {
+        g_autoptr(Device) device = open_cpu(instruction_sets[0], "onednn", 1);
+        Weight w = {.rows = 32768, .columns = 1024, .role = ROLE_LINEAR_OUT_IN, .quantization = format};
+        g_autofree float *words = g_new0(float, weight_held_elements(&w));
+        g_autofree float *a = g_new0(float, 2 * w.columns), *c = g_new0(float, 2 * w.rows);
+        Quantized view = quantized_view(&w, words);
+        int64_t before = resident_bytes();
+
+        device->kernels->matmul(device, &(MatmulArgs){matrix_dense(a, TYPE_F32, 2, w.columns),
+                                                      matrix_dense(NULL, TYPE_F32, w.rows, w.columns),
+                                                      matrix_dense(c, TYPE_F32, 2, w.rows), .b_transposed = true,
+                                                      .quantized_b = &view});
+        g_assert_true(device->check(device, NULL));
+        g_assert_cmpint(resident_bytes() - before, <, 96 << 20);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -184,5 +213,6 @@ int main(int argc, char **argv)
     g_test_add_func("/nf4/failed-read", test_failed_read_is_reported);
     g_test_add_func("/nf4/matmul", test_matmul_dequantizes);
     g_test_add_func("/nf4/onednn", test_onednn_gets_slices);
+    g_test_add_func("/nf4/onednn-memory", test_onednn_gets_no_whole_weight);
     return g_test_run();
 }

@@ -10,7 +10,7 @@
 
 /* In multiplications. */
 #define LARGE_BF16_MATMUL (1 << 23)
-/* oneDNN gets a matrix in 4 bits dequantized, for this many columns of the result at a time. */
+/* oneDNN gets a quantized matrix dequantized, for this many columns of the result at a time. */
 #define SLICE_COLUMNS 512
 
 typedef struct {
@@ -130,15 +130,15 @@ static bool has_amx(void)
 #endif
 }
 
-/* Slices change how oneDNN rounds, so 8-bit weights, whose runs must resume with the same bits, are one slice. */
+/* A slice is small enough for the overhead that the memory estimate allows. */
 static void matmul_in_slices(CpuDevice *cpu, const MatmulArgs *args)
 {
     Device *device = &cpu->context.device;
-    int64_t depth = matmul_depth(args), width = is_nf4(args->quantized_b->format) ? SLICE_COLUMNS : args->c.columns;
-    void *room = scratch_reserve(&cpu->slice, width * depth * type_bytes(args->b.type), &cpu->context.failure);
+    int64_t depth = matmul_depth(args);
+    void *room = scratch_reserve(&cpu->slice, SLICE_COLUMNS * depth * type_bytes(args->b.type), &cpu->context.failure);
 
-    for (int64_t first = 0; room && first < args->c.columns; first += width) {
-        int64_t count = MIN(width, args->c.columns - first);
+    for (int64_t first = 0; room && first < args->c.columns; first += SLICE_COLUMNS) {
+        int64_t count = MIN(SLICE_COLUMNS, args->c.columns - first);
         MatmulArgs slice = *args;
 
         slice.b = args->b_transposed ? matrix_dense(room, args->b.type, count, depth)
