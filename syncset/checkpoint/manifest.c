@@ -75,9 +75,13 @@ static bool check_tensors(const Checkpoint *checkpoint, GError **error)
     if (!json_is_array(checkpoint->tensors))
         return fail(error, SPIN_ERROR_DAMAGED, "it has no list of tensors");
     g_hash_table_add(seen, "__metadata__"); /* Safetensors keeps this name for itself. */
-    for (size_t i = 0; i < json_array_size(checkpoint->tensors); i++)
+    for (size_t i = 0; i < json_array_size(checkpoint->tensors); i++) {
         if (!checkpoint_tensor_at(checkpoint, i, &tensor) || !g_hash_table_add(seen, (char *)tensor.name))
             return fail(error, SPIN_ERROR_DAMAGED, "tensor %zu lacks a name of its own or a shape", i);
+        if (json_object_get(json_array_get(checkpoint->tensors, i), CHECKPOINT_MOMENT_BITS) &&
+            !checkpoint_has_8bit_moments(checkpoint, i))
+            return fail(error, SPIN_ERROR_DAMAGED, "the " CHECKPOINT_MOMENT_BITS " of \"%s\" are not 8", tensor.name);
+    }
     return true;
 }
 

@@ -2,6 +2,38 @@
 #include "syncset/checkpoint/checkpoint.h"
 #include "tests/fuzz/support/input.h"
 
+#define ELEMENTS 300
+
+/* The seeds name this part. It has a tensor with fp32 moments, and one with two blocks of 8-bit moments. */
+static void write_part(void)
+{
+    static const float zeros[ELEMENTS];
+    g_autoptr(GArray) slices = g_array_new(false, false, sizeof(TensorSlice));
+    g_autoptr(json_t) files = json_object();
+
+    for (int in_8bit = 0; in_8bit < 2; in_8bit++)
+        for (Section section = 0; section < N_SECTIONS; section++) {
+            TensorSlice slice = {section, in_8bit ? "q" : "w", 0, section_length(section, ELEMENTS), zeros};
+
+            if (section_is_used(section, in_8bit))
+                g_array_append_val(slices, slice);
+        }
+    g_assert_true(checkpoint_write_part(input_folder(), 0, 1, (TensorSlice *)slices->data, slices->len, files, NULL));
+}
+
+/* Whatever an accepted checkpoint lists can be read whole. */
+static void read_tensors(const Checkpoint *checkpoint, CheckpointReader *reader)
+{
+    float values[ELEMENTS];
+    StoredTensor tensor;
+
+    for (size_t i = 0; checkpoint_tensor_at(checkpoint, i, &tensor); i++)
+        for (Section section = 0; section < N_SECTIONS; section++)
+            g_assert_true(!checkpoint_holds(reader, section, tensor.name) ||
+                          checkpoint_read(reader, section, tensor.name, 0, section_length(section, tensor.elements),
+                                          values, NULL));
+}
+
 static void open_manifest(const void *data, size_t bytes)
 {
     g_autoptr(GError) error = NULL;
@@ -19,14 +51,19 @@ static void open_manifest(const void *data, size_t bytes)
     checkpoint_verify(checkpoint, NULL);
 
     g_autoptr(CheckpointReader) reader = checkpoint_reader_new(checkpoint, &error);
-    accepted(reader, error);
+    if (accepted(reader, error))
+        read_tensors(checkpoint, reader);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {
     g_autoptr(Hasher) hasher = hasher_new();
     g_autoptr(GString) sealed = g_string_new("{\n  \"checksum\": \"");
+    static bool has_part;
 
+    if (!has_part)
+        write_part();
+    has_part = true;
     hasher_add(hasher, data, bytes);
 
     Blob seal = hasher_result(hasher);

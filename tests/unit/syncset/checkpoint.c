@@ -203,6 +203,29 @@ static void test_file_names_stay_inside(void)
     }
 }
 
+static void test_moment_bits_must_be_true(void)
+{
+    static const char *const unknown[] = {"4", "32", "8.0", "\"8\"", "null", "[8]"};
+    g_autoptr(GError) error = NULL;
+    g_autofree char *output = scratch_path("output");
+
+    for (size_t i = 0; i < G_N_ELEMENTS(unknown); i++) {
+        g_autoptr(Checkpoint) checkpoint = save_and_open(output, 1, 1, 1);
+        g_autofree char *keys = g_strdup_printf("\"moment_bits\": %s, \"shape\"", unknown[i]);
+
+        edit_manifest(checkpoint->path, "\"shape\"", keys);
+        reseal(checkpoint->path);
+        g_assert_null(checkpoint_open(checkpoint->path, &error));
+        assert_error_says(error, SPIN_ERROR_DAMAGED, "are not 8");
+    }
+
+    g_autoptr(Checkpoint) in_fp32 = save_and_open(output, 1, 1, 1);
+
+    json_object_set_new(json_array_get(in_fp32->tensors, 0), CHECKPOINT_MOMENT_BITS, json_integer(8));
+    g_assert_null(checkpoint_reader_new(in_fp32, &error));
+    assert_error_says(error, SPIN_ERROR_DAMAGED, "lies in none of the checkpoint's tensors");
+}
+
 typedef enum {
     HARM_FLIP,
     HARM_TRUNCATE,
@@ -417,6 +440,7 @@ int main(int argc, char **argv)
     g_test_add_func("/checkpoint/commit-verifies-what-was-staged", test_commit_verifies_what_was_staged);
     g_test_add_func("/checkpoint/commit-replaces-an-abandoned-manifest", test_commit_replaces_an_abandoned_manifest);
     g_test_add_func("/checkpoint/file-names-stay-inside", test_file_names_stay_inside);
+    g_test_add_func("/checkpoint/moment-bits", test_moment_bits_must_be_true);
     g_test_add_func("/checkpoint/damage-falls-back", test_damage_falls_back);
     g_test_add_func("/checkpoint/damage-is-not-exported", test_damage_is_not_exported);
     g_test_add_func("/checkpoint/export-keeps-what-it-replaces", test_export_keeps_what_it_replaces);
