@@ -47,6 +47,16 @@ test_the_best_model_comes_from_a_checkpoint_in_8_bits() {
   ((size > 0 && size < 40000)) || die "the checkpoint is $size bytes larger than planned"
 }
 
+test_a_checkpoint_in_8_bits_can_be_tried_and_started_from() {
+  local answer=(--prompt a --max-new-tokens 3 --threads 1 -o json)
+  training job 2 'max_steps: 2, optim: adamw_8bit'
+  run_job job
+  same "$(spinctl generate runs/job/checkpoint-2 "${answer[@]}")" "$(spinctl generate runs/job "${answer[@]}")"
+  training next 1 'max_steps: 3, per_device_train_batch_size: 8, resume_from_checkpoint: runs/job/checkpoint-2'
+  run_job next
+  same "$(status next .resumed_from_step)" 2
+}
+
 test_plan_offers_it_and_counts_what_it_saves() {
   local offered
   MODEL='n_embd: 1024' training job 1 'per_device_train_batch_size: 1, gradient_checkpointing: true'
