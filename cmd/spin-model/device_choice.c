@@ -85,7 +85,7 @@ Device *open_device(DeviceChoice choice, int threads, size_t least_bytes)
         g_autofree char *size = g_format_size(least_bytes);
 
         fail(&error, SPIN_ERROR_INPUT,
-             "it lacks the %s that the model needs; --dtype bf16 and --load-in-8bit need less", size);
+             "it lacks the %s that the model needs; --dtype bf16, --load-in-8bit and --load-in-4bit need less", size);
         g_clear_pointer(&device, device_close);
     }
     if (!device)

@@ -38,6 +38,14 @@ static bool is_default(const Field *field, const json_t *value)
     return json_equal(value, fallback ?: json_false());
 }
 
+/* To any other reader of YAML, a quoted "false" would be true. */
+static json_t *choice_as_typed(json_t *word)
+{
+    int truth = word_index((const char *[]){"false", "true", NULL}, json_string_value(word));
+
+    return truth < 0 ? json_incref(word) : json_boolean(truth);
+}
+
 static json_t *section_as_typed(const Field *fields, const json_t *section, bool is_derived);
 
 static json_t *as_typed(const Field *field, json_t *value)
@@ -60,6 +68,8 @@ static json_t *as_typed(const Field *field, json_t *value)
     case FIELD_RANKS:
         return json_incref(json_get_int(value, "min") == json_get_int(value, "max") ? json_object_get(value, "min")
                                                                                     : value);
+    case FIELD_CHOICE:
+        return choice_as_typed(value);
     default:
         return json_incref(value);
     }

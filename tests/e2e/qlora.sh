@@ -21,6 +21,7 @@ test_what_is_shipped_is_what_was_trained() {
   exits 0 '4 bits' spinctl plan job.yaml
   run_job job
   same "$(jq -c '[.format, .quantization]' runs/job/base_model.json)" '[2,"nf4_double_quant"]'
+  has "$(<runs/job/run.yaml)" 'load_in_4bit: true'
 
   trained=$(probabilities runs/job)
   stored=$(probabilities runs/job --unquantized)
@@ -43,6 +44,15 @@ test_what_is_shipped_is_what_was_trained() {
   exits 2 'changing model.bnb_4bit_use_double_quant makes it another experiment; --continue' spinctl apply job.yaml
   qlora job "from: $families/bert/model"
   exits 2 'changing model.load_in_4bit makes it another experiment; --continue' spinctl apply job.yaml
+}
+
+# The sample's run ended with this loss. The stored weights and double quantization each move it by over 2e-5.
+test_a_base_record_of_format_2_opens() {
+  spec job 'resources: {cpus: 0.25}' 'train:' '  tokenizer: {from: bytes}' '  args: {do_train: false}' \
+    "  model: {adapter: $tests/fixtures/adapter-in-4-bits, from: $tests/fixtures/gpt2/model}" \
+    "  data: {validation: $tests/fixtures/gpt2/validation.txt}"
+  run_job job
+  same "$(history job | jq '.[0].eval_loss / 5.32637463878322 - 1 | fabs < 5e-6')" true
 }
 
 # refused MODEL WORDS [ARGS]

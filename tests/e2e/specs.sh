@@ -13,6 +13,7 @@ test_schemas_judge_as_spin_does() {
   same "$(grep -l '^# yaml-language-server: .schema=file:///' right/*.yaml | wc -l)" "$(workloads | wc -l)"
   training spellings 1 'learning_rate: 1e-4, eval_strategy: no, report_to: [wandb], max_steps: 1e2' 'time_limit: "1:30:00"'
   echo '    lora: {init_lora_weights: true}' >>spellings.yaml
+  sed -i 's/model: {/&load_in_4bit: true, bnb_4bit_use_double_quant: false, /' spellings.yaml
   spec units 'command: [a, 1]' 'resources: {cpus: all, memory: 4 GB}' 'restart: {grace_period: 1h 30m, hang_timeout: 1-12}'
   spinctl apply --dry-run spellings.yaml units.yaml >/dev/null
   validate right/*.yaml spellings.yaml units.yaml "$tests"/../examples/{,*/}*.yaml

@@ -71,7 +71,7 @@ static json_t *choice_schema(const Field *field)
 
     for (const char *const *word = field->words; *word; word++)
         json_array_append_new(words, json_string(*word));
-    if (g_strv_contains(field->words, "no"))
+    if (g_strv_contains(field->words, "no") || g_strv_contains(field->words, "false"))
         json_array_append_new(words, json_false());
     if (g_strv_contains(field->words, "true"))
         json_array_append_new(words, json_true());

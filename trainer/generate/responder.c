@@ -114,7 +114,7 @@ Generator *responder_generator(Responder *r, GError **error)
             generator_new((PlacedModel){setup->loaded->model, setup->device, setup->compute_type}, setup->batch_size);
     else if (!device_is_host(setup->device))
         g_prefix_error(
-            error, "cannot put the model on the GPU (--dtype bf16, --load-in-8bit and --device cpu need less of it): ");
+            error, "cannot put the model on the GPU (--dtype bf16, --load-in-4bit and --device cpu need less of it): ");
     return r->generator;
 }
 
