@@ -111,7 +111,10 @@ static ApplyMode choose_mode(const Run *run, const GPtrArray *supervisors)
     return APPLY_PLAIN;
 }
 
-/* The ranks on this machine share its memory, and each has one of the GPUs that the launcher has left them. */
+/*
+ * Each rank on this machine has one of the GPUs that the launcher has left. All of them fill a batch that fits by
+ * itself, so it gets a share of the memory. A rare long row is met by one rank, which may take all of it.
+ */
 static RankMemory memory_limit_here(const SyncSet *spec, int64_t ranks)
 {
     /* The driver's library stays open for as long as the process lasts. */
@@ -128,7 +131,7 @@ static RankMemory memory_limit_here(const SyncSet *spec, int64_t ranks)
         gpu_bytes = MIN(gpu_bytes, gpus_memory_bytes(gpus, id) ?: INT64_MAX);
         used++;
     }
-    return (RankMemory){node_allowance().memory_bytes / here, gpu_bytes};
+    return (RankMemory){node_allowance().memory_bytes / (train_fits_itself(&spec->train->args) ? here : 1), gpu_bytes};
 }
 
 bool open_run(OutputDir *folder, const Run *run, const GPtrArray *supervisors, GError **error)

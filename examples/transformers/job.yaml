@@ -5,6 +5,6 @@ metadata: {name: transformers}
 spec:
   ranks: 1
   # resources: {gpus: 1, cpus: 4}
-  command: [python3, train.py, Qwen/Qwen3-30B-A3B, train.txt]
+  command: [python3, train.py, ibm-granite/granite-3.1-1b-a400m-base, train.txt]
   files: [train.py, train.txt]
   # setup: source ~/venv/bin/activate    # with torch, transformers and accelerate

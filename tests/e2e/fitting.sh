@@ -99,6 +99,9 @@ test_the_job_keeps_its_choice() {
   spinctl apply again/run.yaml --wait
   cmp runs/job/model.safetensors again/runs/again/model.safetensors
 
+  sed 's/n_layer: 6/n_layer: 1/' job.yaml >smaller.yaml
+  same "$(choice smaller)" '[96,32,1,false]'
+
   # The same global batch is the same experiment, and it stays when the ranks change.
   exits 0 '32 rows at once' spinctl apply job.yaml --fresh --dry-run
   sed -i 's/ranks: 3/ranks: 2/' job.yaml

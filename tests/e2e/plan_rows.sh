@@ -81,6 +81,9 @@ test_the_nodes_limit_an_outlier_too() {
 test_an_outlier_is_refused_when_it_is_read_later_or_without_a_controller() {
   WIDTH=16384 long_job 9999999 ''
   exits 2 'rows.jsonl:7 (9999999 tokens) would not fit in memory' spin-agent train job.yaml
+  # Only one rank meets the row, so its neighbours on the machine do not lower the limit.
+  RANK=0 WORLD_SIZE=1 LOCAL_WORLD_SIZE=2 exits 2 "$(spin-agent train job.yaml 2>&1 | grep -o 'can give it [0-9.]*' || true)" \
+    spin-agent train job.yaml
 
   printf '%s\n' 'apiVersion: spin/v1' 'kind: Node' 'metadata: {name: small}' 'spec: {resources: {memory: 400M}}' >node.yaml
   shell_job make "cp $PWD/rows.jsonl \$SPIN_OUTPUT_DIR"

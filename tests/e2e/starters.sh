@@ -65,11 +65,20 @@ test_a_refused_model_is_told_to_run_as_a_command() {
   spec job 'train: {model: {from: model}, data: {train: train.txt}}'
   # None has a tokenizer, which must not hide the cause.
   for config in '"qwen3_moe"' '"gemma3", "vision_config": {}' '"llama", "auto_map": {"AutoModel": "own.Model"}' \
-    '"llama", "quantization_config": {"quant_method": "awq"}' '"llama", "rope_scaling": {"rope_type": "other"}'; do
+    '"llama", "quantization_config": {"quant_method": "awq"}' '"llama", "rope_scaling": {"rope_type": "other"}' \
+    '"bert", "hidden_size": 4096, "num_attention_heads": 1' '"modernbert", "rope_scaling": {"rope_type": "linear"}'; do
     echo "{\"model_type\": $config}" >model/config.json
     exits 2 "$way" spinctl plan job.yaml
   done
   grep -qx '## A model that the engine refuses' "$(spinctl plan job.yaml 2>&1 | grep -o '[^ ]*commands.md' || true)"
   echo '{"model_type": "llama"}' >model/config.json
   lacks "$(spinctl plan job.yaml 2>&1 || true)" command
+
+  # A mistake in the spec is none of the model's, even where the spec mends what is refused.
+  echo '{"model_type": "llama", "auto_map": {"AutoModel": "own.Model"}}' >model/config.json
+  spec job 'train: {model: {from: model, config: {auto_map: null, hidden_act: sliu}}, tokenizer: {from: bytes}, data: {train: train.txt}}'
+  exits 2 'hidden_act "sliu"' spinctl plan job.yaml
+  lacks "$(spinctl plan job.yaml 2>&1 || true)" command
+  spec job 'train: {model: {config: {model_type: mixtral}}, data: {train: train.txt}}'
+  exits 2 "$way" spinctl plan job.yaml
 }

@@ -33,9 +33,10 @@ static BatchFit *fit_new(const BatchSearch *search)
         json_pack("[I, I, I]", (json_int_t)args->train_batch_size, (json_int_t)args->gradient_accumulation_steps,
                   (json_int_t)(args->do_train ? UNSET : args->per_device_eval_batch_size));
     g_autoptr(json_t) placement = json_pack(
-        "[I, I, I, I, I, I, O?, O?]", (json_int_t)search->ranks.min, (json_int_t)search->ranks.max,
+        "[I, I, I, I, I, I, O?, O?, I, I, i]", (json_int_t)search->ranks.min, (json_int_t)search->ranks.max,
         (json_int_t)spec->ranks_per_node, (json_int_t)spec->resources.memory_bytes, (json_int_t)spec->resources.gpus,
-        (json_int_t)spec->resources.gpu_memory_bytes, spec->node_selector, stated_checkpointing(spec));
+        (json_int_t)spec->resources.gpu_memory_bytes, spec->node_selector, stated_checkpointing(spec),
+        (json_int_t)search->parameters, (json_int_t)search->trained_parameters, (int)search->quantization);
     BatchFit *fit = NEW(BatchFit, train_global_batch_size(args, spec->ranks.max), .batch_settings = json_to_line(batch),
                         .placement_settings = json_to_line(placement));
 

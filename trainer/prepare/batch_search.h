@@ -8,6 +8,8 @@ typedef struct {
     RankRange ranks;
     Placement placement;
     int64_t row_tokens; /* of a usual row */
+    int64_t parameters, trained_parameters;
+    Quantization quantization;
     RankMemory (*estimate)(const BatchFit *fit, int64_t ranks, const void *context);
     const void *context;
 } BatchSearch;

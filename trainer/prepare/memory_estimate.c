@@ -272,7 +272,15 @@ Plan *plan_training(const SyncSet *spec, const Prepared *prepared, const char *b
     bool fits = false;
 
     if (train_fits_itself(&search.args)) {
-        BatchSearch batches = {spec, ranks, placement, search.room.usual.rows, estimate_with_fit, &search};
+        BatchSearch batches = {spec,
+                               ranks,
+                               placement,
+                               search.room.usual.rows,
+                               count_parameters(model),
+                               model_trained_parameters(model),
+                               prepared->quantization,
+                               estimate_with_fit,
+                               &search};
 
         if (!(plan->fit = search_batch(&batches, &fits, error)))
             return NULL;

@@ -84,10 +84,14 @@ static bool add_tokens_and_template(Preparation *work, GError **error)
     return false;
 }
 
+static const char *model_type_of(const Preparation *work, const json_t *stored)
+{
+    return json_get_string(work->spec.model.config, "model_type") ?: json_get_string(stored, "model_type");
+}
+
 static bool open_tokenizer(Preparation *work, const json_t *stored, GError **error)
 {
-    TokenizerUse use = {json_get_string(work->spec.model.config, "model_type") ?: json_get_string(stored, "model_type"),
-                        work->spec.data.legacy_rows, json_get_int(stored, "vocab_size")};
+    TokenizerUse use = {model_type_of(work, stored), work->spec.data.legacy_rows, json_get_int(stored, "vocab_size")};
 
     work->tokenizer = work->tokenizer_source.path ? tokenizer_folder_open_for(&work->tokenizer_source, use, error)
                                                   : tokenizer_bundle_open_for(TOKENIZER_BYTES, use, error);
@@ -135,18 +139,30 @@ static void name_model_inputs(Preparation *work)
                              json_pack("[ss*s]", "input_ids", has_types ? "token_type_ids" : NULL, "attention_mask"));
 }
 
-/* Every refusal of a model type or a variant has these words, unlike that of a mistake in a configuration. */
-static bool is_unsupported(const GError *fault)
+/* Returns NULL if the configuration is accepted, whatever the tokenizer. */
+static GError *fault_of_config(const Preparation *work, const json_t *stored, const json_t *overrides)
 {
-    return fault && strstr(fault->message, "not supported");
+    GError *fault = NULL;
+
+    json_decref(model_config_resolve_for(work->spec.task, stored, overrides, &(Vocabulary){1, UNSET}, &fault));
+    return fault;
+}
+
+/* Whether the model itself is refused, for its type or as it is stored. Any other fault is a mistake in the spec. */
+static bool is_refused_itself(const Preparation *work, const json_t *stored, const GError *fault)
+{
+    const char *type = model_type_of(work, stored);
+    g_autoptr(GError) as_stored = stored ? fault_of_config(work, stored, NULL) : NULL;
+
+    return fault && type && (!family_find(type) || (as_stored && g_str_equal(as_stored->message, fault->message)));
 }
 
 /* The manual is installed beside the schemas. */
-static bool refuse_config(const GError *fault, GError **error)
+static bool refuse_config(const Preparation *work, const json_t *stored, const GError *fault, GError **error)
 {
     g_autofree char *link = sibling_program("schemas/../docs/commands.md"), *page = realpath(link, NULL);
 
-    if (!is_unsupported(fault))
+    if (!is_refused_itself(work, stored, fault))
         return fail(error, fault->code, "model: %s", fault->message);
     return fail(error, fault->code,
                 "model: %s. To train it with Transformers, run it as a \"command\": see \"A model that the engine "
@@ -190,12 +206,11 @@ bool preparation_resolve_model(Preparation *work, GError **error)
         return false;
     if (!find_tokenizer(work, error) || !open_tokenizer(work, stored, error)) {
         /* It would be no use to mend the tokenizer of a model that is refused too. */
-        json_decref(model_config_resolve_for(work->spec.task, stored, work->spec.model.config, &(Vocabulary){1, UNSET},
-                                             &fault));
-        if (!is_unsupported(fault))
+        fault = fault_of_config(work, stored, work->spec.model.config);
+        if (!is_refused_itself(work, stored, fault))
             return false;
         g_clear_error(error);
-        return refuse_config(fault, error);
+        return refuse_config(work, stored, fault, error);
     }
 
     int32_t end_of_text = work->tokenizer->end_of_text;
@@ -203,7 +218,7 @@ bool preparation_resolve_model(Preparation *work, GError **error)
 
     work->config = model_config_resolve_for(work->spec.task, stored, work->spec.model.config, &vocabulary, &fault);
     if (!work->config)
-        return refuse_config(fault, error);
+        return refuse_config(work, stored, fault, error);
     work->stored_config = json_incref(stored);
     preparation_adopt_special_ids(work, work->config);
     name_model_inputs(work);
