@@ -1,6 +1,7 @@
 #include "trainer/model/config.h"
 
 #include "syncset/base/suggest.h"
+#include "trainer/model/families/rope.h"
 #include "trainer/model/model.h"
 
 /* Keeps every size in bytes far inside int64_t. */
@@ -243,6 +244,8 @@ const char *model_config_difference(const json_t *config, const json_t *other)
         if (changes_outputs(family, key) && ours && theirs && !json_equal(ours, theirs))
             return key->name;
     }
+    if (rope_depends_on_max_length(config) && model_max_length(config) != model_max_length(other))
+        return family->max_length_key;
     return model_first_position(config) != model_first_position(other) ? "pad_token_id" : NULL;
 }
 

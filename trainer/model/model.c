@@ -4,10 +4,10 @@
 
 #include "trainer/ops/pairs.h"
 
-static const Family *const families[] = {&gpt2_family,      &llama_family,   &mistral_family,     &qwen2_family,
-                                         &qwen3_family,     &gemma3_family,  &phi3_family,        &t5_family,
-                                         &bert_family,      &roberta_family, &xlm_roberta_family, &distilbert_family,
-                                         &modernbert_family};
+static const Family *const families[] = {&gpt2_family,       &llama_family,     &mistral_family, &ministral_family,
+                                         &qwen2_family,      &qwen3_family,     &gemma3_family,  &phi3_family,
+                                         &t5_family,         &bert_family,      &roberta_family, &xlm_roberta_family,
+                                         &distilbert_family, &modernbert_family};
 
 const Family *family_find(const char *model_type)
 {

@@ -1,4 +1,5 @@
 /* The configurations of Qwen3, Gemma 3 and Phi, and what each changes in a run that follows_pytorch.c cannot see. */
+#include "syncset/checkpoint/safetensors.h"
 #include "tests/unit/trainer/support/trial.h"
 #include "trainer/model/adapter.h"
 #include "trainer/model/config.h"
@@ -147,6 +148,29 @@ static void test_yarn_with_two_magnitudes(void)
     g_assert_cmpfloat_with_epsilon(rope_of_config(config, 128).scale, 1.28254, 1e-5);
 }
 
+/* An adapter that was trained with another scale would give other results on its base. */
+static void test_longest_row_scales_longrope(void)
+{
+    const char *scaled = PHI3 "'max_position_embeddings': 131072, 'rope_scaling': {'type': 'longrope', " FACTORS "}}";
+    const char *plain = PHI3 "'rope_scaling': null}", *shorter = "{'max_position_embeddings': 8192}";
+    g_autoptr(json_t) base = resolve(scaled, NULL, NULL), config = resolve(scaled, shorter, NULL);
+    g_autoptr(json_t) plain_base = resolve(plain, NULL, NULL), plain_config = resolve(plain, shorter, NULL);
+
+    g_assert_cmpfloat(rope_of_config(config, 4).scale, !=, rope_of_config(base, 4).scale);
+    g_assert_cmpstr(model_config_difference(config, base), ==, "max_position_embeddings");
+    g_assert_null(model_config_difference(plain_config, plain_base));
+}
+
+static void test_embd_pdrop_of_phi_is_only_stored(void)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_t) stored = resolve(PHI3 "'embd_pdrop': 0.1}", NULL, NULL);
+
+    g_assert_nonnull(stored);
+    g_assert_null(resolve(NULL, PHI3 "'embd_pdrop': 0.1}", &error));
+    g_assert_nonnull(strstr(error->message, "unknown key \"embd_pdrop\""));
+}
+
 /* Runs. */
 
 static Trial *new_trial(const char *family)
@@ -175,8 +199,58 @@ static void test_dropout_of_phi(void)
 
     trial_edit(trial, "{'model': {'config': {'resid_pdrop': 0.5}}}");
     g_assert_cmpfloat(first_loss(trial), !=, without);
-    trial_edit(trial, "{'model': {'config': {'resid_pdrop': 0, 'embd_pdrop': 0.5}}}");
-    g_assert_cmpfloat(first_loss(trial), !=, without);
+}
+
+static void test_layer_types_of_mistral(void)
+{
+    g_autoptr(Trial) trial = new_trial("mistral-window");
+    double sliding = first_loss(trial);
+
+    trial_edit(trial, "{'model': {'config': {'layer_types': ['sliding_attention', 'sliding_attention']}}}");
+    g_assert_cmpfloat(first_loss(trial), ==, sliding);
+    trial_edit(trial, "{'model': {'config': {" BOTH_TYPES "}}}");
+
+    double mixed = first_loss(trial);
+
+    g_assert_cmpfloat(mixed, !=, sliding);
+    trial_edit(trial, "{'model': {'config': {'model_type': 'ministral'}}}");
+    g_assert_cmpfloat(first_loss(trial), ==, mixed);
+}
+
+/* Copies the small Gemma to `folder`, with 2^17 in each weight of a norm after an MLP. */
+static void copy_with_large_norm(const char *folder)
+{
+    g_autofree char *source = fixture_path("families/gemma3/model");
+
+    for (const char *const *name = (const char *[]){"config.json", "tokenizer.json", "model.safetensors", NULL}; *name;
+         name++) {
+        g_autofree char *from = g_build_filename(source, *name, NULL), *to = g_build_filename(folder, *name, NULL);
+        g_autoptr(Safetensors) file = safetensors_open(from, NULL);
+        const StoredTensor *norm =
+            file ? safetensors_find(file, "model.layers.0.post_feedforward_layernorm.weight") : NULL;
+        g_autofree char *bytes = NULL;
+        size_t size;
+
+        g_assert_true(g_file_get_contents(from, &bytes, &size, NULL));
+        for (int64_t i = 0; norm && i < norm->elements; i++)
+            memcpy(bytes + norm->file_offset + 2 * i, &(uint16_t){0x4800}, 2);
+        g_assert_true(g_file_set_contents(to, bytes, (gssize)size, NULL));
+    }
+}
+
+static void test_large_norms_of_gemma_in_fp16(void)
+{
+    g_autoptr(Trial) trial = new_trial("gemma3");
+    double usual = first_loss(trial);
+
+    copy_with_large_norm(trial->folder);
+    trial_edit(trial, "{'model': {'from': '%s'}}", trial->folder);
+
+    double exact = first_loss(trial);
+
+    g_assert_cmpfloat(exact, !=, usual);
+    trial_edit(trial, "{'deepspeed': {'fp16': {'enabled': true, 'initial_scale_power': 8}}}");
+    g_assert_cmpfloat_with_epsilon(first_loss(trial), exact, 3e-3 * exact);
 }
 
 /* The fixtures have the list that Transformers made of max_window_layers or the pattern. Published models have none. */
@@ -206,7 +280,7 @@ static const ResumeCase resume_cases[] = {
     {"gemma3/bf16", "gemma3", "{'args': {'bf16': true}}", 2},
     {"gemma3/lora-in-4-bits", "gemma3", "{" LORA ", 'model': {'load_in_4bit': true}}", 3},
     {"phi3/fp16", "phi3",
-     "{'model': {'config': {'resid_pdrop': 0.1, 'embd_pdrop': 0.1}},"
+     "{'model': {'config': {'resid_pdrop': 0.1}},"
      " 'deepspeed': {'fp16': {'enabled': true, 'initial_scale_power': 8}}}",
      1},
 };
@@ -232,12 +306,12 @@ static void test_resumes_to_the_same_bytes(const void *data)
     g_assert_true(json_equal(parts, expected_parts));
 }
 
-static void test_offloading(void)
+static void test_offloading(const void *edit)
 {
     g_autoptr(Trial) plain = new_trial("gemma3"), trial = new_trial("gemma3");
 
-    trial_edit(plain, "{'args': {'per_device_train_batch_size': 4}}");
-    trial_edit(trial, "{'args': {'per_device_train_batch_size': 4}}");
+    trial_edit(plain, "%s", (const char *)edit);
+    trial_edit(trial, "%s", (const char *)edit);
     trial_shard(trial, 3, true, true);
 
     g_autoptr(Outcome) expected = trial_run_to(plain, (Attempt){1, .separate_memory = true}, RANK_FINISHED);
@@ -288,7 +362,13 @@ int main(int argc, char **argv)
     g_test_add_func("/decoders/frozen-table-is-held-once", test_frozen_table_is_held_once);
     g_test_add_func("/decoders/layer-types-are-derived", test_layer_types_are_derived);
     g_test_add_func("/decoders/dropout-of-phi", test_dropout_of_phi);
-    g_test_add_func("/decoders/offloading", test_offloading);
+    g_test_add_func("/decoders/embd-pdrop-of-phi-is-only-stored", test_embd_pdrop_of_phi_is_only_stored);
+    g_test_add_func("/decoders/longest-row-scales-longrope", test_longest_row_scales_longrope);
+    g_test_add_func("/decoders/layer-types-of-mistral", test_layer_types_of_mistral);
+    g_test_add_func("/decoders/large-norms-of-gemma-in-fp16", test_large_norms_of_gemma_in_fp16);
+    g_test_add_data_func("/decoders/offloading/whole", "{'args': {'per_device_train_batch_size': 4}}", test_offloading);
+    g_test_add_data_func("/decoders/offloading/frozen-in-bf16",
+                         "{" LORA ", 'args': {'per_device_train_batch_size': 4, 'bf16': true}}", test_offloading);
     ADD_CASES("/decoders/same-bytes", resume_cases, test_resumes_to_the_same_bytes);
     return g_test_run();
 }

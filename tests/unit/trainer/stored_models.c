@@ -209,7 +209,7 @@ static void test_specs_that_do_not_fit(void)
     copy_fixture("t5");
     assert_refused(CAUSAL, "",
                    "train.task is causal_lm, but a t5 model is for seq2seq; set train.task to that, or use a model "
-                   "whose model_type is: gpt2, llama, mistral, qwen2");
+                   "whose model_type is: gpt2, llama, mistral, ministral, qwen2");
     assert_refused(THREE_LABELS, "", "a t5 model is for seq2seq");
     copy_fixture("mistral");
     assert_notes(THREE_LABELS, "", "score starts at random, because the stored model has none;");

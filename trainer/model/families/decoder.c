@@ -58,9 +58,10 @@ static Tensor *gated_units(Tape *t, const DecoderBlock *b, Tensor *h)
     return activate_gated(t, b->activation, gate, linear(t, &b->up, h));
 }
 
+/* Gemma's output norms have weights so large that their results would overflow fp16. */
 static Tensor *add_to_residual(Tape *t, const DecoderBlock *b, Tensor *x, const Norm *norm, Tensor *output)
 {
-    return add_dropout(t, x, norm->weight ? layer_norm(t, norm, output) : output, b->residual_dropout, x->rows);
+    return add_dropout(t, x, norm->weight ? layer_norm_fp32(t, norm, output) : output, b->residual_dropout, x->rows);
 }
 
 /* Beside a frozen base, activations are most of the memory, and only an adapter reads a layer's input again. */
@@ -94,8 +95,8 @@ ModelOutput decoder_forward(Tape *t, const void *network, const Batch *batch)
     const DecoderDesign *design = &net->design;
     Tensor *x = embed(t, net->tokens, batch->ids, &batch->rows);
 
-    if (design->embedding_scale || design->embedding_dropout)
-        x = add_scaled_dropout(t, NULL, x, design->embedding_scale, design->embedding_dropout, &batch->rows);
+    if (design->embedding_scale)
+        x = add_scaled_dropout(t, NULL, x, design->embedding_scale, 0, &batch->rows);
     for (int i = 0; i < net->n_blocks; i++)
         x = tape_block(t, decoder_block, &net->blocks[i], (BlockInputs){x, &batch->rows});
     tape_boundary(t);

@@ -15,7 +15,7 @@ typedef struct {
     float embedding_scale;      /* or 0 for none */
     float attention_scale;      /* or 0 for the inverse root of the head's width */
     const char *activation_key; /* or NULL for hidden_act */
-    double embedding_dropout, residual_dropout;
+    double residual_dropout;
     /* Optional: whether a layer has the `sliding_window`, where `layer_types` does not say. */
     bool (*slides)(const json_t *config, int layer);
     float sliding_rope_base; /* Unless it is 0, layers with a window have a RoPE of their own, without scaling. */

@@ -91,6 +91,6 @@ static inline Weight *model_weight(const Model *model, size_t index)
     return g_ptr_array_index(model->weights, index);
 }
 
-extern const Family gpt2_family, llama_family, mistral_family, qwen2_family, t5_family, bert_family;
+extern const Family gpt2_family, llama_family, mistral_family, ministral_family, qwen2_family, t5_family, bert_family;
 extern const Family qwen3_family, gemma3_family, phi3_family;
 extern const Family roberta_family, xlm_roberta_family, distilbert_family, modernbert_family;

@@ -1,4 +1,5 @@
-/* Mistral: Llama with a sliding window. With `layer_types` it is Ministral, as which Transformers loads it. */
+/* Mistral: Llama with a sliding window. With `layer_types` it is Ministral, as which Transformers loads and saves it.
+ */
 #include "trainer/model/families/decoder.h"
 
 static const ConfigKey keys[] = {
@@ -23,12 +24,8 @@ static void *declare(Model *model, const json_t *config)
     return decoder_declare(model, config, (DecoderDesign){.slides = every_layer_slides});
 }
 
-const Family mistral_family = {
-    DECODER_FIELDS("q_proj", "v_proj"),
-    .model_type = "mistral",
-    .architecture = "MistralForCausalLM",
-    .keys = keys,
-    .spell_out = rope_spell_out,
-    .check = check,
-    .declare = declare,
-};
+#define MISTRAL_FIELDS \
+    DECODER_FIELDS("q_proj", "v_proj"), .keys = keys, .spell_out = rope_spell_out, .check = check, .declare = declare
+
+const Family mistral_family = {MISTRAL_FIELDS, .model_type = "mistral", .architecture = "MistralForCausalLM"};
+const Family ministral_family = {MISTRAL_FIELDS, .model_type = "ministral", .architecture = "MinistralForCausalLM"};

@@ -1,6 +1,7 @@
 /* Phi-3, Phi-3.5 and Phi-4: fused projections, and a RoPE that may turn part of a head and slow down in long rows. */
 #include "trainer/model/families/decoder.h"
 
+/* The stored files also have an embd_pdrop, which Transformers does not apply. */
 static const ConfigKey keys[] = {
     {"vocab_size", KEY_COUNT, "32064"},
     {"hidden_size", KEY_COUNT, "3072"},
@@ -16,7 +17,6 @@ static const ConfigKey keys[] = {
     {"tie_word_embeddings", KEY_FLAG, "false"},
     {"pad_token_id", KEY_OPTIONAL_TOKEN, "null"}, /* Transformers' 32000 would not fit a small vocabulary. */
     {"resid_pdrop", KEY_PROBABILITY, "0"},
-    {"embd_pdrop", KEY_PROBABILITY, "0"},
     {"rope_theta", KEY_POSITIVE, "10000"},
     {PARTIAL_ROTARY, KEY_POSITIVE, "1"},
     {"sliding_window", KEY_OPTIONAL_COUNT, "null"},
@@ -55,7 +55,6 @@ static void *declare(Model *model, const json_t *config)
 {
     return decoder_declare(model, config,
                            (DecoderDesign){.is_fused = true,
-                                           .embedding_dropout = json_get_number(config, "embd_pdrop"),
                                            .residual_dropout = json_get_number(config, "resid_pdrop"),
                                            .slides = every_layer_slides});
 }

@@ -138,6 +138,14 @@ static const Scaling *scaling_find(const char *name)
     return NULL;
 }
 
+bool rope_depends_on_max_length(const json_t *config)
+{
+    const json_t *scaling = json_object_get(config, "rope_scaling");
+
+    return json_object_get(scaling, longrope_lists[true]) && !json_object_get(scaling, "factor") &&
+           !json_object_get(scaling, "attention_factor");
+}
+
 static int rotary_width_of(const json_t *config, int head_width)
 {
     return (int)(head_width * (json_get_number(config, PARTIAL_ROTARY) ?: 1));

@@ -19,5 +19,8 @@ void rope_spell_out_by_layer(json_t *settings, const char *full_base_key, const 
 /* For a family's `check`. As in Transformers, Phi alone has longrope and a partial rotation, and no other scaling. */
 bool rope_settle(json_t *config, int head_width, bool is_phi, GError **error);
 
+/* Whether max_position_embeddings changes the outputs, as it does where longrope takes its scale from it. */
+bool rope_depends_on_max_length(const json_t *config);
+
 Rope rope_of_base(float base, int head_width);
 Rope rope_of_config(const json_t *config, int head_width);
