@@ -1,6 +1,8 @@
 /*
  * The files of the node's cache. An input's name is "STORE/CHECKSUM" under the agent's folder, in one of two stores.
- * All are copies of what the controller has. These functions use the disk, so they are for workers, several at once.
+ * All are copies of what the controller has. A rank may put what it derives from an input beside it, as
+ * "CHECKSUM.SUFFIX", which is then removed like the input.
+ * These functions use the disk, so they are for workers, several at once.
  */
 #pragma once
 

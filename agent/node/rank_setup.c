@@ -1,4 +1,5 @@
 #include "agent/node/rank_setup.h"
+#include "agent/files/cache_store.h"
 
 #include "agent/host/route.h"
 #include "agent/node/login.h"
@@ -238,6 +239,7 @@ static EngineSetup *engine_setup(const GangFolder *folder, int master_port, char
     g_autofree char *inputs = gang_folder_path(folder, "inputs"), *resume = gang_folder_path(folder, "resume");
     g_autofree char *staging = gang_folder_spool(folder),
                     *earlier_saves = folder->shared ? NULL : spools_of_job(folder);
+    g_autofree char *cache = folder->shared ? NULL : g_build_filename(folder->agent_folder, LASTING_STORE, NULL);
     EngineSetup engine = {
         .spec = launch->spec,
         .key = key,
@@ -250,7 +252,7 @@ static EngineSetup *engine_setup(const GangFolder *folder, int master_port, char
         .resume = !launch->resume_path || folder->resume_in_place ? launch->resume_path : resume,
         .staging = staging,
         .earlier_saves = earlier_saves,
-        .scratch = folder->shared ? NULL : (char *)folder->agent_folder,
+        .scratch = cache,
     };
 
     return codec_copy(&engine_setup_codec, &engine);

@@ -44,3 +44,6 @@ static inline Checksum output_key(const ListingEntry *entry)
     hasher_add(hasher, entry->name, strlen(entry->name));
     return hasher_result(hasher).checksum;
 }
+
+/* DPO's notes have this in their name, after a row file's checksum. They are in PRIVATE_FOLDER or a node's cache. */
+#define REFERENCE_NOTES ".reference-"

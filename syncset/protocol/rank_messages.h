@@ -18,7 +18,7 @@ typedef struct {
     char *resume;        /* It is a verified checkpoint, or NULL. */
     char *staging;       /* Parts of checkpoints are written here. */
     char *earlier_saves; /* This glob(3) pattern, or NULL, matches the job's other staging folders on that disk. */
-    char *scratch;       /* This folder outlasts the attempt. If it is NULL, the one that holds `staging` does. */
+    char *scratch;       /* The node's cache, which outlasts the attempt. If it is NULL, `staging`'s parent does. */
 } EngineSetup;
 DECLARE_CODEC(EngineSetup, engine_setup)
 

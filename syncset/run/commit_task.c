@@ -1,5 +1,6 @@
 #include "syncset/run/commit_task.h"
 
+#include "syncset/protocol/output_names.h"
 #include "syncset/run/staging.h"
 
 static bool write_metrics(OutputDir *folder, const json_t *records, GError **error)
@@ -41,6 +42,20 @@ static bool find_commit(CommitTask *task, const OutputDir *folder)
     return task->is_committed;
 }
 
+/* The running attempt's checkpoint has all that it noted, and any other notes are of an earlier spec. */
+static void remove_reference_notes(const OutputDir *folder)
+{
+    g_autofree char *private = g_path_get_dirname(folder->staging);
+    g_autoptr(GDir) listing = g_dir_open(private, 0, NULL);
+
+    for (const char *name; listing && (name = g_dir_read_name(listing));) {
+        g_autofree char *path = g_build_filename(private, name, NULL);
+
+        if (strstr(name, REFERENCE_NOTES))
+            remove_tree(path, NULL);
+    }
+}
+
 static bool commit(CommitTask *task, OutputDir *folder, GError **error)
 {
     const StagedSave *save = task->save;
@@ -58,6 +73,8 @@ static bool commit(CommitTask *task, OutputDir *folder, GError **error)
     task->is_committed = true;
     task->is_superseded = !joins_run;
     task->path = checkpoint_path(target, save->step);
+    if (!folder->has_left)
+        remove_reference_notes(folder);
     return !joins_run || task->keeps_all ||
            checkpoint_index_rotate(output_dir_index(folder), folder->spec->train->args.save_total_limit, error);
 }

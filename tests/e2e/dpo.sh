@@ -82,3 +82,41 @@ test_a_job_learns_and_its_result_is_a_model() {
   has "$(<exported/README.md)" 'text-generation'
   has "$(spinctl chat exported --max-new-tokens 1 <<<Hi)" y
 }
+
+# long_job STEPS LINE...: a job that saves often.
+long_job() {
+  jq -nc 'range(90) | {prompt: "\(.) is", chosen: " \(. * .)", rejected: " no"}' >pairs.jsonl
+  job 'validation_fraction: 0.1' "max_steps: $1, per_device_train_batch_size: 2, save_steps: 10, save_total_limit: 2" "${@:2}"
+}
+has_no_notes() { ! compgen -G "$1/*.reference-*" >/dev/null; }
+
+test_the_first_checkpoint_replaces_the_notes() {
+  long_job 1000000
+  mkdir -p runs/job/.spin
+  touch runs/job/.spin/of-other-rows.reference-of-another-model
+  spinctl apply job.yaml
+  await_step job 40
+  eventually has_no_notes runs/job/.spin
+}
+
+test_the_reference_outlasts_its_nodes() {
+  long_job 300 'ranks: 2'
+  sed 's/name: job/name: undisturbed/' job.yaml >undisturbed.yaml
+  run_job undisturbed
+  start_hosts 3 3s
+  echo '  ranks_per_node: 1' >>job.yaml
+  spinctl apply job.yaml
+  await_step job 20
+  local lost caches
+  caches="$(host_disk '*')/.cache/spin/*/cache"
+  lost=$(status job '.ranks[0].node | ltrimstr("node")')
+  cluster wipe "$lost"
+  succeeds job
+  holds job '.attempt == 2 and .resumed_from_step >= 19'
+  same_weights job undisturbed
+  cmp runs/{job,undisturbed}/checkpoint-300/reference_logps.safetensors
+  # The node that was there from the start still has its notes, until no job names their rows.
+  if has_no_notes "$caches"; then die 'no node has notes'; fi
+  spinctl delete job undisturbed
+  has_no_notes "$caches"
+}

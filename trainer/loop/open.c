@@ -246,10 +246,10 @@ static bool add_starting_adapter(const Trainer *rank, Origin *origin, GError **e
 static bool prepare_reference(Trainer *rank, const json_t *config, const Origin *start, const Checkpoint *checkpoint,
                               GError **error)
 {
-    if (!reference_open(rank, config, start, checkpoint, error))
+    if (!reference_open(rank, checkpoint, error))
         return false;
     return (reference_is_complete(rank) && checkpoint) ||
-           (load_weights(rank, start, error) && reference_complete(rank, error));
+           (load_weights(rank, start, error) && reference_complete(rank, config, start, error));
 }
 
 static bool start_afresh(Trainer *rank, const json_t *config, Origin *origin, GError **error)

@@ -1,28 +1,30 @@
 #include "trainer/loop/reference.h"
 
-#include <fcntl.h>
 #include <math.h>
 #include <unistd.h>
 
 #include "syncset/protocol/input_names.h"
+#include "syncset/protocol/output_names.h"
 #include "trainer/objective/reference_logps.h"
 
 /* This often it says how far it is, and writes down what an interruption would otherwise lose. */
 #define NOTE_INTERVAL_US (15 * G_USEC_PER_SEC)
+#define HASHED_ELEMENTS (1 << 18)
 
 /* A row file, with its tables. */
 typedef struct {
     const RowFile *file;
+    Checksum checksum;
     float *logps;       /* All ranks have the same. */
-    const float *noted; /* What an interrupted attempt left on this rank's node. */
+    const float *noted; /* What an interrupted attempt left on this rank's node. It lasts for the pass. */
 } PairSet;
 
 struct Reference {
-    ReferenceLogps *logps, *noted;
+    ReferenceLogps *logps;
     GArray *sets; /* of PairSet; the training rows come first */
-    Checksum start;
-    char *notes_path;
-    Asset *asset; /* The rank owns it. */
+    bool is_resumed;
+    char *notes_path; /* NULL unless this attempt has had pairs to compute. */
+    Asset *asset;     /* The rank owns it. */
 
     /* Like the rank's `stats`, these are all-reduced. */
     double holders, *sums;
@@ -31,49 +33,59 @@ struct Reference {
     int64_t pairs_to_do, pairs_done, began_us, noted_us;
 };
 
-/* Training changes every tensor, so the first and the last row of each tell two models apart. */
-static bool identify_model(const Trainer *rank, const Origin *start, Checksum *checksum, GError **error)
+/* It hashes the values, so that the files' layout does not matter, and all of them, since a few rows may differ. */
+static bool identify_model(Trainer *rank, const Origin *start, Checksum *checksum, GError **error)
 {
     g_autoptr(Hasher) hasher = hasher_new();
 
     FOR_EACH (Weight, weight, rank->model->weights) {
-        g_autofree float *row = g_new(float, weight->columns);
+        int64_t block = MAX(HASHED_ELEMENTS / weight->columns, 1);
+        g_autofree float *values = g_new(float, block * weight->columns);
 
         hasher_add(hasher, &weight->quantization, sizeof weight->quantization);
         /* A new adapter changes nothing, whatever its seed and its scale. */
         if (start->adapter)
             hasher_add(hasher, &weight->low_rank.scale, sizeof weight->low_rank.scale);
-        for (int end = 0; end < 2 && (!weight->is_low_rank || start->adapter); end++) {
-            if (!origin_read(start, rank->device->host, weight, end * (weight->rows - 1), 1, row, error))
+        for (int64_t first = 0; first < weight->rows && (!weight->is_low_rank || start->adapter); first += block) {
+            int64_t rows = MIN(block, weight->rows - first);
+
+            if (!origin_read(start, rank->device->host, weight, first, rows, values, error))
                 return false;
-            hasher_add(hasher, row, weight->columns * sizeof *row);
+            hasher_add(hasher, values, rows * weight->columns * sizeof *values);
         }
+        if (!rank_advance(rank, error))
+            return false;
     }
     *checksum = hasher_result(hasher).checksum;
     return true;
 }
 
-/* The name covers all that decides the numbers. It has the first row file too, since other jobs may use the folder too.
- */
+/* The name covers all that decides the numbers. */
 static char *name_notes(const Trainer *rank, const json_t *config)
 {
     const Reference *reference = rank->reference;
     const RankSetup *setup = rank->setup;
-    const LogpsTable *first = reference->logps->tables->pdata[0];
-    g_autoptr(json_t) key = json_pack("[s, s, O, O?, i, b]", reference->start.hex, first->rows_checksum.hex, config,
-                                      setup->spec->lora, rank->tape->compute_type, rank->args->tf32);
+    g_autoptr(json_t) key = json_pack("[s, O, O?, i, b]", reference->logps->model.hex, config, setup->spec->lora,
+                                      rank->tape->compute_type, rank->args->tf32);
     g_autofree char *line = json_to_line(key), *beside_staging = g_path_get_dirname(setup->staging);
     Blob name = blob_of_bytes(line, strlen(line));
 
-    return g_strdup_printf("%s/reference-%s.safetensors", setup->scratch ?: beside_staging, name.checksum.hex);
+    return g_strconcat(setup->scratch ?: beside_staging, "/", g_array_index(reference->sets, PairSet, 0).checksum.hex,
+                       REFERENCE_NOTES, name.checksum.hex, NULL);
 }
 
 static void add_set(Reference *reference, const RowFile *file, Checksum checksum)
 {
-    PairSet set = {file, reference_logps_table(reference->logps, checksum, row_file_count(file)),
-                   reference_logps_table(reference->noted, checksum, row_file_count(file))};
+    PairSet set = {file, checksum, reference_logps_table(reference->logps, checksum, row_file_count(file))};
 
     g_array_append_val(reference->sets, set);
+}
+
+static bool keep_for_checkpoints(Reference *reference, GError **error)
+{
+    fd_close(&reference->asset->fd);
+    reference->asset->fd = reference_logps_hold(reference->logps, error);
+    return reference->asset->fd >= 0;
 }
 
 static bool take_from_checkpoint(Reference *reference, const Checkpoint *checkpoint, GError **error)
@@ -84,29 +96,25 @@ static bool take_from_checkpoint(Reference *reference, const Checkpoint *checkpo
         return fail(error, SPIN_ERROR_INPUT,
                     "it is not of a run of dpo; to start from its weights, name it as model.from, or as model.adapter "
                     "if it is an adapter's");
-    reference->asset->fd = open(path, O_RDONLY | O_CLOEXEC);
-    return reference->asset->fd >= 0 ? reference_logps_read(reference->logps, path, error)
-                                     : fail_errno(error, "cannot read %s", path);
+    reference->is_resumed = true;
+    return reference_logps_read(reference->logps, path, error) && keep_for_checkpoints(reference, error);
 }
 
-bool reference_open(Trainer *rank, const json_t *config, const Origin *start, const Checkpoint *checkpoint,
-                    GError **error)
+bool reference_open(Trainer *rank, const Checkpoint *checkpoint, GError **error)
 {
     g_autofree char *train_path = g_build_filename(rank->setup->inputs, INPUT_TRAIN, NULL);
     const DpoArgs *dpo = &rank->args->dpo;
-    Checksum model;
     Blob train;
 
     rank->preference =
         (PreferenceLoss){dpo->beta, g_str_equal(json_string_value(json_array_get(dpo->loss_type, 0)), "ipo"),
                          rank->device->allocate(rank->device, sizeof(PreferenceScore), error)};
-    if (!rank->preference.score || !identify_model(rank, start, &model, error) ||
-        (rank->train_rows && !blob_of_file(train_path, &train, error)))
+    if (!rank->preference.score || (rank->train_rows && !blob_of_file(train_path, &train, error)))
         return false;
 
     Reference *reference = rank->reference =
-        NEW(Reference, reference_logps_new(model), reference_logps_new(model),
-            g_array_new(false, false, sizeof(PairSet)), model, .asset = NEW(Asset, g_strdup(REFERENCE_LOGPS), -1));
+        NEW(Reference, reference_logps_new(), g_array_new(false, false, sizeof(PairSet)),
+            .asset = NEW(Asset, g_strdup(REFERENCE_LOGPS), -1));
 
     g_ptr_array_add(rank->assets, reference->asset);
     if (rank->train_rows)
@@ -116,7 +124,6 @@ bool reference_open(Trainer *rank, const json_t *config, const Origin *start, co
 
         add_set(reference, set->rows, set->checksum);
     }
-    reference->notes_path = name_notes(rank, config);
     return !checkpoint || take_from_checkpoint(reference, checkpoint, error);
 }
 
@@ -125,11 +132,10 @@ void reference_close(Trainer *rank)
     g_autofree Reference *reference = rank->reference;
 
     /* A checkpoint has all that was noted, or the job is over. */
-    if (rank->state.step > rank->start_step || !rank->stopping)
+    if (reference->notes_path && (rank->state.step > rank->start_step || !rank->stopping))
         unlink(reference->notes_path);
     rank->device->release(rank->device, rank->preference.score, sizeof(PreferenceScore));
     reference_logps_free(reference->logps);
-    reference_logps_free(reference->noted);
     g_array_unref(reference->sets);
     g_free(reference->notes_path);
     g_free(reference->sums);
@@ -229,10 +235,10 @@ static bool run_batch(Trainer *rank, const PairSet *set, Selection rows, int64_t
 
 static bool write_down(Reference *reference, GError **error)
 {
-    fd_close(&reference->asset->fd);
-    reference->asset->fd = reference_logps_write(reference->logps, reference->notes_path, error);
+    bool is_written = reference_logps_write(reference->logps, reference->notes_path, error);
+
     reference->noted_us = g_get_monotonic_time();
-    return reference->asset->fd >= 0;
+    return is_written;
 }
 
 static void say_progress(const Trainer *rank)
@@ -275,17 +281,28 @@ static bool complete_batch(Trainer *rank, const PairSet *set, Selection rows, in
     return write_down(reference, error);
 }
 
-bool reference_complete(Trainer *rank, GError **error)
+bool reference_complete(Trainer *rank, const json_t *config, const Origin *start, GError **error)
 {
     Reference *reference = rank->reference;
+    g_autoptr(ReferenceLogps) noted = reference_logps_new();
+    Checksum model;
 
-    if (!g_str_equal(reference->logps->model.hex, reference->start.hex))
+    if (!identify_model(rank, start, &model, error))
+        return false;
+    if (reference->is_resumed && !g_str_equal(reference->logps->model.hex, model.hex))
         return fail(error, SPIN_ERROR_INPUT,
                     "%" G_GINT64_FORMAT " pairs are new to this run, and the spec no longer names the model that it "
                     "started from, which is their reference; name that model again, or start a new run",
                     reference->pairs_to_do);
+    reference->logps->model = model;
+    reference->notes_path = name_notes(rank, config);
+    for (guint i = 0; i < reference->sets->len; i++) {
+        PairSet *set = &g_array_index(reference->sets, PairSet, i);
+
+        set->noted = reference_logps_table(noted, set->checksum, row_file_count(set->file));
+    }
     /* Notes that are missing or damaged cost only time. */
-    reference_logps_read(reference->noted, reference->notes_path, NULL);
+    reference_logps_read(noted, reference->notes_path, NULL);
     reference->began_us = reference->noted_us = g_get_monotonic_time();
     if (rank->setup->rank == 0)
         say("reference: computing the starting model's log-probabilities of %" G_GINT64_FORMAT " pairs",
@@ -296,5 +313,5 @@ bool reference_complete(Trainer *rank, GError **error)
         return false;
     }
     say_progress(rank);
-    return write_down(reference, error);
+    return write_down(reference, error) && keep_for_checkpoints(reference, error);
 }

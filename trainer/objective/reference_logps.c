@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "syncset/checkpoint/safetensors.h"
@@ -16,9 +17,9 @@ static void table_free(void *table)
     g_free(table);
 }
 
-ReferenceLogps *reference_logps_new(Checksum model)
+ReferenceLogps *reference_logps_new(void)
 {
-    return NEW(ReferenceLogps, model, g_ptr_array_new_with_free_func(table_free));
+    return NEW(ReferenceLogps, .tables = g_ptr_array_new_with_free_func(table_free));
 }
 
 void reference_logps_free(ReferenceLogps *logps)
@@ -81,17 +82,27 @@ static bool write_tables(const ReferenceLogps *logps, const char *path, GError *
 }
 
 /* Several ranks may write one file at once, so each has a draft of its own. */
-Fd reference_logps_write(const ReferenceLogps *logps, const char *path, GError **error)
+bool reference_logps_write(const ReferenceLogps *logps, const char *path, GError **error)
 {
     g_autofree char *draft = g_strconcat(path, "-XXXXXX", NULL);
-    Fd written = g_mkstemp_full(draft, O_RDWR | O_CLOEXEC, 0666);
+    g_auto(Fd) made = g_mkstemp_full(draft, O_RDWR | O_CLOEXEC, 0666);
 
-    if (written < 0) {
-        fail_errno(error, "cannot write %s", path);
-    } else if (!write_tables(logps, draft, error) ||
-               (rename(draft, path) != 0 && !fail_errno(error, "cannot write %s", path))) {
-        fd_close(&written);
-        unlink(draft);
-    }
-    return written;
+    if (made < 0)
+        return fail_errno(error, "cannot write %s", path);
+    if (write_tables(logps, draft, error) && (rename(draft, path) == 0 || fail_errno(error, "cannot write %s", path)))
+        return true;
+    unlink(draft);
+    return false;
+}
+
+Fd reference_logps_hold(const ReferenceLogps *logps, GError **error)
+{
+    Fd held = memfd_create("reference", MFD_CLOEXEC);
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", held);
+
+    if (held < 0)
+        fail_errno(error, "cannot keep the reference's log-probabilities");
+    else if (!write_tables(logps, path, error))
+        fd_close(&held);
+    return held;
 }

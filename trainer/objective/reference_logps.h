@@ -18,7 +18,7 @@ typedef struct {
     GPtrArray *tables;
 } ReferenceLogps;
 
-ReferenceLogps *reference_logps_new(Checksum model);
+ReferenceLogps *reference_logps_new(void);
 void reference_logps_free(ReferenceLogps *logps);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ReferenceLogps, reference_logps_free)
 
@@ -26,5 +26,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(ReferenceLogps, reference_logps_free)
 float *reference_logps_table(ReferenceLogps *logps, Checksum rows_checksum, int64_t rows);
 /* Fills in the tables that the file has too, and takes its `model`. */
 bool reference_logps_read(ReferenceLogps *logps, const char *path, GError **error);
-/* Replaces the file atomically. Returns a descriptor of what was written, or -1. */
-Fd reference_logps_write(const ReferenceLogps *logps, const char *path, GError **error);
+/* Replaces the file atomically. */
+bool reference_logps_write(const ReferenceLogps *logps, const char *path, GError **error);
+/* Returns the same as a file in memory, or -1. Over NFS, an open file is lost when another host deletes it. */
+Fd reference_logps_hold(const ReferenceLogps *logps, GError **error);

@@ -2,6 +2,8 @@
 #include <glob.h>
 #include <math.h>
 
+#include "syncset/base/files.h"
+#include "syncset/checkpoint/safetensors.h"
 #include "tests/unit/trainer/support/trial.h"
 
 typedef struct {
@@ -129,7 +131,7 @@ static Trial *shuffled_trial(const char *name)
 
 static size_t count_notes(const Trial *trial)
 {
-    g_autofree char *pattern = g_build_filename(trial->folder, "reference-*", NULL);
+    g_autofree char *pattern = g_build_filename(trial->folder, "*.reference-*", NULL);
     glob_t found = {0};
 
     glob(pattern, 0, NULL, &found);
@@ -233,6 +235,36 @@ static void test_no_other_reference(void)
     assert_resume_fails(trial, "no longer names the model that it started from");
 }
 
+/* Models that differ only in a few embeddings are common, as when those of special tokens have been mended. */
+static void test_notes_of_a_similar_model(void)
+{
+    g_autoptr(Trial) trial = shuffled_trial("text");
+    const char *model = json_get_string(json_object_get(trial->train, "model"), "from");
+    g_autofree char *weights = g_build_filename(model, "model.safetensors", NULL);
+    g_autofree char *config = g_build_filename(model, "config.json", NULL);
+    g_autofree char *copy = g_build_filename(trial->folder, "similar", NULL);
+    g_autofree char *copied_weights = g_build_filename(copy, "model.safetensors", NULL);
+    g_autofree char *copied_config = g_build_filename(copy, "config.json", NULL), *bytes = NULL, *text = NULL;
+    g_autoptr(Safetensors) file = safetensors_open(weights, NULL);
+    const StoredTensor *matrix = safetensors_at(file, 0);
+    size_t size;
+
+    for (size_t i = 1; matrix->dimensions < 2; i++)
+        matrix = safetensors_at(file, i);
+    g_assert_true(g_file_get_contents(weights, &bytes, &size, NULL) && g_file_get_contents(config, &text, NULL, NULL));
+    bytes[matrix->file_offset + matrix->elements + 4] ^= 1;
+    g_assert_true(make_folder(copy, NULL) && g_file_set_contents(copied_weights, bytes, (gssize)size, NULL) &&
+                  g_file_set_contents(copied_config, text, -1, NULL));
+
+    const char *const edits[] = {"{}", "{'model': {'from': 'similar'}}", "{'args': {'bf16': true}}",
+                                 "{'data': {'max_length': 30}}"};
+    for (size_t i = 0; i < G_N_ELEMENTS(edits); i++) {
+        trial_edit(trial, "%s", edits[i]);
+        outcome_free(trial_run_to(trial, (Attempt){1, .upset = UPSET_STOP}, RANK_STOPPED));
+        g_assert_cmpuint(count_notes(trial), ==, i + 1);
+    }
+}
+
 static void test_checkpoint_of_another_task(void)
 {
     g_autoptr(Trial) trial = shuffled_trial("text");
@@ -255,6 +287,7 @@ int main(int argc, char **argv)
     g_test_add_data_func("/dpo/edits/adapter", "conversations-ipo-lora", test_edits);
     g_test_add_func("/dpo/other-ranks", test_other_ranks);
     g_test_add_func("/dpo/no-other-reference", test_no_other_reference);
+    g_test_add_func("/dpo/notes-of-a-similar-model", test_notes_of_a_similar_model);
     g_test_add_func("/dpo/checkpoint-of-another-task", test_checkpoint_of_another_task);
     return g_test_run();
 }
