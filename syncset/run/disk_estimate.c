@@ -16,6 +16,18 @@ static int64_t assets_bytes(const Plan *plan)
     return bytes;
 }
 
+/* DPO's checkpoints have two floats for each pair. */
+static int64_t reference_bytes(const TrainSpec *train, const Plan *plan)
+{
+    int64_t pairs = plan->rows;
+    const char *name;
+    json_t *count;
+
+    json_object_foreach (plan->validation_rows, name, count)
+        pairs += json_integer_value(count);
+    return train->task == TASK_DPO ? 2 * pairs * (int64_t)sizeof(float) : 0;
+}
+
 /* Asks the disk where the folder is, or will be. */
 static int64_t free_bytes(const char *folder)
 {
@@ -53,8 +65,8 @@ DiskEstimate estimate_disk(const SyncSet *spec, const Plan *plan, const RunPrevi
     int64_t weights_bytes = plan->trainable_parameters * (int64_t)sizeof(float);
     g_autoptr(GArray) steps = checkpoints_list(spec->output_dir);
     int64_t present = run->start_step ? steps->len : 0;
-    DiskEstimate disk = {.checkpoint_bytes =
-                             (plan->state_bytes ?: N_FP32_SECTIONS * weights_bytes) + assets_bytes(plan),
+    DiskEstimate disk = {.checkpoint_bytes = (plan->state_bytes ?: N_FP32_SECTIONS * weights_bytes) +
+                                             assets_bytes(plan) + reference_bytes(spec->train, plan),
                          .model_bytes = args->do_train ? weights_bytes + assets_bytes(plan) : 0,
                          .saves = count_saves(args, plan, run),
                          .free_bytes = free_bytes(spec->output_dir)};
