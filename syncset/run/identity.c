@@ -162,6 +162,14 @@ bool identities_share_a_batch(const json_t *one, const json_t *other)
            json_equal(json_object_get(a, keys[1]), json_object_get(b, keys[1]));
 }
 
+bool identity_shares_auto_batch(const json_t *identity, const SyncSet *spec)
+{
+    const json_t *experiment = json_object_get(identity, "experiment");
+
+    return !states_global_batch(spec) && json_get_int(experiment, MICRO_BATCH) == DEFAULT_MICRO_BATCH &&
+           json_get_int(experiment, ACCUMULATION) == spec->train->args.gradient_accumulation_steps;
+}
+
 const char *identity_template_date(const json_t *identity)
 {
     return json_get_string(json_object_get(identity, "experiment"), TEMPLATE_DATE);

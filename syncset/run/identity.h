@@ -13,6 +13,8 @@ EditKind identities_compare(const json_t *a, const json_t *b, GPtrArray *names);
 bool identities_share_a_model(const json_t *a, const json_t *b);
 /* Whether they have the same micro batch and accumulation. */
 bool identities_share_a_batch(const json_t *one, const json_t *other);
+/* The same, where the other is that of a spec whose batch size is `auto`. */
+bool identity_shares_auto_batch(const json_t *identity, const SyncSet *spec);
 /* Whether `earlier` is of the first release, and has other training rows or another tokenizer than `identity`. */
 bool identity_has_legacy_rows(const json_t *earlier, const json_t *identity);
 /* Returns the day that its chat template printed, or NULL. */

@@ -261,7 +261,14 @@ BatchFit *earlier_batch_fit(const SyncSet *spec)
     g_autoptr(Checkpoint) latest = NULL;
 
     checkpoints_peek_latest(spec->output_dir, &latest, NULL);
-    return latest ? identity_batch_fit(latest->job.identity) : NULL;
+    if (!latest)
+        return NULL;
+
+    BatchFit *fit = identity_batch_fit(latest->job.identity);
+
+    return fit || !identity_shares_auto_batch(latest->job.identity, spec)
+               ? fit
+               : NEW(BatchFit, latest->job.global_batch_size);
 }
 
 static bool plan_origin(const SyncSet *spec, const Definition *old, Plan *plan, GError **error)

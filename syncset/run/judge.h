@@ -48,5 +48,8 @@ typedef struct {
 bool preview_run(const SyncSet *spec, const Plan *prepared, RunPreview *preview, GError **error);
 /* Returns the day that the chat template printed for the checkpoints in output_dir, or NULL. */
 char *earlier_template_date(const SyncSet *spec);
-/* Returns what a batch size of `auto` chose for the checkpoints in output_dir, or NULL. */
+/*
+ * Returns what a batch size of `auto` chose for the checkpoints in output_dir, or NULL. If they had a fixed size, and
+ * `auto` goes on with their global batch, the result has only that.
+ */
 BatchFit *earlier_batch_fit(const SyncSet *spec);

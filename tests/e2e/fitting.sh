@@ -163,4 +163,8 @@ test_without_a_controller() {
   launch torchrun 3 fixed
   ends_with 0 0 0
   same_weights job fixed
+
+  # A run that had a fixed size keeps its global batch too, and the choice is made for that.
+  fitting fixed 1 ''
+  same "$(choice fixed)" '[96,96,1,false]'
 }

@@ -41,7 +41,7 @@ static BatchFit *fit_new(const BatchSearch *search)
                         .placement_settings = json_to_line(placement));
 
     /* A run keeps its global batch when its ranks change. */
-    if (earlier && g_str_equal(earlier->batch_settings, fit->batch_settings))
+    if (earlier && (!earlier->batch_settings || g_str_equal(earlier->batch_settings, fit->batch_settings)))
         fit->global_batch_size = earlier->global_batch_size;
     return fit;
 }
@@ -137,7 +137,7 @@ BatchFit *search_batch(const BatchSearch *search, bool *fits, GError **error)
     g_autoptr(BatchFit) fit = fit_new(search);
     bool on_gpu = search->spec->resources.gpus > 0;
 
-    *fits = earlier && g_str_equal(earlier->batch_settings, fit->batch_settings) &&
+    *fits = earlier && g_strcmp0(earlier->batch_settings, fit->batch_settings) == 0 &&
             g_str_equal(earlier->placement_settings, fit->placement_settings) && is_within_limit(search, earlier);
     if (*fits)
         return codec_copy(&batch_fit_codec, earlier);
