@@ -116,7 +116,7 @@ CASES = {
         validation_rows=160,
     ),
     "bert": BERT,
-    # At twice this rate its training is chaotic: a difference of 1e-7 in a loss grows to 1e-2 in 15 steps.
+    # Its training magnifies rounding: at twice this rate, a difference of 1e-7 in a loss grows to 1e-2 in 15 steps.
     "roberta": replace(ENCODER, model="FacebookAI/roberta-base", learning_rate=2.5e-5),
     "xlm-roberta": replace(ENCODER, model="FacebookAI/xlm-roberta-base", prompts=[*BERT.prompts, OPENINGS[3:]]).quick(),
     "distilbert": replace(
