@@ -24,7 +24,8 @@ static const struct {
     {"label", offsetof(DataSpec, label), "The column with the reference label", "COLUMN"},
     {"messages", offsetof(DataSpec, messages), "The column with a conversation", "COLUMN"},
     {"prompt", offsetof(DataSpec, prompt), "The column with a prompt, as text or as messages", "COLUMN"},
-    {"completion", offsetof(DataSpec, completion), "The column with the reference answer to that", "COLUMN"},
+    {"completion", offsetof(DataSpec, completion),
+     "The column with the answer to that: the reference, or what is scored", "COLUMN"},
     {"tools", offsetof(DataSpec, tools), "The column with a conversation's tools", "COLUMN"},
     {"field", offsetof(DataSpec, field), "The key that a JSON file has its records under", "KEY"},
 };

@@ -171,8 +171,12 @@ static bool check_options(const Scope *section)
 
     if (causal_key && section->train->task != TASK_CAUSAL_LM)
         is_sound = refuse_key(section, causal_key, "this goes with \"task: causal_lm\"");
-    if (data->add_eos == ADD_EOS_TRUE && rules->takes_label && !data->chosen && !data->rejected)
-        is_sound = refuse_key(section, "add_eos", "a classifier writes no text, so it has no use for an end token");
+    if (data->add_eos == ADD_EOS_TRUE && rules->takes_label)
+        is_sound =
+            refuse_key(section, "add_eos", "a classifier writes no text, so it has no use for an end token%s",
+                       data->chosen || data->rejected
+                           ? "; to have it read one, write it in \"chosen\" and \"rejected\", as in \"{chosen}</s>\""
+                           : "");
     if (data->packing && section->train->task != TASK_CAUSAL_LM)
         is_sound =
             refuse_key(section, "packing", "rows with a %s cannot be packed in %s; they are never padded in any case",

@@ -60,6 +60,33 @@ test_labels_in_doubt_are_refused_with_their_place() {
   exits 2 'this goes with "task: classification"' spinctl plan job.yaml
 }
 
+test_minus_one_marks_a_row_without_labels() {
+  local table='data: {train: rows.csv}' columns='data: {train: rows.csv, label: "[{rude}, {kind}]"}'
+  local several='problem_type: multi_label_classification'
+  printf '%s\n' text,rude,kind a,-1,-1 b,1.0,0.0 c,0,1 >rows.csv && read_as 'rude kind/rude/kind' "$columns" "$several"
+  echo d,-1,1 >>rows.csv && refused 'rows.csv:5: only some of the labels are -1' "$columns" "$several"
+  printf '%s\n' text,label 'a,"[1, 0]"' b,-1.0 'c,"[0, 1]"' >rows.csv && read_as 'LABEL_0 LABEL_1/0/1' "$table" "$several"
+  labelled '[-1, -1]' '[1, 0]' '[0, 1]' && read_as 'LABEL_0 LABEL_1/0/1' 'data: {train: rows.jsonl}'
+  labelled 3.5 -1 && exits 0 '-1 is read as a score' spinctl plan job.yaml
+  labelled 3.5 -1 -0.5 && lacks "$(spinctl plan job.yaml 2>&1)" 'read as a score'
+}
+
+test_lists_and_scores_never_become_something_else_in_silence() {
+  local table='data: {train: rows.csv}' label
+  job "$bert" "$table"
+  for label in '[0 1 0]' "['joy' 'fear']" 'joy|fear'; do
+    printf '%s\n' text,label "a,$label" b,joy c,fear >rows.csv
+    exits 0 'if it is a list of labels' spinctl plan job.yaml
+  done
+  printf '%s\n' text,label 'a,"hotels, cafes"' b,hotels >rows.csv
+  lacks "$(spinctl plan job.yaml 2>&1)" 'list of labels'
+  printf '%s\n' text,label a,{10..300..10} >rows.csv && exits 0 'each of 30 numbers from 10 to 300 is a class' spinctl plan job.yaml
+  printf '%s\n' text,label "a,\"{'joy', 'fear'}\"" >rows.csv
+  refused 'rows.csv:2: the label is a set' "$table" 'problem_type: multi_label_classification'
+  printf '%s\n' 'text;x;y' 'a;1,5;0,5' 'b;2,5;3,5' >rows.csv
+  refused 'write 3,8 as 3.8' 'data: {train: rows.csv, label: "[{x}, {y}]"}' 'problem_type: regression'
+}
+
 test_a_decoder_learns_scores_of_conversations() {
   printf %s '{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}{% if add_generation_prompt %}?{% endif %}' >chat.jinja
   jq -nc '(["a", 0.5], ["b", 2], ["c", -1.5]) | {messages: [{role: "user", content: "hi"}, {role: "assistant", content: .[0]}], label: .[1]}' >rows.jsonl
@@ -87,12 +114,47 @@ test_sets_of_labels_are_predicted() {
   has "$(spinctl generate runs/job --prompt a --device cpu)" $'x, y\n  0.'
 }
 
+# rewards_agree PAIRS OPTION...: `predict`, with the name of each side after the options, gives the validation's loss.
+rewards_agree() {
+  local loss scores side
+  loss=$(spinctl metrics job -o json | jq 'map(.eval_loss | numbers)[-1]')
+  scores=$(for side in chosen rejected; do predict runs/job rows.jsonl -o json "${@:2}" "$side"; done)
+  same "$(jq -sc "map(.predictions[:$1] | map(.prediction)) | transpose | map(1 + (.[1] - .[0] | exp) | log) |
+    [(add / $1 - $loss | fabs) < 1e-5, $loss < 0.6]" <<<"$scores")" '[true,true]'
+}
+
+# The third pair has a blank answer, the fourth is cut in its answers, and the last is cut before they differ.
 test_pairs_of_answers_train_a_reward_model() {
-  printf '{"prompt": "%s", "chosen": " yes", "rejected": " no"}\n' a b c >rows.jsonl
-  job "$llama" 'data: {train: rows.jsonl, validation: rows.jsonl}' 'args: {max_steps: 10, learning_rate: 1e-2}'
+  jq -nc '["a", " yes", " no"], ["b", " yes", " no"], ["cc", " yes", ""], ["d" * 1022, " yes", " no"], ["e" * 1022, "  yes", "  no"] |
+    {prompt: .[0], chosen: .[1], rejected: .[2], margin: 1}' >rows.jsonl
+  job "$llama" 'data: {train: rows.jsonl, validation: rows.jsonl}' 'args: {max_steps: 5, learning_rate: 1e-2}'
+  exits 0 'the column "margin" is not read' spinctl plan job.yaml
+  exits 0 '1 of 5 rows are dropped (long_prompt)' spinctl plan job.yaml
   run_job job
-  local loss scores
-  loss=$(spinctl metrics job -o json | jq 'map(select(.eval_accuracy == 1))[0].eval_loss')
-  scores=$(for answer in chosen rejected; do predict runs/job rows.jsonl --text "{prompt}{$answer}" -o json; done)
-  same "$(jq -s "map(.predictions | map(.prediction)) | transpose | map(1 + (.[1] - .[0] | exp) | log) | add / 3 - $loss | fabs < 1e-5" <<<"$scores")" true
+  rewards_agree 4 --completion
+  job "$llama" 'data: {train: rows.jsonl, chosen: chosen, add_eos: true}'
+  exits 2 'write it in "chosen" and "rejected"' spinctl plan job.yaml
+}
+
+test_a_reward_model_scores_an_answer_with_its_prompt() {
+  printf %s '{% for m in messages %}{{ m.role[0] }}{{ m.content }}{{ eos_token }}{% endfor %}{% if add_generation_prompt %}a{% endif %}' >chat.jinja
+  jq -nc '("a", "b") as $q | {prompt: [{role: "user", content: $q}], chosen: [{role: "assistant", content: "yes"}],
+    rejected: [{role: "assistant", content: "no"}]}' >rows.jsonl
+  job "$llama" 'data: {train: rows.jsonl, validation: rows.jsonl, chat_template: chat.jinja}' 'args: {max_steps: 5, learning_rate: 1e-2}'
+  run_job job
+  rewards_agree 2 --prompt prompt --completion
+}
+
+test_predict_cuts_on_the_side_that_training_did() {
+  cp -r "$tests/fixtures/heads/llama-class/model" .
+  echo '{"truncation_side": "left", "chat_template": "{% for m in messages %}{{ m.content }}{% endfor %}"}' >model/tokenizer_config.json
+  jq -nc '["a a a a a a of", 0.5], ["a a a a a a the", 1.5] | {text: .[0], messages: [{role: "user", content: .[0]}], label: .[1]}' >rows.jsonl
+  local column loss
+  for column in text messages; do
+    spec "$column" 'resources: {cpus: 0.25}' 'train:' '  task: classification' '  problem_type: regression' '  model: {from: model}' \
+      "  data: {train: rows.jsonl, validation: rows.jsonl, $column: $column, max_length: 4}" '  args: {max_steps: 1}'
+    run_job "$column"
+    loss=$(spinctl metrics "$column" -o json | jq 'map(.eval_loss | numbers)[-1]')
+    same "$(predict "runs/$column" rows.jsonl -o json | jq -c "[(.mse - $loss | fabs) < 1e-5, (.predictions | map(.prediction) | unique | length)]")" '[true,2]'
+  done
 }

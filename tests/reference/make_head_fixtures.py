@@ -19,7 +19,21 @@ import numpy as np
 import peft
 import torch
 import transformers
-from family_cases import BERT, COMMON_TOKEN, GPT2, GROUPED, LABELS, LORA, WORDS, FamilyCase, store_adapter, store_model
+from family_cases import (
+    BERT,
+    COMMON_TOKEN,
+    DISTILBERT,
+    GPT2,
+    GROUPED,
+    LABELS,
+    LORA,
+    MODERNBERT,
+    ROBERTA,
+    WORDS,
+    FamilyCase,
+    store_adapter,
+    store_model,
+)
 from make_fixtures import BATCH, DEFAULT_ARGS, MADE_WITH, RECIPES, TRAIN_ROWS, VALIDATION_ROWS, train
 from scipy import stats
 from sklearn import metrics
@@ -62,6 +76,19 @@ CASES = {
     "gpt2-ratings": HeadCase(SMALL_GPT2, REGRESSION, 3, {"label": "ratings"}, LORA | {"fan_in_fan_out": True}),
     "qwen2-reward": HeadCase(DECODER | {"model_type": "qwen2"}, REGRESSION, 1, PAIRS, LORA),
     # The repository keeps only those above.
+    "roberta-tags": HeadCase(
+        ROBERTA | {"pad_token_id": 0, "max_position_embeddings": 49}, MULTI_LABEL, 4, {"label": "tags"}, LORA
+    ),
+    "distilbert-ratings": HeadCase(
+        DISTILBERT, REGRESSION, 3, {"label": "ratings"}, LORA | {"target_modules": ["q_lin", "v_lin"]}
+    ),
+    "modernbert-score": HeadCase(
+        MODERNBERT | {"classifier_pooling": "mean"},
+        REGRESSION,
+        1,
+        {"label": "score"},
+        LORA | {"target_modules": ["Wqkv"]},
+    ),
     "mistral-hot": HeadCase(DECODER | WINDOW | {"model_type": "mistral"}, MULTI_LABEL, 4, {"label": "hot"}, LORA),
     "qwen3-score": HeadCase(DECODER | {"model_type": "qwen3"}, REGRESSION, 1, {"label": "score"}, LORA),
     # PyTorch's own runs of this one in bf16 and fp32 differ by more than the tolerance of bf16.
@@ -92,11 +119,13 @@ def make_records(count: int, rng: random.Random, tags: list[str]) -> list[Row]:
 
 
 def is_encoder(case: HeadCase) -> bool:
-    return case.config["model_type"] == "bert"
+    return case.config["model_type"].endswith("bert") or case.config["model_type"] == "roberta"
 
 
 def store(case: HeadCase, folder: Path) -> Any:
-    names = {"id2label": dict(enumerate(TAGS))} if case.data.get("label") == "tags" else {"num_labels": case.labels}
+    names = {"num_labels": case.labels} | (
+        {"id2label": dict(enumerate(TAGS))} if case.data.get("label") == "tags" else {}
+    )
     model = store_model(FamilyCase("classification", case.config | names | {"problem_type": case.problem}), folder)
     if not is_encoder(case):
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -122,7 +151,7 @@ def run_head(case: HeadCase, tokenizer: Tokenizer, model: Any, rows: list[Row]) 
         texts = [(row["text"], row["second"]) if "text_pair" in case.data else row["text"] for row in rows]
     encoded = tokenizer.encode_batch(texts)
     keys = {"input_ids": "ids", "attention_mask": "attention_mask"}
-    keys |= {"token_type_ids": "type_ids"} if is_encoder(case) else {}
+    keys |= {"token_type_ids": "type_ids"} if case.config["model_type"] == "bert" else {}
     batch = {key: torch.tensor([getattr(row, name) for row in encoded]) for key, name in keys.items()}
     if not case.has_pairs:
         output = model(**batch, labels=targets_of(case, rows))

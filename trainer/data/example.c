@@ -316,9 +316,12 @@ static Piece encode_rendered(Example *example, const ChatTemplate *template, Tex
 /* A classifier reads a conversation whole, and scores none of its tokens. */
 static Piece encode_rated(Example *example, Text text)
 {
-    Draft draft = begin(example, text, example->settings->max_length);
-    int length = length_from(example, draft.start);
+    Draft draft = begin_alone(example, text, example->settings->max_length);
+    int excess = MAX(length_from(example, draft.start) - example->settings->max_length, 0);
+    int length = length_from(example, draft.start) - excess;
 
+    g_array_remove_range(example->ids, draft.start, excess);
+    draft.is_whole &= excess == 0;
     return length > 0 ? conclude(example, draft, PIECE_ROW, length) : drop(example, draft, DROP_NO_TARGET);
 }
 

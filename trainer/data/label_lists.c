@@ -24,6 +24,16 @@ bool label_item_number(const char *item, double *value)
     return end > item && !*end;
 }
 
+bool label_items_are_marks(GStrv items)
+{
+    double value;
+
+    for (char **item = items; *item; item++)
+        if (!label_item_number(*item, &value) || value != -1)
+            return false;
+    return *items != NULL;
+}
+
 static void add_json_items(GStrvBuilder *items, const json_t *list)
 {
     for (size_t i = 0; i < json_array_size(list); i++) {

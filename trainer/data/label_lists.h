@@ -9,5 +9,7 @@ bool label_cell_has_brackets(const char *cell);
  * The cell must have no white space around it.
  */
 GStrv label_cell_split(const char *cell);
+/* Whether there are items, and all are -1, which marks a row without labels. */
+bool label_items_are_marks(GStrv items);
 /* Accepts true and false too, and NaN and the infinities. */
 bool label_item_number(const char *item, double *value);

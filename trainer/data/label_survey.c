@@ -31,6 +31,10 @@ static void add_cell(LabelSurvey *survey, const char *cell)
     int64_t length = g_strv_length(items);
     double value;
 
+    if (label_items_are_marks(items)) {
+        survey->marked++;
+        return;
+    }
     survey->length = survey->rows++ ? survey->length : length;
     survey->is_ragged |= length != survey->length;
     survey->lists += label_cell_has_brackets(cell);
@@ -40,7 +44,8 @@ static void add_cell(LabelSurvey *survey, const char *cell)
         survey->numbers += is_number;
         survey->names += !is_number;
         survey->fractions += is_number && isfinite(value) && value != floor(value);
-        survey->exceeds_unit |= is_number && (value < 0 || value > 1);
+        survey->has_negatives |= is_number && value < 0;
+        survey->exceeds_unit |= is_number && value != -1 && (value < 0 || value > 1);
     }
 }
 
@@ -114,7 +119,8 @@ bool label_survey_problem(const LabelSurvey *survey, ProblemType *problem, GErro
         return true;
     }
     *problem = has_reals ? PROBLEM_REGRESSION : PROBLEM_MULTI_LABEL;
-    if (!has_numbers(survey) || has_reals == survey->exceeds_unit || (survey->is_ragged && !has_reals))
+    if (!has_numbers(survey) || has_reals == (survey->exceeds_unit || survey->has_negatives) ||
+        (survey->is_ragged && !has_reals))
         return true;
     return fail(error, SPIN_ERROR_INPUT,
                 "%s could be scores or %s; set train.problem_type to regression or to multi_label_classification",

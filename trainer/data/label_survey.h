@@ -7,10 +7,12 @@
 typedef struct {
     int64_t rows, lists; /* with a label, and with that in brackets */
     int64_t numbers, fractions, names;
+    int64_t marked; /* rows with only -1, which the other members leave out */
     int64_t length; /* of the first row's label */
-    bool is_ragged, exceeds_unit;
-    char *example; /* a label, and its place */
-    GStrv columns; /* those that `data.label` is made of */
+    bool is_ragged, has_negatives;
+    bool exceeds_unit; /* -1 does not count, since it may stand for a value that is not known. */
+    char *example;     /* a label, and its place */
+    GStrv columns;     /* those that `data.label` is made of */
 } LabelSurvey;
 
 void label_survey_clear(LabelSurvey *survey);

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "syncset/base/units.h"
 #include "trainer/data/formats/column_names.h"
@@ -11,7 +12,8 @@
 #define NAME_THEM "model.config.label2id"
 
 enum {
-    MAX_LEARNT = 1000, /* more are most often a column of ids or of free text */
+    MAX_LEARNT = 1000,        /* more are most often a column of ids or of free text */
+    MOST_LIKELY_CLASSES = 20, /* more numbers, with gaps between them, are most often counts or prices */
     MAX_LABEL_BYTES = 256,
 };
 
@@ -184,14 +186,18 @@ static bool check_values(const Labels *labels, GStrv items, GError **error)
         if (!label_item_number(*item, &value) || !(fabs(value) <= FLT_MAX))
             return fail(error, SPIN_ERROR_INPUT,
                         "the label \"%s\" is not a finite number, such as 3.8; mend the row, or remove it", shown);
+        if (labels->known.problem == PROBLEM_MULTI_LABEL && value == -1)
+            return fail(error, SPIN_ERROR_INPUT,
+                        "only some of the labels are -1; give each a number from 0 to 1, or remove the row");
         if (labels->known.problem == PROBLEM_MULTI_LABEL && (value < 0 || value > 1))
             return fail(error, SPIN_ERROR_INPUT,
                         "the label %s is not from 0 to 1; if it is a score, set train.problem_type to regression",
                         shown);
     }
     return g_strv_length(items) == count_labels(labels) ||
-           fail(error, SPIN_ERROR_INPUT, "the row has %u value%s, but the model or its training data has %u",
-                g_strv_length(items), g_strv_length(items) == 1 ? "" : "s", count_labels(labels));
+           fail(error, SPIN_ERROR_INPUT, "the row has %u value%s, but the model or its training data has %u%s",
+                g_strv_length(items), g_strv_length(items) == 1 ? "" : "s", count_labels(labels),
+                g_strv_length(items) > count_labels(labels) ? "; a comma separates values, so write 3,8 as 3.8" : "");
 }
 
 /* An id that comes twice shows a list of 0s and 1s with a fault, or ratings. */
@@ -229,8 +235,12 @@ static bool read_list(const Labels *labels, Text cell, GStrv *items, GError **er
                                                               : g_hash_table_contains(labels->known_names, text);
     g_auto(GStrv) written = is_one ? g_strdupv((char *[]){text, NULL}) : label_cell_split(text);
 
-    if (g_str_equal(text, "-"))
+    if (g_str_equal(text, "-") || (labels->known.problem == PROBLEM_MULTI_LABEL && label_items_are_marks(written) &&
+                                   !g_hash_table_contains(labels->known_names, "-1")))
         return true;
+    if (!is_one && !label_cell_has_brackets(text) && (*text == '{' || (*text == '[' && !strchr(text, ']'))))
+        return fail(error, SPIN_ERROR_INPUT,
+                    "the label is a set, a mapping or a list without its end; write it as [\"joy\", \"fear\"]");
     if (!labels->known.are_values)
         return read_names(labels, written, items, error);
     return check_values(labels, written, error) && (*items = g_steal_pointer(&written));
@@ -268,7 +278,8 @@ static bool number_name(Labels *labels, const char *name, int32_t *number, GErro
         if (!labels->known.names && labels->met->len >= MAX(MAX_LEARNT, labels->known.count))
             return fail(error, SPIN_ERROR_INPUT,
                         "there are more than %u different labels; does data.label name the right column? If so, give "
-                        "their number as model.config.num_labels",
+                        "their number as model.config.num_labels, or if they are scores or lists, set "
+                        "train.problem_type",
                         labels->met->len);
         found = GUINT_TO_POINTER(labels->met->len);
         g_ptr_array_add(labels->met, g_strdup(name));
@@ -361,6 +372,19 @@ bool labels_finish(Labels *labels, GError **error)
                               (labels->values = g_mapped_file_new_from_fd(fileno(labels->spool), false, error)));
 }
 
+/* A bare name such as "Hotels, cafes" is taken for a list only if each of its items is a class too. */
+static bool looks_like_list(const char *name, const char *const *names)
+{
+    g_auto(GStrv) items = label_cell_split(name);
+
+    if (g_strv_length(items) < 2)
+        return false;
+    for (char **item = items; *item && !label_cell_has_brackets(name) && *name != '{'; item++)
+        if (!g_strv_contains(names, *item))
+            return false;
+    return true;
+}
+
 char *labels_find_likely_typo(const char *const *names)
 {
     g_autoptr(GHashTable) by_likeness = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -373,15 +397,15 @@ char *labels_find_likely_typo(const char *const *names)
         g_autofree char *key = likeness(name);
         const char *twin = g_hash_table_lookup(by_likeness, key);
 
-        if (label_cell_has_brackets(name) && strchr(name, ','))
-            return g_strdup_printf(
-                "the label \"%s\" is one class; if it is a list of labels, set train.problem_type to "
-                "multi_label_classification",
-                name);
         if (g_regex_match_simple("^-?[0-9]+,[0-9]+$", name, 0, 0))
             return g_strdup_printf("the label \"%s\" is one class; write a score with a decimal point, or for several "
                                    "labels set train.problem_type to multi_label_classification",
                                    name);
+        if (looks_like_list(name, names))
+            return g_strdup_printf(
+                "the label \"%s\" is one class; if it is a list of labels, set train.problem_type to "
+                "multi_label_classification",
+                name);
         if (twin)
             return g_strdup_printf("the labels \"%s\" and \"%s\" are two classes; they are one if " NAME_THEM
                                    " has only one of them",
@@ -392,6 +416,10 @@ char *labels_find_likely_typo(const char *const *names)
         else
             no_number = name;
     }
+    if (!no_number && numbers > MOST_LIKELY_CLASSES && strtoll(names[numbers - 1], NULL, 10) > 2 * (int64_t)numbers)
+        return g_strdup_printf("each of %zu numbers from %s to %s is a class; if they are scores, set "
+                               "train.problem_type to regression",
+                               numbers, *names, names[numbers - 1]);
     if (!no_number || 2 * numbers <= g_strv_length((GStrv)names))
         return NULL;
     return g_strdup_printf("the label \"%s\" is a class beside numbers, so all are sorted as text; leave a cell blank "

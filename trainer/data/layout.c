@@ -213,11 +213,18 @@ bool layout_finds_pairs(const CorpusSettings *settings, const DataSource *source
     return cell_of(peek.record, "chosen") && cell_of(peek.record, "rejected") && !cell_of(peek.record, "label");
 }
 
+bool layout_finds_column(const CorpusSettings *settings, const DataSource *source, const char *name)
+{
+    g_auto(Peek) peek = peek_at(settings, source, (const char *const[]){name, NULL});
+
+    return cell_of(peek.record, name);
+}
+
 /* Returns the column of the conversations that a classifier reads, or NULL if it reads texts. */
 static const char *find_rated_messages(const CorpusSettings *settings, const DataSource *source)
 {
-    if (settings->messages || settings->text || settings->text_pair || !settings->prefers_conversations ||
-        !source->format->is_table)
+    if (settings->messages || settings->text || settings->text_pair || settings->prompt || settings->completion ||
+        !settings->prefers_conversations || !source->format->is_table)
         return settings->messages;
 
     g_auto(Peek) peek = peek_at(
@@ -240,7 +247,8 @@ static bool choose(Layout *layout, const CorpusSettings *settings, const DataSou
     if (settings->messages)
         return use_messages(layout, settings, source, error);
     if (settings->prompt || settings->completion)
-        return use_chat(layout, LAYOUT_COMPLETION, settings, NULL, error);
+        return use_chat(layout, LAYOUT_COMPLETION, settings, NULL, error) &&
+               use_column(layout, &templates[USE_LABEL], "data.label", settings->label, error);
     if (!settings->text && settings->kind == ROWS_TEXT && source->format->is_table)
         return detect(layout, settings, source, error);
     return use_column(layout, &templates[USE_TEXT], TEXT_KEY, settings->text ?: DEFAULT_COLUMN, error) &&
@@ -373,7 +381,7 @@ static bool read_text_or_turns(const Layout *layout, const json_t *record, TextU
     if (layout->templates[use] && !row_template_cell(layout->templates[use], record, &turns[use], error))
         return false;
     if (!json_is_array(turns[use]) && !cell_holds_turns(turns[use]) &&
-        !(layout->kind == LAYOUT_PREFERENCE && json_is_object(turns[use])))
+        !((layout->kind == LAYOUT_PREFERENCE || layout->templates[USE_LABEL]) && json_is_object(turns[use])))
         turns[use] = NULL;
     if (turns[use])
         content->filled[use] = FILLED_TEXT;
@@ -405,7 +413,8 @@ static bool read_completion(const Layout *layout, const json_t *record, RowConte
     const json_t *turns[N_USES] = {0};
 
     if (!read_text_or_turns(layout, record, USE_TEXT, turns, content, error) ||
-        !read_text_or_turns(layout, record, USE_SECOND, turns, content, error))
+        !read_text_or_turns(layout, record, USE_SECOND, turns, content, error) ||
+        !fill(layout, record, USE_LABEL, content, error))
         return false;
     return (!turns[USE_TEXT] && !turns[USE_SECOND]) || lacks_a_text(content) ||
            join_turns(layout, turns, content, USE_SECOND, &content->conversation, error);

@@ -36,6 +36,7 @@ typedef struct {
 Layout *layout_new(const CorpusSettings *settings, const DataSource *source, GError **error);
 /* Whether the first row has a chosen and a rejected answer, and no label. */
 bool layout_finds_pairs(const CorpusSettings *settings, const DataSource *source);
+bool layout_finds_column(const CorpusSettings *settings, const DataSource *source, const char *name);
 void layout_free(Layout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
 

@@ -117,9 +117,14 @@ static Piece encode_texts(Example *example, const PairTexts *texts)
     row.length = (int)(ids->len - start);
     row.split = count_prompt_tokens(prompt, row);
 
-    int unknown = take_unknown(example->encoder);
+    int unknown = take_unknown(example->encoder), shorter = MIN(row.second, row.length - row.second);
+    bool is_cut_to_same = !is_whole && 2 * row.second == row.length &&
+                          !memcmp(row.ids, row.ids + row.second, row.second * sizeof *row.ids);
 
-    if (row.split > 0 && row.split < MIN(row.second, row.length - row.second))
+    /* A reward model scores each side whole, so it can do with an answer that has no token of its own. */
+    if (example->settings->labels.problem == PROBLEM_REGRESSION)
+        row.split = MIN(row.split, shorter - 1);
+    if (row.split > 0 && row.split < shorter && !is_cut_to_same)
         return (Piece){PIECE_ROW,
                        row.length,
                        row.split,

@@ -38,7 +38,9 @@ static bool has_examples(const TokenizedSet *set)
 
 static bool is_at_limit(const TokenizedSet *set)
 {
-    return !set->is_length_stated && !corpus_settings(set->entries)->legacy_rows;
+    const CorpusSettings *settings = corpus_settings(set->entries);
+
+    return !set->is_length_stated && !settings->legacy_rows && settings->labels.problem != PROBLEM_REGRESSION;
 }
 
 static char *explain_dropped(const TokenizedSet *set, DropReason reason)
@@ -60,7 +62,9 @@ static char *explain_dropped(const TokenizedSet *set, DropReason reason)
     case DROP_LONG_PROMPT:
         return g_strdup_printf(
             "such a row's prompt leaves no room for its answer in %d tokens, %s", settings->max_example_length,
-            is_at_limit(set) ? "which is the model's limit" : "so raise data.max_length or leave it out");
+            is_at_limit(set)                                 ? "which is the model's limit"
+            : settings->labels.problem == PROBLEM_REGRESSION ? "so raise data.max_length"
+                                                             : "so raise data.max_length or leave it out");
     case DROP_NO_LABEL:
         return g_strdup(NO_LABEL_MARKS);
     case DROP_HEADER:

@@ -50,8 +50,9 @@ bool prompt_encode(PromptEncoder *e, Text text, const Text *second, int32_t max_
     if (second) {
         prompt->is_cut = !encode_pair(e->encoder, frame, text, *second, max_length, ids, &prompt->type_zero);
     } else {
-        prompt->is_cut = !encode_text(e->encoder, text, max_length, ids);
-        prompt->is_cut |= !frame_ids(frame, kind->is_causal ? FRAME_BEFORE : FRAME_AROUND, max_length, ids, 0).is_whole;
+        prompt->is_cut = kind->is_causal ? !encode_text(e->encoder, text, max_length, ids)
+                                         : !encode_framed(e->encoder, frame, text, max_length, ids);
+        prompt->is_cut |= kind->is_causal && !frame_ids(frame, FRAME_BEFORE, max_length, ids, 0).is_whole;
         prompt->type_zero = (int32_t)ids->len;
     }
     return encoder_check(e->encoder, error) && (!kind->is_classifier || check_for_classifier(e->loaded, prompt, error));

@@ -17,10 +17,12 @@ bool columns_check(const DataSpec *s, const ModelKind *kind, GError **error)
                     of_labels);
     if (s->target && kind->is_classifier)
         return fail(error, SPIN_ERROR_INPUT, "this model gives a label, so it takes --label, not --target");
-    if (of_chats && !kind->is_causal && (of_pairs || !kind->is_classifier))
+    if (of_chats && !kind->is_causal && !kind->is_classifier)
         return fail(error, SPIN_ERROR_INPUT, "--%s is for a causal language model; this one takes --text", of_chats);
     if (of_chats && of_texts)
         return fail(error, SPIN_ERROR_INPUT, "--%s and --%s exclude each other", of_texts, of_chats);
+    if (of_chats && s->text_pair)
+        return fail(error, SPIN_ERROR_INPUT, "--text-pair and --%s exclude each other", of_chats);
     return !s->messages || !of_pairs ||
            fail(error, SPIN_ERROR_INPUT, "--messages and --%s exclude each other", of_pairs);
 }

@@ -6,6 +6,7 @@
 #include "trainer/generate/answer.h"
 #include "trainer/generate/question_columns.h"
 #include "trainer/model/families/labels.h"
+#include "trainer/tokenizer/framing.h"
 
 /* Without `max_length`, training cuts a classifier's rows here at the latest. */
 #define LONGEST_LABELLED_ROW 1024
@@ -99,7 +100,7 @@ static bool stand_in_for_reference(const FileReader *r, json_t *record)
         const json_t *cell;
 
         if (!record_find_column(record, column, &cell, NULL) || !is_empty_cell(cell) ||
-            (!cell && (stated->target || stated->label || stated->completion)))
+            (!cell && (stated->target || stated->label || (stated->completion && !r->labels))))
             return false;
     }
     FOR_EACH (char, column, columns)
@@ -205,7 +206,13 @@ static bool ask_texts(FileReader *r, bool has_reference, Question *question, GEr
 {
     const Asker *a = r->asker;
     RowContent *content = &r->content;
-    bool is_pair = r->labels && r->layout->templates[USE_SECOND];
+    bool is_answered = r->labels && r->layout->kind == LAYOUT_COMPLETION;
+    bool is_pair = r->labels && r->layout->templates[USE_SECOND] && !is_answered;
+
+    /* A reward model reads a prompt and its answer as one text. */
+    if (is_answered)
+        append_text(content->texts[USE_TEXT], text_in(content->texts[USE_SECOND]));
+
     Text text = text_in(content->texts[USE_TEXT]), second = text_in(content->texts[USE_SECOND]);
 
     question->text = copy_of(content->texts[USE_TEXT]);
@@ -240,6 +247,8 @@ static bool rate_conversation(FileReader *r, bool has_reference, Question *quest
         return false;
     prompt->is_cut = (int32_t)prompt->ids->len > cut_length(r);
     prompt->type_zero = MIN((int32_t)prompt->ids->len, cut_length(r));
+    if (tokenizer_frame(r->asker->responder->setup.loaded->tokenizer->tokenizer)->cuts_left)
+        g_array_remove_range(prompt->ids, 0, prompt->ids->len - prompt->type_zero);
     g_array_set_size(prompt->ids, prompt->type_zero);
     if (prompt->ids->len == 0)
         return fail(error, SPIN_ERROR_INPUT, "the chat template makes no text of this conversation");

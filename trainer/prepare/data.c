@@ -142,7 +142,10 @@ static bool has_weights(const DataSpec *data, json_t *source)
     return false;
 }
 
-/* A classifier on a decoder also takes pairs that the spec does not name. It reads texts without an end token. */
+/*
+ * A classifier on a decoder also takes pairs that the spec does not name. Each side has the tokens that `predict` gives
+ * it: no end token is added, and it is cut where any labelled row is.
+ */
 static bool find_pairs(DataWork *work, Entry *entry, GError **error)
 {
     CorpusSettings *settings = &entry->corpus.settings;
@@ -161,7 +164,8 @@ static bool find_pairs(DataWork *work, Entry *entry, GError **error)
                     "%s has chosen and rejected answers; to only evaluate on them, set data.chosen to their column",
                     entry->corpus.name);
     corpus_settings_adopt(settings, &entry->data, ROWS_PAIRED);
-    settings->add_eos = settings->add_eos == ADD_EOS_AUTO ? ADD_EOS_FALSE : settings->add_eos;
+    settings->add_eos = ADD_EOS_FALSE;
+    settings->max_example_length = settings->max_target_length = settings->max_length;
     return label_choice_take_pairs(&work->labels, error);
 }
 
@@ -367,9 +371,13 @@ static void warn_about_entries(const DataWork *work, GPtrArray *notes)
 {
     g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
 
-    FOR_EACH (DataSet, set, work->data_sets)
-        FOR_EACH (CorpusEntry, entry, set->entries)
+    FOR_EACH (DataSet, set, work->data_sets) {
+        FOR_EACH (CorpusEntry, entry, set->entries) {
             warn_about_framing(found, &entry->settings);
+            if (work->labels.has_pairs && layout_finds_column(&entry->settings, entry->sources->pdata[0], "margin"))
+                g_ptr_array_add(found, g_strdup("the column \"margin\" is not read, so every pair has a margin of 0"));
+        }
+    }
     FOR_EACH (char, note, found)
         if (!g_ptr_array_find_with_equal_func(notes, note, g_str_equal, NULL))
             g_ptr_array_add(notes, g_strdup(note));

@@ -69,14 +69,18 @@ static void look_at_values(LabelChoice *choice, const GPtrArray *entries)
 {
     g_auto(LabelSurvey) survey = survey_entries(entries);
     KnownLabels *known = &choice->known;
+    int64_t columns = survey.columns ? g_strv_length(survey.columns) : 0;
 
     known->are_values = label_survey_finds_values(&survey, *known);
+    choice->has_marks = known->problem == PROBLEM_REGRESSION && survey.marked && !survey.has_negatives &&
+                        (survey.exceeds_unit || survey.fractions || !survey.rows);
     if (!known->are_values || known->names)
         return;
     known->count = stated_count(choice)
                        ?: known->problem == PROBLEM_REGRESSION && !survey.lists ? 1
+                      : columns > 1 && survey.lists                             ? columns
                                                                                 : MAX(survey.length, 1);
-    if (known->count > 1 && survey.columns && g_strv_length(survey.columns) == known->count)
+    if (known->count > 1 && columns == known->count)
         set_names(choice, survey.columns);
 }
 
@@ -137,6 +141,10 @@ bool label_choice_adopt(LabelChoice *choice, const char *key, const RowSummary *
     json_object_set_new(choice->config, "problem_type", json_string(problem_type_names[choice->known.problem]));
     if (!check_metric(choice, error))
         return false;
+    if (choice->has_marks)
+        g_ptr_array_add(notes, g_strdup_printf("%s: -1 is read as a score, and no other is below 0; leave a cell blank "
+                                               "for a row without one",
+                                               key));
     if (choice->names)
         return true;
     if (!choice->known.are_values && !check_learnt_labels(key, summary, stated_count(choice), error))

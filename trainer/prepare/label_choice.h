@@ -11,6 +11,7 @@ typedef struct {
     KnownLabels known;
     bool is_open;   /* The data may still choose the problem type. */
     bool has_pairs; /* It is a reward model, which learns from chosen and rejected answers. */
+    bool has_marks; /* In the set at hand, -1 is the only score below 0, so it may stand for none. */
 } LabelChoice;
 
 LabelChoice label_choice_new(const TrainSpec *spec, json_t *config);
