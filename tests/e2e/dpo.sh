@@ -37,6 +37,25 @@ test_conversations_become_pairs() {
     jq -nc "$turns $row" >pairs.jsonl
     same "$(shown '.text, .scored_text[] | gsub("<.endoftext.>"; ".")')" '["u:q.a:y.","y.","u:q.a:n.","n."]'
   done
+
+  # A plain prompt beside longer conversations is a copy of their first or their last question.
+  for prompt in p q; do
+    jq -nc "$turns"' [{role: "system", content: "s"}, {role: "user", content: "p"}, turns("x")[1]] as $start |
+      {$prompt, chosen: ($start + turns("y")), rejected: ($start + turns("n"))}' --arg prompt "$prompt" >pairs.jsonl
+    same "$(shown '.text, .scored_text[] | gsub("<.endoftext.>"; ".")')" '["s:s.u:p.a:x.u:q.a:y.","y.","s:s.u:p.a:x.u:q.a:n.","n."]'
+  done
+
+  jq -nc '{system: ("", "s"), prompt: "q", chosen: "y", rejected: ""}' >pairs.jsonl
+  same "$(shown '.text | gsub("<.endoftext.>"; ".")')" '["u:q.a:y.","u:q.a:.","s:s.u:q.a:y.","s:s.u:q.a:."]'
+  job 'chat_template: chat.jinja, prompt: "{system}{prompt}"' ''
+  has "$(shown .text)" '"sqy<'
+}
+
+test_plan_counts_the_reference_in_a_checkpoint() {
+  jq -nc 'range(20000) | {prompt: "\(.)", chosen: "a", rejected: "b"}' >pairs.jsonl
+  job '' ''
+  # The reference has 160 kB, and the rest 107.
+  has "$(spinctl plan job.yaml)" ', of 267.'
 }
 
 test_mistakes_are_refused() {

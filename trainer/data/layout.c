@@ -184,14 +184,14 @@ static bool use_messages(Layout *layout, const CorpusSettings *settings, const D
 static bool use_preferences(Layout *layout, const CorpusSettings *settings, const DataSource *source, GError **error)
 {
     const char *chosen = settings->chosen ?: "chosen";
-    const char *const wanted[] = {chosen,  "prompt",        "question", "instruction", "input",
-                                  "query", "conversations", "messages", NULL};
+    const char *const wanted[] = {chosen,  "system", "prompt",        "question", "instruction",
+                                  "input", "query",  "conversations", "messages", NULL};
     g_auto(Peek) peek = peek_at(settings, source, wanted);
     const char *prompt = settings->prompt ?: cell_of(peek.record, "prompt") ? "prompt" : NULL;
     const json_t *answer = cell_of(peek.record, chosen);
     bool is_lone_turn = json_is_object(answer) || json_array_size(answer) == 1;
 
-    for (const char *const *name = wanted + 1; !prompt && answer && *name; name++) {
+    for (const char *const *name = wanted + 2; !prompt && answer && *name; name++) {
         const json_t *cell = cell_of(peek.record, *name);
         bool is_left_out = json_is_string(answer) && !cell_holds_turns(answer) && !json_is_null(cell) &&
                            !(json_is_string(cell) && strstr(json_string_value(answer), json_string_value(cell)));
@@ -203,6 +203,13 @@ static bool use_preferences(Layout *layout, const CorpusSettings *settings, cons
                 "the prompt, set \"prompt: %s\" under data",
                 source->path, *name, *name);
     }
+
+    /* A reward model is trained on plain texts as `predict` will give them. */
+    bool is_dpo = settings->labels.problem != PROBLEM_REGRESSION;
+
+    /* Only a chat template has a place for a system prompt, as in Orca's pairs, unless data.prompt gives it one. */
+    layout->has_only_turns =
+        is_dpo && settings->prefers_conversations && prompt && !strchr(prompt, '{') && cell_of(peek.record, "system");
     return use_chat(layout, LAYOUT_PREFERENCE, settings, prompt, error);
 }
 
@@ -420,6 +427,31 @@ static bool read_completion(const Layout *layout, const json_t *record, RowConte
            join_turns(layout, turns, content, USE_SECOND, &content->conversation, error);
 }
 
+/* Whether an answer is a whole conversation, of which a plain prompt only quotes one turn. */
+static bool quotes_a_turn(const GString *prompt, const Conversation *answer)
+{
+    g_autofree char *quote = g_strstrip(g_strdup(prompt->str));
+
+    for (size_t i = 0; !conversation_is_assistant(answer, 0) && i < conversation_length(answer); i++)
+        if (strstr(json_get_string(json_array_get(answer->messages, i), "content") ?: "", quote))
+            return true;
+    return false;
+}
+
+/* Leaves the conversations empty unless both answers are whole ones. The caller reports their faults. */
+static bool take_whole_answers(const json_t *const *turns, RowContent *content)
+{
+    if (!turns[USE_TEXT] && conversation_add_turns(&content->conversation, turns[USE_SECOND], NULL) &&
+        conversation_add_turns(&content->rejected, turns[USE_REJECTED], NULL) &&
+        quotes_a_turn(content->texts[USE_TEXT], &content->conversation) &&
+        quotes_a_turn(content->texts[USE_TEXT], &content->rejected))
+        return true;
+    conversation_clear(&content->conversation);
+    conversation_clear(&content->rejected);
+    content->conversation = content->rejected = (Conversation){0};
+    return false;
+}
+
 /* An answer may be blank, which is often why it was rejected. */
 static bool read_preference(const Layout *layout, const json_t *record, RowContent *content, GError **error)
 {
@@ -429,9 +461,9 @@ static bool read_preference(const Layout *layout, const json_t *record, RowConte
     for (TextUse use = 0; use < N_USES; use++)
         if (!read_text_or_turns(layout, record, use, turns, content, error))
             return false;
-    if ((!turns[USE_TEXT] && !turns[USE_SECOND] && !turns[USE_REJECTED]) ||
+    if ((!layout->has_only_turns && !turns[USE_TEXT] && !turns[USE_SECOND] && !turns[USE_REJECTED]) ||
         (layout->templates[USE_TEXT] && filled[USE_TEXT] >= FILLED_BLANK) || filled[USE_SECOND] == FILLED_NULL ||
-        filled[USE_REJECTED] == FILLED_NULL)
+        filled[USE_REJECTED] == FILLED_NULL || take_whole_answers(turns, content))
         return true;
     return join_turns(layout, turns, content, USE_SECOND, &content->conversation, error) &&
            join_turns(layout, turns, content, USE_REJECTED, &content->rejected, error);

@@ -30,6 +30,7 @@ typedef struct {
     char *assumed_header;           /* The first row, if only its place made it the header; or NULL. */
     const char *column_beside_text; /* If the spec names neither `text` nor this other layout's column; or NULL. */
     bool takes_label_lists;
+    bool has_only_turns; /* Even a pair of plain texts is a conversation. */
 } Layout;
 
 /* Uses the settings that corpus_settings_adopt() sets. It may read the first row, but leaves its faults alone. */

@@ -47,11 +47,11 @@ static void join_texts(const Example *example, const RowContent *content, PairTe
     texts->is_framed = texts->wants_end = true;
 }
 
-static size_t count_prompt_messages(const Example *example, const Conversation *chosen, const Conversation *rejected)
+static size_t count_prompt_messages(const Conversation *chosen, const Conversation *rejected)
 {
     size_t shorter = MIN(conversation_length(chosen), conversation_length(rejected)), count = 0;
 
-    if (example->layout->templates[USE_TEXT])
+    if (chosen->prompt_messages > 0)
         return chosen->prompt_messages;
     while (count + 1 < shorter &&
            json_equal(json_array_get(chosen->messages, count), json_array_get(rejected->messages, count)))
@@ -73,7 +73,7 @@ static bool render_texts(const Example *example, const RowContent *content, Pair
 {
     const Conversation *chosen = &content->conversation, *rejected = &content->rejected;
     const ChatTemplate *template = chat_format_template(example->settings->chat, chosen->tools != NULL, error);
-    size_t count = count_prompt_messages(example, chosen, rejected);
+    size_t count = count_prompt_messages(chosen, rejected);
 
     if (!template || count == 0 || !has_answer(chosen, count) || !has_answer(rejected, count))
         return template != NULL;
