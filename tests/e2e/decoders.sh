@@ -41,3 +41,15 @@ test_takes_the_language_model_of_gemma() {
   sed -i 's/from: published/from: text/' adapted.yaml
   spinctl plan adapted.yaml
 }
+
+# With such rows and heads, 14 more threads take about 500 MB.
+test_estimate_counts_the_workspace_of_each_thread() {
+  local cpus bytes=()
+  head -c 9000 /dev/zero | tr '\0' a >train.txt
+  for cpus in 2 16; do
+    spec long "resources: {cpus: $cpus}" 'train:' '  data: {train: train.txt, max_length: 8192}' \
+      '  model: {config: {model_type: gemma3_text, hidden_size: 8, intermediate_size: 8, num_hidden_layers: 1}}'
+    bytes+=("$(spinctl plan long.yaml -o json | jq .memory_per_rank_bytes)")
+  done
+  same "$(jq -n "${bytes[1]} - ${bytes[0]} | . > 4.9e8 and . < 5.5e8")" true
+}

@@ -19,6 +19,12 @@ static bool may_save_before_the_end(const TrainArgs *args)
     return args->max_steps > (args->save_strategy == EVERY_STEPS ? args->save_steps : 1);
 }
 
+/* On the CPU, a thread copies one head's keys and values, and holds their gradients and 64 floats of scores a key. */
+static int64_t attention_workspace_bytes(const Tape *tape, BatchExtent longest)
+{
+    return MAX(longest.rows, longest.answers) * (4 * tape->widest_head + 64) * (int64_t)sizeof(float);
+}
+
 MemoryEstimate estimate_rank_memory(const Objective *objective, Model *model, const TrainArgs *args, RowRoom room,
                                     int64_t global_batch_size, int world_size, bool on_gpu)
 {
@@ -43,6 +49,7 @@ MemoryEstimate estimate_rank_memory(const Objective *objective, Model *model, co
         may_save_before_the_end(args) || (on_gpu && args->do_train && !parameters->sharding.optimizer_on_host);
     int64_t on_host = OVERHEAD_BYTES + (copies ? snapshot_bytes : 0);
 
-    return on_gpu ? (MemoryEstimate){on_host + pinned + CUDA_HOST_BYTES, on_device + CUDA_GPU_BYTES + for_peers}
-                  : (MemoryEstimate){on_host + on_device};
+    return on_gpu
+               ? (MemoryEstimate){on_host + pinned + CUDA_HOST_BYTES, on_device + CUDA_GPU_BYTES + for_peers}
+               : (MemoryEstimate){on_host + on_device, .thread_bytes = attention_workspace_bytes(tape, room.longest)};
 }

@@ -6,7 +6,8 @@
 
 typedef struct {
     int64_t host_bytes;
-    int64_t gpu_bytes; /* 0 without a GPU */
+    int64_t gpu_bytes;    /* 0 without a GPU */
+    int64_t thread_bytes; /* what each thread adds to host_bytes */
 } MemoryEstimate;
 
 MemoryEstimate estimate_rank_memory(const Objective *objective, Model *model, const TrainArgs *args, RowRoom room,

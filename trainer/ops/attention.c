@@ -120,6 +120,7 @@ Tensor *attend(Tape *t, const Attention *attention, Heads q, Heads k, Heads v, c
         inputs[i].tensor->is_read_backward = true;
     }
     node->output.is_read_backward = true;
+    t->widest_head = MAX(t->widest_head, attention->head_width);
     if (t->pass.training)
         node->saved = tape_take(t, t->token_capacity * attention->shape.heads * ATTENTION_STATS * sizeof(float));
     node->attention.bias = attention->bias;

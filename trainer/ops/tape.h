@@ -127,6 +127,7 @@ struct Tape {
     NumberType compute_type;                 /* of the operands of matmuls */
     int64_t token_capacity, answer_capacity; /* the second is no larger */
     bool gathers;                            /* A pass may have `scored_places`. */
+    int64_t widest_head;                     /* of attention, as measured */
     bool disables_dropout;
     bool on_gpu;                 /* known while measuring too */
     bool recomputes;             /* keeps only each block's result, and runs the block again on the way back */

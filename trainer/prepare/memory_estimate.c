@@ -22,7 +22,7 @@ typedef struct {
     bool batch_divides_evenly; /* else no micro batch and accumulation multiply to it */
     int64_t least_bytes;       /* of the memory that it computes in */
     GPtrArray *lighter;
-    int64_t sample_bytes;
+    int64_t sample_bytes, threads;
 } Search;
 
 static MemoryEstimate estimate(const Search *search)
@@ -31,7 +31,16 @@ static MemoryEstimate estimate(const Search *search)
                                                  search->global_batch_size, search->ranks, search->on_gpu);
 
     *(search->on_gpu ? &memory.gpu_bytes : &memory.host_bytes) += search->sample_bytes;
+    memory.host_bytes += search->threads * memory.thread_bytes;
     return memory;
+}
+
+/* Which node a job gets is not known yet, so this machine's cores stand in for all of a node's. */
+static int64_t count_threads(const SyncSet *spec)
+{
+    int64_t millicpus = spec->resources.millicpus;
+
+    return millicpus == ALL_CPUS || millicpus == UNSET ? g_get_num_processors() : MAX(millicpus / 1000, 1);
 }
 
 /* Lists the change just made to the arguments, on top of `earlier` (or NULL), if it saves memory. Returns its name. */
@@ -264,7 +273,8 @@ Plan *plan_training(const SyncSet *spec, const Prepared *prepared, const char *b
                      (int)ranks.min,
                      spec->resources.gpus > 0,
                      train_global_batch_size(&spec->train->args, spec->ranks.max),
-                     .lighter = plan->lighter};
+                     .lighter = plan->lighter,
+                     .threads = count_threads(spec)};
 
     if (!count_samples(&search, prepared, blob_folder, error))
         return NULL;
