@@ -51,6 +51,15 @@ test_conversations_become_pairs() {
   has "$(shown .text)" '"sqy<'
 }
 
+test_a_chosen_conversation_as_a_completion_has_its_prompt_once() {
+  write_template
+  job 'chat_template: chat.jinja, prompt: prompt, completion: chosen' ''
+  sed -i 's/task: dpo/task: causal_lm/' job.yaml
+  jq -nc '{prompt: ("p", "q"), chosen: ([["system", "s"], ["user", "p"], ["assistant", "x"], ["user", "q"], ["assistant", "y"]] |
+    map({role: .[0], content: .[1]}))}' >pairs.jsonl
+  same "$(shown '.text, .scored_text[] | gsub("<.endoftext.>"; ".")')" '["s:s.u:p.a:x.u:q.a:y.","x.","y.","s:s.u:p.a:x.u:q.a:y.","y."]'
+}
+
 test_plan_counts_the_reference_in_a_checkpoint() {
   jq -nc 'range(20000) | {prompt: "\(.)", chosen: "a", rejected: "b"}' >pairs.jsonl
   job '' ''

@@ -415,6 +415,33 @@ static bool join_turns(const Layout *layout, const json_t *const *turns, const R
     return true;
 }
 
+static void forget_turns(Conversation *conversation)
+{
+    conversation_clear(conversation);
+    *conversation = (Conversation){0};
+}
+
+/*
+ * An answer may be a whole conversation, of which a plain prompt only quotes one turn. Returns the number of turns up
+ * to and with that one. Otherwise it returns 0 and leaves the conversation empty, and the caller reports the answer's
+ * faults.
+ */
+static size_t take_whole_answer(const json_t *const *turns, const RowContent *content, TextUse answer,
+                                Conversation *conversation)
+{
+    if (turns[USE_TEXT] || !turns[answer])
+        return 0;
+
+    g_autofree char *quote = g_strstrip(g_strdup(content->texts[USE_TEXT]->str));
+
+    if (conversation_add_turns(conversation, turns[answer], NULL))
+        for (size_t i = 0; i < conversation_length(conversation) && !conversation_is_assistant(conversation, 0); i++)
+            if (strstr(json_get_string(json_array_get(conversation->messages, i), "content") ?: "", quote))
+                return i + 1;
+    forget_turns(conversation);
+    return 0;
+}
+
 static bool read_completion(const Layout *layout, const json_t *record, RowContent *content, GError **error)
 {
     const json_t *turns[N_USES] = {0};
@@ -423,32 +450,19 @@ static bool read_completion(const Layout *layout, const json_t *record, RowConte
         !read_text_or_turns(layout, record, USE_SECOND, turns, content, error) ||
         !fill(layout, record, USE_LABEL, content, error))
         return false;
-    return (!turns[USE_TEXT] && !turns[USE_SECOND]) || lacks_a_text(content) ||
+    if ((!turns[USE_TEXT] && !turns[USE_SECOND]) || lacks_a_text(content))
+        return true;
+    content->conversation.prompt_messages = take_whole_answer(turns, content, USE_SECOND, &content->conversation);
+    return content->conversation.prompt_messages > 0 ||
            join_turns(layout, turns, content, USE_SECOND, &content->conversation, error);
 }
 
-/* Whether an answer is a whole conversation, of which a plain prompt only quotes one turn. */
-static bool quotes_a_turn(const GString *prompt, const Conversation *answer)
-{
-    g_autofree char *quote = g_strstrip(g_strdup(prompt->str));
-
-    for (size_t i = 0; !conversation_is_assistant(answer, 0) && i < conversation_length(answer); i++)
-        if (strstr(json_get_string(json_array_get(answer->messages, i), "content") ?: "", quote))
-            return true;
-    return false;
-}
-
-/* Leaves the conversations empty unless both answers are whole ones. The caller reports their faults. */
 static bool take_whole_answers(const json_t *const *turns, RowContent *content)
 {
-    if (!turns[USE_TEXT] && conversation_add_turns(&content->conversation, turns[USE_SECOND], NULL) &&
-        conversation_add_turns(&content->rejected, turns[USE_REJECTED], NULL) &&
-        quotes_a_turn(content->texts[USE_TEXT], &content->conversation) &&
-        quotes_a_turn(content->texts[USE_TEXT], &content->rejected))
+    if (take_whole_answer(turns, content, USE_SECOND, &content->conversation) &&
+        take_whole_answer(turns, content, USE_REJECTED, &content->rejected))
         return true;
-    conversation_clear(&content->conversation);
-    conversation_clear(&content->rejected);
-    content->conversation = content->rejected = (Conversation){0};
+    forget_turns(&content->conversation);
     return false;
 }
 
