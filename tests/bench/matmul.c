@@ -34,6 +34,12 @@ static const Layer layers[] = {
     {"lora", 800, 576, 1536, 60, true, true},
     {"lora", 800, 1536, 576, 30, true, true},
     {"lora", 400, 576, 49152, 2, true, true},
+    {"qwen3", 1022, 1024, 2048, 28, true, true},
+    {"qwen3", 1022, 1024, 1024, 56, true, true},
+    {"qwen3", 1022, 2048, 1024, 28, true, true},
+    {"qwen3", 1022, 1024, 3072, 56, true, true},
+    {"qwen3", 1022, 3072, 1024, 28, true, true},
+    {"qwen3", 511, 1024, 151936, 2, true, true},
 };
 
 typedef enum {
@@ -258,7 +264,7 @@ static bool bench_open(Bench *bench, int threads, const char *blas, GError **err
 
 int main(int argc, char **argv)
 {
-    static const char *const models[] = {"gpt2", "t5", "bert", "lora", NULL};
+    static const char *const models[] = {"gpt2", "t5", "bert", "lora", "qwen3", NULL};
     Bench bench = {.rounds = 5};
     int threads = omp_get_num_procs(), tokens = 0;
     gboolean bf16 = FALSE;
@@ -266,7 +272,7 @@ int main(int argc, char **argv)
     g_autoptr(GError) error = NULL;
     g_autoptr(GOptionContext) context = g_option_context_new("- time matmuls beside the cores' peak");
     const GOptionEntry options[] = {
-        {"row", 0, 0, G_OPTION_ARG_STRING, &only, "Only gpt2, t5, bert or lora", "NAME"},
+        {"row", 0, 0, G_OPTION_ARG_STRING, &only, "Only gpt2, t5, bert, lora or qwen3", "NAME"},
         {"tokens", 0, 0, G_OPTION_ARG_INT, &tokens, "Instead of each model's own; at most 2048", "N"},
         {"threads", 0, 0, G_OPTION_ARG_INT, &threads, "Instead of one for each core", "N"},
         {"rounds", 0, 0, G_OPTION_ARG_INT, &bench.rounds, "Whose median is taken; at most 99", "N"},
