@@ -13,6 +13,7 @@ from functools import partial
 import spin_jobs
 from rounds import medians, peer
 from spin_jobs import GPT2, Json
+from workloads import QWEN3_06B
 
 MODES = ("eager", "compiled", "reduce-overhead")
 # Both sides go round the same batches. CUDA graphs take two rounds to record, and a third is for good measure.
@@ -21,18 +22,7 @@ WARM_UP_STEPS = 3 * BATCHES
 TIMED_STEPS = 6 * BATCHES
 FULL_BATCH_MIB = 64 * 1024
 
-QWEN3 = {
-    "model_type": "qwen3",
-    "vocab_size": 151936,
-    "hidden_size": 1024,
-    "intermediate_size": 3072,
-    "num_hidden_layers": 28,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "max_position_embeddings": 1024,
-    "tie_word_embeddings": True,
-}
+QWEN3 = QWEN3_06B | {"max_position_embeddings": 1024}
 GEMMA3 = {
     "model_type": "gemma3_text",
     "vocab_size": 262144,

@@ -1,6 +1,6 @@
 #include "trainer/data/label_lists.h"
 
-#include "trainer/data/row_template.h"
+#include "trainer/data/formats/row_template.h"
 
 #define SEPARATORS ",;|"
 #define SPACES " \t\r\n"

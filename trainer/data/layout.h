@@ -1,8 +1,8 @@
 /* Which columns of a file hold what: as the spec says, or else as the file's first row suggests. */
 #pragma once
 
+#include "trainer/data/formats/row_template.h"
 #include "trainer/data/formats/sources.h"
-#include "trainer/data/row_template.h"
 #include "trainer/data/settings.h"
 
 /* What the texts of a row are for. */

@@ -135,7 +135,7 @@ typedef struct {
     const float *bias; /* or NULL */
     /* c = a b + bias + earlier, where that has data. Each is fp32, or of a type that is_paired(). */
     Matrix earlier, c;
-    int depth;         /* in words */
+    int depth; /* in words */
     bool a_transposed, paired;
 } Strip;
 

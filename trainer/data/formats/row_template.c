@@ -1,4 +1,4 @@
-#include "trainer/data/row_template.h"
+#include "trainer/data/formats/row_template.h"
 
 #include <string.h>
 
@@ -153,6 +153,13 @@ bool record_find_column(const json_t *record, const char *path, const json_t **f
             return false;
     }
     return true;
+}
+
+const json_t *record_cell(const json_t *record, const char *path)
+{
+    const json_t *cell = NULL;
+
+    return record_find_column(record, path, &cell, NULL) ? cell : NULL;
 }
 
 static void list_columns(const json_t *parent, const char *prefix, GPtrArray *names)

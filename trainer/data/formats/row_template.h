@@ -46,5 +46,7 @@ bool row_template_check_seen(const RowTemplate *template, const json_t *record, 
 
 /* Finds a column in any letter case, or a value in one, such as "translation.en". `found` is NULL if there is none. */
 bool record_find_column(const json_t *record, const char *path, const json_t **found, GError **error);
+/* Returns what that finds. A name that two columns could mean is taken for neither. */
+const json_t *record_cell(const json_t *record, const char *path);
 /* Appends a string, a number or a boolean as text. */
 void append_cell(GString *text, const json_t *value);
