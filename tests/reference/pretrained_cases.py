@@ -116,8 +116,16 @@ CASES = {
         validation_rows=160,
     ),
     "bert": BERT,
-    # Its training magnifies rounding: at twice this rate, a difference of 1e-7 in a loss grows to 1e-2 in 15 steps.
-    "roberta": replace(ENCODER, model="FacebookAI/roberta-base", learning_rate=2.5e-5),
+    # Rounding decides in which step it begins to learn, so the run has to go well past that.
+    "roberta": replace(
+        ENCODER,
+        model="FacebookAI/roberta-base",
+        read=partial(mnli, most_words=20),
+        steps=140,
+        learning_rate=2.5e-5,
+        warmup_steps=14,
+        validation_rows=400,
+    ),
     "xlm-roberta": replace(ENCODER, model="FacebookAI/xlm-roberta-base", prompts=[*BERT.prompts, OPENINGS[3:]]).quick(),
     "distilbert": replace(
         ENCODER,
