@@ -16,15 +16,17 @@ tuning() {
 change_base() { printf 'abcd' | dd of=base/model.safetensors bs=1 seek=9000 conv=notrunc status=none; }
 
 test_edits_and_a_changed_base() {
-  local model='from: base, load_in_8bit: true' plan
+  local model='from: base, load_in_8bit: true' plan headers part
   tuning job "$model"
   plan=$(spinctl plan job.yaml -o json)
   same "$(jq .trainable_parameters <<<"$plan")" $((2 * 2 * (32 + 96)))
   run_job job
   same "$(cd runs/job && echo *.*)" \
     'adapter_config.json adapter_model.safetensors base_model.json generation_config.json metrics.jsonl run.yaml tokenizer.json tokenizer_config.json'
-  # The estimate leaves out only the headers.
-  same "$(($(cat runs/job/checkpoint-2/* | wc -c) - $(jq .checkpoint_bytes <<<"$plan") < 12000))" 1
+  # The estimate leaves out only the manifest, the spec and the parts' headers.
+  headers=$(cat runs/job/checkpoint-2/{manifest.json,run.yaml} | wc -c)
+  for part in runs/job/checkpoint-2/part-*; do headers=$((headers + 8 + $(od -An -N8 -tu8 "$part"))); done
+  same "$(($(cat runs/job/checkpoint-2/* | wc -c) - headers))" "$(jq .checkpoint_bytes <<<"$plan")"
   exits 0 unchanged spinctl apply job.yaml
 
   tuning job "$model" 'r: 3'

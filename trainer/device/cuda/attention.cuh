@@ -33,17 +33,16 @@ template <typename Number, int RESULT_COLUMNS, int TILE_TOKENS> struct Shape {
  */
 template <int RESULTS, typename Run> void with_shape(const AttentionArgs *args, Run run)
 {
-    constexpr int MOST_COLUMNS = 4 * PANEL_COLUMNS / RESULTS;
     int64_t width = args->q.columns / args->shape.heads;
 
     if (args->q.type == TYPE_F32)
-        run(Shape<float, PANEL_COLUMNS, 16>());
-    else if (width <= PANEL_COLUMNS)
-        run(Shape<uint16_t, PANEL_COLUMNS, 64>());
-    else if (width > 2 * PANEL_COLUMNS && width <= MOST_COLUMNS && !args->bias.data)
-        run(Shape<uint16_t, MOST_COLUMNS, 32>());
-    else
-        run(Shape<uint16_t, 2 * PANEL_COLUMNS, 32>());
+        return run(Shape<float, PANEL_COLUMNS, 16>());
+    if (width <= PANEL_COLUMNS)
+        return run(Shape<uint16_t, PANEL_COLUMNS, 64>());
+    if constexpr (RESULTS == 1)
+        if (width > 2 * PANEL_COLUMNS && width <= 4 * PANEL_COLUMNS && !args->bias.data)
+            return run(Shape<uint16_t, 4 * PANEL_COLUMNS, 32>());
+    run(Shape<uint16_t, 2 * PANEL_COLUMNS, 32>());
 }
 
 /* About one query of one head. */
