@@ -99,11 +99,15 @@ void head_chunks_end(Tape *t, const HeadChunks *chunks)
     tape_release(t, chunks->gathered[1]);
 }
 
-/* The logits are those of the tokens from `first` on. */
+/* The logits are those of the tokens from `first` on, and the targets those of all. */
 static void apply_loss(Tape *t, int64_t first, CrossEntropyArgs args)
 {
     const ValueTargets *targets = t->pass.value_targets;
 
+    /* A pass that is only measured has no targets to point into. */
+    if (t->skipping)
+        return;
+    args.targets += first;
     if (targets)
         LAUNCH(t, value_loss, &(ValueLossArgs){args, targets->loss, targets->values + first * args.logits.columns});
     else
@@ -121,9 +125,9 @@ void head_loss(Tape *t, const Linear *layer, Tensor *x, const int32_t *targets)
         int64_t count = count_alike(t->pass.host_targets, first, MIN(chunks.tokens, tokens - first), block, true);
         Matrix logits = head_chunk_logits(t, &chunks, first, count);
 
-        apply_loss(t, first,
-                   (CrossEntropyArgs){logits, targets + first, t->pass.training ? t->pass.loss_scale : 0, row_scores,
-                                      t->pass.score});
+        apply_loss(
+            t, first,
+            (CrossEntropyArgs){logits, targets, t->pass.training ? t->pass.loss_scale : 0, row_scores, t->pass.score});
         if (t->pass.training)
             head_chunk_backward(t, &chunks, first, logits);
         first = skip_unscored(t, first + count, tokens, block, chunks.dx);
