@@ -13,7 +13,7 @@ from peft import PeftModel
 from spin_jobs import peak_mib
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 from trl import DPOConfig, DPOTrainer
-from trl_sft import Clock
+from trl_sft import TRAINER_ARGS, Clock
 
 
 class TimedTrainer(DPOTrainer):
@@ -35,11 +35,7 @@ def main() -> None:
         PeftModel.from_pretrained(base, folder / "adapter", is_trainable=True),
         args=DPOConfig(
             str(folder / "trl"),
-            train_sampling_strategy="sequential",
-            optim="adamw_torch_fused",
-            use_cpu=True,
-            disable_tqdm=True,
-            report_to="none",
+            **TRAINER_ARGS,
             **job["args"],
         ),
         train_dataset=Dataset.from_list([json.loads(line) for line in (folder / "pairs.jsonl").open()]),

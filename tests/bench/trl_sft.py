@@ -14,6 +14,14 @@ from spin_jobs import peak_mib
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
+TRAINER_ARGS = {
+    "train_sampling_strategy": "sequential",
+    "optim": "adamw_torch_fused",
+    "use_cpu": True,
+    "disable_tqdm": True,
+    "report_to": "none",
+}
+
 
 class Clock(TrainerCallback):
     def __init__(self) -> None:
@@ -33,11 +41,7 @@ def main() -> None:
         SFTConfig(
             str(folder / "trl"),
             assistant_only_loss=True,
-            train_sampling_strategy="sequential",
-            optim="adamw_torch_fused",
-            use_cpu=True,
-            disable_tqdm=True,
-            report_to="none",
+            **TRAINER_ARGS,
             **job["args"],
         ),
         train_dataset=Dataset.from_list([json.loads(line) for line in (folder / "chats.jsonl").open()]),
